@@ -1,0 +1,85 @@
+// Builds and updates elements. Strings only ever become text nodes or attribute values, so text
+// that came from an event cannot turn into markup.
+
+/** @typedef {Node | string | false | null | undefined} Child Anything falsy is left out. */
+/** @typedef {Record<string, string | number | null | undefined>} Attributes */
+
+/** @type {(id: string) => HTMLElement} */
+export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** @type {(tag: string, attributes?: Attributes, ...children: (Child | Child[])[]) => Element} */
+export const html = (tag, attributes = {}, ...children) =>
+  fill(document.createElement(tag), attributes, children.flat());
+
+/** @type {typeof html} */
+export const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children.flat());
+
+/** @type {(element: Element, attributes: Attributes, children: Child[]) => Element} */
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value != null) element.setAttribute(name, String(value));
+  }
+  for (const child of children) if (child) element.append(child);
+  return element;
+}
+
+/**
+ * Makes `parent` show `children` while keeping the nodes that it already has, and with them the
+ * reader's focus, selection and scroll position. Nodes pair up by tag and `data-key`, then by
+ * order. New nodes may be thrown away, so listeners belong on `parent`.
+ * @param {Element} parent
+ * @param {Child[]} children
+ */
+export function patch(parent, children) {
+  /** @type {Map<string, ChildNode[]>} */
+  const spare = new Map();
+  for (const node of parent.childNodes) {
+    const key = keyOf(node);
+    if (!spare.get(key)?.push(node)) spare.set(key, [node]);
+  }
+  const nodes = children.filter(Boolean).map((child) => {
+    const wanted = child instanceof Node ? child : new Text(String(child));
+    const kept = spare.get(keyOf(wanted))?.shift();
+    if (kept) update(kept, wanted);
+    return kept ?? wanted;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+
+  let next = parent.firstChild;
+  /** @type {Node | undefined} Read once and only for a move, because reading it forces a layout. */
+  let selected;
+  for (const node of nodes) {
+    // Moving a node drops the selection in it, so its siblings make way instead.
+    if (node !== next && node.isConnected && node.contains((selected ??= getSelection()?.anchorNode ?? parent))) {
+      while (next && next !== node) {
+        const sibling = next;
+        next = next.nextSibling;
+        parent.append(sibling);
+      }
+    }
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+/** @type {(node: Node) => string} */
+const keyOf = (node) =>
+  `${node.nodeName} ${node instanceof Element ? (node.getAttribute("data-key") ?? "") : ""}`;
+
+/** @type {(node: Node, wanted: Node) => void} */
+function update(node, wanted) {
+  if (node.isEqualNode(wanted)) return;
+  if (!(node instanceof Element && wanted instanceof Element)) {
+    node.nodeValue = wanted.nodeValue;
+    return;
+  }
+  for (const name of node.getAttributeNames()) {
+    // Whether a <details> is open is the reader's choice.
+    if (name !== "open" && !wanted.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  patch(node, [...wanted.childNodes]);
+}
