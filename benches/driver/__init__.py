@@ -1,0 +1,14 @@
+"""Runs tallyd, its peers and the bare limits in turn on the same servers and the same seeded events.
+
+    __main__     arguments, and the order of the scenarios
+    scenarios/   what is measured, and the targets
+    bench        what scenarios share: the servers, the backlogs, taking turns
+    drain        timing a contender through a backlog, and checking its counts
+    tallyd       tallyd as a contender
+    peers        the JVMs of benches/peers as contenders
+    backlog      generated events and their true counts
+    servers      Kafka, Redis and PostgreSQL
+    clients      small Redis and HTTP clients
+    processes    children that never outlive the driver
+    report       Markdown tables
+"""

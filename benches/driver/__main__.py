@@ -1,0 +1,89 @@
+"""Arguments, and the order of the scenarios."""
+
+import argparse
+import os
+import platform
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from .bench import CONTENDERS, Bench
+from .report import say
+from .scenarios import crashes, delays, large, reads, throughput
+
+SCENARIOS = {
+    "timings": (throughput.timings, "Draining timings of 50 routes"),
+    "routes": (throughput.many_routes, "Draining timings of 1,000 routes"),
+    "reservations": (throughput.reservations, "Draining reservations"),
+    "reads": (reads.warm, "Warm reads"),
+    "cold": (reads.cold, "Cold statistics"),
+    "freshness": (delays.freshness, "From produced to stored, at 10,000 events/s"),
+    "ping": (delays.ping, "Another client's PING while a backlog drains"),
+    "memory": (large.memory, "Memory as the backlog grows"),
+    "replay": (large.replay, "Replaying a file"),
+    "kill": (crashes.kill, "kill -9 during a drain"),
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "".join(f"\n  {name:14}{title}" for name, (_, title) in SCENARIOS.items())
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench",
+        description="Measures tallyd beside its peers and the bare limits. A missed target is not an error.",
+        epilog=f"scenarios:{listing}\n\ncontenders: {', '.join(CONTENDERS)}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help="default: all")
+    parser.add_argument("--runs", type=int, default=3, metavar="N", help="runs for each median; default: 3")
+    parser.add_argument("--only", default=",".join(CONTENDERS), metavar="CONTENDER,...", help="default: all")
+    parser.add_argument("--scale", type=float, default=1, metavar="F", help="multiplies the number of events")
+    arguments = parser.parse_intermixed_args()
+    arguments.only = set(arguments.only.split(","))
+    if unknown := (set(arguments.scenarios) - set(SCENARIOS)) | (arguments.only - set(CONTENDERS)):
+        parser.error(f"unknown: {', '.join(sorted(unknown))}; --help lists the scenarios and contenders")
+    if arguments.runs < 1 or not 0 < arguments.scale <= 100:
+        parser.error("--runs must be 1 or more, and --scale above 0 and at most 100")
+    return arguments
+
+
+def machine() -> str:
+    models = re.findall(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return f"{len(os.sched_getaffinity(0))} cores ({models[0] if models else platform.machine()}), {memory:.0f} GiB"
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder = Path(tempfile.mkdtemp(prefix="tallyd-bench-"))
+    print(f"{machine()}, shared by the servers, the load and the contender.")
+    print(f"Runs: {arguments.runs}. Scale: {arguments.scale:g}.\n", flush=True)
+    try:
+        with ExitStack() as cleanup:
+            bench = Bench(folder, cleanup, arguments.runs, arguments.only, arguments.scale)
+            for name in arguments.scenarios or SCENARIOS:
+                scenario, title = SCENARIOS[name]
+                start = time.monotonic()
+                say(f"== {name}")
+                with bench.attempt(name):
+                    scenario(bench)
+                say(f"== {name} took {time.monotonic() - start:.0f} s")
+                bench.report.print_section(title)
+    except KeyboardInterrupt:
+        shutil.rmtree(folder)
+        return 130
+    bench.report.print_summary()
+    if bench.report.failures:
+        say(f"The logs and settings are in {folder}")
+        return 1
+    shutil.rmtree(folder)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,61 @@
+"""Small Redis and HTTP clients, so that the driver needs only the standard library."""
+
+import http.client
+import re
+import socket
+from typing import Any
+
+from .processes import Failure
+
+
+class Redis:
+    def __init__(self, port: int) -> None:
+        self.port = port
+        self.url = f"redis://127.0.0.1:{port}"
+        self._socket = socket.create_connection(("127.0.0.1", port), timeout=30)
+        self._replies = self._socket.makefile("rb")
+
+    def call(self, *words: str | int) -> Any:
+        parts = [str(word).encode() for word in words]
+        self._socket.sendall(b"*%d\r\n" % len(parts) + b"".join(b"$%d\r\n%b\r\n" % (len(part), part) for part in parts))
+        return self._reply()
+
+    def used_bytes(self) -> int:
+        return int(re.findall(r"^used_memory:(\d+)", self.call("INFO", "memory"), re.MULTILINE)[0])
+
+    def counts_by_day(self, prefix: str) -> dict[str, int]:
+        """The sorted sets or hashes named `<prefix><date>`, as counts by `<date>|<member>`."""
+        counts = {}
+        for key in self.call("KEYS", f"{prefix}????-??-??"):
+            is_hash = self.call("TYPE", key) == "hash"
+            flat = self.call("HGETALL", key) if is_hash else self.call("ZRANGE", key, 0, -1, "WITHSCORES")
+            for member, count in zip(flat[::2], flat[1::2]):
+                counts[f"{key.removeprefix(prefix)}|{member}"] = int(count)
+        return counts
+
+    def _reply(self) -> Any:
+        line = self._replies.readline()
+        rest = line[1:-2]
+        match line[:1]:
+            case b"+":
+                return rest.decode()
+            case b":":
+                return int(rest)
+            case b"$":
+                return None if int(rest) < 0 else self._replies.read(int(rest) + 2)[:-2].decode()
+            case b"*":
+                return [self._reply() for _ in range(int(rest))]
+        raise Failure(f"Redis answered {line!r}")
+
+
+def get(address: str, path: str, token: str | None = None) -> bytes:
+    connection = http.client.HTTPConnection(address, timeout=30)
+    try:
+        connection.request("GET", path, headers={"Authorization": f"Bearer {token}"} if token else {})
+        response = connection.getresponse()
+        body = response.read()
+    finally:
+        connection.close()
+    if response.status != 200:
+        raise Failure(f"GET {path} answered {response.status}: {body[:300]!r}")
+    return body

@@ -1,0 +1,1 @@
+"""What is measured, and the targets. A scenario takes the bench and writes to its report."""

@@ -1,0 +1,199 @@
+"""The read API: warm answers under load, and statistics that must be computed."""
+
+import json
+import os
+import random
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta, timezone
+from functools import partial
+
+from ..backlog import Backlog, Workload
+from ..bench import CONTENDERS, Bench
+from ..clients import get
+from ..peers import Spring
+from ..processes import Child, Failure, run
+from ..report import say
+from ..tallyd import Tallyd
+
+SEOUL = timezone(timedelta(hours=9))
+FORM = "7"
+STATISTICS = f"/api/v1/forms/{FORM}/statistics"
+FACULTIES = ["Engineering", "Business", "Humanities", "Natural Sciences", "Social Sciences", "Medicine", "Law", "Arts"]
+
+Event = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    path: str
+    spring_key: str
+    body: bytes
+
+
+def warm(bench: Bench) -> None:
+    tallyd = Tallyd(bench)
+    tallyd.reset()
+    load(tallyd, accommodations(bench))
+    load(tallyd, applications(bench, 2000))
+    with bench.file(Workload("reservations", 100_000)) as reservations:
+        tallyd.replay(reservations.source)
+
+    with ExitStack() as running:
+        address = running.enter_context(tallyd.serving())
+        endpoints = [ranking(bench, address, reservations), statistics(address, 2000)]
+        spring = None
+        if "spring-plain" in bench.only:
+            with bench.attempt("spring-plain"):
+                spring = running.enter_context(Spring(bench, "plain"))
+        for endpoint in endpoints:
+            race(bench, endpoint, address, spring)
+
+
+def race(bench: Bench, endpoint: Endpoint, tallyd_address: str, spring: Spring | None) -> None:
+    command = [bench.tools, "serve", f"--size={len(endpoint.body)}"]
+    with Child(command, bench.folder / "bare-server.log", talks=True) as bare:
+        urls = {"tallyd": f"http://{tallyd_address}{endpoint.path}", "bare": f"http://{bare.read_line()}/"}
+        if spring:
+            with bench.attempt("spring-plain"):
+                say("warming up spring-plain")
+                bench.redis.call("SET", endpoint.spring_key, endpoint.body.decode())
+                if get(spring.address, endpoint.path) != endpoint.body:
+                    raise Failure("Spring's answer is not tallyd's")
+                wrk(f"http://{spring.address}{endpoint.path}", 10, bench.seconds(15))
+                urls["spring-plain"] = f"http://{spring.address}{endpoint.path}"
+
+        for connections in (10, 64):
+            measures = {name: partial(wrk, url, connections, bench.seconds(3)) for name, url in urls.items()}
+            rates = bench.take_turns({name: measure for name, measure in measures.items() if name in bench.only})
+            what = f"{endpoint.name} ({len(endpoint.body):,} bytes), {connections} connections"
+            for name, runs in rates.items():
+                bench.report.figure(f"{what}: {CONTENDERS[name]}", runs, "requests/s")
+            for name, target in (("bare", 0.85), ("spring-plain", 5)):
+                ratio = rates.get("tallyd", []), rates.get(name, [])
+                bench.report.compare(f"{what}: tallyd over {CONTENDERS[name]}", *ratio, at_least=target)
+
+
+def wrk(url: str, connections: int, seconds: int) -> float:
+    # A JVM's first answers can take longer than wrk's default of 2 s.
+    output = run(["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", url], timeout=seconds + 30)
+    if errors := re.search(r"Non-2xx.*|Socket errors.*", output):
+        raise Failure(f"wrk: {errors[0]}")
+    return float(re.findall(r"Requests/sec:\s*([\d.]+)", output)[0])
+
+
+def ranking(bench: Bench, address: str, reservations: Backlog) -> Endpoint:
+    """Last week's ranking, once it has proved right."""
+    day = datetime.fromtimestamp(bench.now, SEOUL).date() - timedelta(days=7)
+    scores: Counter[str] = Counter()
+    for key, count in reservations.exact.items():
+        made, _, accommodation = key.partition("|")
+        if date.fromisoformat(made).isocalendar().week == day.isocalendar().week:
+            scores[accommodation] += count
+    expected = sorted(((score, accommodation) for accommodation, score in scores.items()), reverse=True)[:10]
+
+    path = f"/api/v1/accommodations/popular?period=WEEKLY&date={day}"
+    body = get(address, path)
+    if [(item["score"], item["accommodationId"]) for item in json.loads(body)["items"]] != expected:
+        raise Failure(f"the ranking is not {expected}: {body[:500]!r}")
+    return Endpoint("ranking", path, f"cache:popular:WEEKLY:{day}", body)
+
+
+def statistics(address: str, applicants: int) -> Endpoint:
+    body = get(address, STATISTICS)
+    require_applicants(body, applicants)
+    return Endpoint("statistics", STATISTICS, f"cache:statistics:{FORM}", body)
+
+
+def require_applicants(body: bytes, applicants: int) -> None:
+    answer = json.loads(body)
+    sums = [sum(bucket["count"] for bucket in result["buckets"]) for result in answer["results"]]
+    if answer["totalApplicants"] != applicants or sums != [answer["breakdownSize"]] * 3 + [applicants]:
+        raise Failure(f"the statistics do not add up to {applicants:,} applicants: {body[:500]!r}")
+
+
+def cold(bench: Bench) -> None:
+    if "tallyd" not in bench.only:
+        return
+    applicants = bench.scaled(100_000)
+    tallyd = Tallyd(bench)
+    tallyd.reset()
+    load(tallyd, applications(bench, applicants))
+    bench.postgres.psql(tallyd.namespace, "vacuum analyze")
+    with tallyd.serving() as address:
+        measures: dict[str, Callable[[], float]] = {
+            "tallyd": partial(cold_ms, tallyd, address, applicants),
+            "select": partial(select_ms, bench, tallyd.namespace),
+        }
+        times = bench.take_turns(measures)
+    bench.report.figure(f"tallyd, a form of {applicants:,} applicants", times["tallyd"], "ms")
+    bench.report.figure("a plain SELECT of its rows, in psql", times["select"], "ms")
+    bench.report.compare("tallyd's time over the SELECT's", times["tallyd"], times["select"], at_most=2)
+
+
+def cold_ms(tallyd: Tallyd, address: str, applicants: int) -> float:
+    before = json.loads(get(address, STATISTICS))["calculatedAt"]
+    tallyd.bench.redis.call("DEL", f"{tallyd.namespace}:{{forms}}:statistics:v1:{FORM}")
+    time.sleep(1.2)  # The API keeps an answer in its own memory for a second.
+    start = time.perf_counter()
+    body = get(address, STATISTICS)
+    elapsed = time.perf_counter() - start
+    require_applicants(body, applicants)
+    if json.loads(body)["calculatedAt"] == before:
+        raise Failure("the answer came from a cache")
+    return elapsed * 1000
+
+
+def select_ms(bench: Bench, database: str) -> float:
+    """The second of two on one connection, as tallyd's pooled connections are warm too."""
+    columns = "id, gender, faculty, admission_year, submitted_at, withdrawn_at"
+    query = f"select {columns} from tallyd_applications where form_id = '{FORM}'"
+    output = bench.postgres.psql(database, rf"\o {os.devnull}", r"\timing on", query, query)
+    return float(re.findall(r"Time: ([\d.]+) ms", output)[-1])
+
+
+def load(tallyd: Tallyd, events: Iterable[Event]) -> None:
+    file = tallyd.bench.folder / f"{tallyd.bench.fresh_name('rows')}.jsonl"
+    file.write_text("".join(f"{json.dumps(event)}\n" for event in events))
+    tallyd.replay(file)
+    file.unlink()
+
+
+def days_ago(bench: Bench, days: float) -> str:
+    return datetime.fromtimestamp(bench.now - days * 86_400, SEOUL).isoformat(timespec="milliseconds")
+
+
+def accommodations(bench: Bench) -> Iterator[Event]:
+    for number in range(1, 5001):
+        yield {
+            "type": "accommodation.changed",
+            "accommodationId": number,
+            "name": f"Hanok Stay {number}",
+            "status": "ACTIVE",
+            "imageUrl": f"https://images.example.com/{number}.jpg",
+            "price": 50_000 + number % 20 * 10_000,
+            "address": f"{number} Bukchon-ro, Seoul",
+            "occurredAt": days_ago(bench, 30),
+        }
+
+
+def applications(bench: Bench, applicants: int) -> Iterator[Event]:
+    """A form that has been open for two weeks."""
+    rng = random.Random(1)
+    year = datetime.fromtimestamp(bench.now, SEOUL).year
+    yield {"type": "form.changed", "formId": FORM, "opensAt": days_ago(bench, 14), "occurredAt": days_ago(bench, 15)}
+    for number in range(applicants):
+        yield {
+            "type": "application.submitted",
+            "formId": FORM,
+            "applicationId": number + 1,
+            "gender": rng.choice(["FEMALE", "MALE"]),
+            "faculty": rng.choice(FACULTIES),
+            "admissionYear": year - rng.randrange(1, 9),
+            "submittedAt": days_ago(bench, 14 * (1 - number / applicants)),
+        }

@@ -1,0 +1,182 @@
+//! Seeded events, and the counts that they should lead to.
+
+use std::collections::BTreeMap;
+use std::f64::consts::TAU;
+
+use chrono::{DateTime, FixedOffset, NaiveDate, SecondsFormat};
+use clap::{Args, ValueEnum};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+const ACCOMMODATIONS: u32 = 5_000;
+const FIRST_RESERVATION_ID: u64 = 100_000_000;
+/// How many earlier reservations a duplicate or a cancellation may refer to.
+const REMEMBERED: usize = 10_000;
+/// Asia/Seoul, which has no daylight saving time.
+const ZONE: FixedOffset = FixedOffset::east_opt(9 * 3600).unwrap();
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Kind {
+    Timings,
+    Reservations,
+}
+
+#[derive(Clone, Copy, Args)]
+pub struct Shape {
+    #[arg(long)]
+    kind: Kind,
+    #[arg(long, default_value_t = 50)]
+    routes: u32,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+pub struct Event {
+    pub key: Option<String>,
+    pub value: String,
+}
+
+#[derive(Clone, Copy)]
+struct Reservation {
+    id: u64,
+    accommodation: u32,
+    at: DateTime<FixedOffset>,
+}
+
+/// Counts by day and by route or accommodation.
+type Counts = BTreeMap<(NaiveDate, u32), i64>;
+
+pub struct Generator {
+    shape: Shape,
+    rng: Rng,
+    standing: Vec<Reservation>,
+    events: u64,
+    reservations: u64,
+    exact: Counts,
+    duplicates: Counts,
+}
+
+impl Generator {
+    pub fn new(shape: Shape) -> Self {
+        Self {
+            shape,
+            rng: Rng::with_seed(shape.seed),
+            standing: Vec::new(),
+            events: 0,
+            reservations: 0,
+            exact: Counts::new(),
+            duplicates: Counts::new(),
+        }
+    }
+
+    pub fn event_at(&mut self, epoch_ms: i64) -> Event {
+        let at = DateTime::from_timestamp_millis(epoch_ms).expect("a time near the present").with_timezone(&ZONE);
+        self.events += 1;
+        match self.shape.kind {
+            Kind::Timings => self.timing(at),
+            Kind::Reservations => match self.rng.u8(0..10) {
+                0 if !self.standing.is_empty() => self.duplicate(),
+                1 if !self.standing.is_empty() => self.cancellation(at),
+                _ => self.reservation(at),
+            },
+        }
+    }
+
+    /// The counts of the events so far, keyed `<date>|<route or accommodation>`. A consumer that does
+    /// not deduplicate should arrive at `exact` plus `duplicates`.
+    pub fn truth(&self) -> Value {
+        json!({
+            "events": self.events,
+            "reservations": self.reservations,
+            "exact": self.named(&self.exact),
+            "duplicates": self.named(&self.duplicates),
+        })
+    }
+
+    fn named(&self, counts: &Counts) -> BTreeMap<String, i64> {
+        let name = |day: NaiveDate, id: u32| match self.shape.kind {
+            Kind::Timings => format!("{day}|GET /api/v1/resource-{id}/{{id}}"),
+            Kind::Reservations => format!("{day}|{id}"),
+        };
+        counts.iter().map(|(&(day, id), &count)| (name(day, id), count)).collect()
+    }
+
+    fn timing(&mut self, at: DateTime<FixedOffset>) -> Event {
+        let route = self.skewed(self.shape.routes);
+        let median_us = f64::from(5_000 + route * 37 % 100 * 1_000);
+        let micros = (median_us * (0.8 * self.normal()).exp()) as u64;
+        let status = if self.rng.u8(0..200) == 0 { 500 } else { 200 };
+        *self.exact.entry((at.date_naive(), route)).or_default() += 1;
+        let value = format!(
+            concat!(
+                r#"{{"type":"request.timed","method":"GET","route":"/api/v1/resource-{}/{{id}}","#,
+                r#""status":{},"durationMs":{}.{:03},"occurredAt":"{}"}}"#
+            ),
+            route,
+            status,
+            micros / 1_000,
+            micros % 1_000,
+            stamp(at)
+        );
+        Event { key: None, value }
+    }
+
+    fn reservation(&mut self, at: DateTime<FixedOffset>) -> Event {
+        let id = FIRST_RESERVATION_ID + self.reservations;
+        let reservation = Reservation { id, accommodation: self.skewed(ACCOMMODATIONS), at };
+        self.reservations += 1;
+        if self.standing.len() == REMEMBERED {
+            let forgotten = self.rng.usize(0..REMEMBERED);
+            self.standing.swap_remove(forgotten);
+        }
+        self.standing.push(reservation);
+        *self.exact.entry(reservation.cell()).or_default() += 1;
+        reservation.event("reservation.created", "")
+    }
+
+    fn duplicate(&mut self) -> Event {
+        let index = self.rng.usize(0..self.standing.len());
+        let reservation = self.standing[index];
+        *self.duplicates.entry(reservation.cell()).or_default() += 1;
+        reservation.event("reservation.created", "")
+    }
+
+    fn cancellation(&mut self, at: DateTime<FixedOffset>) -> Event {
+        let index = self.rng.usize(0..self.standing.len());
+        let reservation = self.standing.swap_remove(index);
+        *self.exact.entry(reservation.cell()).or_default() -= 1;
+        reservation.event("reservation.cancelled", &format!(r#","occurredAt":"{}""#, stamp(at)))
+    }
+
+    /// From 1 to `highest`, each about as likely as its reciprocal (Zipf's law).
+    fn skewed(&mut self, highest: u32) -> u32 {
+        (f64::from(highest + 1).powf(self.rng.f64()) as u32).min(highest)
+    }
+
+    /// A standard normal value, by the Box-Muller transform.
+    fn normal(&mut self) -> f64 {
+        (-2.0 * (1.0 - self.rng.f64()).ln()).sqrt() * (TAU * self.rng.f64()).cos()
+    }
+}
+
+impl Reservation {
+    fn cell(&self) -> (NaiveDate, u32) {
+        (self.at.date_naive(), self.accommodation)
+    }
+
+    /// A cancellation repeats the accommodation and the time, since a peer that keeps no state
+    /// could not otherwise tell which score to lower.
+    fn event(&self, name: &str, more_fields: &str) -> Event {
+        let value = format!(
+            r#"{{"type":"{name}","reservationId":{},"accommodationId":{},"reservedAt":"{}"{more_fields}}}"#,
+            self.id,
+            self.accommodation,
+            stamp(self.at)
+        );
+        Event { key: Some(self.id.to_string()), value }
+    }
+}
+
+fn stamp(at: DateTime<FixedOffset>) -> String {
+    at.to_rfc3339_opts(SecondsFormat::Millis, false)
+}
