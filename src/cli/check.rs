@@ -1,0 +1,222 @@
+//! `tallyd check`
+
+use anyhow::Result;
+use rdkafka::admin::{AdminOptions, ResourceSpecifier};
+use serde::Serialize;
+
+use super::Exit;
+use super::output::{Format, printable};
+use super::service::Roles;
+use crate::app::App;
+use crate::event::Stream;
+use crate::status::{RedisInfo, ask, probe_redis};
+use crate::stores::StoreError;
+use crate::stores::kafka::{Kafka, TIMEOUT};
+
+const DAY_MILLIS: i64 = 86_400_000;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The command that these settings are for [default: any]
+    #[arg(long = "for", value_name = "COMMAND")]
+    roles: Option<Roles>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    Warning,
+    /// Stops tallyd from working, or from being exact.
+    Error,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    level: Level,
+    subject: String,
+    message: String,
+    mend: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    ok: bool,
+    findings: Vec<Finding>,
+}
+
+impl Report {
+    fn add(&mut self, level: Level, subject: &str, message: impl ToString, mend: &str) {
+        let mend = (!mend.is_empty()).then(|| mend.into());
+        self.findings.push(Finding { level, subject: subject.into(), message: message.to_string(), mend });
+    }
+
+    /// The message of a mismatch has its own mend.
+    fn unusable(&mut self, subject: &str, error: &StoreError, mend: &str) {
+        self.add(Level::Error, subject, error, if matches!(error, StoreError::Fatal(_)) { "" } else { mend });
+    }
+}
+
+pub async fn run(options: &Options, app: &App) -> Result<Exit> {
+    let (mut report, kafka) = (Report::default(), Kafka::new(&app.config)?);
+    report.add(Level::Ok, "settings", "they parse", "");
+    if app.config.http.admin_token.is_none() && options.roles != Some(Roles::Worker) {
+        report.add(Level::Warning, "settings", "admin routes answer 403", "set http.admin_token");
+    }
+    check_kafka(&mut report, app, &kafka).await?;
+    check_redis(&mut report, app).await;
+    match (app.database.verify().await, app.try_queries().await) {
+        (Err(error), _) | (_, Ok(Err(error))) => report.unusable("database", &error, "start it, or mend database.url"),
+        (_, Err(error)) => report.add(Level::Error, "database", error, "mend the query, or grant SELECT on its tables"),
+        _ => report.add(Level::Ok, "database", "it answers, and has what tallyd reads", ""),
+    }
+    if let Some(warning) = options.roles.unwrap_or(Roles::Worker).sqlite_warning(app) {
+        report.add(Level::Warning, "database", warning, "use `tallyd run`, or PostgreSQL in database.url");
+    }
+    report.ok = report.findings.iter().all(|finding| finding.level != Level::Error);
+    options.format.print(&report, |report| report.findings.iter().map(for_people).collect())?;
+    Ok(if report.ok { Exit::Done } else { Exit::Failed })
+}
+
+fn for_people(finding: &Finding) -> String {
+    let level = ["ok", "warning", "ERROR"][finding.level as usize];
+    let mend = finding.mend.as_ref().map(|mend| format!("{:9}mend: {mend}\n", "")).unwrap_or_default();
+    format!("{level:9}{}: {}\n{mend}", finding.subject, printable(&finding.message))
+}
+
+async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()> {
+    let (inputs, dead_letters) = (app.config.input_topics(), kafka.dead_letter_topic());
+    let names = [inputs.as_slice(), &[dead_letters.into()]].concat();
+    let topics = match ask(kafka, move |kafka| kafka.topics(&names)).await {
+        Ok(topics) => topics,
+        Err(error) => {
+            report.unusable("Kafka", &error, "start it, or mend kafka.brokers and kafka.properties");
+            return Ok(());
+        }
+    };
+    report.add(Level::Ok, "Kafka", "it answers", "");
+    if !topics.contains_key(dead_letters) {
+        report.add(
+            Level::Warning,
+            &format!("topic {dead_letters}"),
+            "it is missing",
+            "create it, unless workers may create topics",
+        );
+    }
+    let resources: Vec<_> =
+        inputs.iter().filter(|name| topics.contains_key(*name)).map(|name| ResourceSpecifier::Topic(name)).collect();
+    let configs = kafka
+        .admin()?
+        .describe_configs(&resources, &AdminOptions::new().request_timeout(Some(TIMEOUT)))
+        .await
+        .unwrap_or_default();
+    let mut configs = configs.into_iter();
+    for name in &inputs {
+        let subject = format!("topic {name}");
+        let Some(topic) = topics.get(name) else {
+            report.add(Level::Error, &subject, "it is missing", "create it, or take it out of the settings' topics");
+            continue;
+        };
+        let config = configs.next().and_then(Result::ok);
+        let setting = |name: &str| config.as_ref()?.get(name)?.value.as_deref();
+        let limit = |name: &str| setting(name)?.parse::<i64>().ok().filter(|limit| *limit >= 0);
+        let reads = |stream: Stream, days: u32| stream.topics(&app.config).contains(name).then_some(i64::from(days));
+        let ours = reads(Stream::Ranking, app.config.ranking.retention_days + 7)
+            .max(reads(Stream::Latency, app.config.latency.retention_days + 1));
+        let loss = "so a lost Redis or a rebuild would not get all figures back";
+        match (ours, setting("cleanup.policy")) {
+            (Some(_), None) => report.add(
+                Level::Warning,
+                &subject,
+                "its retention cannot be read",
+                "grant DescribeConfigs, or check it yourself",
+            ),
+            (Some(_), Some(policy)) if policy.contains("compact") => {
+                report.add(
+                    Level::Warning,
+                    &subject,
+                    format!("it is compacted, {loss}"),
+                    "set cleanup.policy=delete on it",
+                );
+            }
+            (Some(days), _) if limit("retention.ms").is_some_and(|millis| millis < days * DAY_MILLIS) => {
+                let message =
+                    format!("its retention is shorter than the {days} days for which figures are kept, {loss}");
+                report.add(Level::Warning, &subject, message, &format!("set retention.ms={} on it", days * DAY_MILLIS));
+            }
+            (Some(_), _) if limit("retention.bytes").is_some() => {
+                report.add(
+                    Level::Warning,
+                    &subject,
+                    format!("its retention is limited by size, {loss}"),
+                    "set retention.bytes=-1 on it",
+                );
+            }
+            _ => report.add(Level::Ok, &subject, format!("it has {} partitions", topic.partitions), ""),
+        }
+    }
+    Ok(())
+}
+
+async fn check_redis(report: &mut Report, app: &App) {
+    let (space, before) = (&app.writers.status, report.findings.len());
+    let infos = RedisInfo::read(space).await;
+    let too_old = |info: &&RedisInfo| {
+        info.get("redis_version")
+            .split('.')
+            .next()
+            .and_then(|major| major.parse().ok())
+            .is_some_and(|major: u32| major < 7)
+    };
+    if let Some(info) = infos.iter().flatten().find(too_old) {
+        return report.add(
+            Level::Error,
+            "Redis",
+            format!("it is version {}", info.get("redis_version")),
+            "use Redis 7.0 or later, or Valkey",
+        );
+    }
+    if let Err(error) = probe_redis(app.writers.features()).await {
+        return report.unusable("Redis", &error, "start it, or mend redis.url and redis.cluster");
+    }
+    let config = async |name: &str| {
+        let reply: redis::Value = space.redis.run(redis::cmd("CONFIG").arg("GET").arg(name)).await.ok()?;
+        redis::from_redis_value::<(String, String)>(reply).ok().map(|(_, value)| value)
+    };
+    match &infos {
+        Err(error) => report.add(
+            Level::Warning,
+            "Redis",
+            error,
+            "allow INFO, by which tallyd sees a restart and the eviction policy",
+        ),
+        Ok(infos) => {
+            if let Some(risk) = infos.iter().find_map(RedisInfo::eviction_risk) {
+                report.add(Level::Error, "Redis", risk, "set maxmemory-policy to noeviction");
+            }
+            if infos.iter().any(|info| !matches!(info.get("evicted_keys"), "" | "0")) {
+                report.add(
+                    Level::Warning,
+                    "Redis",
+                    "it has evicted keys since it started",
+                    "run `tallyd replay --rebuild`",
+                );
+            }
+            if infos.iter().any(|info| info.get("aof_enabled") == "0")
+                && config("save").await.is_some_and(|save| save.is_empty())
+            {
+                let message = "it has no persistence, so after a restart only what Kafka still holds comes back";
+                report.add(Level::Warning, "Redis", message, "set appendonly yes");
+            }
+        }
+    }
+    if config("lazyfree-lazy-expire").await.is_some_and(|lazy| lazy == "no") {
+        let message = "it stalls when a week of a million reservations expires";
+        report.add(Level::Warning, "Redis", message, "set lazyfree-lazy-expire yes");
+    }
+    if report.findings.len() == before {
+        report.add(Level::Ok, "Redis", "it answers, takes writes and evicts nothing", "");
+    }
+}

@@ -1,0 +1,174 @@
+//! Parses the command line and dispatches.
+
+mod check;
+mod dead_letters;
+mod demo;
+mod file_options;
+mod output;
+mod rebuild;
+mod replay;
+mod send;
+mod service;
+mod status;
+pub mod testing;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use self::service::Roles;
+use crate::app::App;
+use crate::calendar::{Calendar, Moment};
+use crate::config::{Config, LogFormat, LogLevel, LogSettings, UsageError};
+
+const EXAMPLES: &str = "Examples:
+  tallyd demo                        try it, with no servers or settings
+  tallyd check --config prod.toml    see whether the settings and servers are fit
+  tallyd run --config prod.toml      consume and serve
+  tallyd replay export.csv --type reservation.created
+
+Any setting can come from the environment, as TALLYD_KAFKA__BROKERS does for kafka.brokers.
+Exit status: 0 done, 1 failed, 2 wrong usage or settings, 3 done but some records were rejected.";
+
+/// Exact rankings, response times and form statistics from events on Kafka
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+struct Cli {
+    /// The settings file [default: ./tallyd.toml, if it exists]
+    #[arg(long, global = true, env = "TALLYD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run everything on this machine, with a built-in broker and sample traffic
+    #[command(after_help = "Examples:\n  tallyd demo\n  TALLYD_HTTP__LISTEN=127.0.0.1:9000 tallyd demo --empty")]
+    Demo(demo::Options),
+    /// Run the consumers and the read API
+    #[command(after_help = "Example:\n  TALLYD_KAFKA__BROKERS=kafka:9092 tallyd run")]
+    Run,
+    /// Run the consumers
+    #[command(after_help = "Example:\n  TALLYD_WORKER__LISTEN=0.0.0.0:9090 tallyd worker")]
+    Worker,
+    /// Run the read API
+    #[command(after_help = "Example:\n  TALLYD_HTTP__LISTEN=0.0.0.0:8080 tallyd serve")]
+    Serve,
+    /// Publish the events in files to their topics
+    #[command(
+        after_help = "Examples:\n  tallyd send events.jsonl\n  tail -n 0 -F access.jsonl | tallyd send - --mapping nginx"
+    )]
+    Send(send::Options),
+    /// Backfill from files, or with --rebuild count the topics again
+    #[command(after_help = replay::EXAMPLES)]
+    Replay(replay::Options),
+    /// List the rejected records, each with its cause
+    #[command(after_help = "Examples:\n  tallyd dead-letters\n  tallyd dead-letters --export > to-mend.jsonl")]
+    DeadLetters(dead_letters::Options),
+    /// Show each store's state and each partition's lag
+    #[command(after_help = "Example:\n  tallyd status --json | jq '.projections[].lag'")]
+    Status(output::Format),
+    /// Try the settings and the servers, and give the mend for each fault
+    #[command(after_help = "Examples:\n  tallyd check\n  tallyd check --for worker --config prod.toml")]
+    Check(check::Options),
+}
+
+/// How a command that raised no error ends.
+#[derive(Clone, Copy)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    Rejected = 3,
+}
+
+impl Exit {
+    fn after(rejected: u64) -> Self {
+        if rejected > 0 { Self::Rejected } else { Self::Done }
+    }
+}
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(exit) => ExitCode::from(exit as u8),
+        // Whoever reads the output has seen enough, as `head` does.
+        Err(error)
+            if error.downcast_ref().is_some_and(|e: &std::io::Error| e.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            writeln!(std::io::stderr(), "tallyd: {error:#}").ok();
+            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<Exit> {
+    let config = Config::load(cli.config.as_deref())?;
+    start_log(&config.log);
+    let runtime = Runtime::new()?;
+    let exit = dispatch(cli.command, config, &runtime);
+    // A Kafka client whose broker is down may never finish closing.
+    runtime.shutdown_background();
+    exit
+}
+
+fn dispatch(command: Command, config: Config, runtime: &Runtime) -> Result<Exit> {
+    let _context = runtime.enter();
+    let calendar = Calendar::new(config.time_zone, Moment::now);
+    let app = || App::new(config.clone(), calendar.clone());
+    let service = |roles: Roles| runtime.block_on(service::run(app()?, roles, stop_on_signal()?)).map(|()| Exit::Done);
+    match command {
+        Command::Demo(options) => runtime.block_on(demo::run(&options, &config, calendar.clone(), stop_on_signal()?)),
+        Command::Run => service(Roles::Run),
+        Command::Worker => service(Roles::Worker),
+        Command::Serve => service(Roles::Serve),
+        Command::Send(options) => send::run(&options, &*app()?, runtime.handle()),
+        Command::Replay(options) => replay::run(&options, &*app()?, runtime.handle()),
+        Command::DeadLetters(options) => dead_letters::run(&options, &*app()?),
+        Command::Status(format) => runtime.block_on(status::run(format, &*app()?)),
+        Command::Check(options) => runtime.block_on(check::run(&options, &*app()?)),
+    }
+}
+
+fn stop_on_signal() -> Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = CancellationToken::new();
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        let _guard = guard;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    });
+    Ok(stop)
+}
+
+fn start_log(settings: &LogSettings) {
+    let level = match settings.level {
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
+    };
+    // Libraries log statements and connection parameters, which may hold payloads and passwords.
+    let log = tracing_subscriber::registry().with(Targets::new().with_target("tallyd", level));
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    match settings.format {
+        LogFormat::Json => log.with(lines.json().flatten_event(true)).init(),
+        LogFormat::Text if std::io::stderr().is_terminal() => log.with(lines).init(),
+        LogFormat::Text => log.with(lines.with_ansi(false)).init(),
+    }
+}

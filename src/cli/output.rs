@@ -1,0 +1,41 @@
+//! Standard output: tables for people, one JSON value for programs.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print one JSON value
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(value)? } else { for_people(value) };
+        Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
+    }
+}
+
+/// Text from events must not move the cursor, change colours or reverse a line.
+pub fn printable(text: &str) -> String {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// "Not known" must not look like zero.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}

@@ -1,0 +1,93 @@
+//! `run`, `worker` and `serve`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::app::App;
+use crate::status::{Health, RedisInfo};
+use crate::stores::StoreResult;
+use crate::stores::kafka::Kafka;
+use crate::stores::sql::Dialect;
+use crate::{api, worker};
+
+/// What has not finished by then is abandoned, which checkpoints make safe.
+const STOP_WITHIN: Duration = Duration::from_secs(6);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Roles {
+    Run,
+    Worker,
+    Serve,
+}
+
+impl Roles {
+    pub fn sqlite_warning(self, app: &App) -> Option<&'static str> {
+        (self != Self::Run && app.database.is_managed() && app.database.dialect() == Dialect::Sqlite)
+            .then_some("a lone worker or API on SQLite works only if both are on one machine and open the same file")
+    }
+}
+
+pub async fn bind(address: &str, setting: &str) -> Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}; set {setting} to a free address"))
+}
+
+pub async fn run(app: Arc<App>, roles: Roles, stop: CancellationToken) -> Result<()> {
+    let listener = match (roles, &app.config.worker.listen) {
+        (Roles::Worker, None) => None,
+        (Roles::Worker, Some(address)) => Some(bind(address, "worker.listen").await?),
+        _ => Some(bind(&app.config.http.listen, "http.listen").await?),
+    };
+    run_on(listener, app, roles, stop).await
+}
+
+pub async fn run_on(listener: Option<TcpListener>, app: Arc<App>, roles: Roles, stop: CancellationToken) -> Result<()> {
+    let kafka = Kafka::new(&app.config)?;
+    let health = Health::new(&app, Some(&kafka).filter(|_| roles != Roles::Serve));
+    let checks = async {
+        health.probe_stores().await?;
+        // A database that is down now is the probe's to report.
+        app.try_queries().await?.ok();
+        anyhow::Ok(())
+    };
+    stop.run_until_cancelled(checks).await.transpose()?;
+    if let Some(warning) = roles.sqlite_warning(&app) {
+        tracing::warn!("{warning}");
+    }
+
+    let mut tasks: JoinSet<StoreResult<()>> = JoinSet::new();
+    tasks.spawn(health.clone().watch(stop.clone()));
+    if roles != Roles::Serve {
+        worker::start(&app, &kafka, &stop, &mut tasks)?;
+        tracing::info!("reading {} from {}", app.config.input_topics().join(", "), app.config.kafka.brokers);
+        let infos = RedisInfo::read(&app.readers.status).await.unwrap_or_default();
+        if let Some(risk) = infos.iter().find_map(RedisInfo::eviction_risk) {
+            tracing::warn!("{risk}; set maxmemory-policy to noeviction");
+        }
+    }
+    if let Some(listener) = listener {
+        tracing::info!("listening on http://{}", listener.local_addr()?);
+        let router =
+            if roles == Roles::Worker { api::worker_routes(health) } else { api::api_routes(&app, &kafka, health) };
+        let server = api::serve(listener, router, app.config.http.clone(), stop.clone());
+        tasks.spawn(async move {
+            server.await;
+            Ok(())
+        });
+    }
+
+    // A task ends by itself only on an error.
+    let first = stop.run_until_cancelled(tasks.join_next()).await.flatten();
+    stop.cancel();
+    if tokio::time::timeout(STOP_WITHIN, async { while tasks.join_next().await.is_some() {} }).await.is_err() {
+        tracing::warn!("stopping without waiting any longer for the servers");
+    }
+    first.transpose()?.transpose()?;
+    Ok(())
+}

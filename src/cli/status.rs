@@ -1,0 +1,80 @@
+//! `tallyd status`
+
+use anyhow::Result;
+
+use super::Exit;
+use super::output::{Format, or_dash, printable, table};
+use crate::app::App;
+use crate::status::{PartitionStatus, ProjectionStatus, Status};
+use crate::stores::checkpoint::GapCause;
+use crate::stores::kafka::Kafka;
+
+/// Fails only if a store is unavailable, since then part of the answer is missing.
+pub async fn run(format: Format, app: &App) -> Result<Exit> {
+    let status = Status::read(app, &Kafka::new(&app.config)?).await;
+    format.print(&status, for_people)?;
+    Ok(if stores(&status).iter().any(|(_, error)| error.is_some()) { Exit::Failed } else { Exit::Done })
+}
+
+fn stores(status: &Status) -> [(&'static str, &Option<String>); 3] {
+    [
+        ("Kafka", &status.stores.kafka.error),
+        ("Redis", &status.stores.redis.error),
+        ("database", &status.stores.database.error),
+    ]
+}
+
+fn for_people(status: &Status) -> String {
+    let stores = stores(status).map(|(name, error)| [name.into(), error.clone().unwrap_or("ok".into())]);
+    let partitions = status
+        .projections
+        .iter()
+        .flat_map(|projection| projection.partitions.iter().map(|partition| row(projection, partition)));
+    let notes: Vec<String> = status.projections.iter().flat_map(notes).map(|note| printable(&note)).collect();
+    let header = ["PROJECTION", "PARTITION", "POSITION", "LAG", "REJECTED", "LAST RECORD", "STATE"];
+    format!("{}\n\n{}\n\n{}", table(["STORE", "STATE"], stores), table(header, partitions), notes.join("\n"))
+}
+
+fn row(projection: &ProjectionStatus, partition: &PartitionStatus) -> [String; 7] {
+    let state = match (&partition.stopped, &projection.stopped) {
+        (_, Some(_)) => "stopped".into(),
+        (Some(why), None) => format!("stopped: {why}"),
+        (None, None) => "reading".into(),
+    };
+    let (name, last) = (
+        format!("{}:{}", partition.topic, partition.partition),
+        partition.last_record_at.map(|time| time.format("%F %T")),
+    );
+    [
+        projection.name.into(),
+        name,
+        or_dash(partition.position),
+        or_dash(partition.lag),
+        or_dash(partition.rejected),
+        or_dash(last),
+        state,
+    ]
+}
+
+fn notes(projection: &ProjectionStatus) -> Vec<String> {
+    let name = projection.name;
+    let mut notes: Vec<String> = projection.stopped.iter().map(|why| format!("{name} is stopped: {why}")).collect();
+    notes.extend(projection.missing_topics.iter().map(|topic| format!("{name} waits for the missing topic {topic}")));
+    for partition in &projection.partitions {
+        for gap in &partition.gaps {
+            let what = match gap.cause {
+                GapCause::Retention => {
+                    format!("Kafka deleted offsets {} to {} before they were counted", gap.from, gap.to - 1)
+                }
+                GapCause::LogChanged => format!("the topic was recreated or truncated after offset {}", gap.from),
+            };
+            notes.push(format!(
+                "{name} has a gap in {}:{}, noticed {}: {what}",
+                partition.topic,
+                partition.partition,
+                gap.noticed_at.format("%F %T")
+            ));
+        }
+    }
+    notes
+}

@@ -1,0 +1,28 @@
+//! `tallyd run` inside a test's process, on the test's clock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use anyhow::Result;
+use tokio::runtime::Runtime;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::service::{self, Roles};
+use crate::app::App;
+use crate::calendar::{Calendar, Moment};
+use crate::config::Config;
+
+/// Stops when it is dropped.
+pub struct Running {
+    _stop: DropGuard,
+    _runtime: Runtime,
+}
+
+/// `clock` holds Unix seconds.
+pub fn run_with_clock(settings: &str, clock: Arc<AtomicI64>) -> Result<Running> {
+    let config = Config::parse(settings, [])?;
+    let calendar = Calendar::new(config.time_zone, move || Moment(clock.load(Ordering::Relaxed) * Moment::SECOND));
+    let (runtime, stop) = (Runtime::new()?, CancellationToken::new());
+    runtime.spawn(service::run(App::new(config, calendar)?, Roles::Run, stop.clone()));
+    Ok(Running { _stop: stop.drop_guard(), _runtime: runtime })
+}

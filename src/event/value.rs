@@ -1,0 +1,148 @@
+//! One field as it was written, and its readings as an id, a text or a number.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+
+use super::number::{Scaled, is_spreadsheet_rounded, scale, without_commas};
+
+pub type Cause = Cow<'static, str>;
+
+pub const ROUNDED: &str = "was rounded into scientific notation, as spreadsheets do, so digits are lost; \
+    export the column as text";
+
+/// Trimmed, 1 to 128 bytes, with no control character.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Id<'a>(Cow<'a, str>);
+
+impl<'a> Id<'a> {
+    pub fn new(text: impl Into<Cow<'a, str>>) -> Result<Self, &'static str> {
+        let text = trimmed(text.into());
+        match text.len() {
+            0 => Err("is empty"),
+            129.. => Err("is longer than 128 bytes"),
+            _ if text.chars().any(char::is_control) => Err("holds a control character"),
+            _ => Ok(Self(text)),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn into_owned(self) -> Id<'static> {
+        Id(Cow::Owned(self.0.into_owned()))
+    }
+
+    pub fn into_string(self) -> String {
+        self.0.into_owned()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shape {
+    Text,
+    Number,
+    /// From a table, where text and numbers look alike.
+    Cell,
+    List,
+    Other,
+}
+
+pub struct Value<'a> {
+    pub(super) shape: Shape,
+    pub(super) text: Cow<'a, str>,
+}
+
+impl<'a> Value<'a> {
+    /// Blank text is absent.
+    pub(super) fn new(shape: Shape, text: impl Into<Cow<'a, str>>) -> Option<Self> {
+        let text = text.into();
+        let blank = text.as_bytes().first().is_none_or(|first| !first.is_ascii_graphic() && text.trim().is_empty());
+        (!blank).then_some(Self { shape, text })
+    }
+
+    pub fn cell(text: &'a str) -> Option<Self> {
+        Self::new(Shape::Cell, text)
+    }
+
+    pub(super) fn id(self) -> Result<Id<'a>, Cause> {
+        let plain = self.text.bytes().all(|b| b.is_ascii_digit());
+        let text = match self.shape {
+            Shape::List | Shape::Other => return Err("must be text or an integer".into()),
+            _ if plain => self.text,
+            Shape::Number if self.text.contains(['e', 'E']) => match scale(&self.text, 0) {
+                // Past 2^53 a double, which is what writes exponents, has lost digits.
+                Some(number) if number.whole >= 1 << 53 => return Err(ROUNDED.into()),
+                number => signed(number).ok_or("must be text or an integer")?.to_string().into(),
+            },
+            Shape::Number => without_zero_fraction(&self.text).ok_or("must be text or an integer")?.to_owned().into(),
+            _ if is_spreadsheet_rounded(self.text.trim()) => return Err(ROUNDED.into()),
+            Shape::Cell => without_zero_fraction(&self.text).map(str::to_owned).map_or(self.text, Cow::Owned),
+            Shape::Text => self.text,
+        };
+        Ok(Id::new(text)?)
+    }
+
+    pub(super) fn text(self, max_bytes: usize) -> Result<Cow<'a, str>, Cause> {
+        match self.shape {
+            Shape::List | Shape::Other => Err("must be text".into()),
+            _ if self.text.len() > max_bytes => Err(format!("is longer than {max_bytes} bytes").into()),
+            // PostgreSQL would refuse the whole batch.
+            _ if self.text.as_bytes().contains(&0) => Err("holds a NUL character".into()),
+            _ => Ok(self.text),
+        }
+    }
+
+    pub(super) fn word(self, max_bytes: usize) -> Result<Cow<'a, str>, Cause> {
+        self.text(max_bytes).map(trimmed)
+    }
+
+    fn decimal(&self) -> Result<Cow<'_, str>, &'static str> {
+        match self.shape {
+            Shape::Number => Ok(self.text.as_ref().into()),
+            Shape::Text | Shape::Cell => without_commas(self.text.trim()),
+            Shape::List | Shape::Other => Err("is not a number"),
+        }
+    }
+
+    pub fn integer(self) -> Result<i64, Cause> {
+        Ok(signed(scale(&self.decimal()?, 0)).ok_or("is not a whole number")?)
+    }
+
+    /// A duration of up to a day, in microseconds, of which its own unit has `10^power`.
+    pub(super) fn micros(self, power: i32) -> Result<u64, Cause> {
+        let number = scale(&self.decimal()?, power).ok_or("is not a number")?;
+        let micros = number.whole.saturating_add(number.rounds_up.into());
+        let below_zero = number.negative && (number.whole > 0 || !number.exact);
+        if below_zero || micros > 86_400_000_000 { Err("must be from 0 to 86,400,000 ms".into()) } else { Ok(micros) }
+    }
+
+    pub fn amount(self) -> Result<serde_json::Number, Cause> {
+        let text = self.decimal()?;
+        let number = scale(&text, 0).ok_or("is not a number")?;
+        let fraction = || serde_json::Number::from_f64(text.parse().ok()?);
+        Ok(signed(Some(number)).map(Into::into).or_else(fraction).ok_or("is too large")?)
+    }
+}
+
+fn signed(number: Option<Scaled>) -> Option<i64> {
+    let number = number.filter(|number| number.exact)?;
+    i64::try_from(number.whole).ok().map(|whole| if number.negative { -whole } else { whole })
+}
+
+/// `42` of `42` and of `42.0`.
+fn without_zero_fraction(text: &str) -> Option<&str> {
+    let (integer, fraction) = text.split_once('.').unwrap_or((text, "0"));
+    let digits = integer.strip_prefix('-').unwrap_or(integer);
+    let is_integer = !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit());
+    (is_integer && !fraction.is_empty() && fraction.bytes().all(|b| b == b'0')).then_some(integer)
+}
+
+fn trimmed(text: Cow<'_, str>) -> Cow<'_, str> {
+    match text {
+        Cow::Borrowed(text) => text.trim().into(),
+        Cow::Owned(text) if text.trim().len() == text.len() => text.into(),
+        Cow::Owned(text) => text.trim().to_owned().into(),
+    }
+}

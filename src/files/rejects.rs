@@ -1,0 +1,58 @@
+//! Names a file's bad records on standard error, and saves them, as they were, for mending.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+
+use super::{Input, Record};
+use crate::event::Rejection;
+
+const MAX_NAMED: u64 = 1000;
+
+pub struct Rejects {
+    path: Option<PathBuf>,
+    /// One file for each shape of input, known by its header: `PATH`, `PATH.2` and so on.
+    files: Vec<(Vec<u8>, File)>,
+    pub count: u64,
+}
+
+impl Rejects {
+    pub fn new(path: Option<PathBuf>) -> Self {
+        Self { path, files: Vec::new(), count: 0 }
+    }
+
+    pub fn add(
+        &mut self,
+        input: &Input,
+        header: &[u8],
+        record: &Record<'_>,
+        why: &Rejection,
+        progress: &ProgressBar,
+    ) -> Result<()> {
+        self.count += 1;
+        if self.count <= MAX_NAMED {
+            progress.suspend(|| writeln!(std::io::stderr(), "{}, line {}: {why}", input.name, record.line)).ok();
+        } else if self.count == MAX_NAMED + 1 {
+            progress
+                .suspend(|| writeln!(std::io::stderr(), "Further bad lines are only counted, and saved by --rejects."))
+                .ok();
+        }
+        let Some(path) = &self.path else { return Ok(()) };
+        let at = self.files.iter().position(|(known, _)| known == header).unwrap_or(self.files.len());
+        let path = if at == 0 { path.clone() } else { path.with_added_extension((at + 1).to_string()) };
+        let mut save = || {
+            if at == self.files.len() {
+                let mut file = File::create(&path)?;
+                if !header.is_empty() {
+                    file.write_all(&[header, b"\n"].concat())?;
+                }
+                self.files.push((header.into(), file));
+            }
+            self.files[at].1.write_all(&[record.raw, b"\n"].concat())
+        };
+        save().with_context(|| format!("cannot write {}", path.display()))
+    }
+}

@@ -1,0 +1,72 @@
+//! Errors as `application/problem+json` (RFC 9457).
+
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Answer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Code {
+    InvalidParameter,
+    Unauthorized,
+    AdminDisabled,
+    NotFound,
+    FormNotFound,
+    OutOfRetention,
+    MethodNotAllowed,
+    Unavailable,
+}
+
+impl Code {
+    fn status(self) -> StatusCode {
+        match self {
+            Self::InvalidParameter => StatusCode::BAD_REQUEST,
+            Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::AdminDisabled => StatusCode::FORBIDDEN,
+            Self::NotFound | Self::FormNotFound | Self::OutOfRetention => StatusCode::NOT_FOUND,
+            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    pub fn because(self, detail: impl Into<String>) -> Problem {
+        let status = self.status();
+        let title = status.canonical_reason().unwrap_or_default();
+        Problem { r#type: "about:blank", title, status: status.as_u16(), code: self, detail: detail.into() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Problem {
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    /// Stable, unlike `detail`.
+    code: Code,
+    detail: String,
+}
+
+impl Problem {
+    /// The cause names hosts and tables, so it goes to the log and the status, not to the public.
+    pub fn database_down() -> Self {
+        Code::Unavailable.because("the database is unavailable or overloaded")
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = (self.code.status(), Answer::private(&self)).into_response();
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        match self.code {
+            Code::Unavailable => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
+            Code::Unauthorized => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
+            _ => None,
+        };
+        response
+    }
+}

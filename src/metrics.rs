@@ -1,0 +1,88 @@
+//! Prometheus metrics. Label values come from code or settings, never from events or requests.
+
+use std::sync::LazyLock;
+
+use prometheus::core::Collector;
+use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+
+use crate::event::Stream;
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metrics' names are valid"));
+
+pub struct Metrics {
+    registry: Registry,
+    pub records: IntCounterVec,
+    pub gaps: IntCounterVec,
+    pub lag: IntGaugeVec,
+    pub stopped: IntGaugeVec,
+    pub commit_seconds: HistogramVec,
+    pub cache_requests: IntCounterVec,
+    pub queries: IntCounterVec,
+    pub fallbacks: IntCounterVec,
+    pub store_up: IntGaugeVec,
+    pub http_seconds: HistogramVec,
+    pub http_refused: IntCounter,
+}
+
+fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<C>) -> prometheus::Result<C> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}
+
+impl Metrics {
+    fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new_custom(Some("tallyd".into()), None)?;
+        let counter = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let gauge = |name, help, labels: &[&str]| add(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+        let seconds = |name, help, labels: &[&str]| {
+            let buckets = vec![0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];
+            add(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))
+        };
+        let metrics = Self {
+            records: counter("records_total", "Committed records, by how they ended", &["projection", "outcome"])?,
+            gaps: counter("gaps_total", "Times that Kafka no longer held what was to be read", &["projection"])?,
+            lag: gauge("partition_lag", "Offsets not yet counted", &["projection", "topic", "partition"])?,
+            stopped: gauge(
+                "projection_stopped",
+                "1 while a projection or one of its partitions waits",
+                &["projection"],
+            )?,
+            commit_seconds: seconds("commit_duration_seconds", "Time to commit a batch", &["projection"])?,
+            cache_requests: counter(
+                "cache_requests_total",
+                "Reads, by whether they were computed",
+                &["cache", "result"],
+            )?,
+            queries: counter("database_queries_total", "Queries run for answers", &["query"])?,
+            fallbacks: counter("fallback_answers_total", "Answers given without Redis", &["feature"])?,
+            store_up: gauge("store_up", "1 if the last probe of a store succeeded", &["store"])?,
+            http_seconds: seconds("http_request_duration_seconds", "Time to answer", &["route", "status"])?,
+            http_refused: add(&registry, IntCounter::new("http_refused_total", "Requests and connections shed"))?,
+            registry,
+        };
+        for projection in Stream::ALL.map(Stream::name) {
+            for outcome in ["applied", "ignored", "expired", "rejected"] {
+                metrics.records.with_label_values(&[projection, outcome]);
+            }
+            metrics.gaps.with_label_values(&[projection]);
+            metrics.stopped.with_label_values(&[projection]);
+            metrics.commit_seconds.with_label_values(&[projection]);
+        }
+        for feature in ["ranking", "latency", "statistics"] {
+            metrics.fallbacks.with_label_values(&[feature]);
+        }
+        for query in ["accommodations", "forms", "applications"] {
+            metrics.queries.with_label_values(&[query]);
+        }
+        for cache in ["ranking", "statistics"] {
+            metrics.cache_requests.with_label_values(&[cache, "hit"]);
+            metrics.cache_requests.with_label_values(&[cache, "miss"]);
+        }
+        Ok(metrics)
+    }
+
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}

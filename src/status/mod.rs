@@ -1,0 +1,206 @@
+//! The state of the pipeline, as any process can work it out from Kafka and the stores.
+
+mod health;
+pub mod heartbeat;
+mod redis_info;
+
+use chrono::{DateTime, FixedOffset};
+use futures_util::future::join_all;
+pub use health::{Health, ask, probe_redis};
+use rdkafka::Offset;
+pub use redis_info::RedisInfo;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::app::App;
+use crate::event::Stream;
+use crate::stores::StoreResult;
+use crate::stores::checkpoint::{Checkpoint, GapCause};
+use crate::stores::kafka::{Kafka, Partition, Topics, partitions_of};
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub state: PipelineState,
+    pub checked_at: DateTime<FixedOffset>,
+    pub stores: Stores,
+    pub projections: Vec<ProjectionStatus>,
+}
+
+/// `degraded`: a store is unavailable, a topic is missing or something has stopped.
+#[derive(PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PipelineState {
+    Ok,
+    Degraded,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Stores {
+    pub kafka: StoreStatus,
+    pub redis: StoreStatus,
+    pub database: StoreStatus,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct StoreStatus {
+    state: StoreState,
+    pub error: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum StoreState {
+    Ok,
+    Unavailable,
+}
+
+/// A figure that is null is not known.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProjectionStatus {
+    pub name: &'static str,
+    group: String,
+    /// Why none of its partitions is being read.
+    pub stopped: Option<String>,
+    pub missing_topics: Vec<String>,
+    lag: Option<i64>,
+    rejected: Option<u64>,
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PartitionStatus {
+    pub topic: String,
+    pub partition: i32,
+    /// The next offset to be counted.
+    pub position: Option<i64>,
+    end: Option<i64>,
+    pub lag: Option<i64>,
+    pub rejected: Option<u64>,
+    /// Kafka's timestamp of the last record that was counted.
+    pub last_record_at: Option<DateTime<FixedOffset>>,
+    pub stopped: Option<String>,
+    /// The latest five.
+    pub gaps: Vec<GapStatus>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GapStatus {
+    pub cause: GapCause,
+    pub from: i64,
+    pub to: i64,
+    pub noticed_at: DateTime<FixedOffset>,
+}
+
+impl StoreStatus {
+    fn of<T>(result: &StoreResult<T>) -> Self {
+        let error = result.as_ref().err().map(ToString::to_string);
+        Self { state: if error.is_none() { StoreState::Ok } else { StoreState::Unavailable }, error }
+    }
+}
+
+/// The topics, and each partition with its end.
+type Log = (Topics, Vec<(Partition, i64)>);
+
+impl Status {
+    pub async fn read(app: &App, kafka: &Kafka) -> Self {
+        let streams: Vec<Stream> =
+            Stream::ALL.into_iter().filter(|stream| !stream.topics(&app.config).is_empty()).collect();
+        let stored = join_all(streams.iter().map(async |stream| app.projection(*stream).checkpoints().await));
+        let (stored, redis, database) =
+            tokio::join!(stored, probe_redis(app.readers.features()), app.worker_database.verify());
+        // After the checkpoints, so that no position is past its end.
+        let names = app.config.input_topics();
+        let log: StoreResult<Log> = ask(kafka, move |kafka| {
+            let topics = kafka.topics(&names)?;
+            let partitions = partitions_of(&topics);
+            let ends = kafka.offsets(&partitions, Offset::End)?;
+            Ok((topics, partitions.into_iter().zip(ends).collect()))
+        })
+        .await;
+
+        let mut projections = Vec::new();
+        for (stream, stored) in streams.into_iter().zip(stored) {
+            projections.push(ProjectionStatus::read(app, kafka, stream, stored, &log).await);
+        }
+        let stopped = |projection: &ProjectionStatus| {
+            !projection.missing_topics.is_empty()
+                || projection.stopped.is_some()
+                || projection.partitions.iter().any(|p| p.stopped.is_some())
+        };
+        let degraded = log.is_err() || redis.is_err() || database.is_err() || projections.iter().any(stopped);
+        Self {
+            state: if degraded { PipelineState::Degraded } else { PipelineState::Ok },
+            checked_at: app.calendar.stamp(),
+            stores: Stores {
+                kafka: StoreStatus::of(&log),
+                redis: StoreStatus::of(&redis),
+                database: StoreStatus::of(&database),
+            },
+            projections,
+        }
+    }
+}
+
+impl ProjectionStatus {
+    async fn read(
+        app: &App,
+        kafka: &Kafka,
+        stream: Stream,
+        stored: StoreResult<crate::stores::checkpoint::Checkpoints>,
+        log: &StoreResult<Log>,
+    ) -> Self {
+        let topics = stream.topics(&app.config);
+        let mut known: Vec<(Partition, Option<i64>)> = match log {
+            Ok((_, ends)) => ends.iter().map(|(partition, end)| (partition.clone(), Some(*end))).collect(),
+            Err(_) => stored.iter().flatten().filter_map(|(field, _)| Some((Partition::parse(field)?, None))).collect(),
+        };
+        known.retain(|(partition, _)| topics.contains(&partition.topic));
+        known.sort();
+        let names: Vec<Partition> = known.iter().map(|(partition, _)| partition.clone()).collect();
+        let mut reasons = heartbeat::read(&app.readers.status, stream, &names).await.unwrap_or_default().into_iter();
+
+        let status = |(partition, end): (Partition, Option<i64>)| {
+            let at =
+                stored.as_ref().ok().and_then(|stored| Checkpoint::decode(stored.get(&partition.to_string())).ok());
+            let gaps = at.iter().flat_map(|at| &at.gaps).map(|gap| GapStatus {
+                cause: gap.cause,
+                from: gap.from,
+                to: gap.to,
+                noticed_at: app.calendar.local(gap.noticed_at),
+            });
+            PartitionStatus {
+                position: at.as_ref().map(|at| at.next),
+                lag: at.as_ref().zip(end).map(|(at, end)| if at.next > end { end } else { end - at.next }),
+                rejected: at.as_ref().map(|at| at.rejected),
+                last_record_at: at.as_ref().and_then(|at| at.last?.time).map(|time| app.calendar.local(time)),
+                stopped: reasons.next().flatten(),
+                gaps: gaps.collect(),
+                topic: partition.topic,
+                partition: partition.number,
+                end,
+            }
+        };
+        let partitions: Vec<PartitionStatus> = known.into_iter().map(status).collect();
+        let all_stopped =
+            partitions.iter().map(|partition| partition.stopped.clone()).reduce(|a, b| a.filter(|_| b.is_some()));
+        let failure = stored.as_ref().err().or(log.as_ref().err()).map(ToString::to_string);
+        let is_missing = |topic: &&String| log.as_ref().is_ok_and(|(found, _)| !found.contains_key(*topic));
+        Self {
+            name: stream.name(),
+            group: kafka.group(stream.name()),
+            lag: partitions.iter().map(|partition| partition.lag).sum::<Option<i64>>().filter(|_| failure.is_none()),
+            rejected: partitions
+                .iter()
+                .map(|partition| partition.rejected)
+                .sum::<Option<u64>>()
+                .filter(|_| stored.is_ok()),
+            stopped: failure.or(all_stopped.flatten()),
+            missing_topics: topics.iter().filter(is_missing).cloned().collect(),
+            partitions,
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! What Redis says of itself in `INFO`, which works where hosts forbid `CONFIG`.
+
+use std::collections::HashMap;
+
+use crate::stores::StoreResult;
+use crate::stores::redis::Space;
+
+pub struct RedisInfo(HashMap<String, String>);
+
+impl RedisInfo {
+    /// Of the server, or of each primary of a cluster.
+    pub async fn read(space: &Space) -> StoreResult<Vec<Self>> {
+        let texts: Vec<String> = match space.redis.run(&redis::cmd("INFO")).await? {
+            redis::Value::Map(nodes) => {
+                nodes.into_iter().filter_map(|(_, text)| redis::from_redis_value(text).ok()).collect()
+            }
+            text => redis::from_redis_value(text).into_iter().collect(),
+        };
+        let fields = |text: &String| {
+            text.lines().filter_map(|line| line.split_once(':')).map(|(k, v)| (k.into(), v.into())).collect()
+        };
+        Ok(texts.iter().map(|text| Self(fields(text))).collect())
+    }
+
+    pub fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    /// An evicting Redis drops data, which has an expiry, and keeps the checkpoints, which have none.
+    pub fn eviction_risk(&self) -> Option<String> {
+        let policy = self.get("maxmemory_policy");
+        (!matches!(self.get("maxmemory"), "" | "0") && !matches!(policy, "" | "noeviction"))
+            .then(|| format!("Redis has maxmemory with the policy {policy}, so it may silently drop counts"))
+    }
+}

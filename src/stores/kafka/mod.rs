@@ -1,0 +1,276 @@
+//! Kafka clients, and what the cluster says about its topics. Every call here blocks.
+
+mod ffi;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{BorrowedMessage, Message};
+use rdkafka::producer::FutureProducer;
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+
+use super::{StoreError, StoreResult, lock};
+use crate::calendar::Moment;
+use crate::config::{Config, KafkaSettings, UsageError};
+use crate::event::Metadata;
+
+pub const TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Partition {
+    pub topic: String,
+    pub number: i32,
+}
+
+impl Partition {
+    /// The reverse of `to_string`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (topic, number) = text.rsplit_once(':')?;
+        Some(Self { topic: topic.into(), number: number.parse().ok()? })
+    }
+}
+
+impl std::fmt::Display for Partition {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}:{}", self.topic, self.number)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Topic {
+    pub id: Option<String>,
+    pub partitions: i32,
+}
+
+/// The topics that exist, by name.
+pub type Topics = BTreeMap<String, Topic>;
+
+pub fn partitions_of(topics: &Topics) -> Vec<Partition> {
+    let each = |(name, topic): (&String, &Topic)| {
+        let name = name.clone();
+        (0..topic.partitions).map(move |number| Partition { topic: name.clone(), number })
+    };
+    topics.iter().flat_map(each).collect()
+}
+
+pub fn offset_list<'a>(offsets: impl IntoIterator<Item = (&'a Partition, Offset)>) -> StoreResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        list.add_partition_offset(&partition.topic, partition.number, offset)?;
+    }
+    Ok(list)
+}
+
+impl From<KafkaError> for StoreError {
+    fn from(error: KafkaError) -> Self {
+        Self::Transient(format!("Kafka: {error}"))
+    }
+}
+
+/// Keeps librdkafka quiet, but remembers why a connection failed: a request reports only a timeout.
+#[derive(Clone, Default)]
+pub struct Context(Arc<Mutex<Option<(Instant, String)>>>);
+
+impl ClientContext for Context {
+    fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka: {facility}: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if !matches!(
+            error.rdkafka_error_code(),
+            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
+        ) {
+            *lock(&self.0) = Some((Instant::now(), reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Context {}
+
+#[derive(Clone)]
+pub struct Kafka {
+    settings: KafkaSettings,
+    namespace: String,
+    /// Has no fetches, behind which its requests would wait.
+    inspector: Arc<BaseConsumer<Context>>,
+    /// The one that answered last. librdkafka would ask the controller, which the built-in broker lacks.
+    broker: Arc<Mutex<Option<i32>>>,
+}
+
+/// The user's properties override `defaults`; the settings refuse those that tallyd depends on.
+fn client<X: ClientContext, C: FromClientConfigAndContext<X>>(
+    settings: &KafkaSettings,
+    defaults: &[(&str, &str)],
+    context: X,
+) -> Result<C, UsageError> {
+    let mut config = ClientConfig::new();
+    let shared = [
+        ("bootstrap.servers", settings.brokers.as_str()),
+        ("client.id", "tallyd"),
+        ("reconnect.backoff.max.ms", "1000"),
+        ("topic.metadata.refresh.interval.ms", "3000"),
+        ("socket.keepalive.enable", "true"),
+        ("socket.nagle.disable", "true"),
+    ];
+    for (name, value) in shared.iter().chain(defaults) {
+        config.set(*name, *value);
+    }
+    config.extend(settings.properties.clone());
+    config.create_with_context(context).map_err(|error| match error {
+        // The error's own message ends with the value, which may be a password.
+        KafkaError::ClientConfig(_, cause, name, _) => UsageError(format!("kafka.properties: {name}: {cause}")),
+        error => UsageError(format!("kafka.properties: {error}")),
+    })
+}
+
+impl Kafka {
+    pub fn new(config: &Config) -> Result<Self, UsageError> {
+        let inspector = Arc::new(client(&config.kafka, &[], Context::default())?);
+        Ok(Self {
+            settings: config.kafka.clone(),
+            namespace: config.namespace.clone(),
+            inspector,
+            broker: Arc::default(),
+        })
+    }
+
+    pub fn dead_letter_topic(&self) -> &str {
+        &self.settings.dead_letter_topic
+    }
+
+    pub fn group(&self, name: &str) -> String {
+        format!("{}.{name}", self.namespace)
+    }
+
+    /// Joins the group, to be told which partitions are this worker's.
+    pub fn member<X: ConsumerContext>(&self, name: &str, context: X) -> Result<BaseConsumer<X>, UsageError> {
+        let group = self.group(name);
+        let mut defaults = vec![("group.id", group.as_str()), ("enable.auto.commit", "false")];
+        // Under the newer protocol these are the broker's to set, and librdkafka refuses them.
+        if self.settings.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic") {
+            defaults.extend([
+                ("session.timeout.ms", "10000"),
+                ("heartbeat.interval.ms", "1000"),
+                ("partition.assignment.strategy", "roundrobin"),
+            ]);
+        }
+        client(&self.settings, &defaults, context)
+    }
+
+    /// Reads what it is assigned. It names the group, as librdkafka requires, but never joins it.
+    pub fn reader(&self, name: &str) -> Result<BaseConsumer<Context>, UsageError> {
+        let group = self.group(name);
+        let defaults = [
+            ("group.id", group.as_str()),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("auto.offset.reset", "error"),
+            ("enable.partition.eof", "true"),
+            ("isolation.level", "read_committed"),
+            // The default of a second starves a reader that empties its queue in milliseconds.
+            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.wait.max.ms", "100"),
+            // These bound the memory of a drain; a larger record still comes, alone.
+            ("queued.min.messages", "20000"),
+            ("queued.max.messages.kbytes", "8192"),
+            ("max.partition.fetch.bytes", "262144"),
+        ];
+        client(&self.settings, &defaults, Context::default())
+    }
+
+    pub fn producer(&self, defaults: &[(&str, &str)]) -> Result<FutureProducer<Context>, UsageError> {
+        // How large is too large is the broker's to say.
+        let shared = [("acks", "all"), ("message.max.bytes", "16777216"), ("batch.size", "500000")];
+        client(&self.settings, &[&shared, defaults].concat(), Context::default())
+    }
+
+    pub fn admin(&self) -> Result<AdminClient<Context>, UsageError> {
+        client(&self.settings, &[], Context::default())
+    }
+
+    fn explain(&self, error: impl std::fmt::Display) -> StoreError {
+        self.serve_events();
+        let recent = lock(&self.inspector.context().0).clone().filter(|(at, _)| at.elapsed().as_secs() < 40);
+        StoreError::Transient(match recent {
+            Some((_, reason)) => format!("Kafka: {error} ({reason})"),
+            None => format!("Kafka: {error}"),
+        })
+    }
+
+    fn serve_events(&self) {
+        while self.inspector.poll(Duration::from_millis(1)).is_some() {}
+    }
+
+    pub fn topics(&self, names: &[String]) -> StoreResult<Topics> {
+        while self.inspector.poll(Duration::ZERO).is_some() {}
+        let Some(name) = names.first() else { return Ok(Topics::new()) };
+        let known = *lock(&self.broker);
+        let broker = known.map_or_else(|| self.any_broker(name), Ok)?;
+        let topics = ffi::describe_topics(self.inspector.client(), broker, names, TIMEOUT);
+        *lock(&self.broker) = topics.is_ok().then_some(broker);
+        topics.map_err(|error| self.explain(error))
+    }
+
+    fn any_broker(&self, topic: &str) -> StoreResult<i32> {
+        let metadata =
+            self.inspector.fetch_metadata(Some(topic), TIMEOUT).map_err(|_| self.explain("no broker answered"))?;
+        fastrand::choice(metadata.brokers()).map(|broker| broker.id()).ok_or_else(|| self.explain("no broker is up"))
+    }
+
+    /// Each partition's `Offset::Beginning` or `Offset::End`, which stops at open transactions.
+    pub fn offsets(&self, partitions: &[Partition], which: Offset) -> StoreResult<Vec<i64>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let wanted = offset_list(partitions.iter().map(|partition| (partition, which)))?;
+        let found = self.inspector.offsets_for_times(wanted, TIMEOUT).map_err(|error| self.explain(error))?;
+        let offset = |partition: &Partition| match found
+            .find_partition(&partition.topic, partition.number)
+            .map(|found| (found.error(), found.offset()))
+        {
+            Some((Ok(()), Offset::Offset(offset))) => Ok(offset),
+            Some((Err(error), _)) => Err(self.explain(format_args!("{partition}: {error}"))),
+            _ => Err(self.explain(format_args!("{partition} has no leader"))),
+        };
+        partitions.iter().map(offset).collect()
+    }
+
+    /// Creates the dead-letter topic, with the broker's defaults, if it is missing.
+    pub fn ensure_dead_letter_topic(&self, runtime: &tokio::runtime::Handle) -> StoreResult<()> {
+        let name = &self.settings.dead_letter_topic;
+        if !self.topics(std::slice::from_ref(name))?.is_empty() {
+            return Ok(());
+        }
+        let admin = self.admin().map_err(|error| StoreError::Fatal(error.0))?;
+        let topic = NewTopic::new(name, -1, TopicReplication::Fixed(-1));
+        let created =
+            runtime.block_on(admin.create_topics([&topic], &AdminOptions::new().request_timeout(Some(TIMEOUT))));
+        match created?.pop() {
+            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
+                Err(StoreError::Transient(format!("the dead-letter topic {name} cannot be created: {code}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Metadata for BorrowedMessage<'_> {
+    fn header(&self, name: &str) -> Option<&[u8]> {
+        ffi::last_header(self, name)
+    }
+
+    fn record_key(&self) -> Option<&[u8]> {
+        self.key()
+    }
+
+    fn record_time(&self) -> Option<Moment> {
+        // Producers set what they like; stored with a checkpoint, it has to read back the same.
+        self.timestamp().to_millis().map(|millis| Moment::from_millis(millis).clamp(Moment(0), Moment::LATEST))
+    }
+}

@@ -1,0 +1,141 @@
+//! A connection behind a breaker: after one failure every caller is refused at once, until a probe
+//! in the background finds Redis answering again.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisError, RedisResult, Value};
+
+use crate::config::{RedisSettings, UsageError};
+use crate::stores::{StoreError, StoreResult, lock};
+
+const PROBE_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct Redis(Arc<Inner>);
+
+struct Inner {
+    server: Server,
+    timeout: Duration,
+    /// In a cluster, picks the shard that the probe asks.
+    probe_key: String,
+    connection: tokio::sync::Mutex<Option<Connection>>,
+    open_because: Mutex<Option<StoreError>>,
+}
+
+enum Server {
+    Single(Client),
+    Cluster(ClusterClient),
+}
+
+#[derive(Clone)]
+enum Connection {
+    Single(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+impl Redis {
+    /// Connects on first use. `timeout` covers connecting and answering together.
+    pub fn new(settings: &RedisSettings, probe_key: String, timeout: Duration) -> Result<Self, UsageError> {
+        let server = if settings.url.contains('#') {
+            return Err(UsageError("redis.url: certificates are always verified; write a password's # as %23".into()));
+        } else if settings.cluster {
+            let builder = ClusterClient::builder(settings.url.split(',').map(str::trim));
+            // A dead node must not use up the time in which the others could have answered.
+            let builder = builder.connection_timeout(timeout / 2).response_timeout(timeout);
+            builder.retries(3).min_retry_wait(10).max_retry_wait(50).build().map(Server::Cluster)
+        } else {
+            Client::open(settings.url.as_str()).map(Server::Single)
+        };
+        let server =
+            server.map_err(|_| UsageError("redis.url: must be redis[s]://[USER:PASSWORD@]HOST[:PORT]".into()))?;
+        let (connection, open_because) = Default::default();
+        Ok(Self(Arc::new(Inner { server, timeout, probe_key, connection, open_because })))
+    }
+
+    pub async fn run<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
+        self.try_run(command).await?.map_err(|error| refusal(&error))
+    }
+
+    /// The outer error is an unreachable Redis; the inner one is its answer.
+    pub(super) async fn try_run<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<RedisResult<T>> {
+        if let Some(error) = lock(&self.0.open_because).clone() {
+            return Err(error);
+        }
+        let answer = self.0.send(command, self.0.timeout).await.inspect_err(|error| {
+            if lock(&self.0.open_because).replace(error.clone()).is_none() {
+                tokio::spawn(probe(Arc::downgrade(&self.0)));
+            }
+        })?;
+        Ok(answer.and_then(|value| Ok(T::from_redis_value(value)?)))
+    }
+}
+
+impl Inner {
+    async fn send(&self, command: &Cmd, timeout: Duration) -> StoreResult<RedisResult<Value>> {
+        let attempt = async {
+            match self.connected().await? {
+                Connection::Single(mut connection) => command.query_async(&mut connection).await,
+                Connection::Cluster(mut connection) => command.query_async(&mut connection).await,
+            }
+        };
+        let cause = match tokio::time::timeout(timeout, attempt).await {
+            Err(_) => format!("no answer within {} ms", timeout.as_millis()),
+            Ok(Ok(value)) => return Ok(Ok(value)),
+            Ok(Err(error)) => match error.code() {
+                None | Some("LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN") => error.to_string(),
+                code => {
+                    // A demoted primary still answers; a new connection may reach its successor.
+                    if code == Some("READONLY") {
+                        self.connection.lock().await.take();
+                    }
+                    return Ok(Err(error));
+                }
+            },
+        };
+        Err(StoreError::Transient(format!("Redis is unreachable: {cause}")))
+    }
+
+    async fn connected(&self) -> RedisResult<Connection> {
+        let mut slot = self.connection.lock().await;
+        if let Some(connection) = &*slot {
+            return Ok(connection.clone());
+        }
+        let connection = match &self.server {
+            Server::Single(client) => {
+                let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+                Connection::Single(client.get_multiplexed_async_connection_with_config(&config).await?)
+            }
+            Server::Cluster(client) => Connection::Cluster(Box::pin(client.get_async_connection()).await?),
+        };
+        Ok(slot.insert(connection).clone())
+    }
+}
+
+async fn probe(redis: Weak<Inner>) {
+    while let Some(redis) = redis.upgrade() {
+        redis.connection.lock().await.take();
+        // Nobody waits for the probe, so a slow handshake may take longer than a reader would allow.
+        let failure = redis.send(redis::cmd("EXISTS").arg(&redis.probe_key), redis.timeout * 4).await.err();
+        let recovered = failure.is_none();
+        *lock(&redis.open_because) = failure;
+        if recovered {
+            return;
+        }
+        tokio::time::sleep(PROBE_EVERY).await;
+    }
+}
+
+pub(super) fn refusal(error: &RedisError) -> StoreError {
+    let detail = error.detail().map_or_else(|| error.to_string(), str::to_owned);
+    match error.code() {
+        Some("MISMATCH") => StoreError::Fatal(detail),
+        Some("OOM") => StoreError::Transient("Redis is full (OOM): raise maxmemory or free some".into()),
+        Some("READONLY") => StoreError::Transient("Redis is a read-only replica (READONLY)".into()),
+        Some("MOVED") => StoreError::Transient("Redis is a cluster: set redis.cluster = true".into()),
+        code => StoreError::Transient(format!("Redis refused: {} {detail}", code.unwrap_or_default())),
+    }
+}

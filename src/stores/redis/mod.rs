@@ -1,0 +1,6 @@
+//! Redis: a guarded connection, and each feature's space of keys on it.
+
+mod connection;
+mod space;
+
+pub use space::{Call, Script, Space};

@@ -1,0 +1,142 @@
+//! The database: tallyd's own tables in managed mode, the user's in external mode.
+
+mod connection;
+mod migrations;
+mod source;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+pub use connection::{Connection, Dialect, Param, Row};
+pub use source::{Cells, Select, Source, SourceSpec};
+use tokio::sync::Semaphore;
+
+use self::connection::Server;
+use super::{StoreError, StoreResult, lock};
+use crate::config::{Config, Mode, UsageError};
+use crate::metrics::METRICS;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// For one read, its wait for a connection included.
+pub const READ_TIMEOUT: Duration = Duration::from_secs(5);
+const READ_CONNECTIONS: usize = 8;
+/// Reads that run or wait; one more is refused.
+const MAX_READS: usize = 256;
+
+/// sqlx's pool reports a dead server as its own timeout and has no bound on waiters, so the few
+/// connections for reads are kept here.
+#[derive(Clone)]
+pub struct Database(Arc<Inner>);
+
+struct Inner {
+    server: Server,
+    managed: bool,
+    admitted: Semaphore,
+    running: Semaphore,
+    idle: Mutex<Vec<Connection>>,
+}
+
+pub async fn within<T>(limit: Duration, work: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
+    let late = |_| StoreError::Transient(format!("the database did not answer within {} s", limit.as_secs()));
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}
+
+impl Database {
+    /// Connects on first use.
+    pub fn new(config: &Config) -> Result<Self, UsageError> {
+        Ok(Self(Arc::new(Inner {
+            server: Server::new(&config.database)?,
+            managed: config.database.mode == Mode::Managed,
+            admitted: Semaphore::new(MAX_READS),
+            running: Semaphore::new(READ_CONNECTIONS),
+            idle: Mutex::default(),
+        })))
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.0.server.dialect()
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.0.managed
+    }
+
+    /// A connection of the caller's own, to a database whose tables are up to date.
+    pub async fn connect(&self) -> StoreResult<Connection> {
+        let mut connection = within(CONNECT_TIMEOUT, Box::pin(self.0.server.connect())).await?;
+        if self.0.managed {
+            within(Duration::from_secs(60), Box::pin(migrations::apply(&mut connection))).await?;
+        }
+        Ok(connection)
+    }
+
+    /// Runs `work` on a shared connection, which it hands back with [`Lent::finish`].
+    pub async fn read<T, F: Future<Output = StoreResult<T>>>(&self, work: impl FnOnce(Lent) -> F) -> StoreResult<T> {
+        let _admitted = self.0.admitted.try_acquire().map_err(|_| {
+            METRICS.http_refused.inc();
+            StoreError::Transient("too many queries are waiting for the database".into())
+        })?;
+        let read = async {
+            let _running = self.0.running.acquire().await;
+            work(Lent { connection: self.checked_out().await?, home: self.clone() }).await
+        };
+        within(READ_TIMEOUT, Box::pin(read)).await
+    }
+
+    async fn checked_out(&self) -> StoreResult<Connection> {
+        // The server may have closed it, by a restart or for idleness.
+        while let Some(mut connection) = self.pop_idle() {
+            if connection.script("select 1").await.is_ok() {
+                return Ok(connection);
+            }
+        }
+        let mut connection = self.connect().await?;
+        if self.dialect() == Dialect::Postgres {
+            connection.script(&format!("set statement_timeout = {}", READ_TIMEOUT.as_millis())).await?;
+        }
+        Ok(connection)
+    }
+
+    fn pop_idle(&self) -> Option<Connection> {
+        lock(&self.0.idle).pop()
+    }
+
+    /// Fails for good if the tables are of a later format.
+    pub async fn verify(&self) -> StoreResult<()> {
+        self.read(async |mut connection| {
+            if self.0.managed {
+                migrations::version(&mut connection).await?;
+            }
+            connection.finish(())
+        })
+        .await
+    }
+}
+
+/// A shared connection. Dropped without `finish`, as on an error or a timeout, it is closed.
+pub struct Lent {
+    connection: Connection,
+    home: Database,
+}
+
+impl Lent {
+    pub fn finish<T>(self, result: T) -> StoreResult<T> {
+        lock(&self.home.0.idle).push(self.connection);
+        Ok(result)
+    }
+}
+
+impl Deref for Lent {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
+}
+
+impl DerefMut for Lent {
+    fn deref_mut(&mut self) -> &mut Connection {
+        &mut self.connection
+    }
+}

@@ -1,0 +1,241 @@
+//! A query that answers are read from, be it over tallyd's tables or the user's.
+//!
+//! The user's columns are read as text and parsed as events' fields are, which covers every type of
+//! number, enum and time. Only the key is compared in its own type, so that its index serves.
+
+use std::sync::Arc;
+
+use chrono_tz::Tz;
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+use super::{Connection, Database, Dialect, Param, Row};
+use crate::calendar::Moment;
+use crate::config::Config;
+use crate::event::{TimeRules, Value};
+use crate::metrics::METRICS;
+use crate::stores::{Outage, StoreError, StoreResult};
+
+pub struct SourceSpec {
+    /// Its key in `database.queries`.
+    pub name: &'static str,
+    pub managed: &'static str,
+    /// The first is the key that rows are looked up by.
+    pub columns: &'static [&'static str],
+}
+
+pub enum Select<'a> {
+    /// Rows with exactly one of these keys.
+    Keys(&'a [&'a str]),
+    /// The first rows in key order, after a key.
+    Page { after: Option<&'a str>, limit: usize },
+    /// What follows `from (…) q`.
+    Where(&'a str),
+}
+
+#[derive(Clone)]
+pub struct Source {
+    database: Database,
+    spec: &'static SourceSpec,
+    query: String,
+    zone: Tz,
+    shape: Arc<OnceCell<Shape>>,
+    outage: Arc<Outage>,
+}
+
+struct Shape {
+    select: String,
+    key: KeyType,
+    /// How each column's text is read as a time; `None` for tallyd's own tables, which hold integers.
+    times: Option<Vec<TimeRules>>,
+}
+
+enum KeyType {
+    Integer,
+    Uuid,
+    /// With the name that PostgreSQL has to cast a parameter to.
+    Text(&'static str),
+    /// MySQL: text with a binary collation, or a UUID in 16 bytes.
+    Binary,
+    /// SQLite: any row may hold either text or an integer.
+    Dynamic,
+}
+
+impl Source {
+    /// `None` in external mode without the user's query.
+    pub fn new(config: &Config, database: &Database, spec: &'static SourceSpec, theirs: Option<&str>) -> Option<Self> {
+        let query = if database.is_managed() { spec.managed } else { theirs?.trim().trim_end_matches(';') };
+        let zone = config.database.time_zone.unwrap_or(config.time_zone);
+        let outage = Arc::new(Outage::new(format!("the {} query", spec.name)));
+        Some(Self { database: database.clone(), spec, query: query.into(), zone, shape: Arc::default(), outage })
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.database.dialect()
+    }
+
+    /// Tries the query. `Fatal`: the database answered, and the query will not do.
+    pub async fn try_out(&self) -> StoreResult<()> {
+        self.database
+            .read(async |mut connection| {
+                let shape = self.shape(&mut connection).await?;
+                let tried = connection.execute(&format!("{} where 1 = 0", shape.select), &[]).await;
+                tried.map_err(|error| self.unfit(&error.to_string()))?;
+                connection.finish(())
+            })
+            .await
+    }
+
+    fn unfit(&self, cause: &str) -> StoreError {
+        StoreError::Fatal(format!("database.queries.{}: {cause}", self.spec.name))
+    }
+
+    async fn shape(&self, connection: &mut Connection) -> StoreResult<&Shape> {
+        self.shape.get_or_try_init(|| self.describe(connection)).await
+    }
+
+    async fn describe(&self, connection: &mut Connection) -> StoreResult<Shape> {
+        // The line break ends a comment at the end of the user's query.
+        let from = format!("from ({}\n) q", self.query);
+        if self.database.is_managed() {
+            let select = format!("select {} {from}", self.spec.columns.join(", "));
+            return Ok(Shape { select, key: KeyType::Text("text"), times: None });
+        }
+        let found = connection.columns(&format!("select * {from}")).await?.map_err(|cause| self.unfit(&cause))?;
+        let type_of = |name: &&str| {
+            let column = found.iter().find(|(found, _)| found.eq_ignore_ascii_case(name));
+            let missing = || self.unfit(&format!("has no column {name}; if there is none, select `null as {name}`"));
+            column.map(|(_, sql_type)| sql_type.to_uppercase()).ok_or_else(missing)
+        };
+        let types: Vec<String> = self.spec.columns.iter().map(type_of).collect::<StoreResult<_>>()?;
+        let dialect = self.dialect();
+        let key = match types[0].as_str() {
+            _ if dialect == Dialect::Sqlite => KeyType::Dynamic,
+            name if name.contains("INT") || name == "NUMERIC" || name == "DECIMAL" => KeyType::Integer,
+            "UUID" => KeyType::Uuid,
+            "BINARY" | "VARBINARY" => KeyType::Binary,
+            "CHAR" | "BPCHAR" => KeyType::Text("bpchar"),
+            "CITEXT" => KeyType::Text("citext"),
+            _ => KeyType::Text("text"),
+        };
+        let columns =
+            self.spec.columns.iter().zip(&types).enumerate().map(|(at, (name, sql_type))| match sql_type.as_str() {
+                // Bytes that are not text are a UUID.
+                "BINARY" | "VARBINARY" if name.ends_with("id") => format!(
+                    "case when length(q.{name}) = 16 and hex(q.{name}) not regexp '^([2-7].)*$' then \
+                lower(insert(insert(insert(insert(hex(q.{name}), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-')) \
+                else cast(q.{name} as char) end as c{at}"
+                ),
+                _ => format!("{} as c{at}", dialect.as_text(&format!("q.{name}"))),
+            });
+        // MySQL shows a TIMESTAMP in the session's zone, which sqlx sets to UTC, and without an offset.
+        let zone =
+            |sql_type: &String| if dialect == Dialect::MySql && sql_type == "TIMESTAMP" { Tz::UTC } else { self.zone };
+        let times =
+            types.iter().map(|sql_type| TimeRules { zone: zone(sql_type), format: None, epoch_is_local: false });
+        let select = format!("select {} {from}", columns.collect::<Vec<_>>().join(", "));
+        Ok(Shape { select, key, times: Some(times.collect()) })
+    }
+
+    pub async fn each(
+        &self,
+        select: Select<'_>,
+        mut visit: impl FnMut(&Cells<'_>) -> StoreResult<()> + Send,
+    ) -> StoreResult<()> {
+        let read = async |mut connection: super::Lent| {
+            let shape = self.shape(&mut connection).await?;
+            let (key, mut params) = (self.spec.columns[0], Vec::new());
+            let mut marks = |id: &str| shape.key.marks(id, self.dialect(), &mut params);
+            let tail = match select {
+                Select::Keys(ids) => match ids.iter().flat_map(|id| marks(id)).collect::<Vec<_>>().join(", ") {
+                    none if none.is_empty() => return connection.finish(()),
+                    marks => format!("where q.{key} in ({marks})"),
+                },
+                Select::Page { after: None, limit } => format!("order by q.{key} limit {limit}"),
+                Select::Page { after: Some(after), limit } => match marks(after).first() {
+                    None => return connection.finish(()),
+                    Some(mark) => {
+                        params.truncate(1);
+                        format!("where q.{key} > {mark} order by q.{key} limit {limit}")
+                    }
+                },
+                Select::Where(tail) => tail.into(),
+            };
+            METRICS.queries.with_label_values(&[self.spec.name]).inc();
+            let visit = |row: &dyn Row| match select {
+                // A collation or a conversion may match other spellings, whose cache entries no event evicts.
+                Select::Keys(ids) if shape.times.is_some() && !row.text(0)?.is_some_and(|id| ids.contains(&id)) => {
+                    Ok(())
+                }
+                _ => visit(&Cells { row, spec: self.spec, times: shape.times.as_deref() }),
+            };
+            connection.each(&format!("{} {tail}", shape.select), &params, visit).await?;
+            connection.finish(())
+        };
+        let result = self.database.read(read).await;
+        self.outage.note(&result);
+        result
+    }
+}
+
+impl KeyType {
+    /// Binds what `id` may be stored as, and returns the placeholders: none if it cannot be of this type.
+    fn marks(&self, id: &str, dialect: Dialect, params: &mut Vec<Param>) -> Vec<String> {
+        let integer = id.parse::<i128>().ok().filter(|number| number.to_string() == id);
+        let small = integer.and_then(|number| i64::try_from(number).ok()).map(Param::int);
+        let uuid = Uuid::try_parse(id).ok();
+        let mut bind = |param: Param, cast: Option<&str>| {
+            params.push(param);
+            let mark = dialect.mark(params.len());
+            cast.map_or(mark.clone(), |sql_type| format!("cast({mark} as {sql_type})"))
+        };
+        let postgres = dialect == Dialect::Postgres;
+        match self {
+            Self::Integer => match (small, integer) {
+                (Some(small), _) => vec![bind(small, None)],
+                (None, Some(_)) => vec![bind(Param::text(id), Some("decimal(39)"))],
+                (None, None) => Vec::new(),
+            },
+            Self::Uuid => uuid.map(|uuid| bind(Param::text(&uuid.to_string()), Some("uuid"))).into_iter().collect(),
+            Self::Text(sql_type) => vec![bind(Param::text(id), postgres.then_some(*sql_type))],
+            Self::Binary => {
+                let packed = uuid.map(|uuid| Param::Bytes(uuid.as_bytes().into()));
+                packed.into_iter().chain([Param::text(id)]).map(|param| bind(param, None)).collect()
+            }
+            Self::Dynamic => small.into_iter().chain([Param::text(id)]).map(|param| bind(param, None)).collect(),
+        }
+    }
+}
+
+/// A row, with columns in the order of its [`SourceSpec`].
+pub struct Cells<'a> {
+    row: &'a dyn Row,
+    spec: &'static SourceSpec,
+    times: Option<&'a [TimeRules]>,
+}
+
+impl Cells<'_> {
+    pub fn text(&self, column: usize) -> StoreResult<Option<&str>> {
+        self.row.text(column)
+    }
+
+    /// `None` also for text that is no whole number.
+    pub fn int(&self, column: usize) -> StoreResult<Option<i64>> {
+        match self.times {
+            None => self.row.int(column),
+            Some(_) => Ok(self.text(column)?.and_then(Value::cell).and_then(|value| value.integer().ok())),
+        }
+    }
+
+    pub fn time(&self, column: usize) -> StoreResult<Option<Moment>> {
+        let Some(times) = self.times else {
+            return Ok(self.row.int(column)?.map(Moment));
+        };
+        // MySQL's zero date and PostgreSQL's infinities say "none".
+        let text = self.text(column)?.filter(|text| !text.starts_with("0000-00-00") && !text.ends_with("infinity"));
+        text.and_then(Value::cell).map(|value| times[column].read(&value)).transpose().map_err(|cause| {
+            let (query, column) = (self.spec.name, self.spec.columns[column]);
+            StoreError::Transient(format!("database.queries.{query}: a row's {column} {cause}"))
+        })
+    }
+}

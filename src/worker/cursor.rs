@@ -1,0 +1,157 @@
+//! A place in one partition, and the decision on each record that arrives there.
+
+use crate::calendar::Moment;
+use crate::stores::checkpoint::{Checkpoint, Gap, GapCause, Mark, Move};
+use crate::stores::kafka::Partition;
+
+pub struct Cursor {
+    pub partition: Partition,
+    /// Includes the batch that is not yet committed.
+    pub at: Checkpoint,
+    /// What the store holds, as text; empty if nothing.
+    pub stored: String,
+    /// Reading stops before this offset.
+    pub limit: i64,
+    /// The partition's first and last offsets when the cursor was placed.
+    pub bounds: (i64, i64),
+    pub first_time: Option<Moment>,
+    /// To be reported once they are committed.
+    pub new_gaps: Vec<Gap>,
+    /// The record of `at.last` is to come again first.
+    verifying: bool,
+    /// `at` as of `stored`, to tell cheaply whether it has moved.
+    committed: Checkpoint,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Take,
+    Pass,
+    AtLimit,
+    /// The cursor has moved, so fetching has to start over.
+    Refetch,
+}
+
+impl Cursor {
+    pub fn new(
+        partition: Partition,
+        stored: String,
+        at: Checkpoint,
+        topic_id: Option<String>,
+        (first, end): (i64, i64),
+    ) -> Self {
+        let (committed, new_gaps, bounds) = (at.clone(), Vec::new(), (first, end));
+        let mut cursor = Self {
+            partition,
+            at,
+            stored,
+            limit: i64::MAX,
+            bounds,
+            first_time: None,
+            new_gaps,
+            verifying: false,
+            committed,
+        };
+        if cursor.at.is_from_other_log(topic_id.as_ref(), end) {
+            cursor.jump(GapCause::LogChanged);
+        } else if cursor.at.next < first {
+            cursor.jump(GapCause::Retention);
+        }
+        cursor.at.topic_id = topic_id;
+        cursor.verifying = cursor.at.last.is_some_and(|last| last.offset >= first);
+        cursor
+    }
+
+    fn jump(&mut self, cause: GapCause) {
+        self.at.jump(cause, self.bounds.0, Moment::now());
+        self.new_gaps.extend(self.at.gaps.last().cloned());
+    }
+
+    /// Where to fetch from; `None` at the limit.
+    pub fn start(&self) -> Option<i64> {
+        let again = self.at.last.filter(|_| self.verifying).map(|last| last.offset);
+        (self.at.next < self.limit).then(|| again.unwrap_or(self.at.next))
+    }
+
+    pub fn see(&mut self, record: Mark) -> Verdict {
+        self.first_time = self.first_time.or(record.time);
+        // If the last record does not come again, compaction has removed it.
+        let verifying = std::mem::take(&mut self.verifying);
+        if record.offset < self.at.next {
+            if verifying && self.at.last != Some(record) {
+                self.jump(GapCause::LogChanged);
+                return Verdict::Refetch;
+            }
+            return Verdict::Pass;
+        }
+        if record.offset >= self.limit {
+            self.advance_to(self.limit);
+            return Verdict::AtLimit;
+        }
+        self.at.next = record.offset + 1;
+        if self.at.skip_until.is_some_and(|until| record.time.is_some_and(|time| time <= until)) {
+            return Verdict::Pass;
+        }
+        (self.at.last, self.at.skip_until) = (Some(record), None);
+        Verdict::Take
+    }
+
+    /// Past offsets that hold no record, such as the markers of transactions.
+    pub fn advance_to(&mut self, offset: i64) {
+        if offset.min(self.limit) > self.at.next {
+            (self.at.next, self.verifying) = (offset.min(self.limit), false);
+        }
+    }
+
+    pub fn step(&self) -> Option<Move> {
+        (self.at != self.committed).then(|| Move {
+            field: self.partition.to_string(),
+            from: self.stored.clone(),
+            to: self.at.encode(),
+        })
+    }
+
+    pub fn mark_committed(&mut self) {
+        if self.at != self.committed {
+            (self.stored, self.committed) = (self.at.encode(), self.at.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(offset: i64, time: i64) -> Mark {
+        Mark { offset, time: Some(Moment(time)), hash: time as u32 }
+    }
+
+    /// After the record at offset 9, of time 90, in a topic with no id.
+    fn cursor(bounds: (i64, i64)) -> Cursor {
+        let at = Checkpoint { next: 10, last: Some(record(9, 90)), ..Checkpoint::default() };
+        Cursor::new(Partition { topic: "t".into(), number: 0 }, at.encode(), at, None, bounds)
+    }
+
+    #[test]
+    fn the_last_record_is_read_again_but_not_counted() {
+        let mut cursor = cursor((0, 20));
+        assert_eq!(cursor.start(), Some(9));
+        assert_eq!([cursor.see(record(9, 90)), cursor.see(record(12, 80))], [Verdict::Pass, Verdict::Take]);
+        assert_eq!((cursor.at.next, cursor.new_gaps.len()), (13, 0));
+    }
+
+    #[test]
+    fn a_last_record_that_compaction_removed_is_no_gap() {
+        let mut cursor = cursor((0, 20));
+        assert_eq!((cursor.see(record(15, 150)), cursor.new_gaps.len()), (Verdict::Take, 0));
+    }
+
+    #[test]
+    fn another_record_in_its_place_restarts_at_the_first_newer_one() {
+        let mut cursor = cursor((0, 20));
+        assert_eq!((cursor.see(record(9, 95)), cursor.start()), (Verdict::Refetch, Some(0)));
+        let verdicts = [record(0, 90), record(1, 91), record(2, 50)].map(|record| cursor.see(record));
+        assert_eq!(verdicts, [Verdict::Pass, Verdict::Take, Verdict::Take]);
+        assert_eq!(cursor.new_gaps[0].cause, GapCause::LogChanged);
+    }
+}
