@@ -1,0 +1,145 @@
+//! Events for tests: single ones, and seeded traffic with the duplicates and disorder of a real topic.
+
+use std::sync::LazyLock;
+
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, Utc};
+use fastrand::Rng;
+
+use super::{Value, json};
+
+pub const DAY: i64 = 86_400;
+
+/// In Unix seconds, as are all times here.
+pub static NOW: LazyLock<i64> = LazyLock::new(|| Utc::now().timestamp());
+
+/// In the default zone, Asia/Seoul, which has not changed its clocks since 1988.
+pub fn local(time: i64) -> DateTime<FixedOffset> {
+    DateTime::from_timestamp(time, 0).unwrap().with_timezone(&FixedOffset::east_opt(9 * 3600).unwrap())
+}
+
+pub fn day(time: i64) -> NaiveDate {
+    local(time).date_naive()
+}
+
+pub fn monday(day: NaiveDate) -> NaiveDate {
+    day - chrono::Days::new(day.weekday().num_days_from_monday().into())
+}
+
+/// The ranking and the response times of the day of `NOW`, also if midnight passes during a test.
+pub fn popular(more: &str) -> String {
+    format!("accommodations/popular?date={}{more}", day(*NOW))
+}
+
+pub fn latency(more: &str) -> String {
+    format!("admin/latency{more}{}date={}", if more.contains('?') { '&' } else { '?' }, day(*NOW))
+}
+
+pub fn lines(events: &[Value]) -> String {
+    events.iter().map(|event| format!("{event}\n")).collect()
+}
+
+pub fn with(mut event: Value, fields: Value) -> Value {
+    event.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    event
+}
+
+pub fn accommodation(id: impl ToString, status: &str) -> Value {
+    let id = id.to_string();
+    json!({ "type": "accommodation.changed", "accommodationId": id, "name": format!("숙소 {id}"), "status": status, "occurredAt": *NOW - 30 * DAY })
+}
+
+pub fn reservation(id: impl ToString, place: impl ToString, time: i64) -> Value {
+    json!({ "type": "reservation.created", "reservationId": id.to_string(), "accommodationId": place.to_string(), "reservedAt": time })
+}
+
+pub fn cancellation(id: impl ToString) -> Value {
+    json!({ "type": "reservation.cancelled", "reservationId": id.to_string() })
+}
+
+pub fn timing(route: &str, millis: f64, time: i64) -> Value {
+    json!({ "type": "request.timed", "route": route, "durationMs": millis, "occurredAt": time })
+}
+
+/// That many different ones, on the day of `NOW`.
+pub fn timings(route: &str, count: usize) -> Vec<Value> {
+    (0..count).map(|n| timing(route, n as f64 + 1.0, *NOW)).collect()
+}
+
+pub fn submission(form: &str, id: impl ToString, time: i64) -> Value {
+    json!({ "type": "application.submitted", "formId": form, "applicationId": id.to_string(), "submittedAt": time })
+}
+
+pub fn applicants(form: &str, count: i64) -> Vec<Value> {
+    (0..count)
+        .map(|n| with(submission(form, n, *NOW - 1000 + n), json!({ "gender": if n % 3 == 0 { "M" } else { "F" } })))
+        .collect()
+}
+
+/// Ids come from ranges that grow with `scale`, so that later calls duplicate, cancel and replace what
+/// earlier ones made.
+pub fn random_event(rng: &mut Rng, scale: u64) -> Value {
+    let recent = |rng: &mut Rng, days: i64| *NOW - rng.i64(0..days * DAY);
+    match rng.u8(..100) {
+        0..2 => {
+            let (id, age) = (rng.u8(..40), rng.i64(0..20));
+            let status = ["ACTIVE", "active", "ACTIVE", "CLOSED"][(i64::from(id) + age) as usize % 4];
+            with(
+                accommodation(id, status),
+                json!({ "name": format!("{id} as of {age}"), "occurredAt": *NOW - age * DAY }),
+            )
+        }
+        2..32 => {
+            // Nearly always the same content for one id; now and then one that disagrees.
+            let id = rng.u64(..scale / 2 + 1);
+            let own = &mut Rng::with_seed(id + u64::from(rng.u8(..20) == 0) * 1_000_000_007);
+            let created = reservation(id, (own.f64().powi(2) * 44.0) as u8, recent(own, 12));
+            if rng.u8(..30) == 0 { with(created, json!({ "cancelledAt": *NOW })) } else { created }
+        }
+        32..36 => cancellation(rng.u64(..scale / 2 + 1)),
+        36..41 => {
+            let (form, id) = (rng.u8(..3).min(rng.u8(..4)), rng.u64(..scale.min(60_000) / 30 + 4));
+            let own = &mut Rng::with_seed(id * 8 + u64::from(form) + u64::from(rng.u8(..8) == 0) * 1_000_000_007);
+            // The content follows from the time, since two that differ at one time go by order of arrival.
+            let time = *NOW - own.i64(0..300) * 3000;
+            let own = &mut Rng::with_seed((*NOW - time) as u64 + id);
+            let (gender, faculty) = (
+                own.choice([json!("M"), json!("여"), json!("x"), json!(null)]),
+                own.choice([json!("공과대학"), json!("Arts"), json!(null)]),
+            );
+            let year = own.choice([
+                json!(day(*NOW).year() - 1),
+                json!(day(*NOW).year() - 2),
+                json!(2001),
+                json!(1900),
+                json!(null),
+            ]);
+            with(
+                submission(&form.to_string(), id, time),
+                json!({ "gender": gender, "faculty": faculty, "admissionYear": year }),
+            )
+        }
+        41 => {
+            let (form, id) = (rng.u8(..3).to_string(), rng.u64(..scale.min(60_000) / 3 + 4).to_string());
+            json!({ "type": "application.withdrawn", "formId": form, "applicationId": id, "withdrawnAt": recent(rng, 10) })
+        }
+        42 if rng.u8(..4) == 0 => {
+            let age = rng.i64(1..15);
+            let form =
+                json!({ "type": "form.changed", "formId": rng.u8(..5).to_string(), "occurredAt": *NOW - age * DAY });
+            with(form, json!({ "opensAt": *NOW - age * DAY, "closesAt": *NOW - DAY }))
+        }
+        _ => {
+            let millis = (2f64.powf(rng.f64() * 22.0)).round() / 1000.0;
+            let time = *NOW - rng.i64(0..3) * DAY - rng.i64(0..3000);
+            with(
+                timing(&format!("/r{}", rng.u8(..6)), millis, time),
+                json!({ "status": if rng.u8(..20) == 0 { 500 } else { 200 } }),
+            )
+        }
+    }
+}
+
+pub fn traffic(seed: u64, count: u64) -> Vec<Value> {
+    let mut rng = Rng::with_seed(seed);
+    (0..count).map(|_| random_event(&mut rng, count)).collect()
+}

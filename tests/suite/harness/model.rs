@@ -1,0 +1,239 @@
+//! The answers, worked out in the plainest way from every event. It shares no code with tallyd.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use chrono::{Datelike, NaiveDate};
+
+use super::events::{day, local, monday};
+use super::{Api, Check, Value, each, json, same};
+
+#[derive(Default)]
+pub struct Model {
+    places: HashMap<String, Value>,
+    reservations: HashMap<String, (NaiveDate, String)>,
+    cancelled: HashSet<String>,
+    /// By day, route and five minutes: microseconds, and whether it was an error.
+    timings: BTreeMap<(NaiveDate, String, i64), Vec<(u64, bool)>>,
+    forms: HashMap<String, Value>,
+    submissions: BTreeMap<String, HashMap<String, Value>>,
+    withdrawals: HashMap<(String, String), i64>,
+}
+
+fn keep_newest(map: &mut HashMap<String, Value>, id: String, event: &Value, time: &str) {
+    if map.get(&id).is_none_or(|known| known[time].as_i64() <= event[time].as_i64()) {
+        map.insert(id, event.clone());
+    }
+}
+
+fn about(what: impl std::fmt::Display, check: Check) -> Check {
+    check.map_err(|error| format!("{what}: {error}"))
+}
+
+impl Model {
+    pub fn of(events: &[Value]) -> Self {
+        let mut model = Self::default();
+        events.iter().for_each(|event| model.add(event));
+        model
+    }
+
+    pub fn add(&mut self, event: &Value) {
+        let text = |field: &str| event[field].as_str().unwrap().to_owned();
+        let time = |field: &str| event[field].as_i64().unwrap();
+        match event["type"].as_str().unwrap() {
+            "accommodation.changed" => keep_newest(&mut self.places, text("accommodationId"), event, "occurredAt"),
+            "reservation.created" => {
+                let made = (day(time("reservedAt")), text("accommodationId"));
+                let known = self.reservations.entry(text("reservationId")).or_insert(made.clone());
+                *known = made.min(known.clone());
+                self.cancelled.extend(event.get("cancelledAt").map(|_| text("reservationId")));
+            }
+            "reservation.cancelled" => drop(self.cancelled.insert(text("reservationId"))),
+            "request.timed" => {
+                let (at, micros) =
+                    (time("occurredAt"), (event["durationMs"].as_f64().unwrap() * 1000.0).round() as u64);
+                self.timings
+                    .entry((day(at), text("route"), at / 300 * 300))
+                    .or_default()
+                    .push((micros, event["status"] == 500));
+            }
+            "form.changed" => keep_newest(&mut self.forms, text("formId"), event, "occurredAt"),
+            "application.submitted" => keep_newest(
+                self.submissions.entry(text("formId")).or_default(),
+                text("applicationId"),
+                event,
+                "submittedAt",
+            ),
+            _ => {
+                let known = self.withdrawals.entry((text("formId"), text("applicationId"))).or_insert(i64::MAX);
+                *known = time("withdrawnAt").min(*known);
+            }
+        }
+    }
+
+    pub fn verify(&self, api: Api) -> Check {
+        self.verify_latency(api)?;
+        self.verify_ranking(api)?;
+        self.forms
+            .keys()
+            .chain(self.submissions.keys())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .try_for_each(|form| self.verify_form(api, form))
+    }
+
+    fn verify_ranking(&self, api: Api) -> Check {
+        let mut boards: BTreeMap<(&str, NaiveDate), BTreeMap<&String, u64>> = BTreeMap::new();
+        for (id, (day, place)) in &self.reservations {
+            for board in [("DAILY", *day), ("WEEKLY", monday(*day))] {
+                *boards.entry(board).or_default().entry(place).or_default() += u64::from(!self.cancelled.contains(id));
+            }
+        }
+        for ((period, date), scores) in boards {
+            let ranked: BTreeSet<(u64, &String)> =
+                scores.into_iter().filter(|(_, score)| *score > 0).map(|(id, score)| (score, id)).collect();
+            let active = |id: &String| {
+                self.places.get(id).filter(|place| place["status"].as_str().unwrap().eq_ignore_ascii_case("active"))
+            };
+            let listed: Vec<Value> =
+                ranked.iter().rev().filter_map(|(score, id)| Some(json!([id, score, active(id)?["name"]]))).collect();
+            let answer = api.try_get(&format!("accommodations/popular?period={period}&date={date}&limit=100"))?;
+            let items = answer["items"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|item| json!([item["accommodationId"], item["score"], item["name"]]));
+            let expected = json!(["ranking", ranked.len() - listed.len(), listed]);
+            about(
+                format_args!("{period} {date}"),
+                same(
+                    json!([answer["source"], answer["skipped"], items.collect::<Value>()]).to_string(),
+                    expected.to_string(),
+                ),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn verify_latency(&self, api: Api) -> Check {
+        for date in self.timings.keys().map(|(date, ..)| *date).collect::<BTreeSet<_>>() {
+            let of_day = || self.timings.iter().filter(move |((day, ..), _)| *day == date);
+            let summary = api.try_get(&format!("admin/latency?date={date}"))?;
+            let count: usize = of_day().map(|(_, values)| values.len()).sum();
+            about(format_args!("count on {date}"), same(&summary["count"], count))?;
+            about(date, figures(&summary, of_day().flat_map(|(_, values)| values)))?;
+            about("samples", same(&summary["recent"]["sampleCount"], count.min(1000)))?;
+
+            let routes = api.try_get(&format!("admin/latency/routes?date={date}&limit=2000"))?["routes"].take();
+            same(
+                routes.as_array().unwrap().len(),
+                of_day().map(|((_, route, _), _)| route).collect::<BTreeSet<_>>().len(),
+            )?;
+            for row in routes.as_array().unwrap() {
+                about(
+                    &row["route"],
+                    figures(
+                        row,
+                        of_day().filter(|((_, route, _), _)| row["route"] == *route).flat_map(|(_, values)| values),
+                    ),
+                )?;
+            }
+            let points = api.try_get(&format!("admin/latency/series?date={date}"))?["points"].take();
+            let slots: BTreeSet<i64> = of_day().map(|((.., slot), _)| *slot).collect();
+            same(each(&points, "start"), slots.iter().map(|slot| local(*slot).to_rfc3339()).collect::<Value>())?;
+            for (point, slot) in points.as_array().unwrap().iter().zip(slots) {
+                about(
+                    &point["start"],
+                    figures(point, of_day().filter(|((.., of), _)| *of == slot).flat_map(|(_, values)| values)),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn verify_form(&self, api: Api, form: &String) -> Check {
+        let at = |event: &Value| event["submittedAt"].as_i64().unwrap();
+        let left = |event: &Value| {
+            self.withdrawals.get(&(form.clone(), event["applicationId"].as_str().unwrap().into())).copied()
+        };
+        let mut ordered: Vec<&Value> = self.submissions.get(form).into_iter().flat_map(HashMap::values).collect();
+        ordered.sort_by_key(|event| (at(event), event["applicationId"].as_str()));
+        let live: Vec<&Value> = ordered.iter().copied().filter(|event| left(event).is_none()).collect();
+        let prefix = &ordered[..ordered.len() / 5 * 5];
+        let released = prefix
+            .iter()
+            .copied()
+            .filter(|event| left(event).is_none_or(|time| time > at(prefix[prefix.len() - 1])))
+            .collect();
+
+        let days: Vec<NaiveDate> = live.iter().map(|event| day(at(event))).collect();
+        let bound = |field: &str| self.forms.get(form).and_then(|form| form[field].as_i64()).map(day);
+        let (first, last) =
+            (days.iter().copied().chain(bound("opensAt")).min(), days.iter().copied().chain(bound("closesAt")).max());
+        let range = first.into_iter().flat_map(|first| first.iter_days()).take_while(|day| Some(*day) <= last);
+        let daily: Vec<Value> = range
+            .map(|day| json!({ "key": day.to_string(), "count": days.iter().filter(|d| **d == day).count() }))
+            .collect();
+
+        for (scope, people) in [("admin/", &live), ("", &released)] {
+            let masked = scope.is_empty() && people.len().min(live.len()) < 3;
+            let gender = |event: &Value| match event["gender"].as_str() {
+                Some("M") => "MALE".into(),
+                Some("F" | "여") => "FEMALE".into(),
+                other => other.map_or("UNKNOWN", |_| "OTHER").into(),
+            };
+            let year = |event: &Value| match event["admissionYear"].as_i64() {
+                None | Some(..1950) => "UNKNOWN".into(),
+                Some(year) if year < i64::from(day(at(ordered[0])).year()) - 6 => "OLDER".into(),
+                Some(year) => year.to_string(),
+            };
+            let personal = [
+                json!({ "dimension": "GENDER", "buckets": buckets(people, gender, true) }),
+                json!({ "dimension": "FACULTY", "buckets": buckets(people, |event| event["faculty"].as_str().unwrap_or("UNKNOWN").into(), true) }),
+                json!({ "dimension": "ADMISSION_YEAR", "buckets": buckets(people, year, false) }),
+            ];
+            let results: Value = personal
+                .into_iter()
+                .filter(|_| !masked)
+                .chain([json!({ "dimension": "DAILY_APPLICATIONS", "buckets": daily })])
+                .collect();
+            let got = api.try_get(&format!("{scope}forms/{form}/statistics"))?;
+            let got = json!([got["totalApplicants"], got["masked"], got["breakdownSize"], got["results"]]);
+            about(
+                format_args!("{scope}form {form}"),
+                same(got.to_string(), json!([live.len(), masked, people.len(), results]).to_string()),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn buckets(people: &[&Value], key: impl Fn(&Value) -> String, by_count: bool) -> Vec<Value> {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    people.iter().for_each(|person| *counts.entry(key(person)).or_default() += 1);
+    let mut counts: Vec<(String, usize)> = counts.into_iter().collect();
+    counts.sort_by_key(|(key, count)| if by_count { usize::MAX - count } else { usize::from(key != "OLDER") });
+    let ratio = |count: usize| (count as f64 * 1000.0 / people.len() as f64).round() / 1000.0;
+    counts.into_iter().map(|(key, count)| json!({ "key": key, "count": count, "ratio": ratio(count) })).collect()
+}
+
+fn figures<'a>(got: &Value, requests: impl Iterator<Item = &'a (u64, bool)>) -> Check {
+    let (mut micros, errors): (Vec<u64>, Vec<bool>) = requests.copied().unzip();
+    micros.sort_unstable();
+    same(
+        (&got["count"], &got["errorCount"]),
+        (&json!(micros.len()), &json!(errors.iter().filter(|error| **error).count())),
+    )?;
+    let mean = micros.iter().sum::<u64>() as f64 / micros.len() as f64;
+    let rank = |percent: usize| micros[(micros.len() * percent).div_ceil(100) - 1] as f64;
+    let exact = [("avgMs", mean, 0.501), ("minMs", micros[0] as f64, 0.001), ("maxMs", rank(100), 0.001)];
+    let close = [("p50Ms", 50), ("p90Ms", 90), ("p95Ms", 95), ("p99Ms", 99)]
+        .map(|(field, percent)| (field, rank(percent), rank(percent) / 100.0));
+    match exact
+        .iter()
+        .chain(&close)
+        .find(|(field, expected, slack)| (got[field].as_f64().unwrap() * 1000.0 - expected).abs() > *slack)
+    {
+        Some((field, expected, _)) => Err(format!("{field} is {}, not {}", got[field], expected / 1000.0)),
+        None => Ok(()),
+    }
+}

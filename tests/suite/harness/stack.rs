@@ -1,0 +1,242 @@
+use std::path::PathBuf;
+use std::process::Command;
+
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use tempfile::TempDir;
+
+use super::{Api, Broker, Model, Process, RedisServer, Value, block_on, eventually, free_port, json, unique};
+
+pub const TOKEN: &str = "test-admin-token";
+pub const TOPICS: [&str; 4] = ["reservations", "accommodations", "timings", "applications"];
+
+pub fn binary() -> PathBuf {
+    std::env::var_os("TALLYD_TEST_BINARY")
+        .map_or(env!("CARGO_BIN_EXE_tallyd").into(), |path| std::path::absolute(path).unwrap())
+}
+
+pub struct Output {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, part: &str) -> Self {
+        super::contains(&format!("{}{}", self.out, self.err), part).unwrap();
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+}
+
+/// A Redis, topics and settings of a test's own.
+pub struct Stack {
+    pub redis: RedisServer,
+    pub broker: Broker,
+    pub settings: Value,
+    pub binary: PathBuf,
+    /// Of the first `run` or `serve`.
+    pub api: Api,
+    pub dir: TempDir,
+    id: String,
+}
+
+fn overlay(base: &mut Value, changes: Value) {
+    match changes {
+        Value::Object(changes) if base.is_object() => {
+            changes.into_iter().for_each(|(key, value)| overlay(&mut base[key], value))
+        }
+        value => *base = value,
+    }
+}
+
+impl Stack {
+    pub fn new(settings: Value) -> Self {
+        Self::on(Broker::usual(), settings)
+    }
+
+    /// For tests that read no topic.
+    pub fn offline(settings: Value) -> Self {
+        Self::on(Broker::built_in(), settings)
+    }
+
+    pub fn on(broker: Broker, settings: Value) -> Self {
+        let stack = Self::without_topics(broker, settings);
+        stack.broker.create_topics(
+            &[&TOPICS[..], &["dead"]].concat().iter().map(|name| stack.topic(name)).collect::<Vec<_>>(),
+            &[],
+        );
+        stack
+    }
+
+    pub fn without_topics(broker: Broker, settings: Value) -> Self {
+        let (redis, dir, api) = (RedisServer::start(), TempDir::new().unwrap(), Api(free_port()));
+        let mut stack = Self { redis, broker, settings: json!({}), binary: binary(), api, dir, id: unique() };
+        stack.configure(json!({
+            "namespace": stack.id,
+            "kafka": {
+                "brokers": stack.broker.address,
+                "dead_letter_topic": stack.topic("dead"),
+                "properties": { "session.timeout.ms": 4000, "heartbeat.interval.ms": 500 },
+            },
+            "redis": { "url": stack.redis.url() },
+            "database": { "url": format!("sqlite://{}/tallyd.db", stack.dir.path().display()) },
+            "http": { "listen": format!("127.0.0.1:{}", api.0), "admin_token": TOKEN },
+            "ranking": { "topics": [stack.topic("reservations")], "accommodation_topics": [stack.topic("accommodations")] },
+            "latency": { "topics": [stack.topic("timings")] },
+            "statistics": { "topics": [stack.topic("applications")] },
+        }));
+        stack.configure(settings);
+        stack
+    }
+
+    /// For the processes that start afterwards.
+    pub fn configure(&mut self, changes: Value) {
+        overlay(&mut self.settings, changes);
+        self.write("tallyd.toml", self.toml());
+    }
+
+    pub fn toml(&self) -> String {
+        toml::to_string(&self.settings).unwrap()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.dir.path().join(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.dir.path().join(name)).unwrap()
+    }
+
+    pub fn topic(&self, name: &str) -> String {
+        format!("{name}-{}", self.id)
+    }
+
+    pub fn key(&self, rest: &str) -> String {
+        format!("{}:{rest}", self.id)
+    }
+
+    pub fn group(&self, projection: &str) -> String {
+        format!("{}.{projection}", self.id)
+    }
+
+    /// `line` is split at spaces.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TALLYD")) {
+            command.env_remove(name);
+        }
+        command.args(line.split(' ')).current_dir(&self.dir);
+        command
+    }
+
+    pub fn finish(command: &mut Command) -> Output {
+        let output = command.output().unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Output { code: output.status.code().unwrap_or(-1), out, err }
+    }
+
+    pub fn cli(&self, line: &str) -> Output {
+        Self::finish(&mut self.command(line))
+    }
+
+    pub fn spawn(&self, line: &str) -> Process {
+        Process::start(&mut self.command(line), self.dir.path())
+    }
+
+    /// `run` or `serve`.
+    #[must_use]
+    pub fn start(&self, command: &str) -> Process {
+        self.start_at(command, self.api)
+    }
+
+    #[must_use]
+    pub fn start_at(&self, command: &str, api: Api) -> Process {
+        let address = format!("127.0.0.1:{}", api.0);
+        let process = Process::start(self.command(command).env("TALLYD_HTTP__LISTEN", address), self.dir.path());
+        eventually(|| api.try_get("/healthz").map_err(|error| format!("{error}: {}", process.log())));
+        process
+    }
+
+    pub fn topic_of(&self, event: &Value) -> String {
+        self.topic(match event["type"].as_str().unwrap().split('.').next().unwrap() {
+            "reservation" => "reservations",
+            "accommodation" => "accommodations",
+            "request" => "timings",
+            _ => "applications",
+        })
+    }
+
+    /// Over the four partitions in turn, so that related events arrive in any order.
+    pub fn send(&self, events: &[Value]) {
+        self.send_with(&self.broker.producer(&[]), events);
+    }
+
+    pub fn send_with(&self, producer: &FutureProducer, events: &[Value]) {
+        let records: Vec<(String, String)> =
+            events.iter().map(|event| (self.topic_of(event), event.to_string())).collect();
+        let record = |(at, (topic, value))| {
+            FutureRecord::to(String::as_str(topic)).partition(at as i32 % 4).payload(String::as_bytes(value))
+        };
+        Self::deliver(producer, records.iter().map(|(topic, value)| (topic, value)).enumerate().map(record));
+    }
+
+    /// To the first partition, in order.
+    pub fn send_raw(&self, topic: &str, values: &[impl AsRef<[u8]>]) {
+        let topic = self.topic(topic);
+        Self::deliver(
+            &self.broker.producer(&[]),
+            values.iter().map(|value| FutureRecord::to(&topic).partition(0).payload(value.as_ref())),
+        );
+    }
+
+    pub fn deliver<'a>(producer: &FutureProducer, records: impl IntoIterator<Item = FutureRecord<'a, [u8], [u8]>>) {
+        let deliveries: Vec<_> = records
+            .into_iter()
+            .map(|record| producer.send_result(record).map_err(|(error, _)| error).unwrap())
+            .collect();
+        block_on(async {
+            for delivery in deliveries {
+                delivery.await.unwrap().map_err(|(error, _)| error).unwrap();
+            }
+        });
+    }
+
+    /// Stores events with no broker involved.
+    pub fn replay(&self, events: &[Value]) {
+        let name = format!("{}.jsonl", unique());
+        self.write(&name, super::events::lines(events));
+        self.cli(&format!("replay {name}")).exits(0);
+    }
+
+    /// The answers become the model's, and still are after the caches have been refreshed.
+    #[track_caller]
+    pub fn settles(&self, events: &[Value]) {
+        let model = Model::of(events);
+        eventually(|| model.verify(self.api));
+        super::pause(700);
+        super::within(10, || model.verify(self.api));
+    }
+
+    /// Waits until workers read every partition and have nothing left to read.
+    #[track_caller]
+    pub fn catches_up(&self) -> Value {
+        // The status may be that old.
+        super::pause(500);
+        eventually(|| {
+            let status = self.api.try_get("admin/status")?;
+            let idle =
+                status["state"] == "ok" && status["projections"].as_array().unwrap().iter().all(|p| p["lag"] == 0);
+            if idle { Ok(status) } else { Err(status.to_string()) }
+        })
+    }
+}

@@ -1,0 +1,118 @@
+use crate::files::gzip;
+use crate::harness::events::*;
+use crate::harness::*;
+
+fn count(stack: &Stack, time: i64) -> u64 {
+    let _api = stack.start("serve");
+    stack.api.get(&format!("admin/latency?date={}", day(time)))["count"].as_u64().unwrap()
+}
+
+fn table(rows: std::ops::Range<u32>) -> String {
+    format!("occurredAt,route,durationMs\n{}", rows.map(|n| format!("{},/a,{n}\n", *NOW)).collect::<String>())
+}
+
+#[test]
+fn a_file_counts_once_when_renamed_gzipped_grown_or_cut_short() {
+    let stack = Stack::offline(json!({}));
+    let (short, long) = (table(0..40_000), table(0..70_000));
+    let replay = |bytes: &[u8]| {
+        let name = unique();
+        stack.write(&name, bytes);
+        stack.cli(&format!("replay {name} --type request.timed --json")).json()["alreadyCounted"].take()
+    };
+    // As a log is found while it is being written: cut in its last cell, then in its first.
+    assert_eq!(replay(&short.as_bytes()[..short.len() - 3]), 0);
+    assert_eq!(replay(&long.as_bytes()[..short.len() + 4]), 40_000);
+    assert_eq!(replay(&gzip(long.as_bytes())), 40_000);
+    assert_eq!(replay(table(0..35_000).replace('\n', "\r\n").as_bytes()), 35_000);
+    let input = std::fs::File::open({
+        stack.write("piped", &long);
+        stack.dir.path().join("piped")
+    });
+    Stack::finish(stack.command("replay - --type request.timed").stdin(input.unwrap())).exits(0).says("70000 of them");
+    assert_eq!(count(&stack, *NOW), 70_000);
+}
+
+#[test]
+fn different_files_that_start_alike_both_count() {
+    let stack = Stack::offline(json!({}));
+    let files = [table(0..50), table(0..49) + &format!("{},/b,1\n", *NOW), table(0..10) + &format!("{},/c,1", *NOW)];
+    for (at, text) in files.iter().enumerate() {
+        stack.write(&at.to_string(), text);
+    }
+    stack.cli("replay 0 1 2 --type request.timed").exits(0).says("starts with the same 49 records");
+    stack.cli("replay 2 1 0 --type request.timed").exits(0);
+    assert_eq!(count(&stack, *NOW), 111);
+}
+
+#[test]
+fn no_choice_of_options_counts_a_line_twice() {
+    let stack = Stack::offline(json!({ "mappings": { "far": { "time_zone": "Pacific/Honolulu" } } }));
+    let days = [*NOW - 4 * DAY, *NOW - 2 * DAY];
+    let events = days.map(|time| with(timing("/", 1.0, 0), json!({ "occurredAt": format!("{} 12:00", day(time)) })));
+    stack.write("f", lines(&[&events[..], &[timing("/", 1.0, *NOW - 20 * DAY)]].concat()));
+    let summary =
+        stack.cli(&format!("replay f --json --until {}", day(days[0]))).exits(0).says("latency.retention_days").json();
+    assert_eq!(
+        summary,
+        json!({ "read": 3, "applied": 1, "ignored": 1, "expired": 1, "rejected": 0, "alreadyCounted": 0 })
+    );
+    stack.cli(&format!("replay f --since {}", day(days[0]))).exits(0);
+    stack.cli("replay f --mapping far").exits(0);
+    assert_eq!([days[0], days[0] + DAY, days[1], days[1] + DAY].map(|time| count(&stack, time)), [1, 0, 1, 0]);
+}
+
+#[test]
+fn a_replay_killed_at_random_points_and_run_twice_at_once_gives_the_clean_result() {
+    let (stack, events, mut rng) = (Stack::offline(json!({})), traffic(7, 120_000), fastrand::Rng::with_seed(7));
+    stack.write("f", lines(&events));
+    let mut interrupted = 0;
+    for _ in 0..5 {
+        // Killed after a number of Redis commands, so that the points do not depend on the machine's speed.
+        let stats =
+            || stack.redis.get::<redis::InfoDict>(&["INFO", "stats"]).get::<u64>("total_commands_processed").unwrap();
+        let (target, mut replay) = (stats() + rng.u64(500..20_000), stack.spawn("replay f"));
+        while replay.is_running() && stats() < target {
+            pause(5);
+        }
+        interrupted += u32::from(replay.is_running());
+    }
+    assert!(interrupted >= 2);
+    for mut replay in [stack.spawn("replay f"), stack.spawn("replay f")] {
+        assert_eq!(replay.exit_code_within(180), Some(0), "{}", replay.log());
+    }
+    let _api = stack.start("serve");
+    stack.settles(&events);
+}
+
+#[test]
+fn rejected_rows_are_saved_for_mending() {
+    let stack = Stack::offline(json!({}));
+    stack.write("f.csv", format!("route;durationMs;occurredAt\n/a;1;{0}\n\"/b;\";slow;{0}\n", *NOW));
+    stack.cli("replay f.csv --type request.timed --rejects f.csv").exits(2);
+    stack
+        .cli("replay f.csv --type request.timed --rejects bad.csv")
+        .exits(3)
+        .says("f.csv, line 3: durationMs: is not a number");
+    stack.write("bad.csv", stack.read("bad.csv").replace("slow", "900"));
+    stack.cli("replay bad.csv --type request.timed").exits(0);
+    assert_eq!(count(&stack, *NOW), 2);
+}
+
+#[test]
+fn send_publishes_any_file_and_replay_runs_beside_the_worker() {
+    let mapping =
+        json!({ "type": "request.timed", "fields": { "route": "label", "durationMs": "s" }, "duration_unit": "s" });
+    let (stack, mut events) = (Stack::new(json!({ "mappings": { "m": mapping } })), traffic(8, 2000));
+    let _tallyd = stack.start("run");
+    stack.write("sent", lines(&events[..1000]) + "{}\n");
+    stack.write("table", format!("label,s,occurred_at\n/t,0.25,{}\n", *NOW));
+    assert_eq!(
+        stack.cli("send sent --json").exits(3).json(),
+        json!({ "read": 1001, "sent": 1000, "ignored": 0, "rejected": 1 })
+    );
+    stack.cli("send table --mapping m").exits(0);
+    stack.replay(&events[1000..]);
+    events.push(timing("/t", 250.0, *NOW));
+    stack.settles(&events);
+}
