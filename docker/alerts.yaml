@@ -1,0 +1,74 @@
+# Prometheus rules for tallyd. Scrape workers and API processes under a job whose name starts with "tallyd".
+groups:
+  - name: tallyd
+    rules:
+      - alert: TallydDown
+        expr: up{job=~"tallyd.*"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. Read its log."
+
+      # Only a worker that holds a partition reports its lag.
+      - alert: TallydNoWorker
+        expr: absent(tallyd_partition_lag)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker reads any partition. Run tallyd status."
+
+      - alert: TallydStoreDown
+        expr: min by (store) (tallyd_store_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "tallyd cannot use {{ $labels.store }}. Run tallyd check."
+
+      - alert: TallydProjectionStopped
+        expr: max by (projection) (tallyd_projection_stopped) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.projection }} has stopped. tallyd status says why."
+
+      - alert: TallydGap
+        expr: sum by (projection) (increase(tallyd_gaps_total[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.projection }} has a gap, so records may be missing. tallyd status names the offsets."
+
+      - alert: TallydLagging
+        expr: sum by (projection) (tallyd_partition_lag) > 10000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.projection }} is {{ $value }} offsets behind."
+
+      - alert: TallydRejectingRecords
+        expr: sum by (projection) (increase(tallyd_records_total{outcome="rejected"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.projection }} rejects records. tallyd dead-letters says why."
+
+      - alert: TallydFallingBack
+        expr: sum by (feature) (rate(tallyd_fallback_answers_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.feature }} is answered without Redis."
+
+      - alert: TallydServerErrors
+        expr: >-
+          sum by (route) (rate(tallyd_http_request_duration_seconds_count{status="5xx", route!="other"}[5m]))
+          / sum by (route) (rate(tallyd_http_request_duration_seconds_count[5m])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of {{ $labels.route }} answers are server errors."
+
+      - alert: TallydSheddingLoad
+        expr: sum by (instance) (rate(tallyd_http_refused_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at a limit and refuses requests."
