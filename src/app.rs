@@ -10,7 +10,7 @@ use crate::projection::{
     Evictor, Invalidator, Periods, Projection, RedisStaging, SqlStaging, Staging, Tables, TopicEvictions,
 };
 use crate::statistics::tables::{APPLICATIONS, FORMS, Sources};
-use crate::stores::redis::Space;
+use crate::stores::redis::{Redis, Space};
 use crate::stores::sql::{Database, Source};
 use crate::stores::{StoreError, StoreResult};
 use crate::{latency, ranking, statistics};
@@ -47,6 +47,7 @@ pub struct App {
     pub worker_database: Database,
     pub readers: Spaces,
     pub writers: Spaces,
+    their_redis: Redis,
     pub accommodations: Option<Source>,
     pub forms: Option<Sources>,
 }
@@ -69,6 +70,7 @@ impl App {
             forms: forms.map(|(forms, applications)| Sources { forms, applications }),
             readers: Spaces::new(&config, Duration::from_millis(500))?,
             writers: Spaces::new(&config, Duration::from_secs(3))?,
+            their_redis: Space::new(&config, statistics::TAG, Duration::from_secs(1))?.redis,
             worker_database: Database::new(&config)?,
             database,
             calendar,
@@ -120,14 +122,16 @@ impl App {
     }
 
     fn evictor(&self, stream: Stream) -> Evictor {
+        let their_redis = self.their_redis.clone();
         match stream {
             Stream::Accommodations => {
-                Evictor { space: self.writers.ranking.clone(), keys: |_| Vec::new(), also: Vec::new() }
+                Evictor { space: self.writers.ranking.clone(), keys: |_| Vec::new(), also: Vec::new(), their_redis }
             }
             _ => Evictor {
                 space: self.writers.forms.clone(),
                 keys: statistics::keys_of,
                 also: self.config.statistics.also_evict.clone(),
+                their_redis,
             },
         }
     }

@@ -18,6 +18,8 @@ impl Moment {
     pub const EARLIEST: Self = Self(946_684_800 * Self::SECOND);
     /// 10000-01-02T00:00:00Z, which leaves room for 9999-12-31 as "never" in any zone.
     pub const LATEST: Self = Self(253_402_387_200 * Self::SECOND);
+    /// 9999-12-31T00:00:00Z. A later time is written as this one, since RFC 3339 has no year 10000.
+    pub const LAST_WRITTEN: Self = Self(Self::LATEST.0 - 2 * Self::DAY);
 
     pub fn now() -> Self {
         Utc::now().into()
@@ -65,7 +67,7 @@ impl Calendar {
     }
 
     pub fn local(&self, moment: Moment) -> DateTime<FixedOffset> {
-        DateTime::<Utc>::from(moment).with_timezone(&self.zone).fixed_offset()
+        DateTime::<Utc>::from(moment.min(Moment::LAST_WRITTEN)).with_timezone(&self.zone).fixed_offset()
     }
 
     /// Now, to the second, as answers give it.

@@ -14,7 +14,7 @@
 //! | `projection`, `http` | what features share: fold and commit, eviction, staging; answers |
 //! | `stores` | Kafka, Redis and SQL connections; checkpoints |
 //! | `metrics`, `event` | counters; event types and decoding |
-//! | `config`, `calendar` | settings; days and weeks |
+//! | `config`, `calendar`, `terminal` | settings; days and weeks; safe text |
 #![deny(unsafe_code)]
 
 mod api;
@@ -33,6 +33,7 @@ mod replay;
 mod statistics;
 mod status;
 mod stores;
+mod terminal;
 mod worker;
 
 pub use cli::main;

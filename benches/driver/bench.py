@@ -35,6 +35,7 @@ class Bench:
         self.only = only
         self.scale = scale
         self.report = Report()
+        self.tools = TARGET / "release/bench-tools"
         # One moment for the whole run, so that a prefix holds the same events as its backlog.
         self.now = time.time()
         self._cleanup = cleanup
@@ -53,14 +54,6 @@ class Bench:
     @cached_property
     def postgres(self) -> Postgres:
         return Postgres(self.folder, self._cleanup)
-
-    @cached_property
-    def tools(self) -> Path:
-        """Cargo gives a bench no fixed name."""
-        builds = [path for path in TARGET.glob("release/deps/tools-*") if not path.suffix]
-        if not builds:
-            raise Failure("benches/tools is not built; scripts/bench builds it")
-        return max(builds, key=lambda path: path.stat().st_mtime)
 
     def tool(self, name: str, **options: object) -> Any:
         return json.loads(run([self.tools, name, *(f"--{key}={value}" for key, value in options.items())]) or "null")

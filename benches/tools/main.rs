@@ -10,7 +10,7 @@ mod generate;
 mod kafka;
 mod ping;
 
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
 #[derive(Parser)]
 enum Tool {
@@ -29,11 +29,6 @@ enum Tool {
 }
 
 fn main() -> anyhow::Result<()> {
-    // `cargo bench` and `cargo test --all-targets` run this too, with the arguments of a test harness.
-    let asked = std::env::args().nth(1).is_some_and(|word| <Tool as Subcommand>::has_subcommand(&word));
-    if !asked {
-        return Ok(());
-    }
     match Tool::parse() {
         Tool::Create(topic) => topic.create(),
         Tool::Generate(options) => generate::run(&options),

@@ -16,6 +16,10 @@ pub fn document() -> Value {
     document["components"]["securitySchemes"] = json!({ "adminToken": { "type": "http", "scheme": "bearer" } });
     let problem = |codes: &str| json!({ "description": codes, "content": { "application/problem+json": { "schema": { "$ref": "#/components/schemas/Problem" } } } });
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
+        let parameters = item["get"].get_mut("parameters").and_then(Value::as_array_mut);
+        for parameter in parameters.into_iter().flatten().filter(|parameter| parameter["in"] == "query") {
+            parameter["allowEmptyValue"] = true.into();
+        }
         let responses = &mut item["get"]["responses"];
         responses["400"] = problem("INVALID_PARAMETER");
         responses["404"] = problem("NOT_FOUND, FORM_NOT_FOUND or OUT_OF_RETENTION");

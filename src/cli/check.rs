@@ -5,13 +5,14 @@ use rdkafka::admin::{AdminOptions, ResourceSpecifier};
 use serde::Serialize;
 
 use super::Exit;
-use super::output::{Format, printable};
+use super::output::Format;
 use super::service::Roles;
 use crate::app::App;
 use crate::event::Stream;
 use crate::status::{RedisInfo, ask, probe_redis};
 use crate::stores::StoreError;
 use crate::stores::kafka::{Kafka, TIMEOUT};
+use crate::terminal::printable;
 
 const DAY_MILLIS: i64 = 86_400_000;
 
@@ -55,7 +56,9 @@ impl Report {
 
     /// The message of a mismatch has its own mend.
     fn unusable(&mut self, subject: &str, error: &StoreError, mend: &str) {
-        self.add(Level::Error, subject, error, if matches!(error, StoreError::Fatal(_)) { "" } else { mend });
+        let message = error.to_string();
+        let message = message.strip_prefix(&format!("{subject}: ")).unwrap_or(&message);
+        self.add(Level::Error, subject, message, if matches!(error, StoreError::Fatal(_)) { "" } else { mend });
     }
 }
 
@@ -154,7 +157,7 @@ async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()
                     "set retention.bytes=-1 on it",
                 );
             }
-            _ => report.add(Level::Ok, &subject, format!("it has {} partitions", topic.partitions), ""),
+            _ => report.add(Level::Ok, &subject, format!("partitions: {}", topic.partitions), ""),
         }
     }
     Ok(())

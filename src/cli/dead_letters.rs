@@ -13,10 +13,11 @@ use rdkafka::{Message, Offset};
 use serde::Serialize;
 
 use super::Exit;
-use super::output::{Format, or_dash, printable, table};
+use super::output::{Format, or_dash, table};
 use crate::app::App;
 use crate::event::Metadata;
 use crate::stores::kafka::{Kafka, offset_list, partitions_of};
+use crate::terminal::printable;
 use crate::worker::HEADERS;
 
 const PATIENCE: Duration = Duration::from_secs(15);

@@ -1,6 +1,7 @@
 //! The options with which `send` and `replay` read files.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use encoding_rs::Encoding;
@@ -67,10 +68,14 @@ impl FileOptions {
     }
 
     pub fn rejects(&self) -> Result<Rejects, UsageError> {
-        let target = self.rejects.as_ref().and_then(|path| path.canonicalize().ok());
-        if target.is_some() && self.files.iter().any(|file| file.canonicalize().ok() == target) {
+        let identity = |path: &PathBuf| {
+            let file = std::fs::metadata(if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path }).ok()?;
+            file.is_file().then(|| (file.dev(), file.ino()))
+        };
+        let target = self.rejects.as_ref().and_then(identity);
+        if target.is_some() && self.files.iter().any(|file| identity(file) == target) {
             return Err(UsageError("--rejects: names a file that is being read, which it would overwrite".into()));
         }
-        Ok(Rejects::new(self.rejects.clone()))
+        Rejects::new(self.rejects.clone()).map_err(|error| UsageError(format!("--rejects: cannot write it: {error}")))
     }
 }

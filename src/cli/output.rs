@@ -5,6 +5,8 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::terminal::{printable, printable_json};
+
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
     /// Print one JSON value
@@ -14,15 +16,9 @@ pub struct Format {
 
 impl Format {
     pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(value)? } else { for_people(value) };
+        let text = if self.json { printable_json(&serde_json::to_string_pretty(value)?) } else { for_people(value) };
         Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
     }
-}
-
-/// Text from events must not move the cursor, change colours or reverse a line.
-pub fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {

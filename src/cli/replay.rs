@@ -7,7 +7,7 @@ use chrono::NaiveDate;
 use tokio::runtime::Handle;
 
 use super::file_options::FileOptions;
-use super::output::{Format, printable};
+use super::output::Format;
 use super::{Exit, rebuild};
 use crate::app::App;
 use crate::calendar::{Window, parse_date};
@@ -16,6 +16,7 @@ use crate::event::Stream;
 use crate::files::Input;
 use crate::projection::Projection;
 use crate::replay::{Loader, Summary};
+use crate::terminal::printable_json;
 
 pub const EXAMPLES: &str = "Examples:
   tallyd replay events.jsonl.gz
@@ -67,8 +68,9 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     if options.since.zip(options.until).is_some_and(|(since, until)| since > until) {
         return Err(UsageError("--since is after --until".into()).into());
     }
-    let (decoder, mut rejects) = (options.files.decoder(app)?, options.files.rejects()?);
-    let inputs: Vec<Input> = options.files.inputs()?.into_iter().map(Input::rereadable).collect::<Result<_>>()?;
+    let (decoder, inputs, mut rejects) =
+        (options.files.decoder(app)?, options.files.inputs()?, options.files.rejects()?);
+    let inputs: Vec<Input> = inputs.into_iter().map(Input::rereadable).collect::<Result<_>>()?;
     if options.rebuild {
         return rebuild::run(options, window, app, runtime, (&inputs, &decoder, &mut rejects));
     }
@@ -92,8 +94,15 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     };
     let summary = loader.load_all(&inputs)?;
     warn_of_expired(&summary);
+    if summary.counts.rejected > 0 && summary.has_timings && !options.dry_run {
+        tracing::warn!(
+            "mend the bad lines in a file of their own, as --rejects writes it: an edited file is another file, \
+            and all its timings would count again"
+        );
+    }
     options.format.print(&summary, |summary| {
-        let preview: String = summary.preview.iter().map(|event| format!("{}\n", printable(event.get()))).collect();
+        let preview: String =
+            summary.preview.iter().map(|event| format!("{}\n", printable_json(event.get()))).collect();
         format!("{preview}{}{}", describe(summary), if options.dry_run { ". Dry run: nothing was stored" } else { "" })
     })?;
     Ok(Exit::after(summary.counts.rejected))

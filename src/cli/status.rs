@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use super::Exit;
-use super::output::{Format, or_dash, printable, table};
+use super::output::{Format, or_dash, table};
 use crate::app::App;
 use crate::status::{PartitionStatus, ProjectionStatus, Status};
 use crate::stores::checkpoint::GapCause;
 use crate::stores::kafka::Kafka;
+use crate::terminal::printable;
 
 /// Fails only if a store is unavailable, since then part of the answer is missing.
 pub async fn run(format: Format, app: &App) -> Result<Exit> {

@@ -54,7 +54,9 @@ fn parse(text: &str, environment: impl IntoIterator<Item = (String, String)>) ->
         let origin = variable.map(|(_, name)| format!(" (from {name})")).unwrap_or_default();
         // "invalid type: string "…", expected a table" would quote a URL or a token.
         let message = error.inner().message();
-        match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid type")) {
+        match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid")) {
+            Some((_, "u32")) => format!("{path}{origin}: must be a whole number, 0 or more"),
+            Some((_, "a duration")) => format!("{path}{origin}: must be a duration in quotes, such as \"60s\""),
             Some((_, expected)) => format!("{path}{origin}: must be {expected}"),
             None => format!("{path}{origin}: {message}"),
         }
@@ -87,6 +89,12 @@ fn path_of(variable: &str) -> Option<Vec<String>> {
         && (table.as_str(), properties.as_str()) == ("kafka", "properties")
     {
         *property = property.replace('_', ".");
+    }
+    // A type name is the user's own, with its letter case.
+    if let ([table, _, types, key], Some((_, written))) = (path.as_mut_slice(), name.rsplit_once("__"))
+        && (table.as_str(), types.as_str()) == ("mappings", "types")
+    {
+        *key = written.into();
     }
     Some(path)
 }
@@ -156,6 +164,7 @@ mod tests {
             ("", Some(("TALLYD_REDIS", "redis://:hunter2@x")), "TALLYD_REDIS"),
             ("", Some(("TALLYD_LATENCY__MAX_ROUTES", "many")), "TALLYD_LATENCY__MAX_ROUTES"),
             ("[http]\nadmin_token = hunter2", None, "line 2"),
+            ("[ranking]\ncache_ttl = 60", None, "such as \"60s\""),
             ("time_zone = 'Seoul'", None, "time_zone"),
             ("[statistics]\nrelease_step = 0", None, "statistics.release_step"),
             ("[kafka.properties]\nenable.auto.commit = true", None, "enable.auto.commit"),

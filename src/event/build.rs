@@ -75,8 +75,8 @@ impl<'a, F: Fn(Field) -> Result<Option<Value<'a>>, Cause>> Builder<'_, F> {
     }
 
     fn timing(&self) -> Result<Timing<'a>, String> {
-        let route = self.optional(Route, |value| value.text(2048))?;
-        let path = self.optional(Path, |value| value.text(32_768))?;
+        let route = self.optional(Route, |value| value.word(2048))?;
+        let path = self.optional(Path, |value| value.word(32_768))?;
         if route.is_none() && path.is_none() {
             return Err("route: is missing, and so is path".into());
         }
@@ -132,11 +132,12 @@ impl<'a, F: Fn(Field) -> Result<Option<Value<'a>>, Cause>> Builder<'_, F> {
     fn time(&self, field: Field, latest: Moment, too_late: &'static str) -> Result<Option<Moment>, String> {
         self.optional(field, |value| match self.rules.times.read(&value)? {
             // East of Greenwich, the first hours of 2000 lie before the limit.
-            moment if moment < Moment::EARLIEST && !value.text.starts_with("2000-") => {
-                Err("is before the year 2000; a form such as 20260826 needs time_format in a mapping".into())
+            moment if moment < Moment::EARLIEST && !matches!(value.text.get(..5), Some("2000-" | "2000/" | "2000.")) => {
+                Err("is before the year 2000, or is a number but no epoch time; 20260826 needs time_format in a mapping, \
+                    and a spreadsheet's date must be saved as a date".into())
             }
             moment if moment > latest => Err(too_late.into()),
-            moment => Ok(moment),
+            moment => Ok(moment.clamp(Moment::EARLIEST, Moment::LAST_WRITTEN)),
         })
     }
 

@@ -52,6 +52,9 @@ impl Decoder {
         if settings.time_format.as_ref().is_some_and(|format| StrftimeItems::new(format).parse().is_err()) {
             return Err("time_format: is not a strftime pattern, such as %d/%m/%Y %H:%M".into());
         }
+        if settings.time_format.as_ref().is_some_and(|format| format.contains("%Z")) {
+            return Err("time_format: %Z cannot be read; write the zone's name as it stands, and set time_zone".into());
+        }
         Ok(Self {
             mapping: Mapping::new(&settings)?,
             flat: settings.envelope == Envelope::None && settings.fields.is_empty() && settings.type_from.is_none(),
@@ -129,8 +132,17 @@ impl Decoder {
         now: Moment,
     ) -> Decoded<'a> {
         let kind = match (forced_type, self.mapping.one_type) {
-            (Some(name), _) => self.mapping.kind_of(name)?,
-            (None, Some(kind)) => Some(kind),
+            (Some(name), _) => self.mapping.kind_of(name).map_err(|_| {
+                format!("type: the mapping's types do not say what {name:?} is; give it an event type or \"ignore\"")
+            })?,
+            (None, Some(kind)) => {
+                let own = get(Field::Type).ok().flatten();
+                let is_own = |other: &Kind| own.as_ref().is_some_and(|own| own.text == other.name());
+                if let Some(own) = Kind::ALL.into_iter().find(is_own).filter(|own| *own != kind) {
+                    return Err(format!("type: is {}, but all were to be {}", own.name(), kind.name()).into());
+                }
+                Some(kind)
+            }
             (None, None) => {
                 let value = get(Field::Type).and_then(|value| value.ok_or("is missing".into()));
                 self.mapping.kind_of(value.map_err(|cause| format!("type: {cause}"))?.text.trim())?

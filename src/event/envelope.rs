@@ -19,7 +19,7 @@ pub struct Opened {
     pub deleted: bool,
 }
 
-/// `None`: the record says nothing of any row, as a tombstone or a heartbeat does.
+/// `None`: the record says nothing of any row, as a tombstone or a truncation does.
 pub fn open(envelope: Envelope, text: &str, metadata: &dyn Metadata) -> Result<Option<Opened>, String> {
     let json: Json = serde_json::from_str(text).map_err(describe)?;
     let opened = |body: Json| (!body.is_null()).then(|| Opened { body, ..Opened::default() });

@@ -36,7 +36,10 @@ impl<'a> Object<'a> {
 
 /// The library's message for a value of the wrong type would quote it.
 pub fn describe(error: serde_json::Error) -> String {
-    if error.is_data() { "the record is not a JSON object".into() } else { format!("the record is not JSON: {error}") }
+    if error.is_data() {
+        return "the record is not a JSON object".into();
+    }
+    format!("the record is not JSON: {error}").replace(" at line 1 column", " at column")
 }
 
 impl<'a> Visitor<'a> for &mut Object<'a> {

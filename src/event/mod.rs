@@ -16,6 +16,7 @@ use std::borrow::Cow;
 use serde::{Serialize, Serializer};
 
 pub use decoder::{Decoder, MAX_RECORD_BYTES, Metadata, NoMetadata};
+pub use number::is_grouped;
 pub use row::Columns;
 pub use time::TimeRules;
 pub use value::{Id, Value};

@@ -44,11 +44,7 @@ pub fn without_commas(text: &str) -> Result<Cow<'_, str>, &'static str> {
     let Some((before, after)) = text.rsplit_once(',') else {
         return Ok(text.into());
     };
-    let grouped = |integer: &str, separator: char| {
-        let mut groups = integer.trim_start_matches('-').split(separator);
-        groups.next().is_some_and(|first| (1..=3).contains(&first.len()) && !first.starts_with('0'))
-            && groups.all(|group| group.len() == 3)
-    };
+    let grouped = |integer: &str, separator: char| is_grouped(integer.trim_start_matches('-'), separator);
     if after.contains('.') || before.contains(',') {
         let integer = text.split('.').next().unwrap_or_default();
         return grouped(integer, ',').then(|| text.replace(',', "").into()).ok_or("is not a number");
@@ -58,6 +54,17 @@ pub fn without_commas(text: &str) -> Result<Cow<'_, str>, &'static str> {
         (false, true) => Err("is ambiguous: its comma may mark thousands or decimals; write it without a comma"),
         _ => Ok(format!("{}.{after}", before.replace('.', "")).into()),
     }
+}
+
+/// Whether `text` could be a whole number with its thousands marked by `separator`.
+pub fn is_grouped(text: &str, separator: char) -> bool {
+    let digits = |group: &str| group.bytes().all(|b| b.is_ascii_digit());
+    text.split_once(separator).is_some_and(|(first, rest)| {
+        (1..=3).contains(&first.len())
+            && digits(first)
+            && !first.starts_with('0')
+            && rest.split(separator).all(|group| group.len() == 3 && digits(group))
+    })
 }
 
 /// `1.23E+17` is what a spreadsheet leaves of a long number.

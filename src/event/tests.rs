@@ -87,6 +87,7 @@ fn times_in_every_form_are_the_same_instant() {
         ("\"2026-02-30\"", "not a time"),
         ("[2026,13,1]", "not a time"),
         ("1e300", "not a time"),
+        ("20260826100000", "time_format"),
     ] {
         refused(time(written), cause);
     }
@@ -142,6 +143,14 @@ fn a_mapping_s_options_change_how_values_are_read() {
         read("duration_unit = 'us'\ntime_format = '%d/%m/%Y %H:%M'\ntime_zone = 'UTC'", "at"),
         json!([1.5, "2026-04-03T09:00:00Z"])
     );
+    let time = |format: &str, text: &str| {
+        let record = json!({ "type": "form.changed", "formId": 1, "occurredAt": text }).to_string();
+        decode_with(&format!("time_format = '{format}'"), &record, &NoMetadata).map(|event| event["occurredAt"].clone())
+    };
+    assert_eq!(time("%Y%m%d%H", "2026082610").unwrap(), "2026-08-26T01:00:00Z");
+    assert_eq!(time("%d/%m/%Y", "26/08/2026").unwrap(), "2026-08-25T15:00:00Z");
+    refused(time("%d/%m/%Y %I:%M", "26/08/2026 10:00"), "does not match");
+    refused(time("%Y-%d-%m %H:%M", "2026-01-02 10:00:05"), "does not match");
     assert_eq!(read("duration_unit = 's'\nepoch_is_local = true", "epoch"), json!([1.5e6, "2026-08-25T16:00:00Z"]));
 }
 

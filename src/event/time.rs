@@ -1,6 +1,7 @@
 //! The ways in which producers write a time.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use chrono::format::{Parsed, StrftimeItems};
+use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
 use chrono_tz::Tz;
 
 use super::number::{is_spreadsheet_rounded, scale};
@@ -43,17 +44,26 @@ impl TimeRules {
 
     fn formatted(&self, text: &str) -> Option<Moment> {
         let format = self.format.as_deref()?;
-        if let Ok(time) = DateTime::parse_from_str(text, format) {
-            return Some(time.to_utc().into());
+        let mut parsed = Parsed::new();
+        chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
+        if parsed.timestamp().is_none() && parsed.minute().is_none() {
+            parsed.set_minute(0).ok()?;
+            if parsed.hour_mod_12().is_none() {
+                parsed.set_hour(0).ok()?;
+            }
         }
-        let date_alone = |_| NaiveDate::parse_from_str(text, format).map(|day| day.and_time(NaiveTime::MIN));
-        Some(in_zone(NaiveDateTime::parse_from_str(text, format).or_else(date_alone).ok()?, self.zone))
+        match parsed.to_datetime() {
+            Ok(time) => Some(time.to_utc().into()),
+            Err(_) => Some(in_zone(parsed.to_naive_datetime_with_offset(0).ok()?, self.zone)),
+        }
     }
 
     /// The units cannot be confused: 10^11 seconds is the year 5138, and 10^11 milliseconds 1973.
     fn epoch(&self, text: &str) -> Option<Moment> {
         let power = match scale(text, 0)?.whole {
             ..100_000_000_000 => 6,
+            // 20260826100000 is no time in the 27th century.
+            20_000_000_000_000..22_000_000_000_000 => return None,
             ..100_000_000_000_000 => 3,
             ..100_000_000_000_000_000 => 0,
             _ => -3,
@@ -72,6 +82,9 @@ impl TimeRules {
     }
 
     fn year_first(&self, text: &str) -> Option<Moment> {
+        if self.format.as_ref().is_some_and(|format| format.starts_with("%Y") && format.get(3..5) == Some("%d")) {
+            return None;
+        }
         let mut scanner = Scanner(text.as_bytes());
         let day = scanner.date()?;
         if scanner.0.is_empty() {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
-use super::number::{Scaled, is_spreadsheet_rounded, scale, without_commas};
+use super::number::{Scaled, is_grouped, is_spreadsheet_rounded, scale, without_commas};
 
 pub type Cause = Cow<'static, str>;
 
@@ -78,6 +78,9 @@ impl<'a> Value<'a> {
             },
             Shape::Number => without_zero_fraction(&self.text).ok_or("must be text or an integer")?.to_owned().into(),
             _ if is_spreadsheet_rounded(self.text.trim()) => return Err(ROUNDED.into()),
+            Shape::Cell if is_grouped(&self.text, '.') || is_grouped(&self.text, ',') => {
+                return Err("is ambiguous: it looks like a number with its thousands marked; export it as text".into());
+            }
             Shape::Cell => without_zero_fraction(&self.text).map(str::to_owned).map_or(self.text, Cow::Owned),
             Shape::Text => self.text,
         };

@@ -14,11 +14,16 @@ const KEPT_BYTES: usize = MAX_RECORD_BYTES + 4096;
 
 fn record(line: u64, raw: &[u8], cut: bool) -> Option<Record<'_>> {
     let (ending, body) = if cut {
-        (Ending::Cut, Body::Bad("the file ends in the middle of its JSON"))
+        (Ending::Cut, Body::Bad("the file ends in the middle of the JSON that starts here, or that is not JSON"))
     } else {
         (Ending::Whole, Body::Json)
     };
     Some(Record { line, raw, content: raw, ending, body })
+}
+
+/// A file may grow while it is read, and the rest of its last record must not pass for a new one.
+fn stop_reading(text: &mut Text) {
+    *text = Box::new(std::io::empty());
 }
 
 pub struct JsonLines {
@@ -48,8 +53,12 @@ impl Records for JsonLines {
             while !is_ended(&std::mem::take(&mut rest)) && read_part(&mut self.text, &mut rest, KEPT_BYTES)? > 0 {}
             return Ok(record(self.number, &self.line, false));
         }
-        let cut = !is_ended(&self.line)
-            && serde_json::from_slice::<IgnoredAny>(&self.line).is_err_and(|error| error.is_eof());
+        let is_last = !is_ended(&self.line);
+        if is_last {
+            stop_reading(&mut self.text);
+        }
+        // Any error, since the parser does not call it an early end when that is inside a number.
+        let cut = is_last && serde_json::from_slice::<IgnoredAny>(&self.line).is_err();
         Ok(record(self.number, self.line.trim_ascii(), cut))
     }
 }
@@ -99,6 +108,7 @@ impl Records for JsonValues {
                 _ => {}
             }
         }
+        stop_reading(&mut self.text);
         let unfinished = std::mem::take(&mut self.in_array) || !self.value.is_empty();
         Ok(record(first_line, &self.value, true).filter(|_| unfinished))
     }

@@ -9,6 +9,7 @@ mod table;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 use encoding_rs::Encoding;
@@ -19,6 +20,7 @@ use self::json::{JsonLines, JsonValues};
 use self::table::{Header, Table};
 use crate::calendar::Moment;
 use crate::event::{Columns, Decoder, Event, NoMetadata, Rejection};
+use crate::terminal::printable;
 
 /// A table's header is looked for within these.
 const MAX_TITLE_LINES: usize = 100;
@@ -31,14 +33,16 @@ pub struct Input {
     pub name: String,
     /// `None` is standard input.
     path: Option<PathBuf>,
-    pub encoding: Option<&'static Encoding>,
+    encoding: Option<&'static Encoding>,
+    /// Known once it has been opened.
+    has_bom: OnceLock<bool>,
     _copy: Option<tempfile::TempPath>,
 }
 
 impl Input {
     pub fn new(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self> {
         let path = Some(path).filter(|path| *path != Path::new("-"));
-        let name = path.map_or("standard input".into(), |path| path.display().to_string());
+        let name = path.map_or("standard input".into(), |path| printable(&path.to_string_lossy()));
         if path
             .map(std::fs::metadata)
             .transpose()
@@ -47,7 +51,12 @@ impl Input {
         {
             bail!("{name} is a folder; name the files in it");
         }
-        Ok(Self { name, path: path.map(Into::into), encoding, _copy: None })
+        Ok(Self { name, path: path.map(Into::into), encoding, has_bom: OnceLock::new(), _copy: None })
+    }
+
+    /// The one that was named, unless a byte-order mark overrules it.
+    pub fn encoding(&self) -> Option<&'static Encoding> {
+        self.encoding.filter(|_| self.has_bom.get() != Some(&true))
     }
 
     fn bytes(&self) -> Result<Box<dyn Read>> {
@@ -75,14 +84,32 @@ impl Input {
 
     pub fn open(&self, decoder: &Decoder, progress: &ProgressBar) -> Result<Box<dyn Records>> {
         let mut bytes = BufReader::with_capacity(1 << 16, progress.wrap_read(self.bytes()?));
-        let bytes: Box<dyn Read> = match bytes.fill_buf()? {
-            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        let mut bytes: Text = match bytes.fill_buf()? {
+            [0x1f, 0x8b, ..] => Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(bytes))),
             [b'P', b'K', 3, 4, ..] => bail!("it is a zip archive or a spreadsheet; unpack it, or save it as CSV"),
             _ => Box::new(bytes),
         };
+        self.has_bom.set(Encoding::for_bom(bytes.fill_buf()?).is_some()).ok();
         let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        let text = builder.encoding(self.encoding).bom_override(true).strip_bom(true).utf8_passthru(true).build(bytes);
-        recognise(Box::new(BufReader::with_capacity(1 << 16, text)), decoder)
+        let text = builder.encoding(self.encoding()).strip_bom(true).utf8_passthru(true).build(bytes);
+        let records = recognise(Box::new(BufReader::with_capacity(1 << 16, text)), decoder)?;
+        Ok(if self.encoding().is_some() { Box::new(Transcoded(records)) } else { records })
+    }
+}
+
+/// Refuses the records in which decoding had to replace bytes.
+struct Transcoded(Box<dyn Records>);
+
+impl Records for Transcoded {
+    fn next(&mut self) -> Result<Option<Record<'_>>> {
+        Ok(self.0.next()?.map(|record| match memchr::memmem::find(record.raw, "\u{fffd}".as_bytes()) {
+            Some(_) => Record { body: Body::Bad("the line is not in the encoding that --encoding names"), ..record },
+            None => record,
+        }))
+    }
+
+    fn header(&self) -> &[u8] {
+        self.0.header()
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
 
 use super::{Input, Record};
@@ -20,8 +20,10 @@ pub struct Rejects {
 }
 
 impl Rejects {
-    pub fn new(path: Option<PathBuf>) -> Self {
-        Self { path, files: Vec::new(), count: 0 }
+    /// Empties the file at once, so that an earlier run's lines never pass for this one's.
+    pub fn new(path: Option<PathBuf>) -> std::io::Result<Self> {
+        path.as_ref().map(File::create).transpose()?;
+        Ok(Self { path, files: Vec::new(), count: 0 })
     }
 
     pub fn add(
@@ -46,6 +48,10 @@ impl Rejects {
         let mut save = || {
             if at == self.files.len() {
                 let mut file = File::create(&path)?;
+                // Says that this is UTF-8, to a spreadsheet and in spite of --encoding.
+                if !header.is_empty() || input.encoding().is_some() {
+                    file.write_all("\u{feff}".as_bytes())?;
+                }
                 if !header.is_empty() {
                     file.write_all(&[header, b"\n"].concat())?;
                 }
@@ -53,6 +59,7 @@ impl Rejects {
             }
             self.files[at].1.write_all(&[record.raw, b"\n"].concat())
         };
-        save().with_context(|| format!("cannot write {}", path.display()))
+        // As text, since a broken pipe would pass for that of standard output, which is no failure.
+        save().map_err(|error| anyhow!("cannot write {}: {error}", path.display()))
     }
 }

@@ -202,7 +202,7 @@ impl Projection for Writer {
         if self.days.is_empty() && moves.is_empty() {
             return Ok(Commit::Done);
         }
-        self.commit_with(Call::moving(&self.space.key("checkpoints"), moves), None).await
+        self.commit_with(self.space.moving(moves), None).await
     }
 
     async fn tick(&mut self) -> StoreResult<()> {

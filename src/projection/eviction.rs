@@ -12,9 +12,9 @@ use super::{Outcome, Projection};
 use crate::calendar::Moment;
 use crate::event::{Event, Stream};
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
-use crate::stores::redis::{Call, Script, Space};
+use crate::stores::redis::{Call, Redis, Script, Space};
 use crate::stores::sql::{Database, Param, Row};
-use crate::stores::{StoreResult, unique_token};
+use crate::stores::{StoreError, StoreResult, unique_token};
 
 static EVICT: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("evict.lua")));
 
@@ -27,6 +27,8 @@ pub struct Evictor {
     pub keys: fn(&str) -> Vec<String>,
     /// Other programs' keys, with `{formId}` for the id.
     pub also: Vec<String>,
+    /// For those, so that trouble with their shards does not trip the breaker of `space`.
+    pub their_redis: Redis,
 }
 
 impl Evictor {
@@ -38,14 +40,17 @@ impl Evictor {
         // In a cluster these lie in other slots, where a script cannot reach.
         let theirs = ids.iter().flat_map(|id| self.also.iter().map(|key| key.replace("{formId}", id)));
         let deletions: Vec<redis::Cmd> = theirs.map(|key| redis::cmd("UNLINK").arg(key).to_owned()).collect();
-        try_join_all(deletions.iter().map(|deletion| self.space.redis.run::<()>(deletion))).await?;
+        let deleted = try_join_all(deletions.iter().map(|deletion| self.their_redis.run::<()>(deletion))).await;
 
-        let mut call = Call::moving(&self.space.key("evictions"), moves);
+        // If that failed, tallyd's own keys still go, and the checkpoint waits.
+        let mut call = Call::moving(&self.space.key("evictions"), if deleted.is_ok() { moves } else { &[] });
         call.arg(if ids.is_empty() { String::new() } else { unique_token() });
         for key in ids.iter().flat_map(|id| (self.keys)(id)) {
             call.key(self.space.key(key));
         }
-        Commit::from_reply(&self.space.run::<String>(&EVICT, &call).await?)
+        let reply: String = self.space.run(&EVICT, &call).await?;
+        deleted.map_err(|error| StoreError::Transient(format!("statistics.also_evict: {error}")))?;
+        Commit::from_reply(&reply)
     }
 }
 

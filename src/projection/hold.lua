@@ -1,9 +1,10 @@
 -- Takes, renews or ends a rebuild's hold on live commits.
--- ARGV: the rebuild's token, milliseconds (0 ends it)
--- Returns 1, or 0 if another rebuild has the hold.
+-- ARGV: the rebuild's token, milliseconds (0 ends it), '1' if it must have the hold already
+-- Returns 1, or 0 if it cannot have the hold.
 
-local token, millis = arg(), arg()
-if (redis.call('GET', HOLD) or token) ~= token then
+local token, millis, renewal = arg(), arg(), arg()
+local holder = redis.call('GET', HOLD)
+if holder ~= token and (holder or renewal == '1') then
   return 0
 end
 if millis == '0' then

@@ -78,9 +78,6 @@ pub trait Projection: Send {
     }
 }
 
-/// How long a rebuild's hold on live commits lasts unless it is renewed.
-const HOLD_MILLIS: i64 = 5000;
-
 /// What a rebuild has built, out of readers' sight, and the means to put it in the live data's place.
 #[async_trait]
 pub trait Staging: Send {
@@ -88,10 +85,9 @@ pub trait Staging: Send {
 
     async fn live_checkpoints(&mut self) -> StoreResult<Checkpoints>;
 
-    /// Takes or renews the hold; `false` while another rebuild has it.
-    async fn hold(&mut self) -> StoreResult<bool>;
-
-    async fn release(&mut self) -> StoreResult<()>;
+    /// Holds live commits back for `millis`; 0 lets them go. `false` while another rebuild has the hold,
+    /// and for a `renewal` also if it has lapsed, since a replay may have committed unnoticed.
+    async fn hold(&mut self, millis: i64, renewal: bool) -> StoreResult<bool>;
 
     /// Readies the swap, which leaves live data as it is, and says what the swap would change.
     async fn prepare(&mut self) -> StoreResult<Vec<Total>>;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use async_trait::async_trait;
 use chrono::NaiveDate;
 
-use super::{HOLD_MILLIS, Projection, Staging, Total};
+use super::{Projection, Staging, Total};
 use crate::calendar::{Moment, Window};
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::redis::{Call, Script, Space};
@@ -68,10 +68,6 @@ impl<P: Periods> RedisStaging<P> {
         let window = Window { since: window.since.map(P::period_of), ..window };
         Ok(Self { live, staged, token, window, periods: BTreeSet::new() })
     }
-
-    async fn set_hold(&self, millis: i64) -> StoreResult<bool> {
-        self.live.space().run(&HOLD, Call::default().arg(&self.token).arg(millis)).await
-    }
 }
 
 #[async_trait]
@@ -84,12 +80,8 @@ impl<P: Periods> Staging for RedisStaging<P> {
         self.live.checkpoints().await
     }
 
-    async fn hold(&mut self) -> StoreResult<bool> {
-        self.set_hold(HOLD_MILLIS).await
-    }
-
-    async fn release(&mut self) -> StoreResult<()> {
-        self.set_hold(0).await.map(drop)
+    async fn hold(&mut self, millis: i64, renewal: bool) -> StoreResult<bool> {
+        self.live.space().run(&HOLD, Call::default().arg(&self.token).arg(millis).arg(renewal)).await
     }
 
     async fn prepare(&mut self) -> StoreResult<Vec<Total>> {
@@ -112,7 +104,7 @@ impl<P: Periods> Staging for RedisStaging<P> {
         for period in &self.periods {
             keys.extend(P::keys(*period).into_iter().map(|key| (key, self.live.expiry(*period))));
         }
-        let mut call = Call::moving(&live.key("checkpoints"), moves);
+        let mut call = live.moving(moves);
         call.key(staged.key("meta")).arg(&self.token).arg(staged.zone()).arg(keys.len());
         for (key, expiry) in keys {
             call.key(staged.key(&key)).key(live.key(&key)).arg(expiry.seconds());
@@ -124,7 +116,7 @@ impl<P: Periods> Staging for RedisStaging<P> {
     }
 
     async fn discard(&mut self) -> StoreResult<()> {
-        self.release().await?;
+        self.hold(0, true).await?;
         let staged = self.staged.space();
         let of_periods = staged.periods().await?.into_iter().flat_map(P::keys);
         let others = self.staged.other_keys().into_iter().map(|(key, _)| key).chain(["periods".into(), "meta".into()]);

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::tables::{NOTE, begin, finish};
-use super::{HOLD_MILLIS, Projection, Staging, Table, Tables, Total};
+use super::{Projection, Staging, Table, Tables, Total};
 use crate::calendar::{Calendar, Moment, Window};
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::sql::{Connection, Param};
@@ -57,16 +57,6 @@ impl SqlStaging {
         ];
         connection.script(&statements.join(";\n")).await
     }
-
-    async fn set_hold(&mut self, millis: i64) -> StoreResult<bool> {
-        let sql = "update tallyd_projections set held_by = $1, held_until = $2 \
-            where name = $3 and (held_by = $1 or held_until <= $4) returning held_until";
-        let (now, stream) = (Moment::now().0, self.tables.set.stream.name());
-        let params = [Param::text(&self.token), Param::int(now + millis * 1000), Param::text(stream), Param::int(now)];
-        let mut connection = self.tables.take_connection().await?;
-        let taken = connection.number(sql, &params).await? != 0;
-        self.tables.keep(connection, taken)
-    }
 }
 
 #[async_trait]
@@ -79,12 +69,16 @@ impl Staging for SqlStaging {
         self.tables.checkpoints().await
     }
 
-    async fn hold(&mut self) -> StoreResult<bool> {
-        self.set_hold(HOLD_MILLIS).await
-    }
-
-    async fn release(&mut self) -> StoreResult<()> {
-        self.set_hold(0).await.map(drop)
+    async fn hold(&mut self, millis: i64, renewal: bool) -> StoreResult<bool> {
+        let may = if renewal { "held_by = $1 and held_until > $4" } else { "(held_by = $1 or held_until <= $4)" };
+        let sql = format!(
+            "update tallyd_projections set held_by = $1, held_until = $2 where name = $3 and {may} returning held_until"
+        );
+        let (now, stream) = (Moment::now().0, self.tables.set.stream.name());
+        let params = [Param::text(&self.token), Param::int(now + millis * 1000), Param::text(stream), Param::int(now)];
+        let mut connection = self.tables.take_connection().await?;
+        let taken = connection.number(&sql, &params).await? != 0;
+        self.tables.keep(connection, taken)
     }
 
     async fn prepare(&mut self) -> StoreResult<Vec<Total>> {
@@ -128,6 +122,6 @@ impl Staging for SqlStaging {
     }
 
     async fn discard(&mut self) -> StoreResult<()> {
-        self.release().await
+        self.hold(0, true).await.map(drop)
     }
 }

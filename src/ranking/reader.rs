@@ -20,6 +20,7 @@ use crate::stores::sql::Source;
 static READ: LazyLock<Script> = LazyLock::new(|| Script::new("no-writes", include_str!("read.lua")));
 
 const MAX_CANDIDATES: usize = 10_000;
+const LAST_DATE: NaiveDate = NaiveDate::from_ymd_opt(9999, 12, 31).unwrap();
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -111,6 +112,8 @@ impl Reader {
         let kept = self.kept.get(&question).await;
         let mut listable = Listable::new();
         let mut wanted = question.limit * 5;
+        // The details that the first round looks up are used to the end, so the answer is that old.
+        let mut first_version: Option<String> = None;
         // Each round reads from the top again: pages read at different times could repeat or miss an id.
         loop {
             let known = kept.as_ref().map_or("", |(version, _)| version);
@@ -121,6 +124,7 @@ impl Reader {
                 }
                 _ => return self.fall_back(question).await,
             };
+            let version = first_version.get_or_insert(version).clone();
             self.look_up(&candidates, &mut listable).await.map_err(|_| Problem::database_down())?;
             let (items, skipped) = rules::list(&candidates, &listable, question.limit);
             if items.len() == question.limit || candidates.len() < wanted || wanted == MAX_CANDIDATES {
@@ -173,7 +177,7 @@ impl Reader {
         items: Vec<Item>,
         skipped: usize,
     ) -> Fetched {
-        let to = if period == Period::Weekly { from + Days::new(6) } else { from };
+        let to = if period == Period::Weekly { (from + Days::new(6)).min(LAST_DATE) } else { from };
         let ranking = Ranking { period, from, to, source, calculated_at: self.calendar.stamp(), skipped, items };
         Fetched { answer: Answer::public(&ranking), fallback: source == RankingSource::Fallback, computed: true.into() }
     }

@@ -41,7 +41,7 @@ impl Writer {
     }
 
     fn call(&self, moves: &[Move]) -> Call {
-        let mut call = Call::moving(&self.space.key("checkpoints"), moves);
+        let mut call = self.space.moving(moves);
         call.key(self.space.key(keys::WAITING_CANCELLATIONS));
         call.arg(unique_token()).arg(self.calendar.now().seconds()).arg(self.patience() / Moment::SECOND);
         let weeks: Vec<NaiveDate> = self.weeks.iter().copied().collect();
@@ -124,6 +124,11 @@ impl Projection for Writer {
                 let commit = Commit::from_reply(&reply)?;
                 if commit == Commit::Done {
                     self.clear();
+                    // The script has dropped these from its list, or will ask for them again.
+                    let now = self.calendar.now();
+                    while self.weeks.first().is_some_and(|monday| self.expiry(*monday) < now) {
+                        self.weeks.pop_first();
+                    }
                 }
                 return Ok(commit);
             }

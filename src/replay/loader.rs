@@ -27,6 +27,8 @@ pub struct Summary {
     pub counts: Counts,
     /// Of the applied timings, those that an earlier replay had counted.
     pub already_counted: u64,
+    #[serde(skip)]
+    pub has_timings: bool,
     /// The streams that had expired records.
     #[serde(skip)]
     pub expired_in: Vec<Stream>,
@@ -79,6 +81,7 @@ impl Loader<'_> {
             let decoded = record.decode(self.decoder, now);
             if let Some(writer) = self.timings.as_mut().filter(|_| !self.dry_run) {
                 if let Ok(Some(Event::Timing(_))) = decoded {
+                    self.summary.has_timings = true;
                     timings.identify(&record)?;
                 }
                 timings.pass(&record, writer)?;

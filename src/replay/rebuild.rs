@@ -17,9 +17,13 @@ use crate::files::{Input, Rejects};
 use crate::projection::{Staging, Total};
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, Commit, GapCause, Move};
 use crate::stores::kafka::{Kafka, Partition, partitions_of};
+use crate::stores::unique_token;
 use crate::worker::{DeadLetters, Feed};
 
 const MAX_ATTEMPTS: u32 = 20;
+/// How long live commits are held, and so how long they wait if the rebuild dies. It starts at the
+/// first, and doubles whenever that was too short.
+const HOLD_MILLIS: (i64, i64) = (5000, 80_000);
 
 pub struct Rebuild<'a> {
     pub app: &'a App,
@@ -86,7 +90,8 @@ impl Rebuild<'_> {
                 window: Window::default(),
                 dry_run: false,
                 projections: parts.iter_mut().map(|part| (part.stream, part.staging.projection())).collect(),
-                timings: timings.take(),
+                // A dry run must leave no fingerprint of a file behind.
+                timings: timings.take().filter(|_| !self.dry_run),
                 committed: &|_| {},
                 summary: Summary::default(),
             };
@@ -144,7 +149,9 @@ impl Rebuild<'_> {
             cursor.limit = cursor.bounds.1.min(cursor.bounds.0 + 1);
         }
         self.read(&mut part.feed, None, None)?;
-        let mut latest = None;
+        let is_deleted = |partition: Partition| part.feed.missing_topics().contains(&partition.topic);
+        let deleted = live.keys().filter_map(|field| Partition::parse(field)).any(is_deleted);
+        let mut latest = deleted.then(|| self.app.calendar.now());
         for cursor in &part.feed.cursors {
             let stored = Checkpoint::decode(live.get(&cursor.partition.to_string()))?;
             let changed = stored.is_from_other_log(cursor.at.topic_id.as_ref(), cursor.bounds.1)
@@ -185,7 +192,10 @@ impl Rebuild<'_> {
                 bail!(undelivered.cause);
             }
             if keep {
-                self.runtime.block_on(projection.commit(&[]))?;
+                // A cluster's client may send a script again by itself, which the move brings to light.
+                let step = Move { field: unique_token(), from: String::new(), to: "1".into() };
+                let commit = self.runtime.block_on(projection.commit(&[step]))?;
+                ensure!(commit == Commit::Done, "the connection to Redis broke; run this again");
             } else {
                 projection.clear();
             }
@@ -222,7 +232,7 @@ impl Rebuild<'_> {
 
     /// Returns whether the live data was replaced.
     fn replace(&self, parts: &mut [Part]) -> Result<bool> {
-        let mut letters: Option<DeadLetters> = None;
+        let (mut letters, mut millis): (Option<DeadLetters>, i64) = (None, HOLD_MILLIS.0);
         for _ in 0..MAX_ATTEMPTS {
             // Twice: the first may be long, and the hold should be short.
             for _ in 0..2 {
@@ -231,13 +241,17 @@ impl Rebuild<'_> {
                     .filter(|part| !part.swapped)
                     .try_for_each(|part| self.catch_up(part, letters.as_ref()))?;
             }
-            if self.hold(parts)? {
+            if self.hold(parts, millis, false)? {
                 for part in parts.iter_mut().filter(|part| !part.swapped) {
                     self.catch_up(part, letters.as_ref())?;
                     part.totals = self.runtime.block_on(part.staging.prepare())?;
                 }
                 let lowers = parts.iter().flat_map(|part| &part.totals).any(|total| total.after < total.before);
                 if self.dry_run || (lowers && !self.may_lower) {
+                    ensure!(
+                        parts.iter().all(|part| !part.swapped),
+                        "a total would go down; if that is right, add --yes"
+                    );
                     return Ok(false);
                 }
                 // Not sooner: a rebuild with a wrong mapping, which is refused, must not flood the topic.
@@ -247,9 +261,10 @@ impl Rebuild<'_> {
                     parts.iter().try_for_each(|part| self.send_rejected(part, sender))?;
                     continue;
                 }
-                if self.hold(parts)? && self.swap(parts)? {
+                if self.hold(parts, millis, true)? && self.swap(parts)? {
                     return Ok(true);
                 }
+                millis = (millis * 2).min(HOLD_MILLIS.1);
             }
             self.release(parts)?;
             std::thread::sleep(Duration::from_millis(fastrand::u64(200..1000)));
@@ -257,9 +272,9 @@ impl Rebuild<'_> {
         bail!("live commits could not be held for long enough in {MAX_ATTEMPTS} attempts; is another rebuild running?")
     }
 
-    fn hold(&self, parts: &mut [Part]) -> Result<bool> {
+    fn hold(&self, parts: &mut [Part], millis: i64, renewal: bool) -> Result<bool> {
         for part in parts.iter_mut().filter(|part| !part.swapped) {
-            if !self.runtime.block_on(part.staging.hold())? {
+            if !self.runtime.block_on(part.staging.hold(millis, renewal))? {
                 return Ok(false);
             }
         }
@@ -267,7 +282,7 @@ impl Rebuild<'_> {
     }
 
     fn release(&self, parts: &mut [Part]) -> Result<()> {
-        Ok(parts.iter_mut().try_for_each(|part| self.runtime.block_on(part.staging.release()))?)
+        Ok(parts.iter_mut().try_for_each(|part| self.runtime.block_on(part.staging.hold(0, true)).map(drop))?)
     }
 
     fn send_rejected(&self, part: &Part, letters: &DeadLetters) -> Result<()> {
@@ -282,31 +297,26 @@ impl Rebuild<'_> {
         self.read(&mut feed, None, Some(letters))
     }
 
-    /// Under a hold that was just renewed. The earlier one may have lapsed, so the checkpoints are
-    /// compared once more.
+    /// Each part is swapped at once, the slow ones in SQL first, so that a rebuild is least likely to die
+    /// between two. Checkpoints are compared too: in SQL, a worker judges the hold by its own clock.
     fn swap(&self, parts: &mut [Part]) -> Result<bool> {
-        for part in parts.iter_mut().filter(|part| !part.swapped) {
-            if self.runtime.block_on(part.staging.live_checkpoints())? != part.live {
-                return Ok(false);
-            }
-        }
         ensure!(!self.stop.is_cancelled(), "interrupted");
-        for part in parts.iter_mut().filter(|part| !part.swapped) {
+        for part in parts.iter_mut().rev().filter(|part| !part.swapped) {
             let mut moves = Vec::new();
-            for cursor in part.feed.cursors.iter().filter(|_| self.window.is_everything()) {
+            for cursor in &part.feed.cursors {
                 let (field, live) = (cursor.partition.to_string(), part.live.get(&cursor.partition.to_string()));
-                let gaps = live.map_or(Ok(cursor.at.clone()), |_| Checkpoint::decode(live))?.gaps;
-                moves.push(Move {
-                    field,
-                    from: live.cloned().unwrap_or_default(),
-                    to: Checkpoint { gaps, ..cursor.at.clone() }.encode(),
-                });
+                let to = match live {
+                    None => cursor.at.encode(),
+                    Some(live) if !self.window.is_everything() => live.clone(),
+                    Some(_) => Checkpoint { gaps: Checkpoint::decode(live)?.gaps, ..cursor.at.clone() }.encode(),
+                };
+                moves.push(Move { field, from: live.cloned().unwrap_or_default(), to });
             }
             part.swapped = self.runtime.block_on(part.staging.swap(&moves))? == Commit::Done;
             if !part.swapped {
                 return Ok(false);
             }
-            self.runtime.block_on(part.staging.release())?;
+            self.runtime.block_on(part.staging.hold(0, true))?;
         }
         Ok(true)
     }

@@ -211,7 +211,7 @@ impl<'a> Timings<'a> {
 /// In the file's own encoding, so that `--encoding` does not change what a file is.
 fn original<'r>(input: &Input, record: &Record<'r>) -> std::borrow::Cow<'r, [u8]> {
     let encoded =
-        input.encoding.and_then(|encoding| Some(encoding.encode(std::str::from_utf8(record.content).ok()?).0));
+        input.encoding().and_then(|encoding| Some(encoding.encode(std::str::from_utf8(record.content).ok()?).0));
     encoded.unwrap_or(record.content.into())
 }
 

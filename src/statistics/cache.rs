@@ -20,8 +20,14 @@ use crate::stores::unique_token;
 static LOOK_UP: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("look_up.lua")));
 static FILL: LazyLock<Script> = LazyLock::new(|| Script::new("", include_str!("fill.lua")));
 static RELEASE: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("fill.lua")));
+static RENEW: LazyLock<Script> = LazyLock::new(|| {
+    let body = "local _, lease = key(), key() if redis.call('GET', lease) == arg() then redis.call('PEXPIRE', lease, arg()) end";
+    Script::new("allow-oom", body)
+});
 
-const LEASE: Duration = READ_TIMEOUT;
+/// Short, and renewed during the query, since readers wait out the lease of a holder that is gone.
+const LEASE_MILLIS: u64 = 800;
+const RENEW_EVERY: Duration = Duration::from_millis(200);
 const ASK_AGAIN: Duration = Duration::from_millis(20);
 
 /// A form's entry, which is published, and its lease; without their prefix.
@@ -116,7 +122,7 @@ impl Reader {
         let (token, started, mut damaged) = (unique_token(), Instant::now(), false);
         loop {
             let mut call = self.call(&id);
-            call.arg(&self.fingerprint).arg(damaged).arg(&token).arg(LEASE.as_millis() as u64);
+            call.arg(&self.fingerprint).arg(damaged).arg(&token).arg(LEASE_MILLIS);
             let Ok((reply, text)) = self.space.run::<(String, Vec<u8>)>(&LOOK_UP, &call).await else {
                 return fetched(self.compute(&id).await?, true, true);
             };
@@ -129,7 +135,7 @@ impl Reader {
                     return fetched(self.fill(&id, &token, String::from_utf8_lossy(&text).into()).await?, true, false);
                 }
                 // Others may keep winning the lease of a form that is evicted faster than it is filled.
-                _ if started.elapsed() > LEASE + 5 * ASK_AGAIN => {
+                _ if started.elapsed() > READ_TIMEOUT => {
                     return fetched(self.compute(&id).await?, true, false);
                 }
                 _ => {
@@ -146,7 +152,16 @@ impl Reader {
     }
 
     async fn fill(&self, id: &str, token: &str, basis: String) -> Result<Statistics, Problem> {
-        let entry = self.compute(id).await.map(|statistics| Entry { basis, statistics });
+        let renew = async {
+            loop {
+                tokio::time::sleep(RENEW_EVERY).await;
+                self.space.run::<()>(&RENEW, self.call(id).arg(token).arg(LEASE_MILLIS)).await.ok();
+            }
+        };
+        let entry = tokio::select! {
+            computed = self.compute(id) => computed.map(|statistics| Entry { basis, statistics }),
+            never = renew => never,
+        };
         let ttl = self.settings.cache_ttl.as_millis() as u64;
         let text = entry.as_ref().ok().filter(|_| ttl > 0).and_then(|entry| serde_json::to_string(entry).ok());
         let write = async |script: &Script, text: &str| {

@@ -68,7 +68,7 @@ struct FormPage {
 /// The forms, in the order of their ids
 #[utoipa::path(get, path = "/api/v1/admin/forms", tag = "statistics",
     params(
-        ("after" = Option<String>, Query, description = "The `next` of the page before"),
+        ("after" = Option<String>, Query, pattern = r"^[^\x00]*$", description = "The `next` of the page before"),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 500, description = "50 by default"),
     ),
     responses((status = 200, description = "A page of forms", body = FormPage)))]

@@ -108,9 +108,7 @@ impl<'a> Tally<'a> {
         });
         let mut days: BTreeMap<NaiveDate, u64> = BTreeMap::new();
         live().for_each(|submission| *days.entry(submission.day).or_default() += 1);
-        let day = |bound: Option<Moment>| {
-            bound.map(|moment| self.calendar.day_of(moment.min(Moment(Moment::LATEST.0 - 2 * Moment::DAY))))
-        };
+        let day = |bound: Option<Moment>| bound.map(|moment| self.calendar.day_of(moment));
         let (live, released) = (self.breakdown(live()), self.breakdown(released));
         Statistics {
             calculated_at: self.calendar.stamp(),

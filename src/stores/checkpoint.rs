@@ -41,6 +41,8 @@ pub struct Checkpoint {
     pub topic_id: Option<String>,
     /// Read again on every seek, to see that the log is still the one that was counted.
     pub last: Option<Mark>,
+    /// The greatest timestamp among the counted records, each capped at the time of its reading.
+    pub newest: Option<Moment>,
     /// After the log changed: records are passed over until one is newer than this.
     pub skip_until: Option<Moment>,
     pub rejected: u64,
@@ -92,7 +94,7 @@ impl Checkpoint {
 
     pub fn jump(&mut self, cause: GapCause, to: i64, now: Moment) {
         if cause == GapCause::LogChanged {
-            self.skip_until = self.last.take().and_then(|last| last.time).or(self.skip_until);
+            (self.last, self.skip_until) = (None, self.newest);
         }
         self.gaps.push(Gap { cause, from: self.next, to, noticed_at: now });
         self.gaps.drain(..self.gaps.len().saturating_sub(Self::MAX_GAPS));

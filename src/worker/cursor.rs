@@ -73,7 +73,7 @@ impl Cursor {
         (self.at.next < self.limit).then(|| again.unwrap_or(self.at.next))
     }
 
-    pub fn see(&mut self, record: Mark) -> Verdict {
+    pub fn see(&mut self, record: Mark, now: Moment) -> Verdict {
         self.first_time = self.first_time.or(record.time);
         // If the last record does not come again, compaction has removed it.
         let verifying = std::mem::take(&mut self.verifying);
@@ -93,6 +93,7 @@ impl Cursor {
             return Verdict::Pass;
         }
         (self.at.last, self.at.skip_until) = (Some(record), None);
+        self.at.newest = self.at.newest.max(record.time.min(Some(now)));
         Verdict::Take
     }
 
@@ -122,13 +123,15 @@ impl Cursor {
 mod tests {
     use super::*;
 
+    const NOW: Moment = Moment(1000);
+
     fn record(offset: i64, time: i64) -> Mark {
         Mark { offset, time: Some(Moment(time)), hash: time as u32 }
     }
 
     /// After the record at offset 9, of time 90, in a topic with no id.
     fn cursor(bounds: (i64, i64)) -> Cursor {
-        let at = Checkpoint { next: 10, last: Some(record(9, 90)), ..Checkpoint::default() };
+        let at = Checkpoint { next: 10, last: Some(record(9, 90)), newest: Some(Moment(90)), ..Checkpoint::default() };
         Cursor::new(Partition { topic: "t".into(), number: 0 }, at.encode(), at, None, bounds)
     }
 
@@ -136,22 +139,33 @@ mod tests {
     fn the_last_record_is_read_again_but_not_counted() {
         let mut cursor = cursor((0, 20));
         assert_eq!(cursor.start(), Some(9));
-        assert_eq!([cursor.see(record(9, 90)), cursor.see(record(12, 80))], [Verdict::Pass, Verdict::Take]);
+        assert_eq!([cursor.see(record(9, 90), NOW), cursor.see(record(12, 80), NOW)], [Verdict::Pass, Verdict::Take]);
         assert_eq!((cursor.at.next, cursor.new_gaps.len()), (13, 0));
     }
 
     #[test]
     fn a_last_record_that_compaction_removed_is_no_gap() {
         let mut cursor = cursor((0, 20));
-        assert_eq!((cursor.see(record(15, 150)), cursor.new_gaps.len()), (Verdict::Take, 0));
+        assert_eq!((cursor.see(record(15, 150), NOW), cursor.new_gaps.len()), (Verdict::Take, 0));
     }
 
     #[test]
     fn another_record_in_its_place_restarts_at_the_first_newer_one() {
         let mut cursor = cursor((0, 20));
-        assert_eq!((cursor.see(record(9, 95)), cursor.start()), (Verdict::Refetch, Some(0)));
-        let verdicts = [record(0, 90), record(1, 91), record(2, 50)].map(|record| cursor.see(record));
+        assert_eq!((cursor.see(record(9, 95), NOW), cursor.start()), (Verdict::Refetch, Some(0)));
+        let verdicts = [record(0, 90), record(1, 91), record(2, 50)].map(|record| cursor.see(record, NOW));
         assert_eq!(verdicts, [Verdict::Pass, Verdict::Take, Verdict::Take]);
         assert_eq!(cursor.new_gaps[0].cause, GapCause::LogChanged);
+    }
+
+    #[test]
+    fn neither_an_old_nor_a_future_timestamp_decides_what_a_changed_log_skips() {
+        for (last_time, skipped_until) in [(5, 90), (1_000_000, NOW.0)] {
+            let mut cursor = cursor((0, 20));
+            assert_eq!(cursor.see(record(10, last_time), NOW), Verdict::Take);
+            let mut cursor = Cursor::new(cursor.partition, String::new(), cursor.at, None, (0, 2));
+            let verdicts = [record(0, skipped_until), record(1, skipped_until + 1)].map(|next| cursor.see(next, NOW));
+            assert_eq!(verdicts, [Verdict::Pass, Verdict::Take]);
+        }
     }
 }

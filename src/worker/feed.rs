@@ -16,7 +16,7 @@ use crate::config::UsageError;
 use crate::event::{Metadata, Stream};
 use crate::projection::{Counts, Projection};
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, Mark};
-use crate::stores::kafka::{Context, Kafka, Partition, Topics, offset_list};
+use crate::stores::kafka::{Context, Kafka, Partition, Topics, headers_size, offset_list};
 use crate::stores::{StoreError, StoreResult};
 
 /// The wait for a batch's first record, for more once none is ready, and for more at the most.
@@ -35,6 +35,8 @@ pub struct Feed {
     intakes: HashMap<String, Intake>,
     /// As they were at the last seek.
     pub topics: Topics,
+    /// Every topic id that `consumer` has known.
+    ids: HashMap<String, Option<String>>,
     pub cursors: Vec<Cursor>,
     pub counts: Counts,
     pub letters: Vec<Letter>,
@@ -55,6 +57,7 @@ impl Feed {
             names: intakes.keys().cloned().collect(),
             intakes,
             topics: Topics::new(),
+            ids: HashMap::new(),
             cursors: Vec::new(),
             counts: Counts::default(),
             letters: Vec::new(),
@@ -82,6 +85,7 @@ impl Feed {
     /// called, so that a checkpoint past a partition's end can only mean that the log shrank.
     pub fn place(&mut self, partitions: &[Partition], stored: &Checkpoints) -> StoreResult<()> {
         self.topics = self.current_topics()?;
+        self.renew_consumer()?;
         let exists =
             |partition: &&Partition| self.topics.get(&partition.topic).is_some_and(|t| partition.number < t.partitions);
         let partitions: Vec<Partition> = partitions.iter().filter(exists).cloned().collect();
@@ -97,6 +101,19 @@ impl Feed {
                 bounds,
             ));
         }
+        Ok(())
+    }
+
+    /// librdkafka keeps a deleted topic's leader epochs, and so would never fetch from a new topic of
+    /// that name, whose epochs are lower.
+    fn renew_consumer(&mut self) -> StoreResult<()> {
+        if self.topics.iter().any(|(name, topic)| self.ids.get(name).is_some_and(|id| *id != topic.id)) {
+            let new = self.kafka.reader(self.stream.name()).map_err(|error| StoreError::Transient(error.0))?;
+            let old = std::mem::replace(&mut self.consumer, new);
+            // Closing may wait for a broker.
+            std::thread::spawn(move || drop(old));
+        }
+        self.ids.extend(self.topics.iter().map(|(name, topic)| (name.clone(), topic.id.clone())));
         Ok(())
     }
 
@@ -159,12 +176,12 @@ impl Feed {
             let Some((_, at, intake)) = run else { continue };
             let cursor = &mut self.cursors[at];
             let hash = xxhash_rust::xxh3::xxh3_64(record.payload().unwrap_or_default()) as u32;
-            match cursor.see(Mark { offset: record.offset(), time: record.record_time(), hash }) {
+            match cursor.see(Mark { offset: record.offset(), time: record.record_time(), hash }, now) {
                 Verdict::Take => {
                     if let Err(error) = intake.take(&record, projection, &mut self.counts, now) {
                         self.counts.rejected += 1;
                         cursor.at.rejected += 1;
-                        letter_bytes += record.payload_len() + record.key_len();
+                        letter_bytes += record.payload_len() + record.key_len() + headers_size(&record);
                         self.letters.push(Letter { record: record.detach(), error });
                     }
                 }

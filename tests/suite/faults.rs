@@ -150,7 +150,8 @@ impl Round<'_> {
                 try_within(120, || same(self.proxy.replies_to_lose(), 0))?;
             }
             RedisDemoted => {
-                let successor = RedisServer::local(&["--replicaof", "127.0.0.1", &self.redis.port.to_string()]);
+                let successor = RedisServer::local(&[]);
+                successor.run(&["REPLICAOF", "127.0.0.1", &self.redis.port.to_string()]);
                 eventually(|| {
                     contains(&successor.try_run::<String>(&["INFO", "replication"])?, "master_link_status:up")
                 });
@@ -290,12 +291,4 @@ fn without_the_checkpoint_comparison_the_fault_test_fails() {
     ];
     let error = run_rounds(dir.path().join("tallyd"), 1..3, &faults, 10_000, 5).unwrap_err();
     assert!(["count on", "DAILY", "WEEKLY"].iter().any(|figure| error.contains(figure)), "{error}");
-}
-
-#[test]
-#[ignore]
-fn tmp() {
-    if let Err(e) = run_rounds(binary(), 1..5, &[KillWorker, KafkaRestarts, RedisRestartsEmpty], 5000, 30) {
-        panic!("{e}")
-    }
 }

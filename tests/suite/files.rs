@@ -72,6 +72,13 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_line_and_cause() {
         (row("/a,1,1.78771E+12\r\n"), "line 6: occurredAt: was rounded"),
         (row("/a,1,234,2026-08-26\r\n"), "line 6: the row has more cells"),
         (row("\"/a,1,2026-08-26\r\n/b,1,2026-08-26\r\n"), "line 6: a quote is left open"),
+        (row("/a,1,2026-08-26,\r\n"), "line 6: the row has more cells"),
+        (row("/a,\"1,2026-08-26\r\n/b,1\",2026-08-26\r\n"), "line 6: a quote is left open"),
+        ("route;durationMs;occurredAt\n/a;1,5;2026-08-26\n/a;1.234;2026-08-26\n".into(), "may mark thousands"),
+        (
+            format!("type,{}", CLEAN.replacen('\n', "\nrequest.timed,", 1).replace("\n\"", "\nform.changed,\"")),
+            "is form.changed",
+        ),
         (row("/a,1"), "line 6: the file ends in the middle"),
     ] {
         assert_eq!(read(&stack, text, "--type request.timed").exits(3).says(cause).json()["applied"], 1);
@@ -79,6 +86,14 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_line_and_cause() {
     read(&stack, "reservation_id\n1.23E+17\n", "--type reservation.cancelled")
         .exits(3)
         .says("reservationId: was rounded");
+    read(&stack, "reservation_id\n1.000\n", "--type reservation.cancelled").exits(3).says("thousands");
+    read(&stack, format!("{CLEAN}durationMs,route,occurredAt\n"), "--type request.timed")
+        .exits(1)
+        .says("line 4 is a header");
+    read(&stack, &CLEAN.as_bytes()[..37], "--type request.timed").exits(3).says("ends in the middle");
+    read(&stack, CLEAN, "--type request.timed --encoding cp949")
+        .exits(3)
+        .says("line 2: the line is not in the encoding");
     read(&stack, "a,b\n1,2\n", "--type request.timed").exits(1).says("route or path, durationMs, occurredAt");
     read(&stack, CLEAN, "").exits(1).says("--type");
     read(&stack, CLEAN.replace("status", "Route"), "--type request.timed").exits(1).says("two columns");
@@ -96,4 +111,19 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_line_and_cause() {
     }
     assert_eq!(read(&stack, "", "").exits(0).json()["read"], 0);
     assert_eq!(stack.redis.keys("*"), [""; 0], "a dry run stores nothing");
+}
+
+#[test]
+fn quotes_that_quote_nothing_are_text_and_a_mapping_s_missing_column_is_named() {
+    let mut stack = stack();
+    stack.configure(json!({ "mappings": { "m": { "type": "request.timed", "fields": { "status": "code" } } } }));
+    let rows = ["\"late", "TV 55\"", "\"Best\" Inn", "\"a \"\"b\"\"\"", "=\"007\"", " \"c\""]
+        .map(|route| format!("{route}\t1\t2026-08-26\n"));
+    for (rows, routes) in rows.chunks(3).zip([["\"late", "TV 55\"", "\"Best\" Inn"], ["a \"b\"", "007", "c"]]) {
+        let output = read(&stack, format!("route\tdurationMs\toccurredAt\n{}", rows.concat()), "--mapping m").exits(0);
+        assert_eq!(
+            each(&output.says("no column that the mapping names for status").json()["preview"], "route"),
+            json!(routes)
+        );
+    }
 }

@@ -36,14 +36,17 @@ fn only_committed_transactions_count_and_the_group_shows_true_lag() {
 #[test]
 #[ignore = "needs scripts/test --full"]
 fn a_recreated_topic_is_read_from_its_start_whether_shorter_or_longer() {
-    let stack = Stack::on(Broker::apache(), json!({}));
+    let mut kafka = ApacheKafka::start(free_port(), |_| {});
+    let stack = Stack::on(Broker::at(kafka.port), json!({}));
     let (topic, mut events) = (stack.topic("timings"), timings("/first", 40));
     stack.send(&events);
+    // Raises the leader epochs above those of a new topic.
+    kafka.restart();
     let _api = stack.start("serve");
     let mut worker = stack.spawn("worker");
     stack.settles(&events);
     for (round, (count, away)) in
-        [(8, None), (80, Some(libc::SIGSTOP)), (160, Some(libc::SIGKILL)), (4, Some(libc::SIGKILL))]
+        [(80, Some(libc::SIGSTOP)), (8, None), (160, Some(libc::SIGKILL)), (4, Some(libc::SIGKILL))]
             .into_iter()
             .enumerate()
     {

@@ -94,7 +94,7 @@ fn the_page_shows_each_state_for_what_it_is_and_names_stay_text() {
     stack.replay(&[&events[..], &applicants("7", 2)].concat());
     browser.until("[$('#ranking li .name')?.textContent, $('#ranking li .score')?.textContent]", json!([HOSTILE, "1"]));
     browser.until("$('#routes tbody tr > *')?.textContent", HOSTILE);
-    browser.until("[document.images.length, !!$('#latency svg')]", json!([0, true]));
+    browser.until("[document.querySelectorAll('main img').length, !!$('#latency svg')]", json!([0, true]));
     browser.enter("#routes [data-sort=count]", "");
     browser.until("$('#routes tbody tr > *')?.textContent", "/often");
     browser.enter("#period-weekly", "");

@@ -111,3 +111,13 @@ fn periods_that_kafka_no_longer_holds_are_refused() {
         json!([0, 1, 1])
     );
 }
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn a_topic_that_was_deleted_is_not_rebuilt_from_nothing() {
+    let stack = Stack::on(Broker::apache(), json!({}));
+    stack.send(&timings("/", 4));
+    stack.cli("replay --rebuild").exits(0);
+    stack.broker.delete_topic(&stack.topic("timings"));
+    stack.cli("replay --rebuild --yes").exits(1).says("no longer holds all of latency");
+}

@@ -95,7 +95,18 @@ fn rejected_rows_are_saved_for_mending() {
         .exits(3)
         .says("f.csv, line 3: durationMs: is not a number");
     stack.write("bad.csv", stack.read("bad.csv").replace("slow", "900"));
-    stack.cli("replay bad.csv --type request.timed").exits(0);
+    stack.cli("replay bad.csv --type request.timed --rejects f.csv").exits(0);
+    assert_eq!((count(&stack, *NOW), stack.read("f.csv").as_str()), (2, ""));
+}
+
+#[test]
+fn a_log_cut_inside_a_number_or_read_with_a_needless_encoding_is_the_same_file() {
+    let stack = Stack::offline(json!({}));
+    let log = format!("\u{feff}{}", lines(&[timing("/방", 1.0, *NOW), timing("/", 12.5, *NOW)]));
+    stack.write("f", &log[..log.find("12.5").unwrap() + 3]);
+    stack.cli("replay f").exits(3);
+    stack.write("f", log);
+    stack.cli("replay f --encoding cp949").exits(0);
     assert_eq!(count(&stack, *NOW), 2);
 }
 

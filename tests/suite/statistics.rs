@@ -175,3 +175,17 @@ fn forms_are_listed_in_pages_and_a_withdrawal_alone_makes_none() {
     assert_eq!(stack.api.get("forms/a%2Fb%20c/statistics")["formId"], "a/b c");
     assert_eq!(stack.api.reply("forms/c/statistics").unwrap().json()["code"], "FORM_NOT_FOUND");
 }
+
+#[test]
+fn a_key_of_the_user_s_that_cannot_be_deleted_holds_up_no_eviction_of_tallyd_s() {
+    let stack = Stack::offline(json!({ "statistics": { "also_evict": ["theirs:{formId}"] } }));
+    stack.redis.run(&["SET", "theirs:7", "old"]);
+    stack.redis.run(&["ACL", "SETUSER", "default", "resetkeys", &format!("~{}*", stack.key(""))]);
+    stack.replay(&applicants("7", 3));
+    let _tallyd = stack.start("run");
+    stack.api.until("forms/7/statistics", "/totalApplicants", 3);
+    stack.replay(&applicants("7", 4));
+    stack.api.until("forms/7/statistics", "/totalApplicants", 4);
+    stack.redis.run(&["ACL", "SETUSER", "default", "allkeys"]);
+    eventually(|| same(stack.redis.keys("theirs:*").len(), 0));
+}

@@ -1,4 +1,4 @@
-//! The two things that librdkafka can do and the rdkafka crate cannot. All of tallyd's unsafe code.
+//! What librdkafka can do and the rdkafka crate cannot. All of tallyd's unsafe code.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char};
@@ -23,6 +23,23 @@ pub fn last_header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&
         let found = rd::rd_kafka_message_headers(message.ptr(), &mut headers) == ok
             && rd::rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut size) == ok;
         (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size))
+    }
+}
+
+/// Of their names and values together.
+pub fn headers_size(message: &BorrowedMessage<'_>) -> usize {
+    let (mut headers, mut name, mut value, mut size) = (null_mut(), null(), null(), 0);
+    let ok = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+    // SAFETY: the message owns its headers, whose names end in NUL.
+    unsafe {
+        if rd::rd_kafka_message_headers(message.ptr(), &mut headers) != ok {
+            return 0;
+        }
+        let size_at = |at: usize| {
+            (rd::rd_kafka_header_get_all(headers, at, &mut name, &mut value, &mut size) == ok)
+                .then(|| CStr::from_ptr(name).count_bytes() + size)
+        };
+        (0..).map_while(size_at).sum()
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+pub use ffi::headers_size;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
@@ -195,16 +196,13 @@ impl Kafka {
     }
 
     fn explain(&self, error: impl std::fmt::Display) -> StoreError {
-        self.serve_events();
+        // A poll that only met log lines looks like one that met nothing, so it is given some time.
+        while self.inspector.poll(Duration::from_millis(50)).is_some() {}
         let recent = lock(&self.inspector.context().0).clone().filter(|(at, _)| at.elapsed().as_secs() < 40);
         StoreError::Transient(match recent {
             Some((_, reason)) => format!("Kafka: {error} ({reason})"),
             None => format!("Kafka: {error}"),
         })
-    }
-
-    fn serve_events(&self) {
-        while self.inspector.poll(Duration::from_millis(1)).is_some() {}
     }
 
     pub fn topics(&self, names: &[String]) -> StoreResult<Topics> {

@@ -130,7 +130,9 @@ async fn probe(redis: Weak<Inner>) {
 }
 
 pub(super) fn refusal(error: &RedisError) -> StoreError {
-    let detail = error.detail().map_or_else(|| error.to_string(), str::to_owned);
+    // Redis adds the script's hash and line to what a script said.
+    let detail = error.detail().and_then(|detail| detail.split(" script: ").next());
+    let detail = detail.map_or_else(|| error.to_string(), str::to_owned);
     match error.code() {
         Some("MISMATCH") => StoreError::Fatal(detail),
         Some("OOM") => StoreError::Transient("Redis is full (OOM): raise maxmemory or free some".into()),

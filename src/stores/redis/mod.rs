@@ -3,4 +3,5 @@
 mod connection;
 mod space;
 
+pub use connection::Redis;
 pub use space::{Call, Script, Space};

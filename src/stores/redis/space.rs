@@ -102,6 +102,11 @@ impl Space {
         format!("{}{name}", self.prefix)
     }
 
+    /// A call that makes `moves`. A rebuild's are kept in its marker, and so expire with it.
+    pub fn moving(&self, moves: &[Move]) -> Call {
+        Call::moving(&self.key(if self.deadline.is_some() { "meta" } else { "checkpoints" }), moves)
+    }
+
     pub async fn run<T: FromRedisValue>(&self, script: &Script, call: &Call) -> StoreResult<T> {
         let command = |name: &str, script: &str| {
             let mut command = redis::cmd(name);
