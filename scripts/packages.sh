@@ -20,7 +20,7 @@ need() {
   find_servers
   for name; do
     case $name in
-      build) have cc c++ make pkg-config && pkg-config --exists openssl zlib ||
+      build) { have cc c++ make pkg-config && pkg-config --exists openssl zlib; } ||
         { apt+=(build-essential pkg-config libssl-dev zlib1g-dev); brew+=(pkgconf openssl@3); } ;;
       redis) have redis-server || have valkey-server || { apt+=(redis-server); brew+=(redis); } ;;
       postgres) have initdb postgres psql || { apt+=(postgresql); brew+=(postgresql@17); } ;;
@@ -29,7 +29,7 @@ need() {
       chromium) have chromedriver || { apt+=(chromium chromium-driver); brew+=(google-chrome chromedriver); } ;;
       nginx) have nginx || { apt+=(nginx-light); brew+=(nginx); } ;;
       promtool) have promtool || { apt+=(prometheus); brew+=(prometheus); } ;;
-      python) have python3 || { apt+=(python3); brew+=(python); } ;;
+      python) python3 -c 'import ensurepip' 2>/dev/null || { apt+=(python3-venv); brew+=(python); } ;;
       *) have "$name" || { apt+=("$name"); brew+=("$name"); } ;;
     esac
   done

@@ -98,7 +98,7 @@ class Bench:
         """Reports a failure and goes on."""
         try:
             yield
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             self.report.fail(what, error)
 
     def take_turns(self, measures: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:

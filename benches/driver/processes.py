@@ -41,6 +41,7 @@ def run(command: Command, timeout: float = 600, **options: Any) -> str:
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
+        check=False,
         timeout=timeout,
         env=ENVIRONMENT,
         preexec_fn=end_with_parent,
@@ -48,7 +49,7 @@ def run(command: Command, timeout: float = 600, **options: Any) -> str:
     )
     if done.returncode != 0:
         raise Failure(f"{' '.join(words)} exited with {done.returncode}: {(done.stderr or done.stdout)[-1000:]}")
-    return done.stdout
+    return str(done.stdout)
 
 
 def free_port() -> int:
@@ -73,7 +74,7 @@ class Child:
                 stderr=output,
                 bufsize=0,
                 env=ENVIRONMENT | (env or {}),
-                preexec_fn=end_with_parent,
+                preexec_fn=end_with_parent,  # noqa: PLW1509, since the driver has no threads
                 **options,
             )
 

@@ -52,7 +52,7 @@ class Tallyd(Contender):
     def counts(self, backlog: Backlog) -> Counts:
         if backlog.kind == "reservations":
             return self.bench.redis.counts_by_day(f"{self.namespace}:{{ranking}}:daily:")
-        counts = {}
+        counts: dict[str, int] = {}
         with self.serving() as address:
             for day in {key.partition("|")[0] for key in backlog.exact}:
                 answer = json.loads(get(address, f"/api/v1/admin/latency/routes?date={day}&limit=2000", TOKEN))

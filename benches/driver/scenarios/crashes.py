@@ -25,11 +25,11 @@ def kill(bench: Bench) -> None:
             continue
         with bench.attempt(name):
             backlogs = [backlog_for(bench, name, workload) for workload in (TIMINGS, RESERVATIONS)]
-            with nullcontext(Tallyd(bench)) if name == "tallyd" else peer(bench, name) as contender:
-                with contender.consuming(*backlogs):
-                    kills = drain_with_kills(name, contender)
-                    for backlog in backlogs:
-                        report(bench, name, contender, backlog, kills)
+            running = nullcontext(Tallyd(bench)) if name == "tallyd" else peer(bench, name)
+            with running as contender, contender.consuming(*backlogs):
+                kills = drain_with_kills(name, contender)
+                for backlog in backlogs:
+                    report(bench, name, contender, backlog, kills)
 
 
 def drain_with_kills(name: str, contender: Contender) -> int:
