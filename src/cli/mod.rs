@@ -98,6 +98,8 @@ impl Exit {
 }
 
 pub fn main() -> ExitCode {
+    // Set up by librdkafka instead, OpenSSL would free its state at exit, under threads that still use it.
+    openssl_sys::init();
     match run(Cli::parse()) {
         Ok(exit) => ExitCode::from(exit as u8),
         // Whoever reads the output has seen enough, as `head` does.
