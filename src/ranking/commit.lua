@@ -5,8 +5,12 @@
 --       the number of weeks, then each one's Monday and expiry, oldest first,
 --       the number of reservations, then all ids, all week numbers, all places
 --
--- A place is a weekday from 1 to 7 followed by an accommodation's id, or 'x' for cancelled. A week's
--- hash maps each of its reservations to one. Week number 0 is a cancellation alone.
+-- A place is a weekday from 1 to 7 followed by an accommodation's id, or 'x' for cancelled. Week number
+-- 0 is a cancellation alone.
+--
+-- A week's hash holds the place of each of its reservations. A field costs Redis some 60 bytes, so ids
+-- that differ only in their last byte share one: its name is their stem, and its value has, for each,
+-- a line feed (which no id holds), that byte and the place.
 --
 -- Returns 'done', or, having written nothing, 'moved', 'held' or 'weeks' (one is not declared).
 
@@ -22,7 +26,7 @@ for w = 1, tonumber(arg()) do
   for day = 1, 7 do
     week.daily[day] = key()
   end
-  week.writes, week.written, week.removals, week.deltas = {}, 0, {}, {}
+  week.fields, week.edited, week.deltas = {}, {}, {}
   weeks[w], by_number[tostring(w)], declared[week.monday] = week, week, true
 end
 for _, monday in ipairs(redis.call('HKEYS', PERIODS)) do
@@ -31,21 +35,26 @@ for _, monday in ipairs(redis.call('HKEYS', PERIODS)) do
   end
 end
 
-local ARGV = ARGV
+local ARGV, sub, find = ARGV, string.sub, string.find
 local count = tonumber(arg())
 local IDS, NUMBERS, PLACES = args_read, args_read + count, args_read + 2 * count
 
+-- Stems are numbered, and a week's `fields` go by those numbers.
+local stems, numbers, stem_of = {}, {}, {}
+for i = 1, count do
+  local stem = sub(ARGV[IDS + i], 1, -2)
+  if not numbers[stem] then
+    stems[#stems + 1] = stem
+    numbers[stem] = #stems
+  end
+  stem_of[i] = numbers[stem]
+end
+
 -- A cancellation does not say when its reservation was made, and a duplicate may say otherwise.
-local old_week, old_place = {}, {}
 for _, week in ipairs(weeks) do
   week.exists = expect(week.hash, 'hash')
   if week.exists and count > 0 then
-    local found = redis.call('HMGET', week.hash, unpack(ARGV, IDS + 1, IDS + count))
-    for i = 1, count do
-      if found[i] then
-        old_week[i], old_place[i] = week, found[i]
-      end
-    end
+    week.fields = redis.call('HMGET', week.hash, unpack(stems))
   end
 end
 local waiting = {}
@@ -63,41 +72,58 @@ local function bytewise_less(a, b)
   return #a < #b
 end
 
-local function record(week, id, place)
-  local n = week.written
-  week.writes[n + 1], week.writes[n + 2], week.written = id, place, n + 2
+-- A known reservation's week and place, and where its line starts and the next one does.
+local function look_up(stem, mark)
+  for w = 1, #weeks do
+    local field = weeks[w].fields[stem]
+    local start = field and find(field, mark, 1, true)
+    if start then
+      local after = find(field, '\n', start + 2, true) or #field + 1
+      return weeks[w], sub(field, start + 2, after - 1), start, after
+    end
+  end
+end
+
+local function record(week, stem, mark, place)
+  week.fields[stem], week.edited[stem] = (week.fields[stem] or '') .. mark .. place, true
   if place ~= 'x' then
     week.deltas[place] = (week.deltas[place] or 0) + 1
   end
 end
 
+local function forget(week, stem, place, start, after)
+  local field = week.fields[stem]
+  week.fields[stem], week.edited[stem] = sub(field, 1, start - 1) .. sub(field, after), true
+  week.deltas[place] = (week.deltas[place] or 0) - 1
+end
+
 local to_wait, done_waiting = {}, {}
 for i = 1, count do
   local id, week, place = ARGV[IDS + i], by_number[ARGV[NUMBERS + i]], ARGV[PLACES + i]
-  local from, old = old_week[i], old_place[i]
+  local stem, mark = stem_of[i], '\n' .. sub(id, -1)
+  local from, old, start, after = look_up(stem, mark)
   if not from then
     if not week then
       to_wait[#to_wait + 1], to_wait[#to_wait + 2] = now, id
     elseif waiting[i] then
       done_waiting[#done_waiting + 1] = id
-      record(week, id, 'x')
+      record(week, stem, mark, 'x')
     else
-      record(week, id, place)
+      record(week, stem, mark, place)
     end
   elseif old ~= 'x' then
     if place == 'x' then
-      from.deltas[old] = (from.deltas[old] or 0) - 1
-      record(from, id, 'x')
+      forget(from, stem, old, start, after)
+      record(from, stem, mark, 'x')
     elseif week.number < from.number or (week == from and place ~= old and bytewise_less(place, old)) then
-      from.deltas[old] = (from.deltas[old] or 0) - 1
-      from.removals[#from.removals + 1] = id
-      record(week, id, place)
+      forget(from, stem, old, start, after)
+      record(week, stem, mark, place)
     end
   end
 end
 
 for _, week in ipairs(weeks) do
-  week.changed = week.written > 0 or #week.removals > 0
+  week.changed = next(week.edited) ~= nil
   if week.changed then
     expect(week.weekly, 'zset')
     for day = 1, 7 do
@@ -106,9 +132,12 @@ for _, week in ipairs(weeks) do
   end
 end
 
+-- Redis would format a number anew for each call, as a float.
+local texts = {}
 local function add(board, accommodation, delta)
   if delta ~= 0 then
-    local score = redis.call('ZINCRBY', board, delta, accommodation)
+    texts[delta] = texts[delta] or tostring(delta)
+    local score = redis.call('ZINCRBY', board, texts[delta], accommodation)
     if delta < 0 and tonumber(score) <= 0 then
       redis.call('ZREM', board, accommodation)
     end
@@ -117,11 +146,13 @@ end
 
 for _, week in ipairs(weeks) do
   if week.changed then
-    call_chunked('HDEL', week.hash, week.removals, 1, #week.removals)
-    call_chunked('HSET', week.hash, week.writes, 1, week.written)
-    local weekly = {}
+    local writes, weekly = {}, {}
+    for stem in pairs(week.edited) do
+      writes[#writes + 1], writes[#writes + 2] = stems[stem], week.fields[stem]
+    end
+    call_chunked('HSET', week.hash, writes, 1, #writes)
     for place, delta in pairs(week.deltas) do
-      local accommodation = place:sub(2)
+      local accommodation = sub(place, 2)
       add(week.daily[place:byte(1) - 48] or week.daily[1], accommodation, delta)
       weekly[accommodation] = (weekly[accommodation] or 0) + delta
     end

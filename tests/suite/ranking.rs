@@ -20,6 +20,20 @@ fn a_cancellation_is_final_whenever_it_comes() {
 }
 
 #[test]
+fn ids_that_differ_only_in_their_last_byte_stay_apart() {
+    let stack = Stack::offline(json!({ "ranking": { "list_unknown": true } }));
+    let ids = ["r", "x", "1", "r.", "r%", "rx", "r1", "r11", "가", "각", "간"];
+    let made = ids.map(|id| reservation(id, id, *NOW));
+    let moved_to_an_earlier_week = reservation("r1", "r1", *NOW - 8 * DAY);
+    for batch in [&made[..], &["x", "r.", "각"].map(cancellation), &[moved_to_an_earlier_week], &made] {
+        stack.replay(batch);
+    }
+    let _api = stack.start("serve");
+    let left = ["간", "가", "rx", "r11", "r%", "r", "1"].map(|id| json!([id, 1]));
+    assert_eq!(scores(&stack.api.get(&popular("&limit=20"))), json!(left));
+}
+
+#[test]
 fn candidates_are_read_until_the_list_is_full_or_ten_thousand_were() {
     let stack = Stack::offline(json!({}));
     let mut events: Vec<Value> = (0..10_050).map(|n| reservation(n, format!("{n:05}"), *NOW)).collect();
