@@ -115,6 +115,7 @@ impl<'a, F: Fn(Field) -> Result<Option<Value<'a>>, Cause>> Builder<'_, F> {
         })
     }
 
+    #[inline(always)]
     fn optional<T>(&self, field: Field, read: impl FnOnce(Value<'a>) -> Result<T, Cause>) -> Result<Option<T>, String> {
         (self.get)(field)
             .and_then(|value| value.map(read).transpose())

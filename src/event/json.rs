@@ -16,6 +16,7 @@ impl<'a> Object<'a> {
         Ok(object)
     }
 
+    #[inline(always)]
     pub fn get(&self, field: Field) -> Result<Option<Value<'a>>, Cause> {
         let Some(raw) = self.0[field as usize].map(RawValue::get) else {
             return Ok(None);

@@ -78,6 +78,7 @@ fn times_in_every_form_are_the_same_instant() {
     ] {
         assert_eq!(time(written), Ok(json!("2026-08-26T01:00:05.783706Z")), "{written}");
     }
+    assert_eq!(time("\"2016-12-31T23:59:60Z\"").unwrap(), "2016-12-31T23:59:59.999999Z");
     assert_eq!(time("\"2026-08-26\"").unwrap(), "2026-08-25T15:00:00Z");
     for (written, cause) in [
         ("\"03/04/2026\"", "time_format"),

@@ -18,6 +18,13 @@ pub struct TimeRules {
 
 impl TimeRules {
     pub fn read(&self, value: &Value<'_>) -> Result<Moment, Cause> {
+        // The usual form, which chrono reads fastest. It would put a leap second in the next minute.
+        if self.format.is_none()
+            && let Ok(time) = DateTime::parse_from_rfc3339(&value.text)
+            && time.timestamp_subsec_micros() < 1_000_000
+        {
+            return Ok(Moment(time.timestamp_micros()));
+        }
         let text = value.text.trim();
         let moment = match value.shape {
             Shape::Other => None,
@@ -61,11 +68,11 @@ impl TimeRules {
     /// The units cannot be confused: 10^11 seconds is the year 5138, and 10^11 milliseconds 1973.
     fn epoch(&self, text: &str) -> Option<Moment> {
         let power = match scale(text, 0)?.whole {
-            ..100_000_000_000 => 6,
             // 20260826100000 is no time in the 27th century.
             20_000_000_000_000..22_000_000_000_000 => return None,
-            ..100_000_000_000_000 => 3,
-            ..100_000_000_000_000_000 => 0,
+            0..100_000_000_000 => 6,
+            100_000_000_000..100_000_000_000_000 => 3,
+            100_000_000_000_000..100_000_000_000_000_000 => 0,
             _ => -3,
         };
         let micros = scale(text, power)?;

@@ -56,6 +56,7 @@ pub struct Value<'a> {
 
 impl<'a> Value<'a> {
     /// Blank text is absent.
+    #[inline(always)]
     pub(super) fn new(shape: Shape, text: impl Into<Cow<'a, str>>) -> Option<Self> {
         let text = text.into();
         let blank = text.as_bytes().first().is_none_or(|first| !first.is_ascii_graphic() && text.trim().is_empty());
@@ -87,6 +88,7 @@ impl<'a> Value<'a> {
         Ok(Id::new(text)?)
     }
 
+    #[inline(always)]
     pub(super) fn text(self, max_bytes: usize) -> Result<Cow<'a, str>, Cause> {
         match self.shape {
             Shape::List | Shape::Other => Err("must be text".into()),
@@ -97,6 +99,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn word(self, max_bytes: usize) -> Result<Cow<'a, str>, Cause> {
         self.text(max_bytes).map(trimmed)
     }
@@ -142,6 +145,7 @@ fn without_zero_fraction(text: &str) -> Option<&str> {
     (is_integer && !fraction.is_empty() && fraction.bytes().all(|b| b == b'0')).then_some(integer)
 }
 
+#[inline(always)]
 fn trimmed(text: Cow<'_, str>) -> Cow<'_, str> {
     match text {
         Cow::Borrowed(text) => text.trim().into(),
