@@ -36,7 +36,7 @@ pub struct NoMetadata;
 impl Metadata for NoMetadata {}
 
 /// `None`: the record is to be ignored.
-type Decoded<'a> = Result<Option<Event<'a>>, Rejection>;
+pub type Decoded<'a> = Result<Option<Event<'a>>, Rejection>;
 
 #[derive(Clone)]
 pub struct Decoder {

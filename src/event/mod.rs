@@ -15,7 +15,7 @@ use std::borrow::Cow;
 
 use serde::{Serialize, Serializer};
 
-pub use decoder::{Decoder, MAX_RECORD_BYTES, Metadata, NoMetadata};
+pub use decoder::{Decoded, Decoder, MAX_RECORD_BYTES, Metadata, NoMetadata};
 pub use number::is_grouped;
 pub use row::Columns;
 pub use time::TimeRules;

@@ -1,6 +1,7 @@
 //! Files of events: JSON Lines, a JSON array, CSV or TSV, told apart by their content and read as a
 //! stream.
 
+mod block;
 mod json;
 mod lines;
 mod rejects;
@@ -16,10 +17,11 @@ use encoding_rs::Encoding;
 use indicatif::ProgressBar;
 pub use rejects::Rejects;
 
+pub use self::block::Block;
 use self::json::{JsonLines, JsonValues};
 use self::table::{Header, Table};
 use crate::calendar::Moment;
-use crate::event::{Columns, Decoder, Event, NoMetadata, Rejection};
+use crate::event::{Columns, Decoded, Decoder, NoMetadata};
 use crate::terminal::printable;
 
 /// A table's header is looked for within these.
@@ -194,7 +196,7 @@ impl<'a> Record<'a> {
         matches!(self.body, Body::Json)
     }
 
-    pub fn decode(&self, decoder: &Decoder, now: Moment) -> Result<Option<Event<'a>>, Rejection> {
+    pub fn decode(&self, decoder: &Decoder, now: Moment) -> Decoded<'a> {
         match self.body {
             Body::Json => {
                 decoder.decode(self.raw, &NoMetadata, now).map_err(|rejection| match std::str::from_utf8(self.raw) {

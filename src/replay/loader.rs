@@ -11,9 +11,9 @@ use tokio::runtime::Handle;
 use super::timings::Timings;
 use super::when_not_held;
 use crate::app::App;
-use crate::calendar::Window;
-use crate::event::{Decoder, Event, Stream};
-use crate::files::{Input, Rejects};
+use crate::calendar::{Moment, Window};
+use crate::event::{Decoded, Decoder, Event, Stream};
+use crate::files::{Block, Input, Record, Rejects};
 use crate::latency;
 use crate::projection::{Counts, Outcome, Projection};
 
@@ -52,6 +52,15 @@ pub struct Loader<'a> {
     pub summary: Summary,
 }
 
+/// The one that is being read.
+struct File<'a> {
+    input: &'a Input,
+    header: Vec<u8>,
+    progress: &'a ProgressBar,
+    timings: Timings<'a>,
+    now: Moment,
+}
+
 impl Loader<'_> {
     pub fn load_all(mut self, inputs: &[Input]) -> Result<Summary> {
         for input in inputs {
@@ -70,66 +79,84 @@ impl Loader<'_> {
 
     fn load(&mut self, input: &Input, progress: &ProgressBar) -> Result<()> {
         let mut records = input.open(self.decoder, progress)?;
-        let header = records.header().to_vec();
-        let mut timings = Timings::new(self.app, input, self.decoder, self.runtime);
-        let mut now = self.app.calendar.now();
-        while let Some(record) = records.next()? {
-            self.summary.read += 1;
-            if self.summary.read.is_multiple_of(1024) {
-                now = self.app.calendar.now();
-            }
-            let decoded = record.decode(self.decoder, now);
-            if let Some(writer) = self.timings.as_mut().filter(|_| !self.dry_run) {
-                if let Ok(Some(Event::Timing(_))) = decoded {
-                    self.summary.has_timings = true;
-                    timings.identify(&record)?;
-                }
-                timings.pass(&record, writer)?;
-            }
-            let event = match decoded {
-                Ok(Some(event)) if self.window.is_everything() || self.selects(&event) => event,
-                Ok(_) => {
-                    self.summary.counts.ignored += 1;
-                    continue;
-                }
-                Err(rejection) => {
-                    self.summary.counts.rejected += 1;
-                    self.rejects.add(input, &header, &record, &rejection, progress)?;
-                    continue;
-                }
-            };
-            if self.dry_run && self.summary.preview.len() < PREVIEWED {
-                self.summary.preview.push(serde_json::value::RawValue::from_string(event.to_json())?);
-            }
-            let stream = event.kind().stream();
-            let outcome = match (event, &mut self.timings) {
-                (Event::Timing(timing), Some(writer)) => match writer.judge(&timing, now) {
-                    Ok(_) if self.dry_run => Outcome::Applied,
-                    Ok((request, route)) => {
-                        timings.count(request, route);
-                        Outcome::Applied
+        let timings = Timings::new(self.app, input, self.decoder, self.runtime);
+        let mut file =
+            File { input, header: records.header().to_vec(), progress, timings, now: self.app.calendar.now() };
+        let (decoder, mut block) = (self.decoder, Block::default());
+        loop {
+            match records.next() {
+                Ok(Some(record)) if record.is_json() => {
+                    block.push(&record);
+                    if block.is_full() {
+                        block.drain(decoder, file.now, |record, decoded| self.take(&mut file, record, decoded))?;
                     }
-                    Err(outcome) => outcome,
-                },
-                (event, _) => {
-                    let outcome = self
-                        .projections
-                        .get_mut(&stream)
-                        .map_or(Outcome::Ignored, |projection| projection.fold(event, now));
-                    self.commit_if(stream, |projection| projection.is_full())?;
-                    outcome
                 }
-            };
-            self.summary.counts.add(outcome);
-            if outcome == Outcome::Expired && !self.summary.expired_in.contains(&stream) {
-                self.summary.expired_in.push(stream);
+                other => {
+                    block.drain(decoder, file.now, |record, decoded| self.take(&mut file, record, decoded))?;
+                    let Some(record) = other? else { break };
+                    let decoded = record.decode(decoder, file.now);
+                    self.take(&mut file, &record, decoded)?;
+                }
             }
         }
         if let Some(writer) = &mut self.timings {
-            timings.commit(writer)?;
+            file.timings.commit(writer)?;
         }
-        self.summary.already_counted += timings.already_counted;
+        self.summary.already_counted += file.timings.already_counted;
         Stream::ALL.into_iter().try_for_each(|stream| self.commit_if(stream, |_| true))
+    }
+
+    fn take(&mut self, file: &mut File<'_>, record: &Record<'_>, decoded: Decoded<'_>) -> Result<()> {
+        self.summary.read += 1;
+        if self.summary.read.is_multiple_of(1024) {
+            file.now = self.app.calendar.now();
+        }
+        if let Some(writer) = self.timings.as_mut().filter(|_| !self.dry_run) {
+            if let Ok(Some(Event::Timing(_))) = decoded {
+                self.summary.has_timings = true;
+                file.timings.identify(record)?;
+            }
+            file.timings.pass(record, writer)?;
+        }
+        let event = match decoded {
+            Ok(Some(event)) if self.window.is_everything() || self.selects(&event) => event,
+            Ok(_) => {
+                self.summary.counts.ignored += 1;
+                return Ok(());
+            }
+            Err(rejection) => {
+                self.summary.counts.rejected += 1;
+                self.rejects.add(file.input, &file.header, record, &rejection, file.progress)?;
+                return Ok(());
+            }
+        };
+        if self.dry_run && self.summary.preview.len() < PREVIEWED {
+            self.summary.preview.push(serde_json::value::RawValue::from_string(event.to_json())?);
+        }
+        let stream = event.kind().stream();
+        let outcome = match (event, &mut self.timings) {
+            (Event::Timing(timing), Some(writer)) => match writer.judge(&timing, file.now) {
+                Ok(_) if self.dry_run => Outcome::Applied,
+                Ok((request, route)) => {
+                    file.timings.count(request, route);
+                    Outcome::Applied
+                }
+                Err(outcome) => outcome,
+            },
+            (event, _) => {
+                let outcome = self
+                    .projections
+                    .get_mut(&stream)
+                    .map_or(Outcome::Ignored, |projection| projection.fold(event, file.now));
+                self.commit_if(stream, |projection| projection.is_full())?;
+                outcome
+            }
+        };
+        self.summary.counts.add(outcome);
+        if outcome == Outcome::Expired && !self.summary.expired_in.contains(&stream) {
+            self.summary.expired_in.push(stream);
+        }
+        Ok(())
     }
 
     /// A cancellation has no time, and belongs with its reservation wherever that is.

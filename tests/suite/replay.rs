@@ -100,6 +100,17 @@ fn rejected_rows_are_saved_for_mending() {
 }
 
 #[test]
+fn bad_lines_of_a_long_file_keep_their_numbers_and_their_order() {
+    let (stack, good) = (Stack::offline(json!({})), timing("/", 1.0, *NOW).to_string());
+    let bad = [2, 3277, 8192, 8193, 19_999];
+    let line = |number| if bad.contains(&number) { format!("{{\"n\":{number}}}\n") } else { format!("{good}\n") };
+    stack.write("f", (1..=20_000).map(line).collect::<String>());
+    let output = stack.cli("replay f --rejects bad").exits(3);
+    bad.iter().for_each(|number| contains(&output.err, &format!("f, line {number}: type")).unwrap());
+    assert_eq!((stack.read("bad"), count(&stack, *NOW)), (bad.map(line).concat(), 19_995));
+}
+
+#[test]
 fn a_log_cut_inside_a_number_or_read_with_a_needless_encoding_is_the_same_file() {
     let stack = Stack::offline(json!({}));
     let log = format!("\u{feff}{}", lines(&[timing("/방", 1.0, *NOW), timing("/", 12.5, *NOW)]));
