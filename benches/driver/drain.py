@@ -85,8 +85,11 @@ def watch(contender: Contender) -> Iterator[list[int]]:
         time.sleep(POLL_SECONDS)
 
 
-def drain(contender: Contender, backlog: Backlog) -> Drain:
-    """Times all but the first tenth, which leaves out starting up and joining the group."""
+def drain(contender: Contender, backlog: Backlog, rest: float = 0) -> Drain:
+    """Times all but the first tenth, which leaves out starting up and joining the group.
+
+    The contender then idles for `rest` seconds before its counts and Redis's memory are read.
+    """
     redis = contender.bench.redis
     samples: list[tuple[float, int]] = []
     resident = 0
@@ -95,6 +98,7 @@ def drain(contender: Contender, backlog: Backlog) -> Drain:
         for (done,) in watch(contender):
             samples.append((time.perf_counter(), done))
             resident = max(resident, contender.process.resident_bytes())
+        time.sleep(rest)
         contender.check(backlog)
 
     # A backlog so small that no poll saw it half done is timed from the poll before its end.

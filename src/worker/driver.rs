@@ -25,7 +25,15 @@ const RETRY_LETTERS_AFTER: Duration = Duration::from_secs(5);
 const REPORT_REJECTS_EVERY: Duration = Duration::from_secs(10);
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
 
+/// One of `of` drivers that share out a worker's partitions. To the store it is a worker like any other.
+#[derive(Clone, Copy)]
+pub struct Lane {
+    pub number: usize,
+    pub of: usize,
+}
+
 pub struct Driver {
+    lane: Lane,
     projection: Box<dyn Projection>,
     feed: Feed,
     letters: DeadLetters,
@@ -38,9 +46,16 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(projection: Box<dyn Projection>, feed: Feed, letters: DeadLetters, shared: Arc<Shared>) -> Self {
+    pub fn new(
+        lane: Lane,
+        projection: Box<dyn Projection>,
+        feed: Feed,
+        letters: DeadLetters,
+        shared: Arc<Shared>,
+    ) -> Self {
         let (blocked, missing_topics, rejects_reported) = Default::default();
         Self {
+            lane,
             projection,
             feed,
             letters,
@@ -61,7 +76,7 @@ impl Driver {
                 Err(StoreError::Transient(cause)) => {
                     // A hiccup that the first retry mends is no outage.
                     if failed_before {
-                        self.shared.outage.begin(cause);
+                        self.shared.lane_fails(self.lane.number, cause);
                     }
                     self.feed.reset().ok();
                     backoff = if started.elapsed() > 10 * BACKOFF.1 { BACKOFF.0 } else { (backoff * 2).min(BACKOFF.1) };
@@ -107,7 +122,7 @@ impl Driver {
                     return Ok(());
                 }
                 if self.feed.cursors.iter().all(|cursor| cursor.at.next >= cursor.bounds.1.min(cursor.limit)) {
-                    self.shared.outage.end();
+                    self.shared.lane_works(self.lane.number);
                 }
             }
         }
@@ -118,15 +133,16 @@ impl Driver {
         self.projection.clear();
         self.feed.reset()?;
         let stored = self.runtime.block_on(self.projection.checkpoints())?;
-        self.feed.place(assignment, &stored)?;
-        self.blocked.retain(|partition, (_, until)| *until > Instant::now() && assignment.contains(partition));
+        let own: Vec<Partition> = assignment.iter().skip(self.lane.number).step_by(self.lane.of).cloned().collect();
+        self.feed.place(&own, &stored)?;
+        self.blocked.retain(|partition, (_, until)| *until > Instant::now() && own.contains(partition));
         lock(&self.shared.waiting).retain(|partition, _| assignment.contains(partition));
         for cursor in &mut self.feed.cursors {
             cursor.limit = self.blocked.get(&cursor.partition).map_or(i64::MAX, |(offset, _)| *offset);
         }
         self.publish_positions();
         let missing = self.feed.missing_topics();
-        for topic in missing.iter().filter(|topic| !self.missing_topics.contains(topic)) {
+        for topic in missing.iter().filter(|topic| self.lane.number == 0 && !self.missing_topics.contains(topic)) {
             tracing::warn!("{}: the topic {topic} does not exist; waiting for it", self.shared.stream.name());
         }
         self.missing_topics = missing;
@@ -169,7 +185,7 @@ impl Driver {
 
     fn report_commit(&mut self) {
         let name = self.shared.stream.name();
-        self.shared.outage.end();
+        self.shared.lane_works(self.lane.number);
         for cursor in &mut self.feed.cursors {
             let partition = &cursor.partition;
             if cursor.limit == i64::MAX
@@ -214,7 +230,7 @@ impl Driver {
     }
 
     fn publish_positions(&self) {
-        *lock(&self.shared.positions) =
-            self.feed.cursors.iter().map(|cursor| (cursor.partition.clone(), cursor.at.next)).collect();
+        let positions = self.feed.cursors.iter().map(|cursor| (cursor.partition.clone(), cursor.at.next));
+        lock(&self.shared.positions).extend(positions);
     }
 }

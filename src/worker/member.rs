@@ -1,7 +1,7 @@
 //! Membership of a projection's consumer group, which only shares the partitions out. Checkpoints keep
 //! the counts exact, so a worker reads on through a rebalance until it is told something new.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -22,26 +22,42 @@ use crate::stores::{Outage, StoreError, StoreResult, lock};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
-/// What a projection's two threads tell each other.
+/// What a projection's threads tell each other.
 pub struct Shared {
     pub stream: Stream,
     pub assignment: Mutex<Vec<Partition>>,
     /// As committed to the store.
     pub positions: Mutex<HashMap<Partition, i64>>,
-    pub outage: Outage,
+    outage: Outage,
+    /// The outage lasts while any lane is in it.
+    failing_lanes: Mutex<HashSet<usize>>,
     /// Partitions that wait while the others go on, and why.
     pub waiting: Mutex<HashMap<Partition, String>>,
 }
 
 impl Shared {
     pub fn new(stream: Stream) -> Self {
-        let (assignment, positions, waiting) = Default::default();
+        let (assignment, positions, waiting, failing_lanes) = Default::default();
         Self {
             stream,
             assignment,
             positions,
             waiting,
+            failing_lanes,
             outage: Outage::new(format!("the {} projection", stream.name())),
+        }
+    }
+
+    pub fn lane_fails(&self, lane: usize, cause: String) {
+        let mut failing = lock(&self.failing_lanes);
+        failing.insert(lane);
+        self.outage.begin(cause);
+    }
+
+    pub fn lane_works(&self, lane: usize) {
+        let mut failing = lock(&self.failing_lanes);
+        if failing.remove(&lane) && failing.is_empty() {
+            self.outage.end();
         }
     }
 }

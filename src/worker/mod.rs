@@ -1,4 +1,4 @@
-//! The consumers. Each projection has a thread that reads and commits, and one that stays in its
+//! The consumers. Each projection has threads that read and commit, and one that stays in its
 //! group, so that neither a slow store nor another projection holds it up.
 
 mod cursor;
@@ -16,7 +16,7 @@ pub use feed::Feed;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use self::driver::Driver;
+use self::driver::{Driver, Lane};
 use self::member::{Member, Shared};
 use crate::app::App;
 use crate::config::UsageError;
@@ -45,14 +45,21 @@ pub fn start(
         }
         let shared = Arc::new(Shared::new(stream));
         let member = Member::new(app, kafka, shared.clone())?;
-        let driver = Driver::new(app.projection(stream), Feed::new(app, kafka, stream)?, letters.clone(), shared);
-        let (stop, driver_done) = (stop.clone(), CancellationToken::new());
-        let done = driver_done.clone().drop_guard();
-        tasks.spawn_blocking(move || {
-            let _done = done;
-            driver.run(&stop)
-        });
-        tasks.spawn_blocking(move || member.run(&driver_done));
+        let drivers_done = CancellationToken::new();
+        let running = Arc::new(drivers_done.clone().drop_guard());
+        // A second lane doubles the decoding of timings, and fills one batch of reservations while Redis
+        // applies another.
+        let lanes = if matches!(stream, Stream::Latency | Stream::Ranking) { 2 } else { 1 };
+        for number in 0..lanes {
+            let (lane, feed) = (Lane { number, of: lanes }, Feed::new(app, kafka, stream)?);
+            let driver = Driver::new(lane, app.projection(stream), feed, letters.clone(), shared.clone());
+            let (stop, running) = (stop.clone(), running.clone());
+            tasks.spawn_blocking(move || {
+                let _running = running;
+                driver.run(&stop)
+            });
+        }
+        tasks.spawn_blocking(move || member.run(&drivers_done));
     }
     let (kafka, runtime) = (kafka.clone(), tokio::runtime::Handle::current());
     // So that it is there for others to read; a failure shows, and is retried, when a letter needs it.

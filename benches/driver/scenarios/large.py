@@ -10,6 +10,8 @@ from ..tallyd import Tallyd
 
 SMALL = Workload("timings", 1_000_000)
 LARGE = Workload("timings", 10_000_000)
+# A worker merges a day's last commits 2 s after them. Until then they take up to about 1 MB more.
+REST = 3
 
 
 def memory(bench: Bench) -> None:
@@ -21,8 +23,8 @@ def memory(bench: Bench) -> None:
     large = f"{bench.scaled(LARGE.count):,} timings"
     results = bench.take_turns(
         {
-            small: partial(drain, Tallyd(bench), bench.topic(SMALL)),
-            twice: partial(drain, Tallyd(bench), bench.topic(SMALL, copies=2)),
+            small: partial(drain, Tallyd(bench), bench.topic(SMALL), REST),
+            twice: partial(drain, Tallyd(bench), bench.topic(SMALL, copies=2), REST),
         }
     )
     results[large] = large_drains(bench)
@@ -53,7 +55,7 @@ def replay(bench: Bench) -> None:
 
 @cache
 def large_drains(bench: Bench) -> list[Drain]:
-    return bench.take_turns({"tallyd": partial(drain, Tallyd(bench), bench.topic(LARGE))})["tallyd"]
+    return bench.take_turns({"tallyd": partial(drain, Tallyd(bench), bench.topic(LARGE), REST)})["tallyd"]
 
 
 def replay_rate(tallyd: Tallyd, backlog: Backlog) -> float:

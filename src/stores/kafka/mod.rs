@@ -178,7 +178,7 @@ impl Kafka {
             ("fetch.queue.backoff.ms", "5"),
             ("fetch.wait.max.ms", "100"),
             // These bound the memory of a drain; a larger record still comes, alone.
-            ("queued.min.messages", "20000"),
+            ("queued.min.messages", "10000"),
             ("queued.max.messages.kbytes", "8192"),
             ("max.partition.fetch.bytes", "262144"),
         ];

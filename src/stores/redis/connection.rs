@@ -27,8 +27,8 @@ struct Inner {
 }
 
 enum Server {
-    Single(Client),
-    Cluster(ClusterClient),
+    Single(Box<Client>),
+    Cluster(Box<ClusterClient>),
 }
 
 #[derive(Clone)]
@@ -46,9 +46,9 @@ impl Redis {
             let builder = ClusterClient::builder(settings.url.split(',').map(str::trim));
             // A dead node must not use up the time in which the others could have answered.
             let builder = builder.connection_timeout(timeout / 2).response_timeout(timeout);
-            builder.retries(3).min_retry_wait(10).max_retry_wait(50).build().map(Server::Cluster)
+            builder.retries(3).min_retry_wait(10).max_retry_wait(50).build().map(Box::new).map(Server::Cluster)
         } else {
-            Client::open(settings.url.as_str()).map(Server::Single)
+            Client::open(settings.url.as_str()).map(Box::new).map(Server::Single)
         };
         let server =
             server.map_err(|_| UsageError("redis.url: must be redis[s]://[USER:PASSWORD@]HOST[:PORT]".into()))?;
