@@ -33,9 +33,12 @@ impl Roles {
 }
 
 pub async fn bind(address: &str, setting: &str) -> Result<TcpListener> {
-    TcpListener::bind(address)
+    let listener = TcpListener::bind(address)
         .await
-        .with_context(|| format!("cannot listen on {address}; set {setting} to a free address"))
+        .with_context(|| format!("cannot listen on {address}; set {setting} to a free address"))?;
+    // Past the default backlog of 128, a burst of clients would wait a second each to be let in or refused.
+    socket2::SockRef::from(&listener).listen(4096)?;
+    Ok(listener)
 }
 
 pub async fn run(app: Arc<App>, roles: Roles, stop: CancellationToken) -> Result<()> {

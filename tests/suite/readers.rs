@@ -109,7 +109,7 @@ fn connections_and_requests_past_the_limits_are_refused_and_idle_ones_closed() {
     let stack = Stack::offline(json!({}));
     let _api = stack.start("serve");
     assert_eq!(status(&open(stack.api, &format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(33_000)))), "431");
-    let slow: Vec<TcpStream> = (0..2048).map(|_| open(stack.api, "GET /healthz HTTP/1.1\r\n")).collect();
+    let slow: Vec<TcpStream> = (0..2100).map(|_| open(stack.api, "GET /healthz HTTP/1.1\r\n")).collect();
     let refusal = stack.api.reply("/healthz").unwrap();
     assert_eq!((refusal.status, &refusal.json()["code"]), (503, &json!("UNAVAILABLE")));
     assert_eq!((&slow[0]).read(&mut [0]).unwrap(), 0);
