@@ -91,7 +91,14 @@ impl Reader {
             reader.outage.note(&day);
             Ok(day.unwrap_or_default())
         };
-        let day = self.recent.get(date, |_| fetch).await?;
+        // Asked every time, so that a day kept from a moment ago never hides an outage.
+        let day = match self.space.redis.run::<()>(redis::cmd("EXISTS").arg(self.space.key("meta"))).await {
+            Ok(()) => self.recent.get(date, |_| fetch).await?,
+            Err(error) => {
+                self.outage.begin(error);
+                Arc::default()
+            }
+        };
         if !day.available {
             METRICS.fallbacks.with_label_values(&["latency"]).inc();
         }

@@ -20,15 +20,17 @@ fn with_redis_dead_or_frozen_readers_fall_back_and_then_return() {
     stack.redis.run(&["SAVE"]);
     let api = stack.start("serve");
     for frozen in [true, false] {
+        stack.api.until(&latency(""), "/count", 1);
         if frozen {
             stack.redis.set_frozen(true)
         } else {
             stack.redis.kill()
         }
+        let figures = stack.api.get(&latency(""));
+        assert_eq!((&figures["state"], &figures["p50Ms"]), (&json!("unavailable"), &json!(null)));
         let items = stack.api.until(&popular(""), "/source", "fallback")["items"].take();
         assert_eq!((each(&items, "accommodationId"), &items[0]["score"]), (json!(["1", "4", "3", "2"]), &json!(null)));
         assert_eq!(stack.api.get("forms/7/statistics")["totalApplicants"], 5);
-        assert_eq!(stack.api.until(&latency(""), "/state", "unavailable")["p50Ms"], json!(null));
         stack.api.get("/readyz");
         stack.api.until("admin/status", "/stores/redis/state", "unavailable");
         if frozen {
