@@ -68,16 +68,18 @@ fn a_replay_killed_at_random_points_and_run_twice_at_once_gives_the_clean_result
     stack.write("f", lines(&events));
     let mut interrupted = 0;
     for _ in 0..5 {
-        // Killed after a number of Redis commands, so that the points do not depend on the machine's speed.
-        let stats =
-            || stack.redis.get::<redis::InfoDict>(&["INFO", "stats"]).get::<u64>("total_commands_processed").unwrap();
-        let (target, mut replay) = (stats() + rng.u64(500..20_000), stack.spawn("replay f"));
-        while replay.is_running() && stats() < target {
+        // Killed after a number of scripts, so that the points do not depend on the machine's speed.
+        let scripts = || {
+            let stats: String = stack.redis.get(&["INFO", "commandstats"]);
+            stats.split("evalsha:calls=").nth(1).map_or(0, |rest| rest.split(',').next().unwrap().parse().unwrap())
+        };
+        let (target, mut replay) = (scripts() + rng.u64(5..60), stack.spawn("replay f"));
+        while replay.is_running() && scripts() < target {
             pause(5);
         }
         interrupted += u32::from(replay.is_running());
     }
-    assert!(interrupted >= 2);
+    assert!(interrupted >= 4);
     for mut replay in [stack.spawn("replay f"), stack.spawn("replay f")] {
         assert_eq!(replay.exit_code_within(180), Some(0), "{}", replay.log());
     }
