@@ -9,6 +9,7 @@ use rdkafka::Message;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use super::cursor::Cursor;
 use super::dead_letters::DeadLetters;
 use super::feed::Feed;
 use super::member::Shared;
@@ -124,6 +125,7 @@ impl Driver {
                 if self.feed.cursors.iter().all(|cursor| cursor.at.next >= cursor.bounds.1.min(cursor.limit)) {
                     self.shared.lane_works(self.lane.number);
                 }
+                self.correct_reports();
             }
         }
         Ok(())
@@ -227,6 +229,15 @@ impl Driver {
             );
         }
         self.publish_positions();
+    }
+
+    /// The lane that had a partition before a rebalance may have reported on it late.
+    fn correct_reports(&self) {
+        self.publish_positions();
+        let is_read = |cursor: &&Cursor| cursor.limit == i64::MAX && cursor.at.next >= cursor.bounds.1;
+        for cursor in self.feed.cursors.iter().filter(is_read) {
+            lock(&self.shared.waiting).remove(&cursor.partition);
+        }
     }
 
     fn publish_positions(&self) {
