@@ -94,7 +94,7 @@ impl Input {
         self.has_bom.set(Encoding::for_bom(bytes.fill_buf()?).is_some()).ok();
         let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
         let text = builder.encoding(self.encoding()).strip_bom(true).utf8_passthru(true).build(bytes);
-        let records = recognise(Box::new(BufReader::with_capacity(1 << 16, text)), decoder)?;
+        let records = recognise(&self.name, Box::new(BufReader::with_capacity(1 << 16, text)), decoder)?;
         Ok(if self.encoding().is_some() { Box::new(Transcoded(records)) } else { records })
     }
 }
@@ -116,7 +116,7 @@ impl Records for Transcoded {
 }
 
 /// Reads no further than it must, since the input may be a live log.
-fn recognise(mut text: Text, decoder: &Decoder) -> Result<Box<dyn Records>> {
+fn recognise(name: &str, mut text: Text, decoder: &Decoder) -> Result<Box<dyn Records>> {
     let mut start: Vec<u8> = Vec::new();
     let whole = |start: Vec<u8>, text: Text| -> Text { Box::new(Cursor::new(start).chain(text)) };
     for _ in 0..MAX_TITLE_LINES {
@@ -135,7 +135,7 @@ fn recognise(mut text: Text, decoder: &Decoder) -> Result<Box<dyn Records>> {
             _ => {}
         }
         if let Some(header) = Header::find(&start, decoder)? {
-            return Ok(Box::new(Table::new(whole(start, text), &header, decoder)?));
+            return Ok(Box::new(Table::new(name, whole(start, text), &header, decoder)?));
         }
     }
     if start.trim_ascii().is_empty() && text.fill_buf()?.is_empty() {

@@ -99,6 +99,7 @@ impl Read for LineFeeder {
 }
 
 pub struct Table {
+    name: String,
     reader: csv::Reader<LineFeeder>,
     header: ByteRecord,
     header_text: Vec<u8>,
@@ -110,6 +111,8 @@ pub struct Table {
     /// Of the first row, which shows whether rows end in a spare delimiter.
     width: Option<usize>,
     has_decimal_commas: bool,
+    /// The first line with a number like 1.234 that was taken for a decimal, until that is warned of.
+    first_point: Option<u64>,
 }
 
 fn read_row(reader: &mut csv::Reader<LineFeeder>, row: &mut ByteRecord) -> Result<bool> {
@@ -120,7 +123,7 @@ fn read_row(reader: &mut csv::Reader<LineFeeder>, row: &mut ByteRecord) -> Resul
 }
 
 impl Table {
-    pub fn new(text: Text, found: &Header, decoder: &Decoder) -> Result<Self> {
+    pub fn new(name: &str, text: Text, found: &Header, decoder: &Decoder) -> Result<Self> {
         let feeder =
             LineFeeder { text, row: Vec::new(), given: 0, lines: 0, first_line: 1, at_end: false, tab_width: None };
         let mut reader = reader(feeder, found.delimiter);
@@ -130,11 +133,12 @@ impl Table {
         }
         let Some(columns) = columns(&header, decoder)? else { bail!("a quote in its header is left open") };
         for field in &columns.missing {
-            tracing::warn!("the table has no column that the mapping names for {field}");
+            tracing::warn!("{name} has no column that the mapping names for {field}");
         }
         reader.get_mut().tab_width = (found.delimiter == b'\t').then_some(header.len());
         let header_text = without_break(&reader.get_ref().row).to_vec();
         Ok(Self {
+            name: name.into(),
             reader,
             header,
             header_text,
@@ -145,6 +149,7 @@ impl Table {
             decoder: decoder.clone(),
             width: None,
             has_decimal_commas: false,
+            first_point: None,
         })
     }
 
@@ -158,14 +163,25 @@ impl Table {
     }
 
     /// Where decimals have a comma, 1.234 may be a thousand and more.
-    fn has_ambiguous_point(&mut self) -> bool {
+    fn has_ambiguous_point(&mut self, line: u64) -> bool {
         let [duration, price] = self.columns.numbers().map(|at| self.cells.get(at?).map(str::trim));
         let has_decimal_comma =
             |cell: &str| cell.rsplit_once(',').is_some_and(|(_, rest)| rest.len() != 3 && !rest.contains('.'));
         self.has_decimal_commas |= duration.into_iter().chain(price).any(has_decimal_comma);
         let is_grouped = |cell: Option<&str>| cell.is_some_and(|cell| is_grouped(cell, '.'));
-        (self.has_decimal_commas && (is_grouped(duration) || is_grouped(price)))
-            || (self.delimiter == b';' && is_grouped(price))
+        let has_point = is_grouped(duration) || is_grouped(price);
+        let is_ambiguous = (self.has_decimal_commas && has_point) || (self.delimiter == b';' && is_grouped(price));
+        if has_point && !is_ambiguous {
+            self.first_point.get_or_insert(line);
+        }
+        if let Some(first) = self.first_point.take_if(|_| self.has_decimal_commas) {
+            tracing::warn!(
+                "{}: line {line} has a decimal comma, but from line {first} up to it, numbers such as 1.234 were read \
+                as decimals; if their point marks thousands, they are a thousand times too small",
+                self.name
+            );
+        }
+        is_ambiguous
     }
 }
 
@@ -215,7 +231,7 @@ impl Records for Table {
             // All the rest is in that encoding too, so going on would reject some rows and garble others.
             Err(_) => bail!("line {line} {NOT_UTF8}"),
         };
-        let is_ambiguous = self.has_ambiguous_point();
+        let is_ambiguous = self.has_ambiguous_point(line);
         let feeder = self.reader.get_ref();
         let raw = without_break(&feeder.row);
         let body = match () {
