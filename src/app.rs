@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use crate::calendar::{Calendar, Window};
 use crate::config::{Config, UsageError};
-use crate::event::{Decoder, Stream};
-use crate::projection::{
+use crate::decode::{Decoder, Stream};
+use crate::features::forms::tables::{APPLICATIONS, FORMS, Sources};
+use crate::features::{accommodations as ranking, forms as statistics, latency};
+use crate::pipeline::{
     Evictor, Invalidator, Periods, Projection, RedisStaging, SqlStaging, Staging, Tables, TopicEvictions,
 };
-use crate::statistics::tables::{APPLICATIONS, FORMS, Sources};
 use crate::stores::redis::{Redis, Space};
 use crate::stores::sql::{Database, Source};
 use crate::stores::{StoreError, StoreResult};
-use crate::{latency, ranking, statistics};
 
 pub struct Spaces {
     pub ranking: Space,

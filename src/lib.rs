@@ -17,24 +17,21 @@
 //! | `config`, `calendar`, `terminal` | settings; days and weeks; safe text |
 #![deny(unsafe_code)]
 
-mod api;
 mod app;
 mod calendar;
 mod cli;
 mod config;
-mod event;
-mod files;
-mod http;
-mod latency;
+mod decode;
+mod drivers;
+mod features;
 mod metrics;
-mod projection;
-mod ranking;
-mod replay;
-mod statistics;
+mod pipeline;
+mod server;
+mod sources;
 mod status;
 mod stores;
 mod terminal;
-mod worker;
+mod web;
 
 pub use cli::main;
 #[doc(hidden)]

@@ -8,7 +8,7 @@ use super::Exit;
 use super::output::Format;
 use super::service::Roles;
 use crate::app::App;
-use crate::event::Stream;
+use crate::decode::Stream;
 use crate::status::{RedisInfo, ask, probe_redis};
 use crate::stores::StoreError;
 use crate::stores::kafka::{Kafka, TIMEOUT};

@@ -15,10 +15,10 @@ use serde::Serialize;
 use super::Exit;
 use super::output::{Format, or_dash, table};
 use crate::app::App;
-use crate::event::Metadata;
+use crate::decode::Metadata;
+use crate::drivers::worker::HEADERS;
 use crate::stores::kafka::{Kafka, offset_list, partitions_of};
 use crate::terminal::printable;
-use crate::worker::HEADERS;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 

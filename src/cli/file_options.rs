@@ -8,8 +8,8 @@ use encoding_rs::Encoding;
 
 use crate::app::App;
 use crate::config::UsageError;
-use crate::event::{Decoder, Kind};
-use crate::files::{Input, Rejects};
+use crate::decode::{Decoder, Kind};
+use crate::sources::files::{Input, Rejects};
 
 #[derive(clap::Args)]
 pub struct FileOptions {

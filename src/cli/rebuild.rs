@@ -9,9 +9,9 @@ use super::{Exit, stop_on_signal};
 use crate::app::App;
 use crate::calendar::Window;
 use crate::config::UsageError;
-use crate::event::{Decoder, Stream};
-use crate::files::{Input, Rejects};
-use crate::replay::Rebuild;
+use crate::decode::{Decoder, Stream};
+use crate::drivers::replay::Rebuild;
+use crate::sources::files::{Input, Rejects};
 use crate::stores::kafka::Kafka;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

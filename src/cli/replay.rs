@@ -12,10 +12,10 @@ use super::{Exit, rebuild};
 use crate::app::App;
 use crate::calendar::{Window, parse_date};
 use crate::config::UsageError;
-use crate::event::Stream;
-use crate::files::Input;
-use crate::projection::Projection;
-use crate::replay::{Loader, Summary};
+use crate::decode::Stream;
+use crate::drivers::replay::{Loader, Summary};
+use crate::pipeline::Projection;
+use crate::sources::files::Input;
 use crate::terminal::printable_json;
 
 pub const EXAMPLES: &str = "Examples:

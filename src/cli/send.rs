@@ -14,7 +14,7 @@ use super::file_options::FileOptions;
 use super::output::Format;
 use crate::app::App;
 use crate::config::UsageError;
-use crate::event::{Event, Rejection};
+use crate::decode::{Event, Rejection};
 use crate::stores::kafka::{Context, Kafka};
 
 const MAX_IN_FLIGHT: usize = 20_000;

@@ -9,11 +9,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
+use crate::drivers::worker;
+use crate::server as api;
 use crate::status::{Health, RedisInfo};
 use crate::stores::StoreResult;
 use crate::stores::kafka::Kafka;
 use crate::stores::sql::Dialect;
-use crate::{api, worker};
 
 /// What has not finished by then is abandoned, which checkpoints make safe.
 const STOP_WITHIN: Duration = Duration::from_secs(6);

@@ -180,7 +180,7 @@ mod tests {
     fn the_annotated_example_shows_the_defaults() {
         let mut example = load(include_str!("../../schemas/tallyd.example.toml"), &[]).unwrap();
         for mapping in std::mem::take(&mut example.mappings).values() {
-            crate::event::Decoder::new(&example, Some(mapping)).unwrap();
+            crate::decode::Decoder::new(&example, Some(mapping)).unwrap();
         }
         assert_eq!(toml::to_string(&example).unwrap(), toml::to_string(&Config::default()).unwrap());
     }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::event::Stream;
+use crate::decode::Stream;
 use crate::stores::StoreResult;
 use crate::stores::kafka::Partition;
 use crate::stores::redis::{Call, Script, Space};

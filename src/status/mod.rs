@@ -13,7 +13,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::app::App;
-use crate::event::Stream;
+use crate::decode::Stream;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoint, GapCause};
 use crate::stores::kafka::{Kafka, Partition, Topics, partitions_of};

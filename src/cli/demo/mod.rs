@@ -20,7 +20,7 @@ use super::service::{self, Roles};
 use crate::app::App;
 use crate::calendar::Calendar;
 use crate::config::Config;
-use crate::event::Event;
+use crate::decode::Event;
 use crate::stores::kafka::Kafka;
 use crate::stores::unique_token;
 

@@ -4,7 +4,7 @@ use chrono::{Datelike, Timelike};
 use fastrand::Rng;
 
 use crate::calendar::{Calendar, Moment};
-use crate::event::{Accommodation, Event, Form, Id, Reservation, Submission, Timing};
+use crate::decode::{Accommodation, Event, Form, Id, Reservation, Submission, Timing};
 
 const MINUTE: i64 = 60 * Moment::SECOND;
 

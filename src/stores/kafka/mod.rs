@@ -18,7 +18,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use super::{StoreError, StoreResult, lock};
 use crate::calendar::Moment;
 use crate::config::{Config, KafkaSettings, UsageError};
-use crate::event::Metadata;
+use crate::decode::Metadata;
 
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 

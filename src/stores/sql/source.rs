@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::{Connection, Database, Dialect, Param, Row};
 use crate::calendar::Moment;
 use crate::config::Config;
-use crate::event::{TimeRules, Value};
+use crate::decode::{TimeRules, Value};
 use crate::metrics::METRICS;
 use crate::stores::{Outage, StoreError, StoreResult};
 

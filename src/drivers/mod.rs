@@ -1,0 +1,4 @@
+//! What moves records through the projections.
+
+pub mod replay;
+pub mod worker;

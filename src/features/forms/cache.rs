@@ -1,0 +1,180 @@
+//! Cache-aside with leases: of all processes that miss a form, one queries, and what it read is
+//! stored only if no eviction came in between.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::answer::Dimension;
+use super::tables::Sources;
+use super::tally::Statistics;
+use crate::calendar::Calendar;
+use crate::config::{Config, StatisticsSettings};
+use crate::stores::redis::{Call, Script, Space};
+use crate::stores::sql::READ_TIMEOUT;
+use crate::stores::unique_token;
+use crate::web::{Answer, CacheMeter, Code, Problem, Recent};
+
+static LOOK_UP: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("look_up.lua")));
+static FILL: LazyLock<Script> = LazyLock::new(|| Script::new("", include_str!("fill.lua")));
+static RELEASE: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("fill.lua")));
+static RENEW: LazyLock<Script> = LazyLock::new(|| {
+    let body = "local _, lease = key(), key() if redis.call('GET', lease) == arg() then redis.call('PEXPIRE', lease, arg()) end";
+    Script::new("allow-oom", body)
+});
+
+/// Short, and renewed during the query, since readers wait out the lease of a holder that is gone.
+const LEASE_MILLIS: u64 = 800;
+const RENEW_EVERY: Duration = Duration::from_millis(200);
+const ASK_AGAIN: Duration = Duration::from_millis(20);
+
+/// A form's entry, which is published, and its lease; without their prefix.
+pub fn keys_of(form_id: &str) -> Vec<String> {
+    vec![format!("statistics:v1:{form_id}"), format!("lease:{form_id}")]
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    /// The settings and the Redis process that it is good for. First, since a script compares it.
+    basis: String,
+    #[serde(flatten)]
+    statistics: Statistics,
+}
+
+struct Fetched {
+    statistics: Statistics,
+    fallback: bool,
+    computed: AtomicBool,
+    /// One bit for each dimension, and one for admin.
+    answers: [OnceLock<Answer>; 32],
+}
+
+pub struct Reader {
+    space: Space,
+    /// `None` in external mode without the queries.
+    sources: Option<Sources>,
+    pub(super) calendar: Calendar,
+    settings: StatisticsSettings,
+    fingerprint: String,
+    recent: Recent<String, Fetched>,
+    meter: CacheMeter,
+}
+
+impl Reader {
+    pub fn new(space: Space, sources: Option<Sources>, calendar: Calendar, config: &Config) -> Arc<Self> {
+        let database = &config.database;
+        let inputs =
+            (config.time_zone, config.statistics.release_step, database.mode, database.time_zone, &database.queries);
+        let fingerprint = xxhash_rust::xxh3::xxh3_64(serde_json::json!(inputs).to_string().as_bytes());
+        Arc::new(Self {
+            space,
+            sources,
+            calendar,
+            settings: config.statistics.clone(),
+            fingerprint: format!("{fingerprint:016x}"),
+            recent: Recent::new(|fetched| {
+                8192 + 512 * (fetched.statistics.live.faculty.len() + fetched.statistics.days.len())
+            }),
+            meter: CacheMeter::new("statistics"),
+        })
+    }
+
+    pub(super) fn sources(&self) -> Result<&Sources, Problem> {
+        let missing =
+            || Code::NotFound.because("statistics need database.queries.forms and database.queries.applications");
+        self.sources.as_ref().ok_or_else(missing)
+    }
+
+    /// No `dimensions` means all.
+    pub(super) async fn answer(
+        self: &Arc<Self>,
+        id: &str,
+        dimensions: &[Dimension],
+        admin: bool,
+    ) -> Result<Answer, Problem> {
+        let fetched = self.recent.get(id.to_owned(), |id| self.clone().fetch(id.clone())).await?;
+        self.meter.count(&fetched.computed, fetched.fallback);
+        let slot = dimensions.iter().fold(usize::from(admin) << 4, |bits, dimension| bits | 1 << *dimension as usize);
+        let render = || {
+            let wanted = |dimension: Dimension| dimensions.is_empty() || dimensions.contains(&dimension);
+            let answer =
+                fetched.statistics.answer(id, wanted, (!admin).then_some(&self.settings), self.calendar.today());
+            if admin { Answer::private(&answer) } else { Answer::public(&answer) }
+        };
+        Ok(fetched.answers[slot].get_or_init(render).clone())
+    }
+
+    fn call(&self, id: &str) -> Call {
+        let mut call = Call::default();
+        for key in keys_of(id) {
+            call.key(self.space.key(key));
+        }
+        call
+    }
+
+    async fn fetch(self: Arc<Self>, id: String) -> Result<Fetched, Problem> {
+        let fetched = |statistics: Statistics, computed: bool, fallback: bool| {
+            Ok(Fetched { statistics, fallback, computed: computed.into(), answers: Default::default() })
+        };
+        self.sources()?;
+        let (token, started, mut damaged) = (unique_token(), Instant::now(), false);
+        loop {
+            let mut call = self.call(&id);
+            call.arg(&self.fingerprint).arg(damaged).arg(&token).arg(LEASE_MILLIS);
+            let Ok((reply, text)) = self.space.run::<(String, Vec<u8>)>(&LOOK_UP, &call).await else {
+                return fetched(self.compute(&id).await?, true, true);
+            };
+            match reply.as_str() {
+                "hit" => match serde_json::from_slice::<Entry>(&text) {
+                    Ok(entry) => return fetched(entry.statistics, false, false),
+                    Err(_) => damaged = true,
+                },
+                "leased" => {
+                    return fetched(self.fill(&id, &token, String::from_utf8_lossy(&text).into()).await?, true, false);
+                }
+                // Others may keep winning the lease of a form that is evicted faster than it is filled.
+                _ if started.elapsed() > READ_TIMEOUT => {
+                    return fetched(self.compute(&id).await?, true, false);
+                }
+                _ => {
+                    damaged = false;
+                    tokio::time::sleep(ASK_AGAIN).await;
+                }
+            }
+        }
+    }
+
+    async fn compute(&self, id: &str) -> Result<Statistics, Problem> {
+        let computed = self.sources()?.compute(id, &self.calendar, self.settings.release_step).await;
+        computed.map_err(|_| Problem::database_down())?.ok_or_else(no_such_form)
+    }
+
+    async fn fill(&self, id: &str, token: &str, basis: String) -> Result<Statistics, Problem> {
+        let renew = async {
+            loop {
+                tokio::time::sleep(RENEW_EVERY).await;
+                self.space.run::<()>(&RENEW, self.call(id).arg(token).arg(LEASE_MILLIS)).await.ok();
+            }
+        };
+        let entry = tokio::select! {
+            computed = self.compute(id) => computed.map(|statistics| Entry { basis, statistics }),
+            never = renew => never,
+        };
+        let ttl = self.settings.cache_ttl.as_millis() as u64;
+        let text = entry.as_ref().ok().filter(|_| ttl > 0).and_then(|entry| serde_json::to_string(entry).ok());
+        let write = async |script: &Script, text: &str| {
+            self.space.run::<()>(script, self.call(id).arg(token).arg(text).arg(ttl)).await
+        };
+        // The answer is good either way, and a lease that cannot be ended runs out.
+        if write(&FILL, &text.unwrap_or_default()).await.is_err() {
+            write(&RELEASE, "").await.ok();
+        }
+        Ok(entry?.statistics)
+    }
+}
+
+pub(super) fn no_such_form() -> Problem {
+    Code::FormNotFound.because("there is no form with this id")
+}

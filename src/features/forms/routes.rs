@@ -1,0 +1,86 @@
+//! `GET /api/v1/forms/{formId}/statistics`, its admin twin, and the list of forms.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use axum::http::Uri;
+use axum::routing::get;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::answer::{Dimension, FormStatistics};
+use super::cache::{Reader, no_such_form};
+use super::tables::ListedForm;
+use crate::decode::Id;
+use crate::web::{Answer, Code, Problem, Query};
+
+#[derive(utoipa::OpenApi)]
+#[openapi(paths(public_statistics, exact_statistics, forms))]
+pub struct Api;
+
+pub fn router(reader: Arc<Reader>) -> Router {
+    Router::new()
+        .route("/api/v1/forms/{formId}/statistics", get(public_statistics))
+        .route("/api/v1/admin/forms/{formId}/statistics", get(exact_statistics))
+        .route("/api/v1/admin/forms", get(forms))
+        .with_state(reader)
+}
+
+type FormId = Result<Path<String>, PathRejection>;
+
+async fn statistics(reader: Arc<Reader>, id: FormId, uri: Uri, admin: bool) -> Result<Answer, Problem> {
+    let dimensions = Query::of(&uri).choices("dimensions", &Dimension::NAMED)?;
+    let id = id.ok().and_then(|Path(id)| Id::new(id).ok()).ok_or_else(no_such_form)?;
+    reader.answer(id.as_str(), &dimensions, admin).await
+}
+
+/// A form's statistics, with the personal dimensions released in steps
+#[utoipa::path(get, path = "/api/v1/forms/{formId}/statistics", tag = "statistics",
+    params(
+        ("formId" = String, Path),
+        ("dimensions" = Option<Vec<Dimension>>, Query, explode = false, description = "All four by default"),
+    ),
+    responses((status = 200, description = "The statistics", body = FormStatistics)))]
+async fn public_statistics(State(reader): State<Arc<Reader>>, id: FormId, uri: Uri) -> Result<Answer, Problem> {
+    statistics(reader, id, uri, false).await
+}
+
+/// A form's statistics: exact, live and never masked
+#[utoipa::path(get, path = "/api/v1/admin/forms/{formId}/statistics", tag = "statistics",
+    params(
+        ("formId" = String, Path),
+        ("dimensions" = Option<Vec<Dimension>>, Query, explode = false, description = "All four by default"),
+    ),
+    responses((status = 200, description = "The statistics", body = FormStatistics)))]
+async fn exact_statistics(State(reader): State<Arc<Reader>>, id: FormId, uri: Uri) -> Result<Answer, Problem> {
+    statistics(reader, id, uri, true).await
+}
+
+#[derive(Serialize, ToSchema)]
+struct FormPage {
+    forms: Vec<ListedForm>,
+    /// The `after` of the next page; null on the last.
+    next: Option<String>,
+}
+
+/// The forms, in the order of their ids
+#[utoipa::path(get, path = "/api/v1/admin/forms", tag = "statistics",
+    params(
+        ("after" = Option<String>, Query, pattern = r"^[^\x00]*$", description = "The `next` of the page before"),
+        ("limit" = Option<u32>, Query, minimum = 1, maximum = 500, description = "50 by default"),
+    ),
+    responses((status = 200, description = "A page of forms", body = FormPage)))]
+async fn forms(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
+    let query = Query::of(&uri);
+    let (after, limit) = (query.text("after")?, query.limit(50, 500)?);
+    if after.is_some_and(|after| after.contains('\0')) {
+        return Err(Code::InvalidParameter.because("after holds a NUL character"));
+    }
+    let mut forms =
+        reader.sources()?.list(after, limit + 1, &reader.calendar).await.map_err(|_| Problem::database_down())?;
+    let next = (forms.len() > limit).then(|| forms[limit - 1].form_id.clone());
+    forms.truncate(limit);
+    Ok(Answer::private(&FormPage { forms, next }))
+}

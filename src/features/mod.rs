@@ -1,0 +1,5 @@
+//! One folder for each feature.
+
+pub mod accommodations;
+pub mod forms;
+pub mod latency;

@@ -1,0 +1,211 @@
+//! Files of events: JSON Lines, a JSON array, CSV or TSV, told apart by their content and read as a
+//! stream.
+
+mod block;
+mod json;
+mod lines;
+mod rejects;
+mod table;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, bail};
+use encoding_rs::Encoding;
+use indicatif::ProgressBar;
+pub use rejects::Rejects;
+
+pub use self::block::Block;
+use self::json::{JsonLines, JsonValues};
+use self::table::{Header, Table};
+use crate::calendar::Moment;
+use crate::decode::{Columns, Decoded, Decoder, NoMetadata};
+use crate::terminal::printable;
+
+/// A table's header is looked for within these.
+const MAX_TITLE_LINES: usize = 100;
+const MAX_TITLE_BYTES: usize = 4 << 20;
+const NOT_UTF8: &str = "is not UTF-8 text; name the file's encoding with --encoding, such as --encoding cp949";
+
+type Text = Box<dyn BufRead>;
+
+pub struct Input {
+    pub name: String,
+    /// `None` is standard input.
+    path: Option<PathBuf>,
+    encoding: Option<&'static Encoding>,
+    /// Known once it has been opened.
+    has_bom: OnceLock<bool>,
+    _copy: Option<tempfile::TempPath>,
+}
+
+impl Input {
+    pub fn new(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self> {
+        let path = Some(path).filter(|path| *path != Path::new("-"));
+        let name = path.map_or("standard input".into(), |path| printable(&path.to_string_lossy()));
+        if path
+            .map(std::fs::metadata)
+            .transpose()
+            .with_context(|| format!("cannot read {name}"))?
+            .is_some_and(|file| file.is_dir())
+        {
+            bail!("{name} is a folder; name the files in it");
+        }
+        Ok(Self { name, path: path.map(Into::into), encoding, has_bom: OnceLock::new(), _copy: None })
+    }
+
+    /// The one that was named, unless a byte-order mark overrules it.
+    pub fn encoding(&self) -> Option<&'static Encoding> {
+        self.encoding.filter(|_| self.has_bom.get() != Some(&true))
+    }
+
+    fn bytes(&self) -> Result<Box<dyn Read>> {
+        Ok(match &self.path {
+            Some(path) => Box::new(File::open(path).with_context(|| format!("cannot read {}", self.name))?),
+            None => Box::new(std::io::stdin()),
+        })
+    }
+
+    /// Copies a pipe to a temporary file, so that it can be opened again.
+    pub fn rereadable(self) -> Result<Self> {
+        if self.path.as_ref().is_some_and(|path| path.is_file()) {
+            return Ok(self);
+        }
+        let mut copy = tempfile::NamedTempFile::new()?;
+        std::io::copy(&mut self.bytes()?, &mut copy)
+            .with_context(|| format!("cannot copy {} to a temporary file", self.name))?;
+        let copy = copy.into_temp_path();
+        Ok(Self { path: Some(copy.to_path_buf()), _copy: Some(copy), ..self })
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        Some(std::fs::metadata(self.path.as_ref()?).ok()?.len())
+    }
+
+    pub fn open(&self, decoder: &Decoder, progress: &ProgressBar) -> Result<Box<dyn Records>> {
+        let mut bytes = BufReader::with_capacity(1 << 16, progress.wrap_read(self.bytes()?));
+        let mut bytes: Text = match bytes.fill_buf()? {
+            [0x1f, 0x8b, ..] => Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(bytes))),
+            [b'P', b'K', 3, 4, ..] => bail!("it is a zip archive or a spreadsheet; unpack it, or save it as CSV"),
+            _ => Box::new(bytes),
+        };
+        self.has_bom.set(Encoding::for_bom(bytes.fill_buf()?).is_some()).ok();
+        let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+        let text = builder.encoding(self.encoding()).strip_bom(true).utf8_passthru(true).build(bytes);
+        let records = recognise(&self.name, Box::new(BufReader::with_capacity(1 << 16, text)), decoder)?;
+        Ok(if self.encoding().is_some() { Box::new(Transcoded(records)) } else { records })
+    }
+}
+
+/// Refuses the records in which decoding had to replace bytes.
+struct Transcoded(Box<dyn Records>);
+
+impl Records for Transcoded {
+    fn next(&mut self) -> Result<Option<Record<'_>>> {
+        Ok(self.0.next()?.map(|record| match memchr::memmem::find(record.raw, "\u{fffd}".as_bytes()) {
+            Some(_) => Record { body: Body::Bad("the line is not in the encoding that --encoding names"), ..record },
+            None => record,
+        }))
+    }
+
+    fn header(&self) -> &[u8] {
+        self.0.header()
+    }
+}
+
+/// Reads no further than it must, since the input may be a live log.
+fn recognise(name: &str, mut text: Text, decoder: &Decoder) -> Result<Box<dyn Records>> {
+    let mut start: Vec<u8> = Vec::new();
+    let whole = |start: Vec<u8>, text: Text| -> Text { Box::new(Cursor::new(start).chain(text)) };
+    for _ in 0..MAX_TITLE_LINES {
+        let from = start.len();
+        if from > MAX_TITLE_BYTES || lines::read_part(&mut text, &mut start, MAX_TITLE_BYTES)? == 0 {
+            break;
+        }
+        match (start.trim_ascii(), start[from..].trim_ascii()) {
+            ([b'[', rest @ ..], _)
+                if matches!(rest.trim_ascii_start(), [b'{' | b']', ..]) && !is_stray_list(&start, from) =>
+            {
+                return Ok(Box::new(JsonValues::new(whole(start, text))));
+            }
+            (b"{", _) => return Ok(Box::new(JsonValues::new(whole(start, text)))),
+            (_, [b'{', ..]) => return Ok(Box::new(JsonLines::new(whole(start, text)))),
+            _ => {}
+        }
+        if let Some(header) = Header::find(&start, decoder)? {
+            return Ok(Box::new(Table::new(name, whole(start, text), &header, decoder)?));
+        }
+    }
+    if start.trim_ascii().is_empty() && text.fill_buf()?.is_empty() {
+        return Ok(Box::new(JsonLines::new(text)));
+    }
+    if start.contains(&0) || std::str::from_utf8(&start).is_err() {
+        bail!("it {NOT_UTF8}");
+    }
+    bail!(
+        "it is not JSON, and none of its first {MAX_TITLE_LINES} lines is a header with the columns {}",
+        decoder.wanted_columns()
+    )
+}
+
+/// Whether the `[` before `from` was closed on a line of its own, as a bad first line of JSON Lines is.
+fn is_stray_list(start: &[u8], from: usize) -> bool {
+    start[..from].trim_ascii().ends_with(b"]")
+}
+
+pub trait Records {
+    fn next(&mut self) -> Result<Option<Record<'_>>>;
+
+    /// What a file of this one's rejected records has to start with.
+    fn header(&self) -> &[u8] {
+        &[]
+    }
+}
+
+pub struct Record<'a> {
+    /// Where it starts, from 1.
+    pub line: u64,
+    /// As written, without the line break.
+    pub raw: &'a [u8],
+    /// The same however the file is saved: without quotes, padding or the choice of delimiter.
+    pub content: &'a [u8],
+    pub ending: Ending,
+    body: Body<'a>,
+}
+
+/// The last line of a file that is still being written may be only the start of one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Whole,
+    /// A row with every column and no line break, whose last cell may yet grow.
+    Open,
+    /// Plainly unfinished, and so rejected.
+    Cut,
+}
+
+enum Body<'a> {
+    Json,
+    Row(&'a csv::StringRecord, &'a Columns),
+    Bad(&'static str),
+}
+
+impl<'a> Record<'a> {
+    pub fn is_json(&self) -> bool {
+        matches!(self.body, Body::Json)
+    }
+
+    pub fn decode(&self, decoder: &Decoder, now: Moment) -> Decoded<'a> {
+        match self.body {
+            Body::Json => {
+                decoder.decode(self.raw, &NoMetadata, now).map_err(|rejection| match std::str::from_utf8(self.raw) {
+                    Err(error) if error.error_len().is_some() => format!("the line {NOT_UTF8}").into(),
+                    _ => rejection,
+                })
+            }
+            Body::Row(cells, columns) => decoder.decode_row(columns, |at| cells.get(at), now),
+            Body::Bad(cause) => Err(cause.to_owned().into()),
+        }
+    }
+}
