@@ -101,6 +101,27 @@ tests:
           - exp_labels: {severity: critical, projection: ranking}
             exp_annotations: {summary: "ranking has a gap, so records may be missing. tallyd status names the offsets."}
 
+  - name: a store is emptied, and workers disagree for long
+    interval: 1m
+    input_series:
+      - series: 'tallyd_store_losses_total{projection="ranking"}'
+        values: 0x4 1x20
+      - series: 'tallyd_settings_differ{projection="latency"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: TallydStoreLost, eval_time: 4m, exp_alerts: []}
+      - alertname: TallydStoreLost
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, projection: ranking}
+            exp_annotations: {summary: "ranking lost its data and reads its topics again. Replay what came from files."}
+      - {alertname: TallydSettingsDiffer, eval_time: 14m, exp_alerts: []}
+      - alertname: TallydSettingsDiffer
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, projection: latency}
+            exp_annotations: {summary: "The workers of latency have different settings. tallyd status names them."}
+
   - name: lag adds up over partitions
     interval: 1m
     input_series:

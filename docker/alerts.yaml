@@ -37,6 +37,20 @@ groups:
         annotations:
           summary: "{{ $labels.projection }} has a gap, so records may be missing. tallyd status names the offsets."
 
+      - alert: TallydStoreLost
+        expr: sum by (projection) (increase(tallyd_store_losses_total[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.projection }} lost its data and reads its topics again. Replay what came from files."
+
+      # A rolling change of settings is over sooner.
+      - alert: TallydSettingsDiffer
+        expr: max by (projection) (tallyd_settings_differ) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The workers of {{ $labels.projection }} have different settings. tallyd status names them."
+
       - alert: TallydLagging
         expr: sum by (projection) (tallyd_partition_lag) > 10000
         for: 5m

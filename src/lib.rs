@@ -3,21 +3,25 @@
 //! Its stable interface is the commands, settings, events, routes and published keys. This library
 //! is there for the binary and the tests, and promises nothing.
 //!
-//! Modules import only from the rows below their own, and features not from each other.
+//! A module imports only from the rows below its own, and no feature imports another.
 //!
 //! | modules | job |
 //! |---|---|
 //! | `cli` | one file for each command |
-//! | `worker`, `replay`, `api`, `status` | drivers: Kafka, files and rebuilds, HTTP, the pipeline's state |
-//! | `app`, `files` | the features put together from the settings; file formats |
-//! | `ranking`, `latency`, `statistics` | each feature's rules, Lua, SQL and routes |
-//! | `projection`, `http` | what features share: fold and commit, eviction, staging; answers |
-//! | `stores` | Kafka, Redis and SQL connections; checkpoints |
-//! | `metrics`, `event` | counters; event types and decoding |
-//! | `config`, `calendar`, `terminal` | settings; days and weeks; safe text |
+//! | `drivers`, `server` | move records through any pipeline: worker, replay, rebuild; serve any route |
+//! | `status` | the state of the pipelines and the stores |
+//! | `app` | the list of features, built from the settings |
+//! | `features` | one folder each: settings, events, rules, writer, reader, routes |
+//! | `boards` | the ranking engine |
+//! | `pipeline`, `web` | what features share: fold and commit, retention, staging, eviction; answers and routes |
+//! | `sources` | records in Kafka and in files |
+//! | `stores` | connections to Kafka, Redis and SQL; checkpoints |
+//! | `decode` | format, envelope, sources, values |
+//! | `calendar`, `config`, `metrics`, `terminal`, `util` | periods; shared settings; counters; safe text; small helpers |
 #![deny(unsafe_code)]
 
 mod app;
+mod boards;
 mod calendar;
 mod cli;
 mod config;
@@ -31,6 +35,7 @@ mod sources;
 mod status;
 mod stores;
 mod terminal;
+mod util;
 mod web;
 
 pub use cli::main;

@@ -5,14 +5,16 @@ use std::sync::LazyLock;
 use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
-use crate::decode::Stream;
-
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metrics' names are valid"));
 
 pub struct Metrics {
     registry: Registry,
     pub records: IntCounterVec,
     pub gaps: IntCounterVec,
+    pub skipped_records: IntCounterVec,
+    pub skipped_fields: IntCounterVec,
+    pub store_losses: IntCounterVec,
+    pub settings_differ: IntGaugeVec,
     pub lag: IntGaugeVec,
     pub stopped: IntGaugeVec,
     pub commit_seconds: HistogramVec,
@@ -39,9 +41,13 @@ impl Metrics {
             let buckets = vec![0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];
             add(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))
         };
-        let metrics = Self {
+        Ok(Self {
             records: counter("records_total", "Committed records, by how they ended", &["projection", "outcome"])?,
             gaps: counter("gaps_total", "Times that Kafka no longer held what was to be read", &["projection"])?,
+            skipped_records: counter("skipped_records_total", "Records passed over after a gap", &["projection"])?,
+            skipped_fields: counter("skipped_fields_total", "Optional fields that could not be read", &["field"])?,
+            store_losses: counter("store_losses_total", "Times that a store lost its checkpoints", &["projection"])?,
+            settings_differ: gauge("settings_differ", "1 while workers' settings differ in meaning", &["projection"])?,
             lag: gauge("partition_lag", "Offsets not yet counted", &["projection", "topic", "partition"])?,
             stopped: gauge(
                 "projection_stopped",
@@ -60,26 +66,20 @@ impl Metrics {
             http_seconds: seconds("http_request_duration_seconds", "Time to answer", &["route", "status"])?,
             http_refused: add(&registry, IntCounter::new("http_refused_total", "Requests and connections shed"))?,
             registry,
-        };
-        for projection in Stream::ALL.map(Stream::name) {
-            for outcome in ["applied", "ignored", "expired", "rejected"] {
-                metrics.records.with_label_values(&[projection, outcome]);
-            }
-            metrics.gaps.with_label_values(&[projection]);
-            metrics.stopped.with_label_values(&[projection]);
-            metrics.commit_seconds.with_label_values(&[projection]);
+        })
+    }
+
+    /// Starts a projection's series at 0, so that their first rise shows.
+    pub fn add_projection(&self, name: &str) {
+        for outcome in ["applied", "ignored", "expired", "rejected"] {
+            self.records.with_label_values(&[name, outcome]);
         }
-        for feature in ["ranking", "latency", "statistics"] {
-            metrics.fallbacks.with_label_values(&[feature]);
+        for counter in [&self.gaps, &self.skipped_records, &self.store_losses] {
+            counter.with_label_values(&[name]);
         }
-        for query in ["accommodations", "forms", "applications"] {
-            metrics.queries.with_label_values(&[query]);
-        }
-        for cache in ["ranking", "statistics"] {
-            metrics.cache_requests.with_label_values(&[cache, "hit"]);
-            metrics.cache_requests.with_label_values(&[cache, "miss"]);
-        }
-        Ok(metrics)
+        self.stopped.with_label_values(&[name]);
+        self.settings_differ.with_label_values(&[name]);
+        self.commit_seconds.with_label_values(&[name]);
     }
 
     pub fn render(&self) -> String {

@@ -14,13 +14,20 @@ from pathlib import Path
 
 from .bench import CONTENDERS, Bench
 from .report import say
-from .scenarios import crashes, delays, large, reads, throughput
+from .scenarios import crashes, delays, large, rankings, reads, throughput
+from .tallyd import BINARIES
 
 SCENARIOS = {
     "timings": (throughput.timings, "Draining timings of 50 routes"),
     "routes": (throughput.many_routes, "Draining timings of 1,000 routes"),
     "reservations": (throughput.reservations, "Draining reservations"),
+    "uuids": (throughput.uuids, "Draining reservations with UUIDs"),
+    "views": (rankings.views, "Draining views of 5,000 pages into a ranking without ids"),
+    "retention": (rankings.retention, "Redis's time for a reservation as retention grows"),
+    "ten": (rankings.ten, "Ten rankings of one topic"),
+    "window": (rankings.window, "Another client's PING while a 30d window is built, read and written"),
     "reads": (reads.warm, "Warm reads"),
+    "boards": (reads.declared, "Warm reads of a declared ranking"),
     "cold": (reads.cold, "Cold statistics"),
     "freshness": (delays.freshness, "From produced to stored, at 10,000 events/s"),
     "ping": (delays.ping, "Another client's PING while a backlog drains"),
@@ -35,7 +42,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measures tallyd beside its peers and the bare limits. A missed target is not an error.",
-        epilog=f"scenarios:{listing}\n\ncontenders: {', '.join(CONTENDERS)}",
+        epilog=f"scenarios:{listing}\n\ncontenders: {', '.join(CONTENDERS)}"
+        "\n\nbaseline is the binary that TALLYD_BASELINE names, and is left out if that is unset.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help="default: all")
@@ -48,6 +56,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"unknown: {', '.join(sorted(unknown))}; --help lists the scenarios and contenders")
     if arguments.runs < 1 or not 0 < arguments.scale <= 100:
         parser.error("--runs must be 1 or more, and --scale above 0 and at most 100")
+    if "baseline" not in BINARIES:
+        arguments.only.discard("baseline")
     return arguments
 
 

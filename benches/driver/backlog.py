@@ -1,7 +1,9 @@
 """Generated events and their true counts."""
 
+import json
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from .processes import Failure
@@ -10,6 +12,8 @@ Kind = Literal["timings", "reservations"]
 
 # By `<date>|<route or accommodation>`.
 Counts = Mapping[str, int]
+# Scores and their items, the greatest first.
+Board = list[tuple[int, str]]
 
 
 @dataclass(frozen=True)
@@ -20,10 +24,15 @@ class Workload:
     count: int
     routes: int = 50
     first: int | None = None
+    days: int | None = None
+    every_route: bool = False  # half of the timings go round the routes, so that none is left out
+    uuids: bool = False
 
     @property
     def hours(self) -> int:
         """How far back the events reach."""
+        if self.days:
+            return self.days * 24
         return 36 if self.kind == "timings" else 14 * 24
 
 
@@ -31,17 +40,39 @@ class Workload:
 class Backlog:
     kind: Kind
     source: str  # a topic or a file
-    events: int
-    reservations: int  # distinct ones
-    exact: Counts
-    with_duplicates: Counts
+    events: int = 0
+    reservations: int = 0  # distinct ones
+    exact: Counts = field(default_factory=dict)
+    with_duplicates: Counts = field(default_factory=dict)
+    cancellations: Counts = field(default_factory=dict)  # which both of those have taken off
 
     @classmethod
     def from_truth(cls, kind: Kind, source: str, truth: dict[str, Any], copies: int = 1) -> Self:
         """Reads what the tools print. Only timings, which have no id, count again in each copy."""
         exact = {key: count * copies for key, count in truth["exact"].items()}
         with_duplicates = {key: count + truth["duplicates"].get(key, 0) for key, count in exact.items()}
-        return cls(kind, source, truth["events"] * copies, truth["reservations"], exact, with_duplicates)
+        events = truth["events"] * copies
+        return cls(kind, source, events, truth["reservations"], exact, with_duplicates, truth["cancellations"])
+
+
+def added(*parts: Counts) -> Counts:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(part)
+    return total
+
+
+def board(counts: Counts) -> Board:
+    """Of all the days together."""
+    scores: Counter[str] = Counter()
+    for key, count in counts.items():
+        scores[key.partition("|")[2]] += count
+    return sorted(((score, item) for item, score in scores.items() if score), reverse=True)
+
+
+def require_items(answer: bytes, id_field: str, expected: Board) -> None:
+    if [(item["score"], item[id_field]) for item in json.loads(answer)["items"]] != expected:
+        raise Failure(f"the ranking is not {expected[:10]}: {answer[:500]!r}")
 
 
 def distance(counts: Counts, expected: Counts) -> int:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from .backlog import Backlog, Workload
 from .clients import Redis
-from .processes import TARGET, Failure, run
+from .processes import TARGET, Command, Failure, run
 from .report import Report, say
 from .servers import Postgres, start_kafka, start_redis
 
@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 CONTENDERS = {
     "tallyd": "tallyd",
+    "baseline": "the baseline",
     "bare": "the bare limit",
     "spring-plain": "plain Spring",
     "spring-tuned": "tuned Spring",
@@ -56,7 +57,11 @@ class Bench:
         return Postgres(self.folder, self._cleanup)
 
     def tool(self, name: str, **options: object) -> Any:
-        return json.loads(run([self.tools, name, *(f"--{key}={value}" for key, value in options.items())]) or "null")
+        return json.loads(run(self.tool_command(name, **options)) or "null")
+
+    def tool_command(self, name: str, **options: object) -> Command:
+        flags = {f"--{key.replace('_', '-')}": value for key, value in options.items() if value is not False}
+        return [self.tools, name, *(flag if value is True else f"{flag}={value}" for flag, value in flags.items())]
 
     def fresh_name(self, prefix: str) -> str:
         return f"{prefix}{next(self._serial)}"
@@ -123,6 +128,8 @@ class Bench:
             "generate",
             kind=workload.kind,
             routes=workload.routes,
+            every_route=workload.every_route,
+            uuids=workload.uuids,
             count=self.scaled(workload.count),
             first=first,
             since=until - workload.hours * 3_600_000,

@@ -23,6 +23,9 @@ class Redis:
     def used_bytes(self) -> int:
         return int(re.findall(r"^used_memory:(\d+)", self.call("INFO", "memory"), re.MULTILINE)[0])
 
+    def cpu_seconds(self) -> float:
+        return sum(map(float, re.findall(r"^used_cpu_(?:sys|user):([\d.]+)", self.call("INFO", "cpu"), re.MULTILINE)))
+
     def counts_by_day(self, prefix: str) -> dict[str, int]:
         """The sorted sets or hashes named `<prefix><date>`, as counts by `<date>|<member>`."""
         counts = {}

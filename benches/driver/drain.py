@@ -64,8 +64,9 @@ class Contender(ABC):
 @dataclass(frozen=True)
 class Drain:
     rate: float  # events a second
-    resident_mb: float  # the peak
-    redis_bytes: int
+    resident_mb: float = 0  # the peak
+    redis_bytes: int = 0
+    redis_micros: float = 0  # of its CPU, for each event
 
 
 def watch(contender: Contender) -> Iterator[list[int]]:
@@ -94,16 +95,20 @@ def drain(contender: Contender, backlog: Backlog, rest: float = 0) -> Drain:
     samples: list[tuple[float, int]] = []
     resident = 0
     with contender.consuming(backlog):
+        cpu_before = redis.cpu_seconds()
         samples.append((time.perf_counter(), 0))
         for (done,) in watch(contender):
             samples.append((time.perf_counter(), done))
             resident = max(resident, contender.process.resident_bytes())
+        cpu = redis.cpu_seconds() - cpu_before
         time.sleep(rest)
         contender.check(backlog)
 
-    # A backlog so small that no poll saw it half done is timed from the poll before its end.
-    start, skipped = next((sample for sample in samples[:-1] if sample[1] >= backlog.events / 10), samples[-2])
+    # A backlog so small that no poll saw it half done is timed from the poll before its end. A contender
+    # that is one event short may only be finishing its writes, so that counts as the end here.
+    under_way = [sample for sample in samples if sample[1] < backlog.events - 1]
+    start, skipped = next((sample for sample in under_way if sample[1] >= backlog.events / 10), under_way[-1])
     rate = (backlog.events - skipped) / (samples[-1][0] - start)
     filled = redis.used_bytes()
     redis.call("FLUSHALL", "SYNC")
-    return Drain(rate, resident / 1e6, filled - redis.used_bytes())
+    return Drain(rate, resident / 1e6, filled - redis.used_bytes(), cpu * 1e6 / backlog.events)

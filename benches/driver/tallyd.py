@@ -2,52 +2,61 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from .backlog import Backlog, Counts, Kind
+from .backlog import Backlog, Counts, Kind, require_counts
+from .bench import Bench
 from .clients import get
 from .drain import Contender
 from .processes import TARGET, Child, Command, Failure, free_port, run
 
-BINARY = Path(os.environ.get("TALLYD") or TARGET / "release/tallyd").resolve()
+BINARIES = {"tallyd": Path(os.environ.get("TALLYD") or TARGET / "release/tallyd").resolve()}
+if baseline := os.environ.get("TALLYD_BASELINE"):
+    BINARIES["baseline"] = Path(baseline).resolve()
 TOKEN = "a-token-for-the-benchmark-only-0123456789"
 
 
 class Tallyd(Contender):
     """Each namespace has a PostgreSQL database of the same name."""
 
+    def __init__(self, bench: Bench, name: str = "tallyd", settings: Sequence[str] = ()) -> None:
+        super().__init__(bench)
+        self._binary = BINARIES[name]
+        self._settings = settings
+
     def reset(self, *backlogs: Backlog) -> None:
         super().reset(*backlogs)
         self.bench.postgres.psql("postgres", f"create database {self.namespace}")
 
     def start(self) -> None:
-        def topics(kind: Kind) -> str:
-            return json.dumps([backlog.source for backlog in self.backlogs if backlog.kind == kind])
-
         command = self._command(
             "worker",
             # A static member gets its partitions back at once after a crash. The peers are such members too.
             'kafka.properties."group.instance.id" = "bench"',
             'kafka.properties."session.timeout.ms" = "6000"',
-            f"latency.topics = {topics('timings')}",
-            f"ranking.topics = {topics('reservations')}",
-            "ranking.accommodation_topics = []",
-            "statistics.topics = []",
+            *self._subscriptions(),
         )
         self.process = Child(command, self.bench.folder / f"tallyd-worker-{self.namespace}.log")
 
     def stop(self) -> None:
         self.process.stop()
 
-    def checkpoints(self, kind: Kind) -> str:
-        return f"{self.namespace}:{{{'latency' if kind == 'timings' else 'ranking'}}}:checkpoints"
+    def prefixes(self, kind: Kind) -> list[str]:
+        """How the keys begin, for each projection that reads such events."""
+        return [f"{self.namespace}:{{{'latency' if kind == 'timings' else 'ranking'}}}:"]
 
     def progress(self, backlog: Backlog) -> int:
-        flat = self.bench.redis.call("HGETALL", self.checkpoints(backlog.kind))
+        """The mean of the projections. The last event is not done while sums wait in a journal."""
+        redis, prefixes = self.bench.redis, self.prefixes(backlog.kind)
+        flat = [word for prefix in prefixes for word in redis.call("HGETALL", f"{prefix}checkpoints")]
         partitions = (value for field, value in zip(flat[::2], flat[1::2]) if field.startswith(f"{backlog.source}:"))
-        return sum(int(json.loads(checkpoint)["next"]) for checkpoint in partitions)
+        done = sum(int(json.loads(checkpoint)["next"]) for checkpoint in partitions) // len(prefixes)
+        if done == backlog.events and redis.call("EXISTS", *(f"{prefix}journal" for prefix in prefixes)):
+            return done - 1
+        return done
 
     def counts(self, backlog: Backlog) -> Counts:
         if backlog.kind == "reservations":
@@ -68,10 +77,21 @@ class Tallyd(Contender):
             server.await_ready(lambda: get(address, "/readyz"))
             yield address
 
-    def replay(self, file: Path | str) -> None:
-        summary = json.loads(run([*self._command("replay"), file, "--json"]))
+    def replay(self, file: Path | str, *options: str) -> None:
+        summary = json.loads(run([*self._command("replay"), file, *options, "--json"]))
         if summary["expired"] or summary["rejected"]:
             raise Failure(f"replay did not apply every event: {summary}")
+
+    def _subscriptions(self) -> list[str]:
+        def topics(kind: Kind) -> str:
+            return json.dumps([backlog.source for backlog in self.backlogs if backlog.kind == kind])
+
+        return [
+            f"latency.topics = {topics('timings')}",
+            f"ranking.topics = {topics('reservations')}",
+            "ranking.accommodation_topics = []",
+            "statistics.topics = []",
+        ]
 
     def _command(self, name: str, *settings: str) -> Command:
         common = (
@@ -82,5 +102,40 @@ class Tallyd(Contender):
             f'database.url = "{self.bench.postgres.url(self.namespace)}"',
         )
         config = self.bench.folder / f"tallyd-{name}-{self.namespace}.toml"
-        config.write_text("\n".join((*common, *settings, "")))
-        return [BINARY, name, "--config", config]
+        config.write_text("\n".join((*common, *self._settings, *settings, "")))
+        return [self._binary, name, "--config", config]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    name: str
+    settings: Sequence[str]
+    expected: Callable[[Backlog], Counts]  # its daily boards
+
+
+class Declared(Tallyd):
+    """Public rankings that each read every backlog, and no built-in feature."""
+
+    def __init__(self, bench: Bench, *rankings: Ranking) -> None:
+        lines = (f"rankings.{each.name}.{line}" for each in rankings for line in (*each.settings, "public = true"))
+        super().__init__(bench, settings=["features = []", *lines])
+        self._rankings = rankings
+
+    def prefixes(self, kind: Kind) -> list[str]:
+        return [f"{self.namespace}:{{rankings:{each.name}}}:" for each in self._rankings]
+
+    def counts(self, backlog: Backlog) -> Counts:
+        """By `<ranking>|<date>|<item>`."""
+        return {
+            f"{each.name}|{key}": score
+            for each, prefix in zip(self._rankings, self.prefixes(backlog.kind))
+            for key, score in self.bench.redis.counts_by_day(f"{prefix}day:").items()
+        }
+
+    def check(self, backlog: Backlog) -> None:
+        scores = {f"{each.name}|{key}": n for each in self._rankings for key, n in each.expected(backlog).items()}
+        require_counts(self.counts(backlog), scores)
+
+    def _subscriptions(self) -> list[str]:
+        topics = json.dumps([backlog.source for backlog in self.backlogs])
+        return [f"rankings.{each.name}.topics = {topics}" for each in self._rankings]

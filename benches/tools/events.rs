@@ -27,6 +27,12 @@ pub struct Shape {
     kind: Kind,
     #[arg(long, default_value_t = 50)]
     routes: u32,
+    /// Every other timing goes round the routes, so that none is left out
+    #[arg(long)]
+    every_route: bool,
+    /// Reservations have random UUIDs in place of consecutive numbers
+    #[arg(long)]
+    uuids: bool,
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }
@@ -54,6 +60,7 @@ pub struct Generator {
     reservations: u64,
     exact: Counts,
     duplicates: Counts,
+    cancellations: Counts,
 }
 
 impl Generator {
@@ -66,6 +73,7 @@ impl Generator {
             reservations: 0,
             exact: Counts::new(),
             duplicates: Counts::new(),
+            cancellations: Counts::new(),
         }
     }
 
@@ -83,13 +91,15 @@ impl Generator {
     }
 
     /// The counts of the events so far, keyed `<date>|<route or accommodation>`. A consumer that does
-    /// not deduplicate should arrive at `exact` plus `duplicates`.
+    /// not deduplicate should arrive at `exact` plus `duplicates`. The `cancellations` are already
+    /// taken off `exact`.
     pub fn truth(&self) -> Value {
         json!({
             "events": self.events,
             "reservations": self.reservations,
             "exact": self.named(&self.exact),
             "duplicates": self.named(&self.duplicates),
+            "cancellations": self.named(&self.cancellations),
         })
     }
 
@@ -102,7 +112,11 @@ impl Generator {
     }
 
     fn timing(&mut self, at: DateTime<FixedOffset>) -> Event {
-        let route = self.skewed(self.shape.routes);
+        let route = if self.shape.every_route && self.events % 2 == 1 {
+            (self.events / 2 % u64::from(self.shape.routes)) as u32 + 1
+        } else {
+            self.skewed(self.shape.routes)
+        };
         let median_us = f64::from(5_000 + route * 37 % 100 * 1_000);
         let micros = (median_us * (0.8 * self.normal()).exp()) as u64;
         let status = if self.rng.u8(0..200) == 0 { 500 } else { 200 };
@@ -131,21 +145,22 @@ impl Generator {
         }
         self.standing.push(reservation);
         *self.exact.entry(reservation.cell()).or_default() += 1;
-        reservation.event("reservation.created", "")
+        reservation.event(self.shape, "reservation.created", "")
     }
 
     fn duplicate(&mut self) -> Event {
         let index = self.rng.usize(0..self.standing.len());
         let reservation = self.standing[index];
         *self.duplicates.entry(reservation.cell()).or_default() += 1;
-        reservation.event("reservation.created", "")
+        reservation.event(self.shape, "reservation.created", "")
     }
 
     fn cancellation(&mut self, at: DateTime<FixedOffset>) -> Event {
         let index = self.rng.usize(0..self.standing.len());
         let reservation = self.standing.swap_remove(index);
         *self.exact.entry(reservation.cell()).or_default() -= 1;
-        reservation.event("reservation.cancelled", &format!(r#","occurredAt":"{}""#, stamp(at)))
+        *self.cancellations.entry(reservation.cell()).or_default() += 1;
+        reservation.event(self.shape, "reservation.cancelled", &format!(r#","occurredAt":"{}""#, stamp(at)))
     }
 
     /// From 1 to `highest`, each about as likely as its reciprocal (Zipf's law).
@@ -166,15 +181,29 @@ impl Reservation {
 
     /// A cancellation repeats the accommodation and the time, since a peer that keeps no state
     /// could not otherwise tell which score to lower.
-    fn event(&self, name: &str, more_fields: &str) -> Event {
+    fn event(&self, shape: Shape, name: &str, more_fields: &str) -> Event {
+        let key = if shape.uuids { uuid(self.id) } else { self.id.to_string() };
+        let id = if shape.uuids { format!("\"{key}\"") } else { key.clone() };
         let value = format!(
-            r#"{{"type":"{name}","reservationId":{},"accommodationId":{},"reservedAt":"{}"{more_fields}}}"#,
-            self.id,
+            r#"{{"type":"{name}","reservationId":{id},"accommodationId":{},"reservedAt":"{}"{more_fields}}}"#,
             self.accommodation,
             stamp(self.at)
         );
-        Event { key: Some(self.id.to_string()), value }
+        Event { key: Some(key), value }
     }
+}
+
+/// A UUID of version 4, always the same for a number.
+fn uuid(number: u64) -> String {
+    let mut rng = Rng::with_seed(number);
+    format!(
+        "{:08x}-{:04x}-{:04x}-{:04x}-{:012x}",
+        rng.u32(..),
+        rng.u16(..),
+        rng.u16(0x4000..0x5000),
+        rng.u16(0x8000..0xc000),
+        rng.u64(..) >> 16
+    )
 }
 
 fn stamp(at: DateTime<FixedOffset>) -> String {

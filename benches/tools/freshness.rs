@@ -1,7 +1,9 @@
 //! How long an event takes from its producer to Redis, at a steady rate.
 //!
-//! A checkpoint moves in the same script as the data, so an event is stored once the checkpoint has
-//! passed its offset. Events go round the partitions of an empty topic, which makes offsets known.
+//! A checkpoint moves in the same script as the data, but a ranking's sums wait in a journal before
+//! they reach its boards. So an event is stored once the checkpoint has passed its offset and there
+//! is no journal. Later commits can keep one there, so a delay may be overstated, never understated.
+//! Events go round the partitions of an empty topic, which makes offsets known.
 
 use std::collections::HashMap;
 use std::thread::sleep;
@@ -31,6 +33,9 @@ pub struct Options {
     /// The key of the projection's checkpoints
     #[arg(long)]
     checkpoints: String,
+    /// The key of its journal
+    #[arg(long)]
+    journal: String,
     /// Events a second
     #[arg(long, default_value_t = 10_000)]
     rate: usize,
@@ -56,7 +61,7 @@ pub fn run(options: &Options) -> Result<()> {
         writer.send(&generator.event_at(epoch_ms), Some(partition))?;
     }
     let deadline = Instant::now() + PATIENCE;
-    while stored(&mut connection, options)? != [1; PARTITIONS] {
+    while stored(&mut connection, options)? != Some([1; PARTITIONS]) {
         ensure!(Instant::now() < deadline, "the worker did not store the first events");
         sleep(TICK);
     }
@@ -76,7 +81,7 @@ pub fn run(options: &Options) -> Result<()> {
             writer.send(&events[sent], Some(sent % PARTITIONS))?;
             sent += 1;
         }
-        let next = stored(&mut connection, options)?;
+        let next = stored(&mut connection, options)?.unwrap_or(seen);
         let now = Instant::now();
         for (partition, (from, to)) in seen.into_iter().zip(next).enumerate() {
             let indexes = (from..to).map(|offset| (offset - 1) * PARTITIONS + partition);
@@ -93,14 +98,20 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The next offset of each partition.
-fn stored(connection: &mut Connection, options: &Options) -> Result<[usize; PARTITIONS]> {
-    let fields: HashMap<String, String> = redis::cmd("HGETALL").arg(options.checkpoints.as_str()).query(connection)?;
+/// The next offset of each partition, unless sums are still on their way to the boards.
+fn stored(connection: &mut Connection, options: &Options) -> Result<Option<[usize; PARTITIONS]>> {
+    let mut pipeline = redis::pipe();
+    pipeline.cmd("HGETALL").arg(options.checkpoints.as_str());
+    pipeline.cmd("EXISTS").arg(options.journal.as_str());
+    let (fields, waiting): (HashMap<String, String>, bool) = pipeline.query(connection)?;
+    if waiting {
+        return Ok(None);
+    }
     let mut offsets = [0; PARTITIONS];
     for (partition, offset) in offsets.iter_mut().enumerate() {
         if let Some(text) = fields.get(&format!("{}:{partition}", options.topic.name)) {
             *offset = serde_json::from_str::<Checkpoint>(text)?.next;
         }
     }
-    Ok(offsets)
+    Ok(Some(offsets))
 }

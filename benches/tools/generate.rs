@@ -40,8 +40,9 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let mut generator = Generator::new(options.shape);
     let wanted = options.first.unwrap_or(options.count);
-    let span = options.until - options.since;
-    let events = (0..wanted).map(|index| generator.event_at(options.since + span * index / options.count));
+    let span = i128::from(options.until - options.since);
+    let time = |index: i64| options.since + (span * i128::from(index) / i128::from(options.count)) as i64;
+    let events = (0..wanted).map(|index| generator.event_at(time(index)));
 
     let stored = match (&options.file, &options.brokers, &options.topic) {
         (Some(path), _, _) => {

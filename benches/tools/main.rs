@@ -22,7 +22,7 @@ enum Tool {
     Read(bare_reader::Options),
     /// Serves constant bytes
     Serve(bare_server::Options),
-    /// Times events from the producer to tallyd's checkpoint
+    /// Times events from the producer until tallyd has stored them
     Freshness(freshness::Options),
     /// Times Redis's PING until standard input closes
     Ping(ping::Options),

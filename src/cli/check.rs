@@ -8,8 +8,9 @@ use super::Exit;
 use super::output::Format;
 use super::service::Roles;
 use crate::app::App;
-use crate::decode::Stream;
-use crate::status::{RedisInfo, ask, probe_redis};
+use crate::calendar::Unit;
+use crate::pipeline::Pipeline;
+use crate::status::{RedisInfo, probe_redis};
 use crate::stores::StoreError;
 use crate::stores::kafka::{Kafka, TIMEOUT};
 use crate::terminal::printable;
@@ -70,9 +71,10 @@ pub async fn run(options: &Options, app: &App) -> Result<Exit> {
     }
     check_kafka(&mut report, app, &kafka).await?;
     check_redis(&mut report, app).await;
-    match (app.database.verify().await, app.try_queries().await) {
+    match (app.verify_database().await, app.try_queries().await) {
         (Err(error), _) | (_, Ok(Err(error))) => report.unusable("database", &error, "start it, or mend database.url"),
         (_, Err(error)) => report.add(Level::Error, "database", error, "mend the query, or grant SELECT on its tables"),
+        _ if app.database.is_none() => {}
         _ => report.add(Level::Ok, "database", "it answers, and has what tallyd reads", ""),
     }
     if let Some(warning) = options.roles.unwrap_or(Roles::Worker).sqlite_warning(app) {
@@ -89,10 +91,19 @@ fn for_people(finding: &Finding) -> String {
     format!("{level:9}{}: {}\n{mend}", finding.subject, printable(&finding.message))
 }
 
+/// For how many days an event counts in some period; `i64::MAX` if for ever.
+fn days_needed(pipeline: &Pipeline) -> Option<i64> {
+    let needed = |(unit, days): (&Unit, &u32)| match unit {
+        Unit::All => i64::MAX,
+        unit => i64::from(*days) + [1, 1, 7, 31, 366][*unit as usize],
+    };
+    pipeline.periods()?.retention.days.iter().map(needed).max()
+}
+
 async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()> {
-    let (inputs, dead_letters) = (app.config.input_topics(), kafka.dead_letter_topic());
+    let (inputs, dead_letters) = (app.input_topics(), kafka.dead_letter_topic());
     let names = [inputs.as_slice(), &[dead_letters.into()]].concat();
-    let topics = match ask(kafka, move |kafka| kafka.topics(&names)).await {
+    let topics = match kafka.ask(move |kafka| kafka.topics(&names)).await {
         Ok(topics) => topics,
         Err(error) => {
             report.unusable("Kafka", &error, "start it, or mend kafka.brokers and kafka.properties");
@@ -125,9 +136,8 @@ async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()
         let config = configs.next().and_then(Result::ok);
         let setting = |name: &str| config.as_ref()?.get(name)?.value.as_deref();
         let limit = |name: &str| setting(name)?.parse::<i64>().ok().filter(|limit| *limit >= 0);
-        let reads = |stream: Stream, days: u32| stream.topics(&app.config).contains(name).then_some(i64::from(days));
-        let ours = reads(Stream::Ranking, app.config.ranking.retention_days + 7)
-            .max(reads(Stream::Latency, app.config.latency.retention_days + 1));
+        let ours =
+            app.pipelines.iter().filter(|pipeline| pipeline.topics.contains(name)).filter_map(|p| days_needed(p)).max();
         let loss = "so a lost Redis or a rebuild would not get all figures back";
         match (ours, setting("cleanup.policy")) {
             (Some(_), None) => report.add(
@@ -144,7 +154,11 @@ async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()
                     "set cleanup.policy=delete on it",
                 );
             }
-            (Some(days), _) if limit("retention.ms").is_some_and(|millis| millis < days * DAY_MILLIS) => {
+            (Some(i64::MAX), _) if limit("retention.ms").is_some() => {
+                let message = format!("it forgets records, though figures of all time are kept, {loss}");
+                report.add(Level::Warning, &subject, message, "set retention.ms=-1 on it, or back Redis up");
+            }
+            (Some(days), _) if limit("retention.ms").is_some_and(|millis| millis < days.saturating_mul(DAY_MILLIS)) => {
                 let message =
                     format!("its retention is shorter than the {days} days for which figures are kept, {loss}");
                 report.add(Level::Warning, &subject, message, &format!("set retention.ms={} on it", days * DAY_MILLIS));
@@ -164,8 +178,8 @@ async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()
 }
 
 async fn check_redis(report: &mut Report, app: &App) {
-    let (space, before) = (&app.writers.status, report.findings.len());
-    let infos = RedisInfo::read(space).await;
+    let (keyspace, before) = (&app.status, report.findings.len());
+    let infos = RedisInfo::read(keyspace).await;
     let too_old = |info: &&RedisInfo| {
         info.get("redis_version")
             .split('.')
@@ -181,11 +195,11 @@ async fn check_redis(report: &mut Report, app: &App) {
             "use Redis 7.0 or later, or Valkey",
         );
     }
-    if let Err(error) = probe_redis(app.writers.features()).await {
+    if let Err(error) = probe_redis(app).await {
         return report.unusable("Redis", &error, "start it, or mend redis.url and redis.cluster");
     }
     let config = async |name: &str| {
-        let reply: redis::Value = space.redis.run(redis::cmd("CONFIG").arg("GET").arg(name)).await.ok()?;
+        let reply: redis::Value = keyspace.redis.run(redis::cmd("CONFIG").arg("GET").arg(name)).await.ok()?;
         redis::from_redis_value::<(String, String)>(reply).ok().map(|(_, value)| value)
     };
     match &infos {
@@ -215,8 +229,13 @@ async fn check_redis(report: &mut Report, app: &App) {
             }
         }
     }
+    for store in app.pipelines.iter().filter_map(|pipeline| pipeline.periods()) {
+        let Ok(Some(layout)) = store.peek().await else { continue };
+        store.mismatch(&layout).into_iter().for_each(|why| report.add(Level::Error, &store.name, why, ""));
+        store.retention_note(&layout).into_iter().for_each(|note| report.add(Level::Warning, &store.name, note, ""));
+    }
     if config("lazyfree-lazy-expire").await.is_some_and(|lazy| lazy == "no") {
-        let message = "it stalls when a week of a million reservations expires";
+        let message = "it stalls when a board of a million items expires";
         report.add(Level::Warning, "Redis", message, "set lazyfree-lazy-expire yes");
     }
     if report.findings.len() == before {

@@ -1,26 +1,18 @@
 //! `tallyd dead-letters`
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{IsTerminal, Write};
-use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use chrono::{DateTime, FixedOffset};
-use rdkafka::consumer::Consumer;
-use rdkafka::error::KafkaError;
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset};
 use serde::Serialize;
 
 use super::Exit;
 use super::output::{Format, or_dash, table};
 use crate::app::App;
-use crate::decode::Metadata;
-use crate::drivers::worker::HEADERS;
-use crate::stores::kafka::{Kafka, offset_list, partitions_of};
+use crate::sources::kafka::{StoredLetter, read_letters};
+use crate::stores::kafka::Kafka;
 use crate::terminal::printable;
-
-const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -45,28 +37,25 @@ struct Letter {
 pub fn run(options: &Options, app: &App) -> Result<Exit> {
     let (mut letters, mut seen, mut truncated) = (Vec::new(), HashSet::new(), 0);
     let mut out = std::io::stdout();
-    read_all(&Kafka::new(&app.config)?, |record| {
-        let [error, topic, partition, offset, cut] =
-            HEADERS.map(|name| record.header(name).map(|v| String::from_utf8_lossy(v).into_owned()));
-        let value = record.payload().unwrap_or_default();
-        // After a crash or a lost store a record is rejected again. A recreated topic reuses offsets.
-        let origin = format!("{topic:?}{partition:?}{offset:?}");
+    read_letters(&Kafka::new(&app.config)?, &mut HashMap::new(), |letter| {
+        let StoredLetter { topic, partition, offset, rejected_at, error, truncated: is_cut, value } = letter;
+        // After a crash or a lost store a record is rejected again. A recreated topic reuses offsets. Several
+        // rankings may each have a cause of their own.
+        let origin = format!("{topic:?}{partition:?}{offset:?}{:?}", error.as_ref().filter(|_| !options.export));
         if !seen.insert(xxhash_rust::xxh3::xxh3_128(&[origin.as_bytes(), value].concat())) {
             return Ok(());
         }
         if options.export {
-            truncated += u64::from(cut.is_some());
+            truncated += u64::from(is_cut);
             // JSON has line breaks only where a space will do.
             let line: Vec<u8> =
                 value.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect();
             let line = if out.is_terminal() { printable(&String::from_utf8_lossy(&line)).into() } else { line };
             return Ok(out.write_all(&[&line[..], b"\n"].concat())?);
         }
-        let (partition, offset) =
-            (partition.and_then(|text| text.parse().ok()), offset.and_then(|text| text.parse().ok()));
-        let rejected_at = record.record_time().map(|time| app.calendar.local(time));
-        letters.push(Letter { topic, partition, offset, rejected_at, error, truncated: cut.is_some() });
-        Ok(())
+        let rejected_at = rejected_at.map(|time| app.calendar.local(time));
+        letters.push(Letter { topic, partition, offset, rejected_at, error, truncated: is_cut });
+        anyhow::Ok(())
     })?;
     if truncated > 0 {
         tracing::warn!("{truncated} of these were too large for the dead-letter topic, and are cut");
@@ -88,28 +77,4 @@ fn for_people(letters: &[Letter]) -> String {
         [] => "No rejected records.".into(),
         _ => table(["TOPIC", "PARTITION", "OFFSET", "REJECTED AT", "CAUSE"], letters.iter().map(row)),
     }
-}
-
-/// Up to where the topic ends now.
-fn read_all(kafka: &Kafka, mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>) -> Result<()> {
-    let partitions = partitions_of(&kafka.topics(&[kafka.dead_letter_topic().into()])?);
-    let ends = kafka.offsets(&partitions, Offset::End)?;
-    let consumer = kafka.reader("dead-letters")?;
-    consumer.assign(&offset_list(partitions.iter().map(|partition| (partition, Offset::Beginning)))?)?;
-    let (mut open, mut progressed): (HashSet<i32>, _) =
-        (partitions.iter().map(|partition| partition.number).collect(), Instant::now());
-    while !open.is_empty() {
-        match consumer.poll(Duration::from_millis(200)) {
-            Some(Ok(record)) if ends.get(record.partition() as usize).is_some_and(|end| record.offset() < *end) => {
-                visit(&record)?
-            }
-            Some(Ok(record)) => drop(open.remove(&record.partition())),
-            Some(Err(KafkaError::PartitionEOF(partition))) => drop(open.remove(&partition)),
-            Some(Err(error)) => bail!("cannot read {}: {error}", kafka.dead_letter_topic()),
-            None if progressed.elapsed() > PATIENCE => bail!("Kafka sends nothing from {}", kafka.dead_letter_topic()),
-            None => continue,
-        }
-        progressed = Instant::now();
-    }
-    Ok(())
 }

@@ -3,12 +3,15 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use encoding_rs::Encoding;
 
 use crate::app::App;
-use crate::config::UsageError;
-use crate::decode::{Decoder, Kind};
+use crate::config::{MappingSettings, UsageError};
+use crate::drivers::replay::Files;
+use crate::pipeline::Pipeline;
 use crate::sources::files::{Input, Rejects};
 
 #[derive(clap::Args)]
@@ -20,8 +23,11 @@ pub struct FileOptions {
     #[arg(long, value_name = "NAME")]
     pub mapping: Option<String>,
     /// Give every record this event type, such as reservation.created
-    #[arg(long = "type", value_name = "TYPE", value_parser = Kind::named)]
-    pub one_type: Option<Kind>,
+    #[arg(long = "type", value_name = "TYPE", conflicts_with = "ranking")]
+    pub one_type: Option<String>,
+    /// The records are for this declared ranking, and are none of tallyd's own events; repeatable
+    #[arg(long, value_name = "NAME")]
+    ranking: Vec<String>,
     /// Of files without a byte-order mark, such as cp949 or windows-1252 [default: utf-8]
     #[arg(long, value_name = "NAME", value_parser = encoding)]
     encoding: Option<&'static Encoding>,
@@ -44,30 +50,75 @@ fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
         .ok_or("is no encoding that tallyd knows, such as cp949 or utf-16le")
 }
 
+/// As it was declared, if that pipeline is a declared ranking.
+pub fn ranking_name(pipeline: &str) -> Option<&str> {
+    pipeline.strip_prefix("rankings.")
+}
+
 impl FileOptions {
-    pub fn decoder(&self, app: &App) -> Result<Decoder, UsageError> {
+    /// Those that `--ranking` names.
+    pub fn rankings(&self, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
+        let declared = || app.pipelines.iter().filter_map(|pipeline| Some((ranking_name(&pipeline.name)?, pipeline)));
+        if let Some(unknown) = self.ranking.iter().find(|name| declared().all(|(known, _)| known != *name)) {
+            let known = Vec::from_iter(declared().map(|(name, _)| name));
+            return Err(UsageError(format!(
+                "--ranking: the settings have no [rankings.{unknown}]; they have {known:?}"
+            )));
+        }
+        Ok(declared()
+            .filter(|(name, _)| self.ranking.iter().any(|named| named == name))
+            .map(|(_, pipeline)| pipeline.clone())
+            .collect())
+    }
+
+    /// Without `--mapping`, rankings read a file as they read their topics.
+    fn mapping(&self, app: &App, rankings: &[Arc<Pipeline>]) -> Result<MappingSettings, UsageError> {
         let mappings = &app.config.mappings;
-        let mut settings = match &self.mapping {
-            None => Default::default(),
+        let mut of_topics =
+            rankings.iter().map(|ranking| ranking.topics.iter().find(|topic| mappings.contains_key(*topic)));
+        let first = of_topics.next().flatten();
+        if self.mapping.is_none() && of_topics.any(|other| other != first) {
+            return Err(UsageError("these rankings' topics have different mappings; choose one with --mapping".into()));
+        }
+        let mut settings = match self.mapping.as_ref().or(first) {
+            None => MappingSettings::default(),
             Some(name) => mappings.get(name).cloned().ok_or_else(|| {
                 let known: Vec<&String> = mappings.keys().collect();
                 UsageError(format!("--mapping: the settings have no [mappings.{name}]; they have {known:?}"))
             })?,
         };
-        if let Some(kind) = self.one_type {
-            (settings.one_type, settings.type_from) = (Some(kind.name().into()), None);
+        if self.one_type.is_some() {
+            (settings.one_type, settings.type_from) = (self.one_type.clone(), None);
         }
-        Decoder::new(&app.config, Some(&settings)).map_err(UsageError)
+        app.decoder(&settings, &[]).map_err(|cause| UsageError(format!("--{cause}")))?;
+        Ok(settings)
     }
 
-    /// All are looked for before any is read.
-    pub fn inputs(&self) -> Result<Vec<Input>> {
+    /// All files are looked for before any is read. Without `--ranking` they are for `default_rankings`, or if
+    /// there are none they hold tallyd's own events.
+    pub fn open(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
+        let rankings = if self.ranking.is_empty() { default_rankings.to_vec() } else { self.rankings(app)? };
+        let mapping = self.mapping(app, &rankings)?;
+        let readers = if rankings.is_empty() { app.typed_pipelines() } else { rankings };
+        if readers.is_empty() && !self.files.is_empty() {
+            return Err(UsageError(
+                "features is empty, so nothing reads tallyd's own events; name a ranking with --ranking".into(),
+            )
+            .into());
+        }
         // Invalid bytes are to be refused, which a decoder would replace.
         let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
-        self.files.iter().map(|path| Input::new(path, encoding)).collect()
+        let inputs = self.files.iter().map(|path| Input::new(path, encoding)).collect::<Result<_>>()?;
+        Ok(Files { inputs, mapping, readers, rejects: self.rejects()? })
     }
 
-    pub fn rejects(&self) -> Result<Rejects, UsageError> {
+    /// The same, for a command that may read a file twice.
+    pub fn rereadable(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
+        let files = self.open(app, default_rankings)?;
+        Ok(Files { inputs: files.inputs.into_iter().map(Input::rereadable).collect::<Result<_>>()?, ..files })
+    }
+
+    fn rejects(&self) -> Result<Rejects, UsageError> {
         let identity = |path: &PathBuf| {
             let file = std::fs::metadata(if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path }).ok()?;
             file.is_file().then(|| (file.dev(), file.ino()))

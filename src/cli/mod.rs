@@ -3,8 +3,10 @@
 mod check;
 mod dead_letters;
 mod demo;
+mod explain;
 mod file_options;
 mod output;
+mod prune;
 mod rebuild;
 mod replay;
 mod send;
@@ -15,6 +17,7 @@ pub mod testing;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -27,8 +30,9 @@ use tracing_subscriber::prelude::*;
 
 use self::service::Roles;
 use crate::app::App;
-use crate::calendar::{Calendar, Moment};
-use crate::config::{Config, LogFormat, LogLevel, LogSettings, UsageError};
+use crate::calendar::Moment;
+use crate::config::{LogFormat, LogLevel, LogSettings, Settings, UsageError};
+use crate::stores::sql::Access;
 
 const EXAMPLES: &str = "Examples:
   tallyd demo                        try it, with no servers or settings
@@ -75,6 +79,12 @@ enum Command {
     /// List the rejected records, each with its cause
     #[command(after_help = "Examples:\n  tallyd dead-letters\n  tallyd dead-letters --export > to-mend.jsonl")]
     DeadLetters(dead_letters::Options),
+    /// Say whether a ranking counts an id
+    #[command(after_help = "Example:\n  tallyd explain reservations r-1001")]
+    Explain(explain::Options),
+    /// Remove what is kept beyond the settings' retention, and rankings that are no longer declared
+    #[command(after_help = "Examples:\n  tallyd prune\n  tallyd prune --yes")]
+    Prune(prune::Options),
     /// Show each store's state and each partition's lag
     #[command(after_help = "Example:\n  tallyd status --json | jq '.projections[].lag'")]
     Status(output::Format),
@@ -116,30 +126,39 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<Exit> {
-    let config = Config::load(cli.config.as_deref())?;
-    start_log(&config.log);
+    let only_looks = match &cli.command {
+        Command::Replay(options) => options.dry_run,
+        command => matches!(command, Command::Status(_) | Command::Check(_)),
+    };
+    let app = App::new(
+        Settings::load(cli.config.as_deref())?,
+        if only_looks { Access::Inspect } else { Access::Use },
+        Moment::now,
+    )?;
+    start_log(&app.config.log);
     let runtime = Runtime::new()?;
-    let exit = dispatch(cli.command, config, &runtime);
+    let exit = dispatch(cli.command, &app, &runtime);
     // A Kafka client whose broker is down may never finish closing.
     runtime.shutdown_background();
     exit
 }
 
-fn dispatch(command: Command, config: Config, runtime: &Runtime) -> Result<Exit> {
+fn dispatch(command: Command, app: &Arc<App>, runtime: &Runtime) -> Result<Exit> {
     let _context = runtime.enter();
-    let calendar = Calendar::new(config.time_zone, Moment::now);
-    let app = || App::new(config.clone(), calendar.clone());
-    let service = |roles: Roles| runtime.block_on(service::run(app()?, roles, stop_on_signal()?)).map(|()| Exit::Done);
+    let service =
+        |roles: Roles| runtime.block_on(service::run(app.clone(), roles, stop_on_signal()?)).map(|()| Exit::Done);
     match command {
-        Command::Demo(options) => runtime.block_on(demo::run(&options, &config, calendar.clone(), stop_on_signal()?)),
+        Command::Demo(options) => runtime.block_on(demo::run(&options, app, stop_on_signal()?)),
         Command::Run => service(Roles::Run),
         Command::Worker => service(Roles::Worker),
         Command::Serve => service(Roles::Serve),
-        Command::Send(options) => send::run(&options, &*app()?, runtime.handle()),
-        Command::Replay(options) => replay::run(&options, &*app()?, runtime.handle()),
-        Command::DeadLetters(options) => dead_letters::run(&options, &*app()?),
-        Command::Status(format) => runtime.block_on(status::run(format, &*app()?)),
-        Command::Check(options) => runtime.block_on(check::run(&options, &*app()?)),
+        Command::Send(options) => send::run(&options, app, runtime.handle()),
+        Command::Replay(options) => replay::run(&options, app, runtime.handle()),
+        Command::DeadLetters(options) => dead_letters::run(&options, app),
+        Command::Explain(options) => runtime.block_on(explain::run(&options, app)),
+        Command::Prune(options) => runtime.block_on(prune::run(&options, app)),
+        Command::Status(format) => runtime.block_on(status::run(format, app)),
+        Command::Check(options) => runtime.block_on(check::run(&options, app)),
     }
 }
 

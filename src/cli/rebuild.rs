@@ -1,80 +1,76 @@
 //! `tallyd replay --rebuild`
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
+use serde::Serialize;
 use tokio::runtime::Handle;
 
 use super::output::table;
-use super::replay::{Evictions, Options, describe, warn_of_expired};
+use super::replay::{Options, Printed};
 use super::{Exit, stop_on_signal};
 use crate::app::App;
-use crate::calendar::Window;
+use crate::calendar::DateRange;
 use crate::config::UsageError;
-use crate::decode::{Decoder, Stream};
-use crate::drivers::replay::Rebuild;
-use crate::sources::files::{Input, Rejects};
+use crate::drivers::rebuild::{Rebuild, Report, Total};
+use crate::pipeline::Pipeline;
+use crate::sources::kafka::EarlyRecords;
 use crate::stores::kafka::Kafka;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Feature {
-    /// Reservations
-    Ranking,
-    /// The ranking's names and statuses
-    Accommodations,
-    /// Response times
-    Latency,
-    /// Forms and applications
-    #[value(alias = "applications")]
-    Statistics,
+#[derive(Serialize)]
+struct PrintedRebuild<'a> {
+    #[serde(flatten)]
+    records: Printed<'a>,
+    totals: &'a [Total],
+    replaced: bool,
 }
 
-impl Feature {
-    fn stream(self) -> Stream {
-        match self {
-            Self::Ranking => Stream::Ranking,
-            Self::Accommodations => Stream::Accommodations,
-            Self::Latency => Stream::Latency,
-            Self::Statistics => Stream::Applications,
+fn chosen(options: &Options, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
+    let is_named = |pipeline: &Pipeline, name: &String| {
+        pipeline.alias.into_iter().chain([pipeline.name.as_str()]).any(|own| own.eq_ignore_ascii_case(name))
+    };
+    for name in &options.only {
+        let Some(pipeline) = app.pipelines.iter().find(|pipeline| is_named(pipeline, name)) else {
+            let names = Vec::from_iter(app.pipelines.iter().map(|pipeline| pipeline.alias.unwrap_or(&pipeline.name)));
+            return Err(UsageError(format!("--only: {name:?} is none of {}", names.join(", "))));
+        };
+        if !pipeline.is_stored() {
+            return Err(UsageError("--only: in external mode that feature has nothing of tallyd's to rebuild".into()));
         }
     }
+    let rankings = options.files.rankings(app)?;
+    let is_chosen = |pipeline: &&Arc<Pipeline>| match options.only.as_slice() {
+        // One without topics may have been filled from files, so it is rebuilt only when named.
+        [] if rankings.is_empty() => pipeline.is_stored() && !pipeline.topics.is_empty(),
+        only => {
+            only.iter().any(|name| is_named(pipeline, name))
+                || rankings.iter().any(|ranking| Arc::ptr_eq(ranking, pipeline))
+        }
+    };
+    Ok(app.pipelines.iter().filter(is_chosen).cloned().collect())
 }
 
-pub fn run(
-    options: &Options,
-    window: Window,
-    app: &App,
-    runtime: &Handle,
-    files: (&[Input], &Decoder, &mut Rejects),
-) -> Result<Exit> {
-    let (inputs, decoder, rejects) = files;
-    let is_stored = |stream: &Stream| app.database.is_managed() || matches!(stream, Stream::Ranking | Stream::Latency);
-    if !options.only.iter().all(|feature| is_stored(&feature.stream())) {
-        return Err(
-            UsageError("--only: in external mode that feature has nothing of tallyd's to rebuild".into()).into()
-        );
-    }
-    // A feature without topics may have been filled from files, so it is rebuilt only when named.
-    let is_wanted = |stream: &Stream| match options.only.as_slice() {
-        [] => !stream.topics(&app.config).is_empty(),
-        only => only.iter().any(|feature| feature.stream() == *stream),
-    };
-    let streams: Vec<Stream> = Stream::ALL.into_iter().filter(is_stored).filter(is_wanted).collect();
-    let (kafka, stop) = (Kafka::new(&app.config)?, stop_on_signal()?);
+pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> Result<Exit> {
+    let pipelines = chosen(options, app)?;
+    // Where only declared rankings are rebuilt, the files can only be theirs.
+    let are_declared = !pipelines.is_empty() && pipelines.iter().all(|pipeline| !pipeline.schema.has_types());
+    let mut files = options
+        .files
+        .rereadable(app, if are_declared && !options.files.files.is_empty() { &pipelines } else { &[] })?;
+    let (kafka, stop, early) = (Kafka::new(&app.config)?, stop_on_signal()?, EarlyRecords::new());
     let (dry_run, may_lower, force) = (options.dry_run, options.yes, options.force);
-    let rebuild = Rebuild { app, kafka: &kafka, runtime, stop: &stop, window, dry_run, may_lower, force };
-    let report = rebuild.run(&streams, inputs, decoder, rejects)?;
-    if report.replaced {
-        let evictions = Evictions::new(app, runtime);
-        streams.iter().for_each(|stream| evictions.after(*stream));
-    }
-    warn_of_expired(&report.summary);
-    options.format.print(&report, |report| {
-        let rows =
-            report.totals.iter().map(|total| [total.of.clone(), total.before.to_string(), total.after.to_string()]);
-        let ending = if report.replaced { "The figures were replaced." } else { "Nothing was changed." };
-        format!("{}\n\n{}\n{ending}", table(["TOTAL", "BEFORE", "AFTER"], rows), describe(&report.summary))
-    })?;
-    if !report.replaced && !dry_run {
+    let rebuild = Rebuild { app, kafka: &kafka, runtime, stop: &stop, early, range, dry_run, may_lower, force };
+    let Report { summary, totals, replaced } = rebuild.run(&pipelines, &mut files)?;
+    options.format.print(
+        &PrintedRebuild { records: Printed::new(&summary)?, totals: &totals, replaced },
+        |printed| {
+            let rows = totals.iter().map(|total| [total.of.clone(), total.before.to_string(), total.after.to_string()]);
+            let ending = if replaced { "The figures were replaced." } else { "Nothing was changed." };
+            format!("{}\n\n{}\n{ending}", table(["TOTAL", "BEFORE", "AFTER"], rows), printed.records.for_people())
+        },
+    )?;
+    if !replaced && !dry_run {
         bail!("a total would go down. If files were replayed, name them too; if the new totals are right, add --yes");
     }
-    Ok(Exit::after(report.summary.counts.rejected))
+    Ok(Exit::after(summary.counts.rejected))
 }

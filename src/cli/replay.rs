@@ -1,27 +1,27 @@
 //! `tallyd replay`
 
-use std::collections::HashMap;
-
 use anyhow::Result;
 use chrono::NaiveDate;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
-use super::file_options::FileOptions;
-use super::output::Format;
+use super::file_options::{FileOptions, ranking_name};
+use super::output::{Format, table};
 use super::{Exit, rebuild};
 use crate::app::App;
-use crate::calendar::{Window, parse_date};
+use crate::calendar::{DateRange, parse_date};
 use crate::config::UsageError;
-use crate::decode::Stream;
-use crate::drivers::replay::{Loader, Summary};
-use crate::pipeline::Projection;
-use crate::sources::files::Input;
-use crate::terminal::printable_json;
+use crate::drivers::replay::{Loader, Summary, Target};
+use crate::pipeline::Counts;
+use crate::terminal::{printable, printable_json};
 
 pub const EXAMPLES: &str = "Examples:
   tallyd replay events.jsonl.gz
   tallyd replay export.csv --type reservation.created --rejects bad.csv
   tallyd replay access.jsonl --mapping nginx --dry-run
+  tallyd replay orders.csv --ranking best-sellers --dry-run
   tallyd replay --rebuild --only latency --since 2026-08-24
 
 Replaying a file again, even renamed or grown, counts nothing twice.";
@@ -45,16 +45,9 @@ pub struct Options {
     /// Count the topics again, and the files if any, and replace the stored figures
     #[arg(long, help_heading = "Rebuilding")]
     rebuild: bool,
-    /// Rebuild only these
-    #[arg(
-        long,
-        value_name = "FEATURE",
-        value_delimiter = ',',
-        ignore_case = true,
-        requires = "rebuild",
-        help_heading = "Rebuilding"
-    )]
-    pub only: Vec<rebuild::Feature>,
+    /// Rebuild only these: ranking, accommodations, latency, statistics or rankings.NAME
+    #[arg(long, value_name = "FEATURE", value_delimiter = ',', requires = "rebuild", help_heading = "Rebuilding")]
+    pub only: Vec<String>,
     /// Replace the figures even if a total goes down
     #[arg(long, requires = "rebuild", help_heading = "Rebuilding")]
     pub yes: bool,
@@ -64,80 +57,97 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
-    let window = Window { since: options.since, until: options.until };
+    let (range, dry_run) = (DateRange { since: options.since, until: options.until }, options.dry_run);
     if options.since.zip(options.until).is_some_and(|(since, until)| since > until) {
         return Err(UsageError("--since is after --until".into()).into());
     }
-    let (decoder, inputs, mut rejects) =
-        (options.files.decoder(app)?, options.files.inputs()?, options.files.rejects()?);
-    let inputs: Vec<Input> = inputs.into_iter().map(Input::rereadable).collect::<Result<_>>()?;
     if options.rebuild {
-        return rebuild::run(options, window, app, runtime, (&inputs, &decoder, &mut rejects));
+        return rebuild::run(options, range, app, runtime);
     }
-    let streams = [Stream::Ranking, Stream::Accommodations, Stream::Applications];
-    let mut projections = streams.map(|stream| app.projection(stream));
-    let evictions = Evictions::new(app, runtime);
-    let loader = Loader {
-        app,
-        decoder: &decoder,
-        runtime,
-        rejects: &mut rejects,
-        window,
-        dry_run: options.dry_run,
-        projections: streams
-            .into_iter()
-            .zip(projections.iter_mut().map(|p| p.as_mut() as &mut dyn Projection))
-            .collect::<HashMap<_, _>>(),
-        timings: Some(app.latency_writer()),
-        committed: &|stream| evictions.after(stream),
-        summary: Summary::default(),
-    };
-    let summary = loader.load_all(&inputs)?;
-    warn_of_expired(&summary);
-    if summary.counts.rejected > 0 && summary.has_timings && !options.dry_run {
+    let mut files = options.files.rereadable(app, &[])?;
+    let targets = files.readers.iter().map(Target::live).collect();
+    let summary = Loader { app, runtime, range, dry_run, targets }.load_all(&mut files)?;
+    if summary.counts.rejected > 0 && summary.has_lines_without_ids {
         tracing::warn!(
             "mend the bad lines in a file of their own, as --rejects writes it: an edited file is another file, \
-            and all its timings would count again"
+            and all its records without an id would count again"
         );
     }
-    options.format.print(&summary, |summary| {
+    options.format.print(&Printed::new(&summary)?, |printed| {
         let preview: String =
             summary.preview.iter().map(|event| format!("{}\n", printable_json(event.get()))).collect();
-        format!("{preview}{}{}", describe(summary), if options.dry_run { ". Dry run: nothing was stored" } else { "" })
+        format!("{preview}{}{}", printed.for_people(), if dry_run { ". Dry run: nothing was stored" } else { "" })
     })?;
     Ok(Exit::after(summary.counts.rejected))
 }
 
-/// Evicts what was written, with no need for a worker.
-pub struct Evictions<'a> {
-    app: &'a App,
-    runtime: &'a Handle,
-    warned: std::cell::Cell<bool>,
+#[derive(Serialize)]
+pub struct Printed<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    rankings: Vec<PrintedRanking<'a>>,
 }
 
-impl<'a> Evictions<'a> {
-    pub fn new(app: &'a App, runtime: &'a Handle) -> Self {
-        Self { app, runtime, warned: false.into() }
-    }
-
-    pub fn after(&self, stream: Stream) {
-        let drained = self.app.invalidator(stream).map(|invalidator| self.runtime.block_on(invalidator.drain()));
-        if let Some(Err(error)) = drained.filter(|drained| drained.is_err() && !self.warned.replace(true)) {
-            tracing::warn!("the rows are stored, but cached answers are left for a worker to evict: {error}");
-        }
-    }
+#[derive(Serialize)]
+struct PrintedRanking<'a> {
+    name: &'a str,
+    #[serde(flatten)]
+    counts: Counts,
+    reasons: &'a IndexMap<String, u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    top: Option<Vec<Leader>>,
 }
 
-pub fn describe(summary: &Summary) -> String {
-    let counts = summary.counts.by_name().map(|(name, count)| match (name, summary.already_counted) {
-        ("applied", known @ 1..) => format!("{count} applied ({known} of them timings that were counted before)"),
+#[derive(Serialize, Deserialize)]
+struct Leader {
+    rank: u64,
+    item: String,
+    label: Option<String>,
+    score: Box<RawValue>,
+}
+
+fn in_words(counts: Counts, already_counted: u64) -> String {
+    let each = counts.by_name().map(|(name, count)| match (name, already_counted) {
+        ("applied", known @ 1..) => format!("{count} applied ({known} of them counted before)"),
         _ => format!("{count} {name}"),
     });
-    format!("{} read: {}", summary.read, counts.join(", "))
+    each.join(", ")
 }
 
-pub fn warn_of_expired(summary: &Summary) {
-    for stream in &summary.expired_in {
-        tracing::warn!("some events are too old to be kept; to keep them, raise {}.retention_days", stream.name());
+impl<'a> Printed<'a> {
+    /// Also warns of expired records.
+    pub fn new(summary: &'a Summary) -> Result<Self> {
+        let mut rankings = Vec::new();
+        for own in &summary.by_pipeline {
+            if own.counts.expired > 0 {
+                tracing::warn!("some events are too old to be kept; to keep them, raise {}.retention_days", own.name);
+            }
+            if let Some(name) = ranking_name(&own.name) {
+                let top = own.leaders.as_deref().map(serde_json::from_str).transpose()?;
+                rankings.push(PrintedRanking { name, counts: own.counts, reasons: &own.reasons, top });
+            }
+        }
+        Ok(Self { summary, rankings })
+    }
+
+    pub fn for_people(&self) -> String {
+        let mut text = String::new();
+        for ranking in &self.rankings {
+            text += &format!("{}: {}\n", ranking.name, in_words(ranking.counts, 0));
+            text.extend(ranking.reasons.iter().map(|(reason, count)| format!("  {count} × {}\n", printable(reason))));
+            if let Some(top) = ranking.top.as_ref().filter(|top| !top.is_empty()) {
+                let row = |leader: &Leader| {
+                    [
+                        leader.rank.to_string(),
+                        leader.item.clone(),
+                        leader.score.to_string(),
+                        leader.label.clone().unwrap_or_default(),
+                    ]
+                };
+                text += &format!("\n{}\n\n", table(["RANK", "ITEM", "SCORE", "LABEL"], top.iter().map(row)));
+            }
+        }
+        format!("{text}{} read: {}", self.summary.read, in_words(self.summary.counts, self.summary.already_counted))
     }
 }

@@ -1,11 +1,9 @@
 //! `tallyd send`
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow, bail};
-use futures_util::FutureExt;
+use anyhow::{Context as _, Result, bail};
 use indicatif::ProgressBar;
-use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use serde::Serialize;
 use tokio::runtime::Handle;
 
@@ -14,10 +12,12 @@ use super::file_options::FileOptions;
 use super::output::Format;
 use crate::app::App;
 use crate::config::UsageError;
-use crate::decode::{Event, Rejection};
-use crate::stores::kafka::{Context, Kafka};
-
-const MAX_IN_FLIGHT: usize = 20_000;
+use crate::decode::{Decoder, NoMetadata, Rows, Share};
+use crate::drivers::replay::Files;
+use crate::pipeline::Pipeline;
+use crate::sources::files::Record;
+use crate::sources::kafka::Publisher;
+use crate::stores::kafka::Kafka;
 
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required(true)))]
@@ -36,90 +36,45 @@ struct Summary {
     rejected: u64,
 }
 
-/// Publishes without waiting for each record, and knows how many the broker has taken.
-pub struct Publisher<'a> {
-    producer: FutureProducer<Context>,
-    runtime: &'a Handle,
-    in_flight: VecDeque<DeliveryFuture>,
-    delivered: u64,
+/// What is to be published. Without a value of its own, that is the record as it stands.
+struct Outgoing<'a> {
+    topic: &'a str,
+    key: Option<String>,
+    value: Option<String>,
 }
 
-impl<'a> Publisher<'a> {
-    pub fn new(kafka: &Kafka, runtime: &'a Handle) -> Result<Self, UsageError> {
-        let producer = kafka.producer(&[
-            ("enable.idempotence", "true"),
-            ("compression.type", "lz4"),
-            ("message.timeout.ms", "60000"),
-            ("topic.metadata.propagation.max.ms", "3000"),
-        ])?;
-        Ok(Self { producer, runtime, in_flight: VecDeque::new(), delivered: 0 })
-    }
-
-    pub fn publish(&mut self, topic: &str, key: Option<&str>, value: &[u8]) -> Result<()> {
-        self.settle(MAX_IN_FLIGHT)?;
-        let mut record = FutureRecord::to(topic).payload(value);
-        record.key = key;
-        let delivery = self
-            .producer
-            .send_result(record)
-            .map_err(|(error, _)| anyhow!("the topic {topic} did not take a record: {error}"))?;
-        self.in_flight.push_back(delivery);
-        Ok(())
-    }
-
-    /// Waits until at most `left` are in flight, and notes those that have arrived besides.
-    pub fn settle(&mut self, left: usize) -> Result<()> {
-        loop {
-            let must_wait = self.in_flight.len() > left;
-            let delivery = self.in_flight.front_mut();
-            match delivery.and_then(|delivery| {
-                if must_wait { Some(self.runtime.block_on(delivery)) } else { delivery.now_or_never() }
-            }) {
-                None => return Ok(()),
-                Some(result) => result?.map_err(|(error, record)| {
-                    let (topic, count) = (rdkafka::Message::topic(&record), self.delivered);
-                    anyhow!("the topic {topic} did not take a record, after {count} were sent: {error}")
-                })?,
-            };
-            self.in_flight.pop_front();
-            self.delivered += 1;
-        }
-    }
-}
-
-/// Keeps a submission and its correction in one partition, and so in order.
-fn key_of<'e>(event: &'e Event<'_>) -> Option<&'e str> {
-    match event {
-        Event::Submission(submission) => Some(submission.application_id.as_str()),
-        _ => None,
-    }
+struct Router<'a> {
+    app: &'a App,
+    options: &'a FileOptions,
+    readers: &'a [Arc<Pipeline>],
+    decoder: &'a Decoder,
 }
 
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
-    let (decoder, inputs, mut rejects) =
-        (options.files.decoder(app)?, options.files.inputs()?, options.files.rejects()?);
-    let kafka = Kafka::new(&app.config)?;
-    kafka.topics(&app.config.input_topics())?;
-    let (mut publisher, mut summary, progress) =
-        (Publisher::new(&kafka, runtime)?, Summary::default(), ProgressBar::hidden());
+    let Files { inputs, mapping, readers, mut rejects } = options.files.open(app, &[])?;
+    let (decoder, kafka) = (Arc::new(app.decoder(&mapping, &readers).map_err(UsageError)?), Kafka::new(&app.config)?);
+    kafka.topics(&app.input_topics())?;
+    let router = Router { app, options: &options.files, readers: &readers, decoder: &decoder };
+    let (mut publisher, mut summary) = (Publisher::new(&kafka, runtime)?, Summary::default());
+    let (progress, mut rows) = (ProgressBar::hidden(), Rows::default());
     let mut send_all = || {
         for input in &inputs {
             let mut records = input.open(&decoder, &progress).with_context(|| input.name.clone())?;
             let header = records.header().to_vec();
             while let Some(record) = records.next().with_context(|| input.name.clone())? {
                 summary.read += 1;
-                let routed = record.decode(&decoder, app.calendar.now()).and_then(|event| {
-                    event
-                        .map(|event| Ok((destination(app, &options.files, &event, record.is_json())?, event)))
-                        .transpose()
-                });
-                match routed {
-                    Ok(Some(((topic, true), event))) => publisher.publish(topic, key_of(&event), record.raw)?,
-                    Ok(Some(((topic, false), event))) => {
-                        publisher.publish(topic, key_of(&event), event.to_json().as_bytes())?
-                    }
-                    Ok(None) => summary.ignored += 1,
-                    Err(rejection) => rejects.add(input, &header, &record, &rejection, &progress)?,
+                match router.route(&record, &mut rows) {
+                    Ok(all) if all.is_empty() => summary.ignored += 1,
+                    Ok(all) => all.iter().try_for_each(|Outgoing { topic, key, value }| {
+                        publisher.publish(topic, key.as_deref(), value.as_ref().map_or(record.raw, String::as_bytes))
+                    })?,
+                    Err(why) => rejects.add(
+                        input,
+                        &header,
+                        &record,
+                        &decoder.explain(why, record.raw, &NoMetadata),
+                        &progress,
+                    )?,
                 }
             }
         }
@@ -137,22 +92,49 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     Ok(Exit::after(summary.rejected))
 }
 
-/// The topic, and whether that reads the record as it stands; if not, it goes in tallyd's own shape.
-fn destination<'a>(
-    app: &'a App,
-    options: &FileOptions,
-    event: &Event<'_>,
-    is_json: bool,
-) -> Result<(&'a str, bool), Rejection> {
-    let topics = event.kind().stream().topics(&app.config);
-    let as_it_stands = is_json && options.one_type.is_none();
-    let of_mapping = topics.iter().find(|topic| as_it_stands && Some(*topic) == options.mapping.as_ref());
-    let unmapped = topics.iter().find(|topic| !app.config.mappings.contains_key(*topic));
-    match (of_mapping, unmapped) {
-        (Some(topic), _) => Ok((topic, true)),
-        (None, Some(topic)) => Ok((topic, as_it_stands && options.mapping.is_none())),
-        (None, None) => {
-            Err(format!("type: the settings have no topic without a mapping for {}", event.kind().name()).into())
+impl<'a> Router<'a> {
+    fn route(&self, record: &Record<'_>, rows: &mut Rows) -> Result<Vec<Outgoing<'a>>, String> {
+        rows.clear();
+        let (decoded, mut all) = (record.decode(self.decoder, rows), Vec::<Outgoing<'a>>::new());
+        for (reader, pipeline) in self.readers.iter().enumerate() {
+            let events = match self.decoder.share(reader, &decoded, rows, self.app.calendar.now()) {
+                Share::Events(events) => events,
+                Share::Rejected(why) => return Err(pipeline.rejection(why)),
+                Share::Ignored | Share::Nothing => continue,
+            };
+            for event in events {
+                let inspected = (pipeline.schema.inspect)(event).map_err(|why| pipeline.rejection(why))?;
+                let (topic, as_it_stands) = self.destination(pipeline, record.is_json(), event.type_name())?;
+                if !as_it_stands || all.iter().all(|other| other.topic != topic) {
+                    all.push(Outgoing { topic, key: inspected.key, value: (!as_it_stands).then(inspected.json) });
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// The topic, and whether that reads the record as it stands; if not, it goes in tallyd's own shape.
+    fn destination(&self, pipeline: &'a Pipeline, is_json: bool, type_name: &str) -> Result<(&'a str, bool), String> {
+        let (topics, mappings, named) = (&pipeline.topics, &self.app.config.mappings, self.options.mapping.as_ref());
+        let as_it_stands = is_json && self.options.one_type.is_none();
+        let of_mapping = topics.iter().find(|topic| as_it_stands && Some(*topic) == named);
+        let unmapped = topics.iter().find(|topic| !mappings.contains_key(*topic));
+        if !pipeline.schema.has_types() {
+            let usual = topics
+                .iter()
+                .find(|topic| mappings.contains_key(*topic))
+                .or(unmapped)
+                .filter(|_| is_json && named.is_none());
+            let why = "none of its topics reads this record as it stands; store it with `tallyd replay`";
+            return of_mapping
+                .or(usual)
+                .map(|topic| (topic.as_str(), true))
+                .ok_or_else(|| pipeline.rejection(why.into()));
+        }
+        match (of_mapping, unmapped) {
+            (Some(topic), _) => Ok((topic, true)),
+            (None, Some(topic)) => Ok((topic, as_it_stands && named.is_none())),
+            (None, None) => Err(format!("type: the settings have no topic without a mapping for {type_name}")),
         }
     }
 }

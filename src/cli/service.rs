@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
 use crate::drivers::worker;
-use crate::server as api;
+use crate::server;
 use crate::status::{Health, RedisInfo};
 use crate::stores::StoreResult;
 use crate::stores::kafka::Kafka;
@@ -28,8 +28,12 @@ pub enum Roles {
 
 impl Roles {
     pub fn sqlite_warning(self, app: &App) -> Option<&'static str> {
-        (self != Self::Run && app.database.is_managed() && app.database.dialect() == Dialect::Sqlite)
-            .then_some("a lone worker or API on SQLite works only if both are on one machine and open the same file")
+        (self != Self::Run
+            && app
+                .database
+                .as_ref()
+                .is_some_and(|database| database.is_managed() && database.dialect() == Dialect::Sqlite))
+        .then_some("a lone worker or API on SQLite works only if both are on one machine and open the same file")
     }
 }
 
@@ -69,17 +73,20 @@ pub async fn run_on(listener: Option<TcpListener>, app: Arc<App>, roles: Roles, 
     tasks.spawn(health.clone().watch(stop.clone()));
     if roles != Roles::Serve {
         worker::start(&app, &kafka, &stop, &mut tasks)?;
-        tracing::info!("reading {} from {}", app.config.input_topics().join(", "), app.config.kafka.brokers);
-        let infos = RedisInfo::read(&app.readers.status).await.unwrap_or_default();
+        tracing::info!("reading {} from {}", app.input_topics().join(", "), app.config.kafka.brokers);
+        let infos = RedisInfo::read(&app.status_reader).await.unwrap_or_default();
         if let Some(risk) = infos.iter().find_map(RedisInfo::eviction_risk) {
             tracing::warn!("{risk}; set maxmemory-policy to noeviction");
         }
     }
     if let Some(listener) = listener {
         tracing::info!("listening on http://{}", listener.local_addr()?);
-        let router =
-            if roles == Roles::Worker { api::worker_routes(health) } else { api::api_routes(&app, &kafka, health) };
-        let server = api::serve(listener, router, app.config.http.clone(), stop.clone());
+        let gate = if roles == Roles::Worker {
+            server::worker_probes(&app, health)
+        } else {
+            server::api(&app, &kafka, health)
+        };
+        let server = server::serve(listener, gate, app.config.http.clone(), stop.clone());
         tasks.spawn(async move {
             server.await;
             Ok(())

@@ -5,8 +5,8 @@ use anyhow::Result;
 use super::Exit;
 use super::output::{Format, or_dash, table};
 use crate::app::App;
-use crate::status::{PartitionStatus, ProjectionStatus, Status};
-use crate::stores::checkpoint::GapCause;
+use crate::status::{PartitionStatus, ProjectionStatus, Status, StoreState, StoreStatus, agreement};
+use crate::stores::checkpoint::Beginning;
 use crate::stores::kafka::Kafka;
 use crate::terminal::printable;
 
@@ -14,19 +14,16 @@ use crate::terminal::printable;
 pub async fn run(format: Format, app: &App) -> Result<Exit> {
     let status = Status::read(app, &Kafka::new(&app.config)?).await;
     format.print(&status, for_people)?;
-    Ok(if stores(&status).iter().any(|(_, error)| error.is_some()) { Exit::Failed } else { Exit::Done })
+    Ok(if stores(&status).iter().any(|(_, store)| store.error.is_some()) { Exit::Failed } else { Exit::Done })
 }
 
-fn stores(status: &Status) -> [(&'static str, &Option<String>); 3] {
-    [
-        ("Kafka", &status.stores.kafka.error),
-        ("Redis", &status.stores.redis.error),
-        ("database", &status.stores.database.error),
-    ]
+fn stores(status: &Status) -> [(&'static str, &StoreStatus); 3] {
+    [("Kafka", &status.stores.kafka), ("Redis", &status.stores.redis), ("database", &status.stores.database)]
 }
 
 fn for_people(status: &Status) -> String {
-    let stores = stores(status).map(|(name, error)| [name.into(), error.clone().unwrap_or("ok".into())]);
+    let used = stores(status).into_iter().filter(|(_, store)| store.state != StoreState::Unused);
+    let stores = used.map(|(name, store)| [name.into(), store.error.clone().unwrap_or("ok".into())]);
     let partitions = status
         .projections
         .iter()
@@ -47,7 +44,7 @@ fn row(projection: &ProjectionStatus, partition: &PartitionStatus) -> [String; 7
         partition.last_record_at.map(|time| time.format("%F %T")),
     );
     [
-        projection.name.into(),
+        projection.name.clone(),
         name,
         or_dash(partition.position),
         or_dash(partition.lag),
@@ -58,17 +55,19 @@ fn row(projection: &ProjectionStatus, partition: &PartitionStatus) -> [String; 7
 }
 
 fn notes(projection: &ProjectionStatus) -> Vec<String> {
-    let name = projection.name;
+    let name = &projection.name;
     let mut notes: Vec<String> = projection.stopped.iter().map(|why| format!("{name} is stopped: {why}")).collect();
     notes.extend(projection.missing_topics.iter().map(|topic| format!("{name} waits for the missing topic {topic}")));
+    notes.extend(projection.lost_at.map(|time| format!("{name}, on {}: {}", time.format("%F %T"), Beginning::LOST)));
+    if !projection.differing_settings.is_empty() {
+        notes.push(format!("{name}: {}", agreement::describe(&projection.differing_settings)));
+    }
+    notes.extend(projection.notes.iter().cloned());
     for partition in &projection.partitions {
         for gap in &partition.gaps {
-            let what = match gap.cause {
-                GapCause::Retention => {
-                    format!("Kafka deleted offsets {} to {} before they were counted", gap.from, gap.to - 1)
-                }
-                GapCause::LogChanged => format!("the topic was recreated or truncated after offset {}", gap.from),
-            };
+            let skipped =
+                if gap.skipped > 0 { format!(", and has passed over {}", gap.skipped) } else { String::new() };
+            let what = gap.cause.describe(gap.from, gap.to) + &skipped;
             notes.push(format!(
                 "{name} has a gap in {}:{}, noticed {}: {what}",
                 partition.topic,

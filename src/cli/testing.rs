@@ -9,8 +9,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::service::{self, Roles};
 use crate::app::App;
-use crate::calendar::{Calendar, Moment};
-use crate::config::Config;
+use crate::calendar::Moment;
+use crate::config::Settings;
+use crate::stores::sql::Access;
 
 /// Stops when it is dropped.
 pub struct Running {
@@ -20,9 +21,10 @@ pub struct Running {
 
 /// `clock` holds Unix seconds.
 pub fn run_with_clock(settings: &str, clock: Arc<AtomicI64>) -> Result<Running> {
-    let config = Config::parse(settings, [])?;
-    let calendar = Calendar::new(config.time_zone, move || Moment(clock.load(Ordering::Relaxed) * Moment::SECOND));
+    let app = App::new(Settings::parse(settings, [])?, Access::Use, move || {
+        Moment(clock.load(Ordering::Relaxed) * Moment::SECOND)
+    })?;
     let (runtime, stop) = (Runtime::new()?, CancellationToken::new());
-    runtime.spawn(service::run(App::new(config, calendar)?, Roles::Run, stop.clone()));
+    runtime.spawn(service::run(app, Roles::Run, stop.clone()));
     Ok(Running { _stop: stop.drop_guard(), _runtime: runtime })
 }

@@ -1,13 +1,32 @@
-//! Reads the settings file and lays the environment over it.
+//! Reads the settings file and lays the environment over it, one top-level key at a time.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use super::{Config, UsageError};
+use super::UsageError;
 
-impl Config {
+/// The settings as they were written. Each part of tallyd takes its own keys out.
+#[derive(Clone)]
+pub struct Settings {
+    table: Table,
+    variables: Vec<Variable>,
+    /// What has been taken, with its defaults filled in.
+    taken: Table,
+}
+
+#[derive(Clone)]
+struct Variable {
+    name: String,
+    path: Vec<String>,
+    text: String,
+}
+
+impl Settings {
     /// Without a `path`, `./tallyd.toml` is read if it is there.
     pub fn load(path: Option<&Path>) -> Result<Self, UsageError> {
         let mut text = String::new();
@@ -25,44 +44,89 @@ impl Config {
     }
 
     pub fn parse(text: &str, environment: impl IntoIterator<Item = (String, String)>) -> Result<Self, UsageError> {
-        parse(text, environment).map_err(|cause| UsageError(format!("wrong settings: {cause}")))
+        // The library's own message quotes the line, which may hold a password.
+        let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            UsageError::in_settings(format_args!("line {}: {}", before.matches('\n').count() + 1, error.message()))
+        })?;
+        if let Some(Value::Table(properties)) = table.get_mut("kafka").and_then(|kafka| kafka.get_mut("properties")) {
+            *properties = flatten("", std::mem::take(properties));
+        }
+        let variable = |(name, text): (String, String)| Some(Variable { path: path_of(&name)?, name, text });
+        Ok(Self { table, variables: environment.into_iter().filter_map(variable).collect(), taken: Table::new() })
+    }
+
+    /// The value of a top-level key; `default` if neither the file nor the environment has it.
+    pub fn take<T: Serialize + DeserializeOwned>(&mut self, key: &str, default: T) -> Result<T, UsageError> {
+        let defaults = Value::try_from(&default).map_err(UsageError::in_settings)?;
+        self.take_with(key, default, &defaults, 1)
+    }
+
+    /// The tables `[key.NAME]`, by name.
+    pub fn take_named<T: Default + Serialize + DeserializeOwned>(
+        &mut self,
+        key: &str,
+    ) -> Result<BTreeMap<String, T>, UsageError> {
+        // A variable's name has no hyphens.
+        let written = self.table.get(key).and_then(Value::as_table).into_iter().flat_map(Table::keys);
+        let written: Vec<&String> = written.collect();
+        for name in self.variables.iter_mut().filter(|v| v.path[0] == key).filter_map(|v| v.path.get_mut(1)) {
+            if let Some(found) = written.iter().find(|found| found.replace('-', "_") == *name) {
+                name.clone_from(found);
+            }
+        }
+        let defaults = Value::try_from(T::default()).map_err(UsageError::in_settings)?;
+        self.take_with(key, BTreeMap::new(), &defaults, 2)
+    }
+
+    /// `defaults` has the types of the settings that lie `depth` keys deep.
+    fn take_with<T: Serialize + DeserializeOwned>(
+        &mut self,
+        key: &str,
+        default: T,
+        defaults: &Value,
+        depth: usize,
+    ) -> Result<T, UsageError> {
+        let variables: Vec<Variable> = self.variables.extract_if(.., |variable| variable.path[0] == key).collect();
+        for Variable { name, path, text } in &variables {
+            let wrong = |cause: &str| UsageError::in_settings(format_args!("{name}: {cause}"));
+            let default = path.iter().skip(depth).try_fold(defaults, |table, key| table.get(key));
+            let value = typed(text, default).map_err(wrong)?;
+            insert(&mut self.table, path, value).ok_or_else(|| wrong("names no setting"))?;
+        }
+        let written = self.table.remove(key).map(serde_path_to_error::deserialize).transpose();
+        let value = written.map_err(|error| describe(key, &error, &variables))?.unwrap_or(default);
+        self.taken.insert(key.into(), Value::try_from(&value).map_err(UsageError::in_settings)?);
+        Ok(value)
+    }
+
+    /// Refuses any key that nobody took, and returns all settings with their defaults filled in.
+    pub fn finish(self) -> Result<Table, UsageError> {
+        match self.variables.first().map(|variable| &variable.name).or(self.table.keys().next()) {
+            None => Ok(self.taken),
+            Some(unknown) => {
+                let known = self.taken.keys().cloned().collect::<Vec<_>>().join(", ");
+                Err(UsageError::in_settings(format_args!(
+                    "{unknown}: names no setting; the top-level keys are {known}"
+                )))
+            }
+        }
     }
 }
 
-fn parse(text: &str, environment: impl IntoIterator<Item = (String, String)>) -> Result<Config, String> {
-    // The library's own message quotes the line, which may hold a password.
-    let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        format!("line {}: {}", before.matches('\n').count() + 1, error.message())
-    })?;
-    if let Some(Value::Table(properties)) = table.get_mut("kafka").and_then(|kafka| kafka.get_mut("properties")) {
-        *properties = flatten("", std::mem::take(properties));
-    }
-    let defaults = Value::try_from(Config::default()).map_err(|error| error.to_string())?;
-    let mut variables: Vec<(String, String)> = Vec::new();
-    for (name, value) in environment {
-        if let Some(path) = path_of(&name) {
-            let default = path.iter().try_fold(&defaults, |table, key| table.get(key));
-            let value = typed(value, &path, default).map_err(|cause| format!("{name}: {cause}"))?;
-            insert(&mut table, &path, value).ok_or_else(|| format!("{name}: names no setting"))?;
-            variables.push((path.join("."), name));
-        }
-    }
-    let config: Config = serde_path_to_error::deserialize(Value::Table(table)).map_err(|error| {
-        let path = error.path().to_string();
-        let variable = variables.iter().find(|(set, _)| format!("{set}.").starts_with(&format!("{path}.")));
-        let origin = variable.map(|(_, name)| format!(" (from {name})")).unwrap_or_default();
-        // "invalid type: string "…", expected a table" would quote a URL or a token.
-        let message = error.inner().message();
-        match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid")) {
-            Some((_, "u32")) => format!("{path}{origin}: must be a whole number, 0 or more"),
-            Some((_, "a duration")) => format!("{path}{origin}: must be a duration in quotes, such as \"60s\""),
-            Some((_, expected)) => format!("{path}{origin}: must be {expected}"),
-            None => format!("{path}{origin}: {message}"),
-        }
-    })?;
-    config.validate()?;
-    Ok(config)
+fn describe(key: &str, error: &serde_path_to_error::Error<toml::de::Error>, variables: &[Variable]) -> UsageError {
+    let path = error.path().iter().fold(key.to_owned(), |path, segment| format!("{path}.{segment}")).replace(".[", "[");
+    let variable = variables.iter().find(|variable| (variable.path.join(".") + ".").starts_with(&format!("{path}.")));
+    let origin = variable.map(|variable| format!(" (from {})", variable.name)).unwrap_or_default();
+    // "invalid type: string "…", expected a table" would quote a URL or a token.
+    let message = error.inner().message();
+    let cause = match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid")) {
+        Some((_, "u32")) => "must be a whole number, 0 or more".into(),
+        Some((_, "a duration")) => "must be a duration in quotes, such as \"60s\"".into(),
+        Some((_, expected)) => format!("must be {expected}"),
+        None => message.into(),
+    };
+    UsageError::in_settings(format_args!("{path}{origin}: {cause}"))
 }
 
 /// librdkafka's names hold dots, which TOML reads as nesting unless they are quoted, and all its
@@ -100,9 +164,8 @@ fn path_of(variable: &str) -> Option<Vec<String>> {
 }
 
 /// A variable has the type of its setting's default, so that a password like `007` stays text.
-fn typed(text: String, path: &[String], default: Option<&Value>) -> Result<Value, &'static str> {
-    let is_flag = path.last().is_some_and(|key| key == "epoch_is_local");
-    match default.or(is_flag.then_some(&Value::Boolean(false))) {
+fn typed(text: &str, default: Option<&Value>) -> Result<Value, &'static str> {
+    match default {
         Some(Value::Integer(_)) => text.trim().parse().map(Value::Integer).or(Err("must be a whole number")),
         Some(Value::Boolean(_)) => text.to_lowercase().parse().map(Value::Boolean).or(Err("must be true or false")),
         Some(Value::Array(_)) if text.trim_start().starts_with('[') => {
@@ -111,7 +174,7 @@ fn typed(text: String, path: &[String], default: Option<&Value>) -> Result<Value
         Some(Value::Array(_)) => {
             Ok(text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect::<Vec<_>>().into())
         }
-        _ => Ok(Value::String(text)),
+        _ => Ok(text.into()),
     }
 }
 
@@ -122,66 +185,4 @@ fn insert(mut table: &mut Table, path: &[String], value: Value) -> Option<()> {
     }
     table.insert(key.clone(), value);
     Some(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn load(text: &str, environment: &[(&str, &str)]) -> Result<Config, String> {
-        parse(text, environment.iter().map(|(name, value)| (name.to_string(), value.to_string())))
-    }
-
-    #[test]
-    fn the_environment_wins_and_keeps_text_as_text() {
-        let file = "[kafka]\nbrokers = 'a:1'\nproperties = { sasl.password = 'old', 'session.timeout.ms' = 6000 }";
-        let environment = [
-            ("TALLYD_KAFKA__BROKERS", "b:2"),
-            ("TALLYD_KAFKA__PROPERTIES__SASL_PASSWORD", "007"),
-            ("TALLYD_RANKING__TOPICS", "a, b"),
-            ("TALLYD_LATENCY__TOPICS", ""),
-            ("TALLYD_STATISTICS__TOPICS", r#"["c"]"#),
-            ("TALLYD_LATENCY__MAX_ROUTES", "5"),
-            ("TALLYD_HTTP__ADMIN_TOKEN", "123456"),
-            ("TALLYD_PORT", "tcp://10.0.0.1:80"),
-            ("TALLYD_API_SERVICE_HOST", "10.0.0.1"),
-            ("TALLYD_PORT_8080_TCP_ADDR", "10.0.0.1"),
-        ];
-        let config = load(file, &environment).unwrap();
-        assert_eq!(config.kafka.brokers, "b:2");
-        assert_eq!(config.kafka.properties["sasl.password"], "007");
-        assert_eq!(config.kafka.properties["session.timeout.ms"], "6000");
-        assert_eq!(config.input_topics(), ["a", "b", "accommodations", "c"]);
-        assert_eq!(config.latency.max_routes, 5);
-        assert_eq!(config.http.admin_token.unwrap(), "123456");
-    }
-
-    #[test]
-    fn a_mistake_is_named_and_no_secret_is_quoted() {
-        for (text, environment, named) in [
-            ("[ranking]\nretension_days = 3", None, "retension_days"),
-            ("", Some(("TALLYD_REDIS_URL", "redis://:hunter2@x")), "TALLYD_REDIS_URL"),
-            ("", Some(("TALLYD_REDIS", "redis://:hunter2@x")), "TALLYD_REDIS"),
-            ("", Some(("TALLYD_LATENCY__MAX_ROUTES", "many")), "TALLYD_LATENCY__MAX_ROUTES"),
-            ("[http]\nadmin_token = hunter2", None, "line 2"),
-            ("[ranking]\ncache_ttl = 60", None, "such as \"60s\""),
-            ("time_zone = 'Seoul'", None, "time_zone"),
-            ("[statistics]\nrelease_step = 0", None, "statistics.release_step"),
-            ("[kafka.properties]\nenable.auto.commit = true", None, "enable.auto.commit"),
-            ("[kafka]\ndead_letter_topic = 'reservations'", None, "dead_letter_topic"),
-            ("namespace = 'a{b}'", None, "namespace"),
-        ] {
-            let error = load(text, environment.as_slice()).err().unwrap();
-            assert!(error.contains(named) && !error.contains("hunter2"), "{error}");
-        }
-    }
-
-    #[test]
-    fn the_annotated_example_shows_the_defaults() {
-        let mut example = load(include_str!("../../schemas/tallyd.example.toml"), &[]).unwrap();
-        for mapping in std::mem::take(&mut example.mappings).values() {
-            crate::decode::Decoder::new(&example, Some(mapping)).unwrap();
-        }
-        assert_eq!(toml::to_string(&example).unwrap(), toml::to_string(&Config::default()).unwrap());
-    }
 }

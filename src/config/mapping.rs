@@ -1,4 +1,4 @@
-//! A `[mappings.NAME]` table as it is written; `event::Decoder` gives it meaning.
+//! A `[mappings.NAME]` table as it is written; `decode::Decoder` gives it meaning.
 
 use std::collections::BTreeMap;
 

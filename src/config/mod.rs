@@ -1,27 +1,35 @@
-//! The settings, with their defaults.
+//! The settings that all features share, with their defaults. A feature's own are in its folder.
 
 mod load;
 mod mapping;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use chrono_tz::Tz;
-use serde::{Deserialize, Serialize};
-
+pub use load::Settings;
 pub use mapping::{Envelope, MappingSettings, Sources};
+use serde::{Deserialize, Serialize};
 
 /// Wrong settings or usage: the process exits with status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UsageError(pub String);
 
+impl UsageError {
+    pub fn in_settings(cause: impl Display) -> Self {
+        Self(format!("wrong settings: {cause}"))
+    }
+}
+
 /// Declares one table of the settings file, each key beside its default.
 macro_rules! section {
     ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr),* $(,)? }) => {
         // No `Debug`: some of these hold passwords.
-        #[derive(Clone, Deserialize, Serialize)]
-        #[serde(default, deny_unknown_fields)]
+        #[derive(Clone, serde::Deserialize, serde::Serialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
         pub struct $name { $($(#[$attribute])* pub $key: $type,)* }
 
         impl Default for $name {
@@ -31,21 +39,20 @@ macro_rules! section {
         }
     };
 }
+pub(crate) use section;
 
-section!(Config {
-    namespace: String = "tallyd".into(),
-    time_zone: Tz = Tz::Asia__Seoul,
-    kafka: KafkaSettings = KafkaSettings::default(),
-    redis: RedisSettings = RedisSettings::default(),
-    database: DatabaseSettings = DatabaseSettings::default(),
-    http: HttpSettings = HttpSettings::default(),
-    worker: WorkerSettings = WorkerSettings::default(),
-    log: LogSettings = LogSettings::default(),
-    ranking: RankingSettings = RankingSettings::default(),
-    latency: LatencySettings = LatencySettings::default(),
-    statistics: StatisticsSettings = StatisticsSettings::default(),
-    mappings: BTreeMap<String, MappingSettings> = BTreeMap::new(),
-});
+#[derive(Clone)]
+pub struct Config {
+    pub namespace: String,
+    pub time_zone: Tz,
+    pub kafka: KafkaSettings,
+    pub redis: RedisSettings,
+    pub database: DatabaseSettings,
+    pub http: HttpSettings,
+    pub worker: WorkerSettings,
+    pub log: LogSettings,
+    pub mappings: BTreeMap<String, MappingSettings>,
+}
 
 section!(KafkaSettings {
     brokers: String = "127.0.0.1:9092".into(),
@@ -55,17 +62,15 @@ section!(KafkaSettings {
 
 section!(RedisSettings { url: String = "redis://127.0.0.1:6379".into(), cluster: bool = false });
 
+/// As the tables are named in the SQL that tallyd is written with.
+pub const TABLE_PREFIX: &str = "tallyd_";
+
 section!(DatabaseSettings {
     url: String = "sqlite://tallyd.db".into(),
     mode: Mode = Mode::Managed,
     time_zone: Option<Tz> = None,
-    queries: Queries = Queries::default(),
-});
-
-section!(Queries {
-    accommodations: Option<String> = None,
-    forms: Option<String> = None,
-    applications: Option<String> = None,
+    table_prefix: String = TABLE_PREFIX.into(),
+    queries: BTreeMap<String, String> = BTreeMap::new(),
 });
 
 section!(HttpSettings {
@@ -79,35 +84,6 @@ section!(WorkerSettings {
 });
 
 section!(LogSettings { format: LogFormat = LogFormat::Text, level: LogLevel = LogLevel::Info });
-
-section!(RankingSettings {
-    topics: Vec<String> = texts(&["reservations"]),
-    accommodation_topics: Vec<String> = texts(&["accommodations"]),
-    retention_days: u32 = 35,
-    #[serde(with = "humantime_serde")]
-    cache_ttl: Duration = Duration::from_secs(60),
-    list_unknown: bool = false,
-});
-
-section!(LatencySettings {
-    topics: Vec<String> = texts(&["request-timings"]),
-    retention_days: u32 = 7,
-    max_samples: u32 = 1000,
-    max_routes: u32 = 1000,
-    include_prefixes: Vec<String> = Vec::new(),
-    exclude_substrings: Vec<String> =
-        texts(&["data-collection-performance", "/api/v1/admin/latency", "/actuator", "/healthz", "/readyz"]),
-});
-
-section!(StatisticsSettings {
-    topics: Vec<String> = texts(&["applications"]),
-    #[serde(with = "humantime_serde")]
-    cache_ttl: Duration = Duration::from_secs(30 * 60),
-    min_applicants: u32 = 3,
-    release_step: u32 = 5,
-    round_to: u32 = 1,
-    also_evict: Vec<String> = Vec::new(),
-});
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -132,7 +108,7 @@ pub enum LogLevel {
     Debug,
 }
 
-fn texts(items: &[&str]) -> Vec<String> {
+pub fn texts(items: &[&str]) -> Vec<String> {
     items.iter().map(|item| (*item).to_owned()).collect()
 }
 
@@ -150,46 +126,67 @@ const RESERVED_PROPERTIES: [&str; 9] = [
     "transactional.id",
 ];
 
+pub fn check_range(name: &str, value: u32, range: RangeInclusive<u32>) -> Result<(), UsageError> {
+    let wrong = || UsageError::in_settings(format_args!("{name}: must be from {} to {}", range.start(), range.end()));
+    range.contains(&value).then_some(()).ok_or_else(wrong)
+}
+
+pub fn check_retention(name: &str, days: u32) -> Result<(), UsageError> {
+    check_range(name, days, 0..=36_500)
+}
+
+pub fn check_cache_ttl(name: &str, ttl: Duration) -> Result<(), UsageError> {
+    check_range(&format!("{name}, in seconds"), u32::try_from(ttl.as_secs()).unwrap_or(u32::MAX), 0..=31_536_000)
+}
+
+fn is_name(name: &str, punctuation: &str) -> bool {
+    (1..=200).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
 impl Config {
-    /// Every topic that a consumer reads, once.
-    pub fn input_topics(&self) -> Vec<String> {
-        let lists =
-            [&self.ranking.topics, &self.ranking.accommodation_topics, &self.latency.topics, &self.statistics.topics];
-        let topics: indexmap::IndexSet<&String> = lists.into_iter().flatten().collect();
-        topics.into_iter().cloned().collect()
+    pub fn take(settings: &mut Settings) -> Result<Self, UsageError> {
+        let config = Self {
+            namespace: settings.take("namespace", "tallyd".into())?,
+            time_zone: settings.take("time_zone", Tz::Asia__Seoul)?,
+            kafka: settings.take("kafka", Default::default())?,
+            redis: settings.take("redis", Default::default())?,
+            database: settings.take("database", Default::default())?,
+            http: settings.take("http", Default::default())?,
+            worker: settings.take("worker", Default::default())?,
+            log: settings.take("log", Default::default())?,
+            mappings: settings.take_named("mappings")?,
+        };
+        config.validate().map_err(UsageError::in_settings)?;
+        Ok(config)
+    }
+
+    pub fn check_topics(&self, inputs: &[String]) -> Result<(), UsageError> {
+        let dead_letters = &self.kafka.dead_letter_topic;
+        let cause = match inputs.iter().chain([dead_letters]).find(|topic| !is_name(topic, "._-")) {
+            Some(topic) => format!("topic {topic:?}: a name is 1 to 200 letters, digits, or any of . _ -"),
+            None if inputs.contains(dead_letters) => {
+                "kafka.dead_letter_topic: is also an input topic, so rejected records would circle".into()
+            }
+            None => return Ok(()),
+        };
+        Err(UsageError::in_settings(cause))
     }
 
     fn validate(&self) -> Result<(), String> {
-        let is_name = |name: &str, extra: &str| {
-            (1..=200).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
-        };
         if !is_name(&self.namespace, "._-:") {
             return Err("namespace: must be 1 to 200 letters, digits, or any of . _ - :".into());
-        }
-        let topics = self.input_topics();
-        if let Some(topic) = topics.iter().chain([&self.kafka.dead_letter_topic]).find(|t| !is_name(t, "._-")) {
-            return Err(format!("topic {topic:?}: a name is 1 to 200 letters, digits, or any of . _ -"));
-        }
-        if topics.contains(&self.kafka.dead_letter_topic) {
-            return Err("kafka.dead_letter_topic: is also an input topic, so rejected records would circle".into());
         }
         if let Some(name) = RESERVED_PROPERTIES.iter().find(|name| self.kafka.properties.contains_key(**name)) {
             return Err(format!("kafka.properties: {name} is set by tallyd, whose counts depend on it; remove it"));
         }
-        let seconds = |ttl: Duration| u32::try_from(ttl.as_secs()).unwrap_or(u32::MAX);
-        for (name, value, range) in [
-            ("ranking.retention_days", self.ranking.retention_days, 0..=36_500),
-            ("ranking.cache_ttl, in seconds", seconds(self.ranking.cache_ttl), 0..=31_536_000),
-            ("latency.retention_days", self.latency.retention_days, 0..=36_500),
-            ("latency.max_samples", self.latency.max_samples, 1..=100_000),
-            ("latency.max_routes", self.latency.max_routes, 1..=10_000),
-            ("statistics.cache_ttl, in seconds", seconds(self.statistics.cache_ttl), 0..=31_536_000),
-            ("statistics.release_step", self.statistics.release_step, 1..=1_000_000),
-            ("statistics.round_to", self.statistics.round_to, 1..=1_000_000),
-        ] {
-            if !range.contains(&value) {
-                return Err(format!("{name}: must be from {} to {}", range.start(), range.end()));
-            }
+        // PostgreSQL folds letter case, and cuts a name at 63 bytes.
+        let prefix = &self.database.table_prefix;
+        let starts_well = prefix.starts_with(|c: char| c.is_ascii_lowercase());
+        if !starts_well || prefix.len() > 30 || !is_name(prefix, "_") || *prefix != prefix.to_lowercase() {
+            return Err("database.table_prefix: must be 1 to 30 of a-z, 0-9 and _, and start with a letter".into());
+        }
+        if self.database.mode == Mode::Managed && !self.database.queries.is_empty() {
+            return Err("database.queries: are only used with database.mode = \"external\"".into());
         }
         for (name, address) in [("http", Some(&self.http.listen)), ("worker", self.worker.listen.as_ref())] {
             if address.is_some_and(|a| a.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_err())) {
@@ -204,9 +201,6 @@ impl Config {
         let is_origin = |origin: &str| origin.split_once("://").is_some_and(|(_, host)| is_name(host, ".-:[]"));
         if let Some(origin) = self.http.cors_origins.iter().find(|origin| *origin != "*" && !is_origin(origin)) {
             return Err(format!("http.cors_origins: {origin:?} must be * or SCHEME://HOST[:PORT], with no path"));
-        }
-        if self.latency.exclude_substrings.iter().any(String::is_empty) {
-            return Err("latency.exclude_substrings: an empty text would exclude every request".into());
         }
         Ok(())
     }

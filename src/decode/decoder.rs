@@ -1,195 +1,153 @@
-//! The one way from a record or a table's row to an event.
+//! The one way from a record or a table's row to its events, and to the reader that answers for each.
+
+use std::ops::Range;
+use std::sync::Arc;
 
 use chrono::format::StrftimeItems;
-use serde_json::Value as Json;
 
-use super::build::{Builder, Rules};
-use super::envelope::{self, Opened};
-use super::field::Field;
-use super::json::Object;
-use super::mapping::{Mapping, Source, descend, descend_text};
-use super::value::{Cause, Shape, Value};
-use super::{Columns, Event, Kind, Rejection, TimeRules};
+use super::fields::{Fields, Rules};
+use super::mapping::Mapping;
+use super::record::{Metadata, RecordReader};
+use super::{Columns, Decoded, Rows, Schema, TimeRules, envelope};
 use crate::calendar::Moment;
-use crate::config::{Config, Envelope, MappingSettings, Mode};
+use crate::config::{Config, MappingSettings};
 
-pub const MAX_RECORD_BYTES: usize = 1 << 20;
-
-/// What a Kafka record has beside its value.
-pub trait Metadata {
-    fn header(&self, _name: &str) -> Option<&[u8]> {
-        None
-    }
-
-    fn record_key(&self) -> Option<&[u8]> {
-        None
-    }
-
-    fn record_time(&self) -> Option<Moment> {
-        None
-    }
-}
-
-/// For a line of a file.
-pub struct NoMetadata;
-
-impl Metadata for NoMetadata {}
-
-/// `None`: the record is to be ignored.
-pub type Decoded<'a> = Result<Option<Event<'a>>, Rejection>;
-
-#[derive(Clone)]
+/// Decodes for several readers at once, each known by its place in the list given to `new`.
 pub struct Decoder {
     rules: Rules,
     mapping: Mapping,
-    /// Every field stands under its own name, so the record need not be parsed into a tree.
-    flat: bool,
+    records: RecordReader,
+    /// The first reader of typed events. It answers for a record that is nobody's.
+    first_typed: Option<usize>,
+}
+
+/// What a record is to one reader. Among the readers of typed events exactly one answers for a bad or
+/// ignored record; a reader without types answers for every record.
+pub enum Share<E> {
+    Events(E),
+    Ignored,
+    /// Names the field and the cause, and quotes no value but an unknown type.
+    Rejected(String),
+    /// Another reader answers for it.
+    Nothing,
 }
 
 impl Decoder {
-    pub fn new(config: &Config, settings: Option<&MappingSettings>) -> Result<Self, String> {
-        let settings = settings.cloned().unwrap_or_default();
+    pub fn new(
+        config: &Config,
+        settings: &MappingSettings,
+        catalog: &[Arc<Schema>],
+        readers: &[Arc<Schema>],
+    ) -> Result<Self, String> {
         if settings.time_format.as_ref().is_some_and(|format| StrftimeItems::new(format).parse().is_err()) {
             return Err("time_format: is not a strftime pattern, such as %d/%m/%Y %H:%M".into());
         }
         if settings.time_format.as_ref().is_some_and(|format| format.contains("%Z")) {
             return Err("time_format: %Z cannot be read; write the zone's name as it stands, and set time_zone".into());
         }
+        let mapping = Mapping::new(settings, catalog, readers)?;
+        let times = TimeRules {
+            zone: settings.time_zone.unwrap_or(config.time_zone),
+            format: settings.time_format.clone(),
+            epoch_is_local: settings.epoch_is_local,
+        };
         Ok(Self {
-            mapping: Mapping::new(&settings)?,
-            flat: settings.envelope == Envelope::None && settings.fields.is_empty() && settings.type_from.is_none(),
-            rules: Rules {
-                times: TimeRules {
-                    zone: settings.time_zone.unwrap_or(config.time_zone),
-                    format: settings.time_format,
-                    epoch_is_local: settings.epoch_is_local,
-                },
-                duration_power: settings.duration_unit.to_micros(),
-                home_zone: config.time_zone,
-                external: config.database.mode == Mode::External,
-            },
+            rules: Rules { times, duration_power: settings.duration_unit.to_micros(), home_zone: config.time_zone },
+            records: RecordReader::new(settings, &mapping.sources),
+            first_typed: readers.iter().position(|schema| schema.has_types()),
+            mapping,
         })
     }
 
-    pub fn decode<'a>(&self, value: &'a [u8], metadata: &dyn Metadata, now: Moment) -> Decoded<'a> {
-        if value.len() > MAX_RECORD_BYTES {
-            return Err("the record is over 1 MiB".to_owned().into());
-        }
-        self.read(value, metadata, now).map_err(|mut rejection| {
-            if let Some(hint) = envelope::recognise(value, metadata, self.mapping.envelope) {
-                rejection.message = format!("{hint} ({})", rejection.message);
-            }
-            rejection
-        })
+    /// Appends the record's rows.
+    pub fn decode(&self, value: &[u8], metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
+        let range = self.records.read(value, metadata, rows)?;
+        self.find_types(range.clone(), rows);
+        Ok(range)
     }
 
-    fn read<'a>(&self, value: &'a [u8], metadata: &dyn Metadata, now: Moment) -> Decoded<'a> {
-        let text = std::str::from_utf8(value).map_err(|_| "the record is not UTF-8 text".to_owned())?;
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        if self.flat {
-            let object = Object::parse(text)?;
-            return self.event(None, |field| object.get(field), now);
-        }
-        let Some(opened) = envelope::open(self.mapping.envelope, text, metadata)? else {
-            return Ok(None);
-        };
-        self.event(opened.deleted.then_some("deleted"), |field| self.mapped(field, &opened, metadata), now)
-    }
-
-    fn mapped(&self, field: Field, opened: &Opened, metadata: &dyn Metadata) -> Result<Option<Value<'static>>, Cause> {
-        if let (Field::Type, Some(name), false) = (field, &opened.type_name, self.mapping.names(field)) {
-            return Ok(Value::new(Shape::Text, name.clone()));
-        }
-        let text = |bytes: Option<&[u8]>| -> Result<Option<String>, Cause> {
-            Ok(bytes.map(|bytes| String::from_utf8(bytes.to_vec())).transpose().or(Err("is not UTF-8 text"))?)
-        };
-        let converted = matches!(self.mapping.envelope, Envelope::Connect | Envelope::Debezium);
-        for source in self.mapping.sources(field) {
-            let value = match source {
-                Source::Body(steps) => descend(&opened.body, steps),
-                Source::Header(name) => text(metadata.header(name))?.and_then(|text| Value::new(Shape::Text, text)),
-                Source::Key(steps) => text(metadata.record_key())?.and_then(|key| match serde_json::from_str(&key) {
-                    Ok(json @ (Json::Object(_) | Json::String(_))) if converted => {
-                        descend(&envelope::without_schema(json), steps)
-                    }
-                    _ if steps.is_empty() => Value::new(Shape::Text, key),
-                    _ => descend_text(&key, steps),
-                }),
-                // As text with its offset, so that `epoch_is_local` leaves it alone.
-                Source::Timestamp => metadata.record_time().and_then(|time| descend(&serde_json::json!(time), &[])),
-            };
-            if value.is_some() {
-                return Ok(value);
-            }
-        }
-        Ok(opened.time.as_ref().filter(|_| field == Field::OccurredAt).and_then(|time| descend(time, &[])))
-    }
-
-    fn event<'a>(
+    pub fn decode_cells<'a>(
         &self,
-        forced_type: Option<&str>,
-        get: impl Fn(Field) -> Result<Option<Value<'a>>, Cause>,
-        now: Moment,
-    ) -> Decoded<'a> {
-        let kind = match (forced_type, self.mapping.one_type) {
-            (Some(name), _) => self.mapping.kind_of(name).map_err(|_| {
-                format!("type: the mapping's types do not say what {name:?} is; give it an event type or \"ignore\"")
-            })?,
-            (None, Some(kind)) => {
-                let own = get(Field::Type).ok().flatten();
-                let is_own = |other: &Kind| own.as_ref().is_some_and(|own| own.text == other.name());
-                if let Some(own) = Kind::ALL.into_iter().find(is_own).filter(|own| *own != kind) {
-                    return Err(format!("type: is {}, but all were to be {}", own.name(), kind.name()).into());
-                }
-                Some(kind)
-            }
-            (None, None) => {
-                let value = get(Field::Type).and_then(|value| value.ok_or("is missing".into()));
-                self.mapping.kind_of(value.map_err(|cause| format!("type: {cause}"))?.text.trim())?
-            }
-        };
-        let builder = Builder { rules: &self.rules, now, get };
-        kind.map(|kind| builder.build(kind).map_err(|message| Rejection { kind: Some(kind), message })).transpose()
+        columns: &Columns,
+        cell: impl Fn(usize) -> Option<&'a str>,
+        rows: &mut Rows,
+    ) -> Decoded {
+        let row = rows.add(self.mapping.sources.len());
+        columns.fill(cell, rows);
+        self.find_types(row..row + 1, rows);
+        Ok(row..row + 1)
     }
 
-    fn required_columns(&self) -> &'static [&'static [Field]] {
-        self.mapping.one_type.map_or(&[&[Field::Type]], |kind| Field::required(kind, self.rules.external))
+    fn find_types(&self, range: Range<usize>, rows: &mut Rows) {
+        for row in range.filter(|_| self.first_typed.is_some()) {
+            let written = rows.first(row, &self.mapping.type_slots);
+            rows.info[row].kind = self.mapping.kind_of(written, rows.info[row].deleted);
+        }
+    }
+
+    /// A rejection's message, with what the record seems to be if that explains it.
+    pub fn explain(&self, message: String, value: &[u8], metadata: &dyn Metadata) -> String {
+        match envelope::recognise(value, metadata, self.records.envelope) {
+            Some(hint) => format!("{hint} ({message})"),
+            None => message,
+        }
     }
 
     /// The columns, if `row` is a header that holds the required ones.
     pub fn columns(&self, row: &[&str]) -> Result<Option<Columns>, String> {
-        if self.mapping.one_type.is_some() {
-            return Columns::find(&self.mapping, row, self.required_columns());
-        }
-        // A title row may well say "Type"; a header also has what some event needs.
-        let mut found = Kind::ALL.iter().map(|kind| {
-            let required = [self.required_columns(), Field::required(*kind, self.rules.external)].concat();
-            Columns::find(&self.mapping, row, &required)
-        });
-        found.find(|columns| !matches!(columns, Ok(None))).unwrap_or(Ok(None))
+        Columns::find(&self.mapping, row)
     }
 
     /// What [`Self::columns`] looks for, in words.
     pub fn wanted_columns(&self) -> String {
-        let names = |group: &&[Field]| {
-            let sources = group.iter().flat_map(|field| self.mapping.sources(*field));
-            let columns =
-                sources.filter_map(|source| if let Source::Body(steps) = source { steps.first() } else { None });
-            columns.cloned().collect::<Vec<_>>().join(" or ")
-        };
-        let wanted = self.required_columns().iter().map(names).collect::<Vec<_>>().join(", ");
-        match self.mapping.one_type {
-            Some(_) => wanted,
-            None => format!("{wanted} and an event's required fields (--type gives all rows one type)"),
-        }
+        Columns::wanted(&self.mapping)
     }
 
-    pub fn decode_row<'a>(
-        &self,
-        columns: &Columns,
-        cell: impl Fn(usize) -> Option<&'a str>,
+    fn fields<'a>(&'a self, reader: usize, rows: &'a Rows, row: usize, now: Moment) -> Fields<'a> {
+        Fields { rules: &self.rules, binding: &self.mapping.readers[reader], rows, row, now }
+    }
+
+    /// `now` is when the record counts as read, which decides what lies in the future.
+    #[inline]
+    pub fn share<'a>(
+        &'a self,
+        reader: usize,
+        decoded: &Decoded,
+        rows: &'a Rows,
         now: Moment,
-    ) -> Decoded<'a> {
-        self.event(None, |field| Ok(columns.get(field, &cell)), now)
+    ) -> Share<impl Iterator<Item = Fields<'a>> + use<'a>> {
+        let is_typed = self.mapping.readers[reader].schema.has_types();
+        let fallback = if is_typed { self.first_typed.unwrap_or(reader) } else { reader };
+        let reject = |by: usize, why: String| if by == reader { Share::Rejected(why) } else { Share::Nothing };
+        let range = match decoded {
+            Ok(range) => range.clone(),
+            Err(why) => return reject(fallback, why.clone()),
+        };
+        let reader_of = move |row: usize| match &rows.info[row].kind {
+            _ if !is_typed => Ok(Some(reader)),
+            Ok(None) => Ok(None),
+            Ok(Some(kind)) => kind.reader.map(Some).ok_or_else(|| format!("type: nothing reads {} here", kind.name)),
+            Err(why) => Err(why.clone()),
+        };
+        let (mut is_mine, mut is_anyones) = (false, false);
+        for row in range.clone() {
+            let owner = match reader_of(row) {
+                Ok(Some(owner)) => owner,
+                Ok(None) => continue,
+                Err(why) => return reject(fallback, why),
+            };
+            // One bad event rejects the whole record, so all are checked before any is taken.
+            if range.len() > 1
+                && let Err(why) = (self.mapping.readers[owner].schema.inspect)(self.fields(owner, rows, row, now))
+            {
+                return reject(owner, format!("element {}: {why}", row - range.start + 1));
+            }
+            (is_mine, is_anyones) = (is_mine || owner == reader, true);
+        }
+        if !is_mine {
+            return if !is_anyones && fallback == reader { Share::Ignored } else { Share::Nothing };
+        }
+        let own = range.filter(move |row| matches!(reader_of(*row), Ok(Some(owner)) if owner == reader));
+        Share::Events(own.map(move |row| self.fields(reader, rows, row, now)))
     }
 }

@@ -1,72 +1,114 @@
 //! CloudEvents, Kafka Connect and Debezium: taking a record out of them, and knowing them unasked.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono::NaiveDate;
+use serde::de::IgnoredAny;
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
-use super::decoder::Metadata;
-use super::json::describe;
+use super::paths::not_json;
+use super::{Amount, Metadata};
 use crate::config::Envelope;
 
 #[derive(Default)]
-pub struct Opened {
-    /// Where pointers start.
-    pub body: Json,
+pub struct Opened<'a> {
+    /// The JSON in which sources are looked up.
+    pub body: Cow<'a, str>,
     pub type_name: Option<String>,
-    pub time: Option<Json>,
+    /// As JSON.
+    pub time: Option<String>,
     /// A Debezium delete, whose type no mapping overrides.
     pub deleted: bool,
+    /// A CloudEvent whose attributes are headers.
+    pub is_binary: bool,
 }
 
-/// `None`: the record says nothing of any row, as a tombstone or a truncation does.
-pub fn open(envelope: Envelope, text: &str, metadata: &dyn Metadata) -> Result<Option<Opened>, String> {
-    let json: Json = serde_json::from_str(text).map_err(describe)?;
-    let opened = |body: Json| (!body.is_null()).then(|| Opened { body, ..Opened::default() });
-    match envelope {
-        Envelope::None => Ok(Some(Opened { body: json, ..Opened::default() })),
-        Envelope::CloudEvents => cloud_event(json, metadata).map(Some),
-        Envelope::Connect => Ok(opened(without_schema(json))),
-        Envelope::Debezium => debezium(without_schema(json)),
+/// An object's members as they were written, so that numbers keep every digit. Any other value has none.
+struct Members<'a>(BTreeMap<String, &'a RawValue>);
+
+impl<'a> Members<'a> {
+    fn parse(json: &'a str) -> Result<Self, String> {
+        match json.trim_ascii_start().starts_with('{') {
+            true => serde_json::from_str(json).map(Self),
+            false => serde_json::from_str(json).map(|IgnoredAny| Self(BTreeMap::new())),
+        }
+        .map_err(not_json)
+    }
+
+    fn json(&self, name: &str) -> Option<&'a str> {
+        self.0.get(name).map(|value| value.get()).filter(|json| *json != "null")
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        serde_json::from_str(self.json(name)?).ok()
+    }
+
+    fn is_connect(&self) -> bool {
+        self.0.keys().eq(["payload", "schema"])
     }
 }
 
-fn cloud_event(mut json: Json, metadata: &dyn Metadata) -> Result<Opened, String> {
+/// The record without the `schema` and `payload` that Connect's JSON converter wraps it in.
+pub fn outer(envelope: Envelope, text: &str) -> Result<Cow<'_, str>, String> {
+    if !matches!(envelope, Envelope::Connect | Envelope::Debezium) {
+        return Ok(text.into());
+    }
+    let members = Members::parse(text)?;
+    match (members.json("schema"), members.json("payload").unwrap_or("null")) {
+        _ if !members.is_connect() => Ok(text.into()),
+        (Some(schema), payload) if schema.contains("Decimal\"") || schema.contains(".Date\"") => {
+            let mut payload: Json = serde_json::from_str(payload).map_err(not_json)?;
+            apply_schema(&serde_json::from_str(schema).map_err(not_json)?, &mut payload);
+            Ok(payload.to_string().into())
+        }
+        (_, payload) => Ok(payload.into()),
+    }
+}
+
+/// Takes what [`outer`] gives. `None`: the record says nothing of any row, as a tombstone or a truncation does.
+#[inline]
+pub fn open<'a>(envelope: Envelope, json: &'a str, metadata: &dyn Metadata) -> Result<Option<Opened<'a>>, String> {
+    match envelope {
+        Envelope::Connect | Envelope::Debezium if json.trim_ascii() == "null" => Ok(None),
+        Envelope::None | Envelope::Connect => Ok(Some(Opened { body: json.into(), ..Opened::default() })),
+        Envelope::CloudEvents => cloud_event(json, metadata).map(Some),
+        Envelope::Debezium => debezium(&Members::parse(json)?),
+    }
+}
+
+fn cloud_event<'a>(json: &'a str, metadata: &dyn Metadata) -> Result<Opened<'a>, String> {
     let header = |name: &str| metadata.header(name).map(|value| String::from_utf8_lossy(value).into_owned());
     let structured = header("content-type").is_some_and(|kind| kind.starts_with("application/cloudevents"));
     if let Some(type_name) = header("ce_type").filter(|_| !structured) {
-        return Ok(Opened {
-            body: json,
-            type_name: Some(type_name),
-            time: header("ce_time").map(Json::String),
-            deleted: false,
-        });
+        let time = header("ce_time").map(|time| Json::String(time).to_string());
+        return Ok(Opened { body: json.into(), type_name: Some(type_name), time, deleted: false, is_binary: true });
     }
-    if json.get("specversion").is_none() {
+    let event = Members::parse(json)?;
+    if !event.0.contains_key("specversion") {
         return Err("the record is not a CloudEvent: it has neither specversion nor a ce_type header".into());
     }
-    let body = match json["data_base64"].as_str() {
+    let body = match event.text("data_base64") {
         Some(encoded) => (BASE64_STANDARD.decode(encoded).ok())
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-            .ok_or("data_base64: is not JSON in base64")?,
-        None => json["data"].take(),
+            .and_then(|bytes| String::from_utf8(bytes).ok())
+            .filter(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
+            .ok_or("data_base64: is not JSON in base64")?
+            .into(),
+        None => event.json("data").unwrap_or("{}").into(),
     };
-    Ok(Opened {
-        body,
-        type_name: json["type"].as_str().map(Into::into),
-        time: Some(json["time"].take()),
-        deleted: false,
-    })
+    Ok(Opened { body, type_name: event.text("type"), time: event.json("time").map(Into::into), ..Opened::default() })
 }
 
-fn debezium(mut change: Json) -> Result<Option<Opened>, String> {
-    let deleted = match change["op"].as_str() {
+fn debezium<'a>(change: &Members<'a>) -> Result<Option<Opened<'a>>, String> {
+    let deleted = match change.text("op").as_deref() {
         Some("c" | "r" | "u") => false,
         Some("d") => true,
         // A truncation or a logical decoding message.
         Some("t" | "m") => return Ok(None),
         Some(_) => return Err("op: is none of Debezium's c, r, u, d, t and m".into()),
-        None if change.is_null() => return Ok(None),
         None => {
             return Err("op: is missing, so this is no Debezium change event; \
                 flattened and outbox records need envelope = \"connect\""
@@ -74,24 +116,8 @@ fn debezium(mut change: Json) -> Result<Option<Opened>, String> {
         }
     };
     let side = if deleted { "before" } else { "after" };
-    match change[side].take() {
-        Json::Null => Err(format!("{side}: is missing from the Debezium change event")),
-        body => Ok(Some(Opened { body, deleted, ..Opened::default() })),
-    }
-}
-
-/// Connect's JSON converter wraps a value in `schema` and `payload`, unless `schemas.enable` is off.
-pub fn without_schema(mut json: Json) -> Json {
-    if !is_connect(&json) {
-        return json;
-    }
-    let mut payload = json["payload"].take();
-    apply_schema(&json["schema"], &mut payload);
-    payload
-}
-
-fn is_connect(json: &Json) -> bool {
-    json.as_object().is_some_and(|keys| keys.len() == 2 && keys.contains_key("schema") && keys.contains_key("payload"))
+    let body = change.json(side).ok_or_else(|| format!("{side}: is missing from the Debezium change event"))?;
+    Ok(Some(Opened { body: body.into(), deleted, ..Opened::default() }))
 }
 
 /// Rewrites the logical types that cannot be read without their schema: decimals, which are bytes in
@@ -123,10 +149,14 @@ fn decimal(encoded: &Json, scale: Option<i64>) -> Option<Json> {
     let bytes = BASE64_STANDARD.decode(encoded.as_str()?).ok().filter(|bytes| bytes.len() <= 16)?;
     let sign: i128 = if *bytes.first()? >= 0x80 { -1 } else { 0 };
     let unscaled = bytes.iter().fold(sign, |number, byte| number << 8 | i128::from(*byte));
-    match scale? {
-        0 => Some(unscaled.to_string().into()),
-        scale => serde_json::from_str(&format!("{unscaled}e{}", scale.checked_neg()?)).ok(),
-    }
+    let amount = match scale? {
+        scale @ 0..=38 => Amount { units: unscaled, decimals: scale as u8 },
+        scale => Amount {
+            units: unscaled.checked_mul(10i128.checked_pow(scale.checked_neg()?.try_into().ok()?)?)?,
+            decimals: 0,
+        },
+    };
+    Some(amount.to_string().into())
 }
 
 /// What a record that could not be read seems to be, and the mend.
@@ -147,7 +177,7 @@ pub fn recognise(value: &[u8], metadata: &dyn Metadata, mapped_as: Envelope) -> 
         ("a CloudEvent", "cloudevents")
     } else if is_change(&json) || is_change(&json["payload"]) {
         ("a Debezium change event", "debezium")
-    } else if is_connect(&json) {
+    } else if json.as_object().is_some_and(|keys| keys.keys().eq(["payload", "schema"])) {
         ("a Kafka Connect envelope", "connect")
     } else {
         return None;

@@ -1,128 +1,135 @@
-//! Where a mapping finds each field, and what it makes of a record's own type names.
+//! A mapping applied to schemas: which slots hold each field, and what a record's type name means.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use serde_json::Value as Json;
-
-use super::Kind;
-use super::field::Field;
+use super::schema::Schema;
+use super::source::Source;
 use super::value::{Shape, Value};
 use crate::config::{Envelope, MappingSettings, Sources};
 
-#[derive(Clone)]
-pub enum Source {
-    /// A top-level key or a column, then the keys that lead on from it.
-    Body(Vec<String>),
-    Header(String),
-    Key(Vec<String>),
-    Timestamp,
+/// An event type, and which of the decoder's readers takes it, if any does.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Kind {
+    pub name: &'static str,
+    pub reader: Option<usize>,
 }
 
-impl Source {
-    fn parse(text: &str) -> Result<Self, String> {
-        let steps = |pointer: &str| -> Vec<String> {
-            pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect()
-        };
-        Ok(match text.split_once(':') {
-            _ if text.starts_with('/') => Self::Body(steps(text)),
-            Some(("header", name)) if !name.is_empty() => Self::Header(name.into()),
-            Some(("key", pointer)) if pointer.is_empty() || pointer.starts_with('/') => Self::Key(steps(pointer)),
-            Some(("timestamp", "")) => Self::Timestamp,
-            Some(("header" | "key" | "timestamp", _)) => {
-                return Err(format!("{text:?} must be header:NAME, key:, key:/POINTER or timestamp:"));
-            }
-            _ if text.is_empty() => return Err("a source is empty".into()),
-            _ => Self::Body(vec![text.into()]),
-        })
-    }
+/// One schema's fields.
+pub struct Binding {
+    pub schema: Arc<Schema>,
+    /// By field: the slots to try, in order.
+    pub slots: Vec<Vec<usize>>,
+    /// By field: the settings say where it is.
+    pub named: Vec<bool>,
 }
 
-#[derive(Clone)]
 pub struct Mapping {
-    pub envelope: Envelope,
-    /// By field. One that the settings do not name is found under its own name.
-    sources: Vec<Vec<Source>>,
-    named: [bool; Field::COUNT],
+    /// What fills each slot. Fields with one source share its slot.
+    pub sources: Vec<Source>,
+    pub readers: Vec<Binding>,
+    pub type_slots: Vec<usize>,
     pub one_type: Option<Kind>,
-    /// `None` is `ignore`.
+    /// Every event type that tallyd has.
+    pub kinds: Vec<Kind>,
+    /// The user's type names. `None` is `ignore`.
     types: BTreeMap<String, Option<Kind>>,
 }
 
 impl Mapping {
-    pub fn new(settings: &MappingSettings) -> Result<Self, String> {
+    /// `catalog` has every schema, so that a mapping may name events that these `readers` do not take.
+    pub fn new(settings: &MappingSettings, catalog: &[Arc<Schema>], readers: &[Arc<Schema>]) -> Result<Self, String> {
         if settings.one_type.is_some() && settings.type_from.is_some() {
             return Err("type and type_from exclude each other".into());
         }
-        let mut mapping = Self {
-            envelope: settings.envelope,
-            sources: Field::ALL.iter().map(|field| vec![Source::Body(vec![field.name().into()])]).collect(),
-            named: [false; Field::COUNT],
-            one_type: settings.one_type.as_deref().map(Kind::named).transpose().map_err(|e| format!("type: {e}"))?,
-            types: BTreeMap::new(),
-        };
+        let kinds = catalog.iter().flat_map(|schema| {
+            let reader = readers.iter().position(|reader| Arc::ptr_eq(reader, schema));
+            schema.types.iter().map(move |event| Kind { name: event.name, reader })
+        });
+        let (sources, bindings, type_slots, one_type, types) = Default::default();
+        let mut mapping = Self { sources, readers: bindings, type_slots, one_type, kinds: kinds.collect(), types };
+
+        // Names that come from the environment have lost their letter case.
+        let written = |name: &str| settings.fields.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|e| e.1);
+        let of_events = || catalog.iter().filter(|schema| schema.has_types()).flat_map(|schema| &schema.fields);
         for (name, sources) in &settings.fields {
-            // Names that come from the environment have lost their letter case.
-            let field = Field::ALL.iter().find(|field| field.name().eq_ignore_ascii_case(name));
-            let field = field.ok_or_else(|| format!("fields.{name}: no event has such a field"))?;
-            mapping.set(*field, sources).map_err(|cause| format!("fields.{name}: {cause}"))?;
+            if !of_events().map(|field| field.name.as_str()).chain(["type"]).any(|n| n.eq_ignore_ascii_case(name)) {
+                return Err(format!("fields.{name}: no event has such a field"));
+            }
+            parse_all(sources.as_slice()).map_err(|cause| format!("fields.{name}: {cause}"))?;
         }
-        if let Some(sources) = &settings.type_from {
-            mapping.set(Field::Type, sources).map_err(|cause| format!("type_from: {cause}"))?;
+        let has_envelope = settings.envelope == Envelope::CloudEvents;
+        for schema in readers {
+            let mut binding = Binding { schema: schema.clone(), slots: Vec::new(), named: Vec::new() };
+            for field in &schema.fields {
+                let named = field.sources.as_deref().or(written(&field.name).map(Sources::as_slice));
+                let mut sources = named.map_or(Ok(vec![Source::Body(vec![field.name.clone()])]), parse_all)?;
+                sources.extend((has_envelope && field.name == "occurredAt").then_some(Source::EnvelopeTime));
+                binding.slots.push(mapping.slots_of(sources));
+                binding.named.push(named.is_some());
+            }
+            mapping.readers.push(binding);
         }
+
+        let type_sources = match settings.type_from.as_ref().or(written("type")) {
+            Some(sources) => parse_all(sources.as_slice()).map_err(|cause| format!("type_from: {cause}"))?,
+            None => has_envelope.then_some(Source::EnvelopeType).into_iter().chain(Source::parse("type")).collect(),
+        };
+        if readers.iter().any(|schema| schema.has_types()) {
+            mapping.type_slots = mapping.slots_of(type_sources);
+        }
+        let one_type = settings.one_type.as_deref().map(|name| mapping.kind_named(name)).transpose();
+        mapping.one_type = one_type.map_err(|cause| format!("type: {cause}"))?;
         for (theirs, ours) in &settings.types {
-            let kind = (ours != "ignore").then(|| Kind::named(ours)).transpose();
+            let kind = (ours != "ignore").then(|| mapping.kind_named(ours)).transpose();
             mapping.types.insert(theirs.clone(), kind.map_err(|cause| format!("types.{theirs}: {cause}, ignore"))?);
         }
         Ok(mapping)
     }
 
-    fn set(&mut self, field: Field, sources: &Sources) -> Result<(), String> {
-        self.sources[field as usize] = sources.as_slice().iter().map(|s| Source::parse(s)).collect::<Result<_, _>>()?;
-        self.named[field as usize] = true;
-        Ok(())
+    fn slots_of(&mut self, sources: Vec<Source>) -> Vec<usize> {
+        let slot_of = |source: Source| {
+            self.sources.iter().position(|known| *known == source).unwrap_or_else(|| {
+                self.sources.push(source);
+                self.sources.len() - 1
+            })
+        };
+        sources.into_iter().map(slot_of).collect()
     }
 
-    pub fn sources(&self, field: Field) -> &[Source] {
-        &self.sources[field as usize]
+    fn kind_named(&self, name: &str) -> Result<Kind, String> {
+        self.kinds.iter().copied().find(|kind| kind.name == name).ok_or_else(|| {
+            let (shown, names): (String, Vec<&str>) =
+                (name.chars().take(64).collect(), self.kinds.iter().map(|kind| kind.name).collect());
+            format!("{shown:?} is none of {}", names.join(", "))
+        })
     }
 
-    pub fn names(&self, field: Field) -> bool {
-        self.named[field as usize]
+    /// The event type of a row whose type sources give `written`. `None`: it is mapped to `ignore`.
+    pub fn kind_of(&self, written: Option<Value<'_>>, deleted: bool) -> Result<Option<Kind>, String> {
+        match (self.one_type, written) {
+            _ if deleted => self.translate("deleted").map_err(|_| {
+                "type: the mapping's types do not say what \"deleted\" is; give it an event type or \"ignore\"".into()
+            }),
+            (Some(kind), Some(own)) if own.text != kind.name && self.kinds.iter().any(|k| k.name == own.text) => {
+                Err(format!("type: is {}, but all were to be {}", own.text, kind.name))
+            }
+            (Some(kind), _) => Ok(Some(kind)),
+            (None, None) => Err("type: is missing".into()),
+            (None, Some(own)) if own.shape == Shape::Unreadable => Err(format!("type: {}", own.text)),
+            (None, Some(own)) => self.translate(own.text.trim()),
+        }
     }
 
-    /// `None`: the type is mapped to `ignore`.
-    pub fn kind_of(&self, their_type: &str) -> Result<Option<Kind>, String> {
+    fn translate(&self, their_type: &str) -> Result<Option<Kind>, String> {
         match self.types.get(their_type).or_else(|| self.types.get("*")) {
             Some(kind) => Ok(*kind),
-            None if self.types.is_empty() => Kind::named(their_type).map(Some).map_err(|e| format!("type: {e}")),
-            None => Kind::named(their_type).map(Some).map_err(|e| format!("type: {e}, nor in the mapping's types")),
+            None if self.types.is_empty() => self.kind_named(their_type).map(Some).map_err(|e| format!("type: {e}")),
+            None => self.kind_named(their_type).map(Some).map_err(|e| format!("type: {e}, nor in the mapping's types")),
         }
     }
 }
 
-/// Follows `steps`, also into a string that holds JSON.
-pub fn descend(json: &Json, steps: &[String]) -> Option<Value<'static>> {
-    let Some((step, rest)) = steps.split_first() else {
-        return match json {
-            Json::Null => None,
-            Json::String(text) => Value::new(Shape::Text, text.clone()),
-            // The exponent marks a number whose last digits were lost in parsing.
-            Json::Number(number) => match number.as_f64().filter(|float| number.is_f64() && float.abs() >= 9e15) {
-                Some(float) => Value::new(Shape::Number, format!("{float:e}")),
-                None => Value::new(Shape::Number, number.to_string()),
-            },
-            Json::Array(_) => Value::new(Shape::List, json.to_string()),
-            Json::Bool(_) | Json::Object(_) => Value::new(Shape::Other, json.to_string()),
-        };
-    };
-    match json {
-        Json::Object(object) => descend(object.get(step)?, rest),
-        Json::Array(items) => descend(items.get(step.parse::<usize>().ok()?)?, rest),
-        Json::String(text) => descend_text(text, steps),
-        _ => None,
-    }
-}
-
-pub fn descend_text(text: &str, steps: &[String]) -> Option<Value<'static>> {
-    descend(&serde_json::from_str(text).ok()?, steps)
+fn parse_all(sources: &[String]) -> Result<Vec<Source>, String> {
+    sources.iter().map(|source| Source::parse(source)).collect()
 }

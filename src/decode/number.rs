@@ -1,6 +1,10 @@
 //! Decimal text, read without passing through floating point.
 
 use std::borrow::Cow;
+use std::fmt::{self, Display, Formatter};
+
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 
 /// A number times a power of ten, cut at the decimal point.
 pub struct Scaled {
@@ -12,17 +16,92 @@ pub struct Scaled {
     pub exact: bool,
 }
 
-/// `text × 10^power`; `None` if `text` is no number. `whole` saturates.
-pub fn scale(text: &str, power: i32) -> Option<Scaled> {
+/// A number's sign, its digits before and after the point, and its exponent.
+fn split(text: &str) -> Option<(bool, &str, &str, i16)> {
     let negative = text.starts_with('-');
     let text = text.strip_prefix(['-', '+']).unwrap_or(text);
     let digits_end = |text: &str| text.bytes().position(|b| !b.is_ascii_digit()).unwrap_or(text.len());
     let (integer, rest) = text.split_at(digits_end(text));
     let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), |rest| rest.split_at(digits_end(rest)));
     let exponent: i16 = if rest.is_empty() { 0 } else { rest.strip_prefix(['e', 'E'])?.parse().ok()? };
-    if integer.is_empty() && fraction.is_empty() {
-        return None;
+    (!integer.is_empty() || !fraction.is_empty()).then_some((negative, integer, fraction, exponent))
+}
+
+/// `digits × 10^exponent`, of up to 38 digits.
+#[derive(Clone, Copy)]
+pub struct Decimal {
+    digits: i128,
+    exponent: i32,
+}
+
+impl Decimal {
+    pub const ONE: Self = Self { digits: 1, exponent: 0 };
+
+    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
+        let (negative, integer, fraction, exponent) = split(text).ok_or("is not a number")?;
+        let fraction = fraction.trim_end_matches('0');
+        let push = |digits: i128, digit: u8| digits.checked_mul(10)?.checked_add((digit - b'0').into());
+        let digits = integer.bytes().chain(fraction.bytes()).try_fold(0, push).ok_or("has more than 38 digits")?;
+        Ok(Self {
+            digits: if negative { -digits } else { digits },
+            exponent: i32::from(exponent) - fraction.len() as i32,
+        })
     }
+
+    /// `None`: the product has too many digits.
+    pub fn times(self, other: Self) -> Option<Self> {
+        Some(Self { digits: self.digits.checked_mul(other.digits)?, exponent: self.exponent + other.exponent })
+    }
+
+    /// In units of the last of so many decimals, rounded half away from zero. `None`: too large.
+    pub fn units(self, decimals: u8) -> Option<i128> {
+        let shift = self.exponent + i32::from(decimals);
+        match 10i128.checked_pow(shift.unsigned_abs()) {
+            _ if self.digits == 0 => Some(0),
+            Some(factor) if shift >= 0 => self.digits.checked_mul(factor),
+            Some(divisor) => Some(self.digits / divisor + self.digits % divisor / (divisor / 2)),
+            None => (shift < 0).then_some(0),
+        }
+    }
+}
+
+/// An exact figure: so many units of the last decimal. It is written without trailing zeros, also as JSON.
+#[derive(Clone, Copy)]
+pub struct Amount {
+    pub units: i128,
+    pub decimals: u8,
+}
+
+impl Amount {
+    pub fn whole(count: impl Into<i128>) -> Self {
+        Self { units: count.into(), decimals: 0 }
+    }
+
+    pub fn is_less_than(self, other: Self) -> bool {
+        let widened = |a: Self, b: Self| a.units.saturating_mul(10i128.saturating_pow(b.decimals.into()));
+        widened(self, other) < widened(other, self)
+    }
+}
+
+impl Display for Amount {
+    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
+        let decimals = usize::from(self.decimals);
+        let digits = format!("{:01$}", self.units.unsigned_abs(), decimals + 1);
+        let (integer, fraction) = digits.split_at(digits.len() - decimals);
+        let (sign, fraction) = (if self.units < 0 { "-" } else { "" }, fraction.trim_end_matches('0'));
+        write!(formatter, "{sign}{integer}{}{fraction}", if fraction.is_empty() { "" } else { "." })
+    }
+}
+
+impl Serialize for Amount {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        RawValue::from_string(self.to_string()).map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+/// `text × 10^power`; `None` if `text` is no number. `whole` saturates.
+pub fn scale(text: &str, power: i32) -> Option<Scaled> {
+    let (negative, integer, fraction, exponent) = split(text)?;
     let mut kept = integer.len() as i64 + i64::from(exponent) + i64::from(power);
     let mut scaled = Scaled { negative, whole: 0, rounds_up: false, exact: true };
     for digit in integer.bytes().chain(fraction.bytes()).map(|b| u64::from(b - b'0')) {
@@ -74,4 +153,28 @@ pub fn is_spreadsheet_rounded(text: &str) -> bool {
             let digits = |text: &str| text.bytes().all(|b| b.is_ascii_digit() || b == b'.' || b == b',');
             mantissa.strip_suffix(['E', 'e']).is_some_and(|m| !m.is_empty() && digits(m)) && digits(exponent)
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_product_is_exact_and_rounds_half_away_from_zero() {
+        for (weight, multiplier, decimals, expected) in [
+            ("1.005", "1", 2, Some("1.01")),
+            ("-3", "0.835", 2, Some("-2.51")),
+            ("0.0049999", "1", 2, Some("0")),
+            ("1e2", "12.50", 2, Some("1250")),
+            ("0.30000000000000004", "0.30000000000000004", 9, Some("0.09")),
+            ("1e-300", "1", 0, Some("0")),
+            ("1e300", "1", 0, None),
+        ] {
+            let product = Decimal::parse(weight).unwrap().times(Decimal::parse(multiplier).unwrap()).unwrap();
+            assert_eq!(
+                product.units(decimals).map(|units| Amount { units, decimals }.to_string()).as_deref(),
+                expected
+            );
+        }
+    }
 }

@@ -20,14 +20,14 @@ impl TimeRules {
     pub fn read(&self, value: &Value<'_>) -> Result<Moment, Cause> {
         // The usual form, which chrono reads fastest. It would put a leap second in the next minute.
         if self.format.is_none()
-            && let Ok(time) = DateTime::parse_from_rfc3339(&value.text)
+            && let Ok(time) = DateTime::parse_from_rfc3339(value.text)
             && time.timestamp_subsec_micros() < 1_000_000
         {
             return Ok(Moment(time.timestamp_micros()));
         }
         let text = value.text.trim();
         let moment = match value.shape {
-            Shape::Other => None,
+            Shape::Boolean | Shape::Object | Shape::Unreadable => None,
             Shape::List => self.array(text),
             Shape::Number => self.formatted(text).or_else(|| self.epoch(text)),
             _ if is_spreadsheet_rounded(text) => return Err(ROUNDED.into()),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
-use super::number::{Scaled, is_grouped, is_spreadsheet_rounded, scale, without_commas};
+use super::number::{Decimal, Scaled, is_grouped, is_spreadsheet_rounded, scale, without_commas};
 
 pub type Cause = Cow<'static, str>;
 
@@ -30,10 +30,6 @@ impl<'a> Id<'a> {
         &self.0
     }
 
-    pub fn into_owned(self) -> Id<'static> {
-        Id(Cow::Owned(self.0.into_owned()))
-    }
-
     pub fn into_string(self) -> String {
         self.0.into_owned()
     }
@@ -45,20 +41,23 @@ pub(super) enum Shape {
     Number,
     /// From a table, where text and numbers look alike.
     Cell,
+    Boolean,
     List,
-    Other,
+    Object,
+    /// Its text says why.
+    Unreadable,
 }
 
+#[derive(Clone, Copy)]
 pub struct Value<'a> {
     pub(super) shape: Shape,
-    pub(super) text: Cow<'a, str>,
+    pub(super) text: &'a str,
 }
 
 impl<'a> Value<'a> {
     /// Blank text is absent.
     #[inline(always)]
-    pub(super) fn new(shape: Shape, text: impl Into<Cow<'a, str>>) -> Option<Self> {
-        let text = text.into();
+    pub(super) fn new(shape: Shape, text: &'a str) -> Option<Self> {
         let blank = text.as_bytes().first().is_none_or(|first| !first.is_ascii_graphic() && text.trim().is_empty());
         (!blank).then_some(Self { shape, text })
     }
@@ -67,49 +66,71 @@ impl<'a> Value<'a> {
         Self::new(Shape::Cell, text)
     }
 
-    pub(super) fn id(self) -> Result<Id<'a>, Cause> {
+    /// As it was written, without quotes or space around it.
+    pub fn as_written(self) -> &'a str {
+        self.text.trim()
+    }
+
+    fn is_scalar(self) -> bool {
+        matches!(self.shape, Shape::Text | Shape::Number | Shape::Cell)
+    }
+
+    pub fn id(self) -> Result<Id<'a>, Cause> {
         let plain = self.text.bytes().all(|b| b.is_ascii_digit());
-        let text = match self.shape {
-            Shape::List | Shape::Other => return Err("must be text or an integer".into()),
-            _ if plain => self.text,
-            Shape::Number if self.text.contains(['e', 'E']) => match scale(&self.text, 0) {
+        let text: Cow<'a, str> = match self.shape {
+            _ if !self.is_scalar() => return Err("must be text or an integer".into()),
+            _ if plain => self.text.into(),
+            Shape::Number if self.text.contains(['e', 'E']) => match scale(self.text, 0) {
                 // Past 2^53 a double, which is what writes exponents, has lost digits.
                 Some(number) if number.whole >= 1 << 53 => return Err(ROUNDED.into()),
                 number => signed(number).ok_or("must be text or an integer")?.to_string().into(),
             },
-            Shape::Number => without_zero_fraction(&self.text).ok_or("must be text or an integer")?.to_owned().into(),
+            Shape::Number => without_zero_fraction(self.text).ok_or("must be text or an integer")?.into(),
             _ if is_spreadsheet_rounded(self.text.trim()) => return Err(ROUNDED.into()),
-            Shape::Cell if is_grouped(&self.text, '.') || is_grouped(&self.text, ',') => {
+            Shape::Cell if is_grouped(self.text, '.') || is_grouped(self.text, ',') => {
                 return Err("is ambiguous: it looks like a number with its thousands marked; export it as text".into());
             }
-            Shape::Cell => without_zero_fraction(&self.text).map(str::to_owned).map_or(self.text, Cow::Owned),
-            Shape::Text => self.text,
+            Shape::Cell => without_zero_fraction(self.text).unwrap_or(self.text).into(),
+            _ => self.text.into(),
         };
         Ok(Id::new(text)?)
     }
 
     #[inline(always)]
-    pub(super) fn text(self, max_bytes: usize) -> Result<Cow<'a, str>, Cause> {
-        match self.shape {
-            Shape::List | Shape::Other => Err("must be text".into()),
-            _ if self.text.len() > max_bytes => Err(format!("is longer than {max_bytes} bytes").into()),
+    pub fn text(self, max_bytes: usize) -> Result<&'a str, Cause> {
+        match self.text {
+            _ if !self.is_scalar() => Err("must be text".into()),
+            text if text.len() > max_bytes => Err(format!("is longer than {max_bytes} bytes").into()),
             // PostgreSQL would refuse the whole batch.
-            _ if self.text.as_bytes().contains(&0) => Err("holds a NUL character".into()),
-            _ => Ok(self.text),
+            text if text.as_bytes().contains(&0) => Err("holds a NUL character".into()),
+            text => Ok(text),
         }
     }
 
+    /// Text without space around it.
     #[inline(always)]
-    pub(super) fn word(self, max_bytes: usize) -> Result<Cow<'a, str>, Cause> {
-        self.text(max_bytes).map(trimmed)
+    pub fn word(self, max_bytes: usize) -> Result<&'a str, Cause> {
+        self.text(max_bytes).map(str::trim)
     }
 
-    fn decimal(&self) -> Result<Cow<'_, str>, &'static str> {
+    /// A word, or `true` or `false`.
+    pub fn category(self, max_bytes: usize) -> Result<&'a str, Cause> {
+        if self.shape == Shape::Boolean { Ok(self.text) } else { self.word(max_bytes) }
+    }
+
+    fn decimal(self) -> Result<Cow<'a, str>, &'static str> {
         match self.shape {
-            Shape::Number => Ok(self.text.as_ref().into()),
+            Shape::Number => Ok(self.text.into()),
             Shape::Text | Shape::Cell => without_commas(self.text.trim()),
-            Shape::List | Shape::Other => Err("is not a number"),
+            _ => Err("is not a number"),
         }
+    }
+
+    pub fn exact(self) -> Result<Decimal, Cause> {
+        if self.shape != Shape::Number && is_spreadsheet_rounded(self.text.trim()) {
+            return Err(ROUNDED.into());
+        }
+        Ok(Decimal::parse(&self.decimal()?)?)
     }
 
     pub fn integer(self) -> Result<i64, Cause> {
@@ -117,7 +138,7 @@ impl<'a> Value<'a> {
     }
 
     /// A duration of up to a day, in microseconds, of which its own unit has `10^power`.
-    pub(super) fn micros(self, power: i32) -> Result<u64, Cause> {
+    pub fn micros(self, power: i32) -> Result<u64, Cause> {
         let number = scale(&self.decimal()?, power).ok_or("is not a number")?;
         let micros = number.whole.saturating_add(number.rounds_up.into());
         let below_zero = number.negative && (number.whole > 0 || !number.exact);

@@ -1,4 +1,6 @@
-//! What moves records through the projections.
+//! What moves records through the pipelines. Nothing here knows a feature.
 
+mod feed;
+pub mod rebuild;
 pub mod replay;
 pub mod worker;

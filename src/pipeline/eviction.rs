@@ -9,12 +9,12 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
 use super::{Outcome, Projection};
-use crate::calendar::Moment;
-use crate::decode::{Event, Stream};
+use crate::decode::Fields;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
-use crate::stores::redis::{Call, Redis, Script, Space};
-use crate::stores::sql::{Database, Param, Row};
-use crate::stores::{StoreError, StoreResult, unique_token};
+use crate::stores::redis::{Call, Keyspace, Redis, Script};
+use crate::stores::sql::{Database, Param, PooledConnection, Row};
+use crate::stores::{StoreError, StoreResult};
+use crate::util::unique_token;
 
 static EVICT: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("evict.lua")));
 
@@ -22,35 +22,65 @@ const MAX_IDS: usize = 500;
 
 #[derive(Clone)]
 pub struct Evictor {
-    pub space: Space,
-    /// An id's keys in `space`, without prefix.
-    pub keys: fn(&str) -> Vec<String>,
-    /// Other programs' keys, with `{formId}` for the id.
-    pub also: Vec<String>,
-    /// For those, so that trouble with their shards does not trip the breaker of `space`.
-    pub their_redis: Redis,
+    pub keyspace: Keyspace,
+    /// In external mode, the id that an event says has changed.
+    pub id_of: fn(Fields<'_>) -> Result<String, String>,
+    /// An id's keys in the keyspace, without prefix. With `None`, the cache lies in the API processes, which
+    /// follow [`Self::CHANGES`].
+    pub keys: Option<fn(&str) -> Vec<String>>,
+    pub theirs: Option<TheirKeys>,
+}
+
+/// Other programs' cache entries.
+#[derive(Clone)]
+pub struct TheirKeys {
+    /// The setting that names them.
+    pub setting: &'static str,
+    pub patterns: Vec<String>,
+    /// What stands for the id in those.
+    pub placeholder: &'static str,
+    /// A connection of their own, so that trouble with their shards does not open the keyspace's breaker.
+    pub redis: Redis,
+}
+
+impl TheirKeys {
+    /// One by one: in a cluster they lie in other slots, where a script cannot reach.
+    async fn delete(&self, ids: &BTreeSet<String>) -> StoreResult<()> {
+        let keys = ids.iter().flat_map(|id| self.patterns.iter().map(|key| key.replace(self.placeholder, id)));
+        let deletions: Vec<redis::Cmd> = keys.map(|key| redis::cmd("UNLINK").arg(key).to_owned()).collect();
+        let deleted = try_join_all(deletions.iter().map(|deletion| self.redis.run::<()>(deletion))).await;
+        deleted.map(drop).map_err(|error| StoreError::Transient(format!("{}: {error}", self.setting)))
+    }
 }
 
 impl Evictor {
+    /// A list, described in `evict.lua`.
+    pub const CHANGES: &str = "changes";
+
     async fn checkpoints(&self) -> StoreResult<Checkpoints> {
-        self.space.checkpoints(&self.space.key("evictions")).await
+        self.keyspace.checkpoints("evictions").await
     }
 
     async fn evict(&self, ids: &BTreeSet<String>, moves: &[Move]) -> StoreResult<Commit> {
-        // In a cluster these lie in other slots, where a script cannot reach.
-        let theirs = ids.iter().flat_map(|id| self.also.iter().map(|key| key.replace("{formId}", id)));
-        let deletions: Vec<redis::Cmd> = theirs.map(|key| redis::cmd("UNLINK").arg(key).to_owned()).collect();
-        let deleted = try_join_all(deletions.iter().map(|deletion| self.their_redis.run::<()>(deletion))).await;
-
+        let deleted = match &self.theirs {
+            Some(theirs) => theirs.delete(ids).await,
+            None => Ok(()),
+        };
         // If that failed, tallyd's own keys still go, and the checkpoint waits.
-        let mut call = Call::moving(&self.space.key("evictions"), if deleted.is_ok() { moves } else { &[] });
-        call.arg(if ids.is_empty() { String::new() } else { unique_token() });
-        for key in ids.iter().flat_map(|id| (self.keys)(id)) {
-            call.key(self.space.key(key));
+        let mut call = Call::default();
+        call.moving(&self.keyspace.key("evictions"), if deleted.is_ok() { moves } else { &[] });
+        call.key(self.keyspace.key(Self::CHANGES));
+        match self.keys {
+            None if !ids.is_empty() => {
+                call.arg(unique_token()).arg(String::from_iter(ids.iter().flat_map(|id| ["\n", id])))
+            }
+            _ => call.arg("").arg(""),
+        };
+        for key in self.keys.iter().flat_map(|keys| ids.iter().flat_map(|id| keys(id))) {
+            call.key(self.keyspace.key(key));
         }
-        let reply: String = self.space.run(&EVICT, &call).await?;
-        deleted.map_err(|error| StoreError::Transient(format!("statistics.also_evict: {error}")))?;
-        Commit::from_reply(&reply)
+        let commit = self.keyspace.commit(&EVICT, &call).await?;
+        deleted.map(|()| commit)
     }
 }
 
@@ -58,7 +88,7 @@ impl Evictor {
 pub struct Invalidator {
     pub evictor: Evictor,
     pub database: Database,
-    pub stream: Stream,
+    pub name: &'static str,
 }
 
 impl Invalidator {
@@ -72,24 +102,24 @@ impl Invalidator {
     async fn step(&self) -> StoreResult<bool> {
         let from = self.evictor.checkpoints().await?.remove("changes").unwrap_or_default();
         let (seq, id): (i64, String) = serde_json::from_str(&from).unwrap_or_default();
-        let stream = Param::text(self.stream.name());
-        let read = async |mut connection: crate::stores::sql::Lent| {
-            let sql = "select seq from tallyd_projections where name = $1";
-            let went_back = connection.number(sql, std::slice::from_ref(&stream)).await? < seq;
+        let name = Param::text(self.name);
+        let read = async |mut connection: PooledConnection| {
+            let sql = "select seq from tallyd_pipelines where name = $1";
+            let went_back = connection.number(sql, std::slice::from_ref(&name)).await? < seq;
             let (seq, id) = if went_back { (0, "") } else { (seq, id.as_str()) };
             let sql = format!(
                 "select seq, id from tallyd_changes where projection = $1 and (seq, id) > ($2, $3) \
                 order by seq, id limit {MAX_IDS}"
             );
             let change = |row: &dyn Row| Ok((row.int(0)?.unwrap_or(0), row.text(1)?.unwrap_or_default().to_owned()));
-            let changes = connection.all(&sql, &[stream.clone(), Param::int(seq), Param::text(id)], change).await?;
+            let changes = connection.all(&sql, &[name.clone(), Param::int(seq), Param::text(id)], change).await?;
             connection.finish(changes)
         };
         let changes = self.database.read(read).await?;
         let Some(last) = changes.last() else {
             return Ok(false);
         };
-        let step = Move { field: "changes".into(), from, to: serde_json::json!(last).to_string() };
+        let step = Move::new("changes", from, serde_json::json!(last).to_string());
         let full = changes.len() == MAX_IDS;
         let commit = self.evictor.evict(&changes.into_iter().map(|(_, id)| id).collect(), &[step]).await?;
         Ok(full || commit != Commit::Done)
@@ -115,13 +145,14 @@ impl TopicEvictions {
 
 #[async_trait]
 impl Projection for TopicEvictions {
-    fn fold(&mut self, event: Event<'_>, _now: Moment) -> Outcome {
-        match event {
-            Event::FormTouched { form_id } => self.batch.insert(form_id.into_string()),
-            Event::AccommodationTouched { .. } => self.batch.insert("*".into()),
-            _ => return Outcome::Ignored,
-        };
-        Outcome::Applied
+    async fn open(&mut self) -> StoreResult<()> {
+        self.clear();
+        Ok(())
+    }
+
+    fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String> {
+        self.batch.insert((self.evictor.id_of)(event)?);
+        Ok(Outcome::Applied(None))
     }
 
     fn is_full(&self) -> bool {
@@ -142,7 +173,7 @@ impl Projection for TopicEvictions {
                 self.repeats.clear();
                 return Ok(stored);
             }
-            coming.insert(step.field.clone(), step.to.clone());
+            coming.insert(step.field.clone(), step.text());
         }
         Ok(coming)
     }

@@ -1,106 +1,137 @@
-//! The one mechanism: fold a batch of events, then commit it together with its checkpoints, and only
-//! if those are still the expected ones. The worker, `replay` and `--rebuild` all drive this trait.
+//! A pipeline takes one family of events from topics or files into a store. Features make them; the
+//! worker, `replay`, `--rebuild`, `status`, `check` and `prune` drive any of them alike.
 
 mod eviction;
-mod redis_staging;
+pub mod periods;
+mod projection;
 mod sql_staging;
+mod staging;
 mod tables;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
-pub use eviction::{Evictor, Invalidator, TopicEvictions};
-pub use redis_staging::{Periods, RedisStaging};
-use serde::Serialize;
-pub use sql_staging::SqlStaging;
-pub use tables::{Rows, Table, TableSet, Tables, digest};
+pub use eviction::{Evictor, Invalidator, TheirKeys, TopicEvictions};
+pub use projection::{Counts, Outcome, Projection, Verdict};
+pub use staging::{Hold, Side, Staging, keep_holding};
+pub use tables::{Table, TableRows, TableSet, Tables, digest};
 
-use crate::calendar::Moment;
-use crate::decode::Event;
+use self::periods::{PeriodStore, RedisStaging};
+use self::sql_staging::SqlStaging;
+use crate::calendar::{Calendar, DateRange};
+use crate::config::texts;
+use crate::decode::Schema;
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::redis::Keyspace;
+use crate::stores::sql::Database;
 
-/// How a well-formed event ends.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
-    Applied,
-    Ignored,
-    Expired,
+pub struct Pipeline {
+    /// As the status and the metrics call it.
+    pub name: String,
+    /// Another name that `--only` takes.
+    pub alias: Option<&'static str>,
+    /// Ends the name of its consumer group. Pipelines of one group have the same topics, and share consumers.
+    pub group: String,
+    pub topics: Vec<String>,
+    /// How many threads of a worker share out its partitions.
+    pub lanes: usize,
+    pub schema: Arc<Schema>,
+    /// The settings that decide what it stores, each as the keys that lead to it. Workers must agree on them.
+    pub meaning: Vec<Vec<String>>,
+    pub store: Store,
+    pub ids: Option<Arc<dyn Explain>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Counts {
-    pub applied: u64,
-    pub ignored: u64,
-    pub expired: u64,
-    pub rejected: u64,
+pub enum Store {
+    /// Figures by period, in Redis.
+    Periods(PeriodStore),
+    /// tallyd's own tables, and the cache over them.
+    Tables(Tables, Evictor),
+    /// The user's tables, so events only evict the cache.
+    External(Evictor),
 }
 
-impl Counts {
-    pub fn add(&mut self, outcome: Outcome) {
-        match outcome {
-            Outcome::Applied => self.applied += 1,
-            Outcome::Ignored => self.ignored += 1,
-            Outcome::Expired => self.expired += 1,
+/// Answers "is this id counted?".
+#[async_trait]
+pub trait Explain: Send + Sync {
+    /// What `tallyd explain` takes for it.
+    fn name(&self) -> &str;
+
+    /// As JSON.
+    async fn explain(&self, id: &str) -> StoreResult<String>;
+}
+
+impl Store {
+    /// Whichever of the two `database.mode` asks for.
+    pub fn in_database(database: &Database, set: &'static TableSet, evictor: Evictor) -> Self {
+        if database.is_managed() { Self::Tables(Tables::new(database, set), evictor) } else { Self::External(evictor) }
+    }
+}
+
+impl Pipeline {
+    /// With one lane, in a group of its own name. `meaning` names keys of the settings' table at `table`.
+    pub fn new(
+        name: &str,
+        topics: &[String],
+        schema: Schema,
+        (table, meaning): (&[&str], &[&str]),
+        store: Store,
+    ) -> Self {
+        let topics = Vec::from_iter(topics.iter().cloned().collect::<indexmap::IndexSet<String>>());
+        let of_topics = topics.iter().map(|topic| vec!["mappings", topic]);
+        let of_database = ["mode", "table_prefix"].into_iter().filter(|_| !matches!(store, Store::Periods(_)));
+        let own = meaning.iter().map(|key| [table, &[key]].concat());
+        let meaning =
+            own.chain(of_topics).chain(of_database.map(|key| vec!["database", key])).map(|path| texts(&path)).collect();
+        let (name, group, schema) = (name.into(), name.into(), Arc::new(schema));
+        Self { name, alias: None, group, topics, lanes: 1, schema, meaning, store, ids: None }
+    }
+
+    pub fn projection(&self) -> Box<dyn Projection> {
+        match &self.store {
+            Store::Periods(store) => store.projection(),
+            Store::Tables(tables, _) => Box::new(tables.on_new_connection()),
+            Store::External(evictor) => Box::new(TopicEvictions::new(evictor.clone())),
         }
     }
 
-    pub fn by_name(self) -> [(&'static str, u64); 4] {
-        [("applied", self.applied), ("ignored", self.ignored), ("expired", self.expired), ("rejected", self.rejected)]
+    pub fn periods(&self) -> Option<&PeriodStore> {
+        if let Store::Periods(store) = &self.store { Some(store) } else { None }
     }
-}
 
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.applied += other.applied;
-        self.ignored += other.ignored;
-        self.expired += other.expired;
-        self.rejected += other.rejected;
+    pub fn keyspace(&self) -> &Keyspace {
+        match &self.store {
+            Store::Periods(store) => &store.keyspace,
+            Store::Tables(_, evictor) | Store::External(evictor) => &evictor.keyspace,
+        }
     }
-}
 
-#[async_trait]
-pub trait Projection: Send {
-    fn fold(&mut self, event: Event<'_>, now: Moment) -> Outcome;
-
-    /// The batch is as large as one commit should be.
-    fn is_full(&self) -> bool;
-
-    /// Drops the batch.
-    fn clear(&mut self);
-
-    async fn checkpoints(&mut self) -> StoreResult<Checkpoints>;
-
-    /// Writes the batch and makes the moves, or does neither. Only `Done` clears the batch.
-    async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit>;
-
-    /// Work that no batch waits for; called about four times a second.
-    async fn tick(&mut self) -> StoreResult<()> {
-        Ok(())
+    /// Why it rejects a record. One without types names itself, since others may take the same record.
+    pub fn rejection(&self, why: String) -> String {
+        if self.schema.has_types() { why } else { format!("{}: {why}", self.name) }
     }
-}
 
-/// What a rebuild has built, out of readers' sight, and the means to put it in the live data's place.
-#[async_trait]
-pub trait Staging: Send {
-    fn projection(&mut self) -> &mut dyn Projection;
+    /// Whether it stores figures, which can be lost and rebuilt.
+    pub fn is_stored(&self) -> bool {
+        !matches!(self.store, Store::External(_))
+    }
 
-    async fn live_checkpoints(&mut self) -> StoreResult<Checkpoints>;
+    pub fn invalidator(&self) -> Option<Invalidator> {
+        let Store::Tables(tables, evictor) = &self.store else { return None };
+        Some(Invalidator { evictor: evictor.clone(), database: tables.database.clone(), name: tables.set.name })
+    }
 
-    /// Holds live commits back for `millis`; 0 lets them go. `false` while another rebuild has the hold,
-    /// and for a `renewal` also if it has lapsed, since a replay may have committed unnoticed.
-    async fn hold(&mut self, millis: i64, renewal: bool) -> StoreResult<bool>;
-
-    /// Readies the swap, which leaves live data as it is, and says what the swap would change.
-    async fn prepare(&mut self) -> StoreResult<Vec<Total>>;
-
-    /// Anything but `Done` if the hold has lapsed or a checkpoint has moved.
-    async fn swap(&mut self, moves: &[Move]) -> StoreResult<Commit>;
-
-    async fn discard(&mut self) -> StoreResult<()>;
-}
-
-#[derive(Serialize)]
-pub struct Total {
-    pub of: String,
-    pub before: u64,
-    pub after: u64,
+    /// `None` if it stores nothing.
+    pub async fn staging(
+        &self,
+        range: DateRange,
+        dry_run: bool,
+        calendar: &Calendar,
+    ) -> StoreResult<Option<Box<dyn Staging>>> {
+        Ok(match &self.store {
+            Store::Periods(store) => Some(Box::new(RedisStaging::start(store, range, dry_run).await?)),
+            Store::Tables(tables, _) => Some(Box::new(SqlStaging::start(tables, range, calendar).await?)),
+            Store::External(_) => None,
+        })
+    }
 }

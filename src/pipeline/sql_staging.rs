@@ -1,23 +1,50 @@
 //! A rebuild of SQL tables. It fills temporary tables, which end with its connection.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
 use super::tables::{NOTE, begin, finish};
-use super::{Projection, Staging, Table, Tables, Total};
-use crate::calendar::{Calendar, Moment, Window};
+use super::{Hold, Projection, Side, Staging, Table, Tables};
+use crate::calendar::{Calendar, DateRange, Moment};
+use crate::decode::Amount;
+use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::sql::{Connection, Param};
-use crate::stores::{StoreResult, unique_token};
+use crate::util::unique_token;
 
 pub struct SqlStaging {
     tables: Tables,
-    token: String,
-    /// The window's first instant, and the first after it.
+    hold: Arc<SqlHold>,
+    range: DateRange,
+    /// The range's first instant, and the first after it.
     bounds: (Option<Moment>, Option<Moment>),
 }
 
+/// On a connection of its own, so that it is renewed during a long query.
+struct SqlHold {
+    tables: Tables,
+    token: String,
+}
+
+#[async_trait]
+impl Hold for SqlHold {
+    async fn set(&self, millis: i64, renewal: bool) -> StoreResult<bool> {
+        let may = if renewal { "held_by = $1 and held_until > $4" } else { "(held_by = $1 or held_until <= $4)" };
+        let sql = format!(
+            "update tallyd_pipelines set held_by = $1, held_until = $2 where name = $3 and {may} returning held_until"
+        );
+        let (now, name) = (Moment::now().0, self.tables.set.name);
+        let params = [Param::text(&self.token), Param::int(now + millis * 1000), Param::text(name), Param::int(now)];
+        let mut connection = self.tables.take_connection().await?;
+        let taken = connection.number(&sql, &params).await? != 0;
+        self.tables.keep(connection, taken)
+    }
+}
+
 impl SqlStaging {
-    pub async fn start(mut tables: Tables, window: Window, calendar: &Calendar) -> StoreResult<Self> {
+    pub async fn start(live: &Tables, range: DateRange, calendar: &Calendar) -> StoreResult<Self> {
+        let mut tables = live.on_new_connection();
         let mut connection = tables.take_connection().await?;
         for table in tables.set.tables {
             let (name, columns, key) = (table.name, table.columns(), table.key.join(", "));
@@ -30,25 +57,25 @@ impl SqlStaging {
         tables.staged = true;
         tables.keep(connection, ())?;
         let bounds =
-            (window.since.map(|day| calendar.start_of(day, 0)), window.until.map(|day| calendar.start_of(day, 1)));
-        Ok(Self { tables, token: unique_token(), bounds })
+            (range.since.map(|day| calendar.start_of(day, 0)), range.until.map(|day| calendar.start_of(day, 1)));
+        let hold = Arc::new(SqlHold { tables: live.on_new_connection(), token: unique_token() });
+        Ok(Self { tables, hold, range, bounds })
     }
 
-    fn in_window(&self, table: &Table) -> String {
+    fn in_range(&self, table: &Table) -> String {
         let from = self.bounds.0.map(|from| format!(" and {} >= {}", table.time, from.0));
         let to = self.bounds.1.map(|to| format!(" and {} < {}", table.time, to.0));
         format!("1 = 1{}{}", from.unwrap_or_default(), to.unwrap_or_default())
     }
 
     async fn replace(&self, connection: &mut Connection, table: &Table, seq: i64) -> StoreResult<()> {
-        let (name, columns, chosen) = (table.name, table.columns(), self.in_window(table));
-        // A row without a time is only there because of others, which may lie in the window.
+        let (name, columns, chosen) = (table.name, table.columns(), self.in_range(table));
+        // A row without a time is only there because of others, which may lie in the range.
         let staged = format!("{name}_staged where {chosen} or {} is null", table.time);
-        let id = if self.tables.set.evicts_by_id { table.key[0] } else { "'*'" };
-        let stream = self.tables.set.stream.name();
+        let (id, projection) = (table.key[0], self.tables.set.name);
         let statements = [
             format!(
-                "{} select '{stream}', id, {seq} from \
+                "{} select '{projection}', id, {seq} from \
                 (select {id} as id from {name} where {chosen} union select {id} from {staged}) ids where 1 = 1 {}",
                 NOTE.0, NOTE.1
             ),
@@ -61,32 +88,27 @@ impl SqlStaging {
 
 #[async_trait]
 impl Staging for SqlStaging {
-    fn projection(&mut self) -> &mut dyn Projection {
-        &mut self.tables
+    fn projection(&self) -> Box<dyn Projection> {
+        Box::new(self.tables.clone())
     }
 
-    async fn live_checkpoints(&mut self) -> StoreResult<Checkpoints> {
-        self.tables.checkpoints().await
+    fn range(&self) -> DateRange {
+        self.range
     }
 
-    async fn hold(&mut self, millis: i64, renewal: bool) -> StoreResult<bool> {
-        let may = if renewal { "held_by = $1 and held_until > $4" } else { "(held_by = $1 or held_until <= $4)" };
-        let sql = format!(
-            "update tallyd_projections set held_by = $1, held_until = $2 where name = $3 and {may} returning held_until"
-        );
-        let (now, stream) = (Moment::now().0, self.tables.set.stream.name());
-        let params = [Param::text(&self.token), Param::int(now + millis * 1000), Param::text(stream), Param::int(now)];
+    fn hold(&self) -> Arc<dyn Hold> {
+        self.hold.clone()
+    }
+
+    async fn live_checkpoints(&self) -> StoreResult<Checkpoints> {
+        self.tables.clone().checkpoints().await
+    }
+
+    async fn prepare(&mut self) -> StoreResult<()> {
         let mut connection = self.tables.take_connection().await?;
-        let taken = connection.number(&sql, &params).await? != 0;
-        self.tables.keep(connection, taken)
-    }
-
-    async fn prepare(&mut self) -> StoreResult<Vec<Total>> {
-        let mut connection = self.tables.take_connection().await?;
-        let mut totals = Vec::new();
         for table in self.tables.set.tables {
             let name = table.name;
-            // What a row says of the time before the window is not the rebuild's to change.
+            // What a row says of the time before the range is not the rebuild's to change.
             for (column, from) in table.earliest.iter().filter_map(|column| Some((column, self.bounds.0?.0))) {
                 let same_row =
                     table.key.iter().map(|key| format!(" and live.{key} = {name}_staged.{key}")).collect::<String>();
@@ -95,33 +117,37 @@ impl Staging for SqlStaging {
                 );
                 connection.script(&sql).await?;
             }
-            let (of, condition) = table.total;
-            let count = |suffix: &str| {
-                format!("select count(*) from {name}{suffix} where {condition} and {}", self.in_window(table))
-            };
-            let (before, after) =
-                (connection.number(&count(""), &[]).await?, connection.number(&count("_staged"), &[]).await?);
-            totals.push(Total { of: of.into(), before: before as u64, after: after as u64 });
+        }
+        self.tables.keep(connection, ())
+    }
+
+    async fn totals(&self, side: Side) -> StoreResult<Vec<(String, Amount)>> {
+        let (mut connection, mut totals) = (self.tables.take_connection().await?, Vec::new());
+        for table in self.tables.set.tables {
+            let ((of, condition), suffix) = (table.total, if side == Side::Staged { "_staged" } else { "" });
+            let sql =
+                format!("select count(*) from {}{suffix} where {condition} and {}", table.name, self.in_range(table));
+            totals.push((of.into(), Amount::whole(connection.number(&sql, &[]).await?)));
         }
         self.tables.keep(connection, totals)
     }
 
     async fn swap(&mut self, moves: &[Move]) -> StoreResult<Commit> {
         let mut connection = self.tables.take_connection().await?;
-        let stream = self.tables.set.stream;
-        let commit = match begin(&mut connection, stream, moves, Some(&self.token)).await? {
+        let name = self.tables.set.name;
+        let commit = match begin(&mut connection, name, moves, Some(&self.hold.token)).await? {
             Err(refusal) => refusal,
             Ok(seq) => {
                 for table in self.tables.set.tables {
                     self.replace(&mut connection, table, seq).await?;
                 }
-                finish(&mut connection, stream, moves).await?
+                finish(&mut connection, name, moves).await?
             }
         };
         self.tables.keep(connection, commit)
     }
 
     async fn discard(&mut self) -> StoreResult<()> {
-        self.hold(0, true).await.map(drop)
+        self.hold.release().await
     }
 }

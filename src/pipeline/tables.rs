@@ -2,16 +2,18 @@
 //! of a batch and the upsert, so that the two cannot disagree.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::{Outcome, Projection};
 use crate::calendar::Moment;
-use crate::decode::{Event, Stream};
+use crate::decode::Fields;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::sql::{Connection, Database, Param, Row, within};
+use crate::util::lock;
 
 const MAX_ROWS: usize = 4000;
 const ROWS_PER_STATEMENT: usize = 250;
@@ -34,19 +36,19 @@ pub struct Table {
 }
 
 /// Each with its index in [`TableSet::tables`].
-pub type Rows = Vec<(usize, Vec<Param>)>;
+pub type TableRows = Vec<(usize, Vec<Param>)>;
 
+/// A change of a row evicts the id in its first key column.
 pub struct TableSet {
-    pub stream: Stream,
+    /// The projection's.
+    pub name: &'static str,
     pub tables: &'static [Table],
-    pub rows: fn(Event<'_>) -> Rows,
-    /// Changes are noted for each first key column; otherwise once for all.
-    pub evicts_by_id: bool,
+    pub rows: fn(Fields<'_>) -> Result<TableRows, String>,
 }
 
 /// Orders two events of one time by their content, so that their order of arrival does not matter.
-pub fn digest(event: &Event<'_>) -> Param {
-    Param::int((xxhash_rust::xxh3::xxh3_64(event.to_json().as_bytes()) >> 1) as i64)
+pub fn digest(event_json: &str) -> Param {
+    Param::int((xxhash_rust::xxh3::xxh3_64(event_json.as_bytes()) >> 1) as i64)
 }
 
 impl Table {
@@ -83,16 +85,18 @@ impl Table {
     }
 }
 
+#[derive(Clone)]
 pub struct Tables {
-    database: Database,
+    pub(super) database: Database,
     pub(super) set: &'static TableSet,
-    /// Absent while in use, so that an error or a cancellation closes it.
-    connection: Option<Connection>,
+    /// Clones share it. It is absent while in use, so that an error or a cancellation closes it.
+    connection: Arc<Mutex<Option<Connection>>>,
     /// Writes go to a rebuild's temporary tables.
     pub(super) staged: bool,
     batch: BTreeMap<(usize, Vec<Param>), Vec<Param>>,
 }
 
+/// The head and the tail of the statement that notes changed ids.
 pub(super) const NOTE: (&str, &str) = (
     "insert into tallyd_changes (projection, id, seq)",
     "on conflict (projection, id) do update set seq = excluded.seq",
@@ -100,18 +104,24 @@ pub(super) const NOTE: (&str, &str) = (
 
 impl Tables {
     pub fn new(database: &Database, set: &'static TableSet) -> Self {
-        Self { database: database.clone(), set, connection: None, staged: false, batch: BTreeMap::new() }
+        Self { database: database.clone(), set, connection: Arc::default(), staged: false, batch: BTreeMap::new() }
     }
 
-    pub(super) async fn take_connection(&mut self) -> StoreResult<Connection> {
-        match self.connection.take() {
+    pub(super) fn on_new_connection(&self) -> Self {
+        Self::new(&self.database, self.set)
+    }
+
+    pub(super) async fn take_connection(&self) -> StoreResult<Connection> {
+        let kept = lock(&self.connection).take();
+        match kept {
             Some(connection) => Ok(connection),
             None => self.database.connect().await,
         }
     }
 
-    pub(super) fn keep<T>(&mut self, connection: Connection, result: T) -> StoreResult<T> {
-        self.connection = Some(connection);
+    /// Hands the connection back after its work has succeeded.
+    pub(super) fn keep<T>(&self, connection: Connection, result: T) -> StoreResult<T> {
+        *lock(&self.connection) = Some(connection);
         Ok(result)
     }
 
@@ -119,17 +129,15 @@ impl Tables {
         if self.staged {
             return self.upsert(connection, "_staged").await.map(|()| Commit::Done);
         }
-        let seq = match begin(connection, self.set.stream, moves, None).await? {
+        let seq = match begin(connection, self.set.name, moves, None).await? {
             Ok(seq) => seq,
             Err(refusal) => return Ok(refusal),
         };
         self.upsert(connection, "").await?;
-        let all = Param::text("*");
-        let ids: BTreeSet<&Param> =
-            self.batch.keys().map(|(_, key)| if self.set.evicts_by_id { &key[0] } else { &all }).collect();
-        let notes = ids.into_iter().map(|id| vec![Param::text(self.set.stream.name()), id.clone(), Param::int(seq)]);
+        let ids: BTreeSet<&Param> = self.batch.keys().map(|(_, key)| &key[0]).collect();
+        let notes = ids.into_iter().map(|id| vec![Param::text(self.set.name), id.clone(), Param::int(seq)]);
         insert(connection, NOTE, notes.collect()).await?;
-        finish(connection, self.set.stream, moves).await
+        finish(connection, self.set.name, moves).await
     }
 
     async fn upsert(&self, connection: &mut Connection, suffix: &str) -> StoreResult<()> {
@@ -145,16 +153,21 @@ impl Tables {
 
 #[async_trait]
 impl Projection for Tables {
-    fn fold(&mut self, event: Event<'_>, _now: Moment) -> Outcome {
-        for (index, mut key) in (self.set.rows)(event) {
+    async fn open(&mut self) -> StoreResult<()> {
+        self.clear();
+        Ok(())
+    }
+
+    fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String> {
+        for (index, mut key) in (self.set.rows)(event)? {
             let table = &self.set.tables[index];
             let rest = key.split_off(table.key.len());
             match self.batch.entry((index, key)) {
                 btree_map::Entry::Occupied(mut kept) => table.merge(kept.get_mut(), rest),
-                btree_map::Entry::Vacant(place) => drop(place.insert(rest)),
+                btree_map::Entry::Vacant(free) => drop(free.insert(rest)),
             }
         }
-        Outcome::Applied
+        Ok(Outcome::Applied(None))
     }
 
     fn is_full(&self) -> bool {
@@ -167,10 +180,10 @@ impl Projection for Tables {
 
     async fn checkpoints(&mut self) -> StoreResult<Checkpoints> {
         self.database.verify().await?;
-        let stream = self.set.stream;
+        let name = self.set.name;
         self.database
             .read(async |mut connection| {
-                let checkpoints = stored(&mut connection, stream).await?;
+                let checkpoints = stored(&mut connection, name).await?;
                 connection.finish(checkpoints)
             })
             .await
@@ -189,30 +202,30 @@ impl Projection for Tables {
     }
 }
 
-async fn stored(connection: &mut Connection, stream: Stream) -> StoreResult<Checkpoints> {
+async fn stored(connection: &mut Connection, name: &str) -> StoreResult<Checkpoints> {
     let sql = "select source, checkpoint from tallyd_checkpoints where projection = $1";
     let pair = |row: &dyn Row| Ok((row.text(0)?.unwrap_or_default().into(), row.text(1)?.unwrap_or_default().into()));
-    Ok(connection.all(sql, &[Param::text(stream.name())], pair).await?.into_iter().collect())
+    Ok(connection.all(sql, &[Param::text(name)], pair).await?.into_iter().collect())
 }
 
-/// Opens a transaction that no other commit of `stream` overlaps, and returns its sequence number;
+/// Opens a transaction that no other commit of the projection `name` overlaps, and returns its sequence number;
 /// or says why it must not go on. Only `holder` may commit during its hold, and only then.
 ///
 /// The number follows the clock, so that it still rises after the database was restored from a copy.
 pub(super) async fn begin(
     connection: &mut Connection,
-    stream: Stream,
+    name: &str,
     moves: &[Move],
     holder: Option<&str>,
 ) -> StoreResult<Result<i64, Commit>> {
     connection.begin().await?;
-    let sql = "update tallyd_projections set seq = case when seq < $1 then $1 else seq + 1 end where name = $2 \
+    let sql = "update tallyd_pipelines set seq = case when seq < $1 then $1 else seq + 1 end where name = $2 \
         returning seq, case when held_until > $1 then held_by end";
-    let params = [Param::int(Moment::now().0), Param::text(stream.name())];
+    let params = [Param::int(Moment::now().0), Param::text(name)];
     let locked = connection.all(sql, &params, |row| Ok((row.int(0)?, row.text(1)? == holder))).await?;
-    let checkpoints = stored(connection, stream).await?;
+    let checkpoints = stored(connection, name).await?;
     let refusal = match locked[..] {
-        _ if !moves.iter().all(|step| step.starts_at(&checkpoints)) => Commit::Moved,
+        _ if !moves.iter().all(|step| step.starts_at(&checkpoints)) => Commit::Conflict,
         [(Some(seq), true)] => return Ok(Ok(seq)),
         _ => Commit::Held,
     };
@@ -220,8 +233,8 @@ pub(super) async fn begin(
     Ok(Err(refusal))
 }
 
-pub(super) async fn finish(connection: &mut Connection, stream: Stream, moves: &[Move]) -> StoreResult<Commit> {
-    let rows = moves.iter().map(|step| [stream.name(), &step.field, &step.to].map(Param::text).into()).collect();
+pub(super) async fn finish(connection: &mut Connection, name: &str, moves: &[Move]) -> StoreResult<Commit> {
+    let rows = moves.iter().map(|step| [name, &step.field, &step.text()].map(Param::text).into()).collect();
     let head = "insert into tallyd_checkpoints (projection, source, checkpoint)";
     insert(connection, (head, "on conflict (projection, source) do update set checkpoint = excluded.checkpoint"), rows)
         .await?;

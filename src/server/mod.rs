@@ -1,9 +1,9 @@
 //! The HTTP side: the features' routes, those for operators, and the page.
 
 mod gate;
+mod listener;
 mod openapi;
 mod page;
-mod server;
 
 use std::sync::Arc;
 
@@ -11,55 +11,48 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-pub use server::serve;
+pub use gate::Gate;
+pub use listener::serve;
+use utoipa_axum::routes;
 
 use crate::app::App;
-use crate::features::{accommodations as ranking, forms as statistics, latency};
 use crate::metrics::METRICS;
 use crate::status::{Health, Status};
 use crate::stores::kafka::Kafka;
-use crate::web::{Answer, Code, Problem, Recent};
+use crate::web::{Answer, Code, Problem, Recent, Routes, UnknownParameters};
 
-pub fn api_routes(app: &Arc<App>, kafka: &Kafka, health: Arc<Health>) -> Router {
-    let (config, calendar, spaces) = (&app.config, &app.calendar, &app.readers);
-    let ranking =
-        ranking::Reader::new(spaces.ranking.clone(), app.accommodations.clone(), calendar.clone(), &config.ranking);
+fn all_routes(app: &Arc<App>, kafka: &Kafka) -> Routes {
     let statuses = Arc::new(Statuses { app: app.clone(), kafka: kafka.clone(), recent: Recent::new(Answer::size) });
-    let document = Answer::public(&openapi::document());
-    let routes = Router::new()
-        .route("/api/v1/admin/status", get(status).with_state(statuses))
-        .route("/openapi.json", get(async move || document))
-        .merge(ranking::router(ranking))
-        .merge(latency::router(latency::Reader::new(spaces.latency.clone(), calendar.clone(), &config.latency)))
-        .merge(statistics::router(statistics::Reader::new(
-            spaces.forms.clone(),
-            app.forms.clone(),
-            calendar.clone(),
-            config,
-        )))
-        .merge(page::router());
+    app.routes.clone().add("status", UnknownParameters::Skipped, &statuses, routes!(status))
+}
+
+pub fn api(app: &Arc<App>, kafka: &Kafka, health: Arc<Health>) -> Gate {
+    let (routes, has_database) = (all_routes(app, kafka), app.database.is_some());
+    let document = Answer::public(&openapi::document(&routes));
     // With either store there is something to serve, and taking every replica out would serve less.
-    with_probes(routes, move || matches!(health.up(), [true, _, _] | [_, true, _]))
+    let probes = probes(move || health.up()[0] || (has_database && health.up()[1]));
+    Gate::new(
+        &routes.list,
+        probes.route("/openapi.json", get(async move || document)).merge(page::router()),
+        app.tokens.clone(),
+    )
 }
 
-pub fn worker_routes(health: Arc<Health>) -> Router {
-    with_probes(Router::new(), move || health.up() == [true; 3])
+/// What a lone worker serves.
+pub fn worker_probes(app: &App, health: Arc<Health>) -> Gate {
+    Gate::new(&[], probes(move || health.up() == [true; 3]), app.tokens.clone())
 }
 
-fn with_probes(routes: Router, is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router {
+fn probes(is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router {
     let ok = || Answer::private(&serde_json::json!({ "status": "ok" }));
     let ready = async move || {
         is_ready().then(ok).ok_or_else(|| Code::Unavailable.because("a store that is needed is unavailable"))
     };
-    routes
+    let metrics = async || ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], METRICS.render());
+    Router::new()
         .route("/healthz", get(async move || ok()))
         .route("/readyz", get(ready))
-        .route(
-            "/metrics",
-            get(async || ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], METRICS.render())),
-        )
-        .fallback(async || Code::NotFound.because("there is no such route"))
-        .method_not_allowed_fallback(async || Code::MethodNotAllowed.because("every route is read with GET"))
+        .route("/metrics", get(metrics))
 }
 
 struct Statuses {

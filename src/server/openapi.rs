@@ -3,16 +3,15 @@
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
-use crate::features::{accommodations as ranking, forms as statistics, latency};
-use crate::web::Problem;
+use super::gate::ADMIN_PREFIX;
+use crate::web::{Problem, Routes};
 
 #[derive(OpenApi)]
-#[openapi(paths(super::status), components(schemas(Problem)))]
+#[openapi(components(schemas(Problem)))]
 struct Api;
 
-pub fn document() -> Value {
-    let features = [ranking::Api::openapi(), latency::Api::openapi(), statistics::Api::openapi()];
-    let mut document = json!(features.into_iter().fold(Api::openapi(), utoipa::openapi::OpenApi::merge_from));
+pub fn document(routes: &Routes) -> Value {
+    let mut document = json!(Api::openapi().merge_from(routes.document.clone()));
     document["components"]["securitySchemes"] = json!({ "adminToken": { "type": "http", "scheme": "bearer" } });
     let problem = |codes: &str| json!({ "description": codes, "content": { "application/problem+json": { "schema": { "$ref": "#/components/schemas/Problem" } } } });
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
@@ -20,13 +19,16 @@ pub fn document() -> Value {
         for parameter in parameters.into_iter().flatten().filter(|parameter| parameter["in"] == "query") {
             parameter["allowEmptyValue"] = true.into();
         }
+        let may_need_token = item["get"].get("security").is_some();
         let responses = &mut item["get"]["responses"];
         responses["400"] = problem("INVALID_PARAMETER");
-        responses["404"] = problem("NOT_FOUND, FORM_NOT_FOUND or OUT_OF_RETENTION");
+        responses["404"] = problem("NOT_FOUND, FORM_NOT_FOUND, RANKING_NOT_FOUND or OUT_OF_RETENTION");
         responses["503"] = problem("UNAVAILABLE, with Retry-After");
-        if path.starts_with("/api/v1/admin/") {
+        if may_need_token || path.starts_with(ADMIN_PREFIX) {
             responses["401"] = problem("UNAUTHORIZED");
             responses["403"] = problem("ADMIN_DISABLED");
+        }
+        if path.starts_with(ADMIN_PREFIX) {
             item["get"]["security"] = json!([{ "adminToken": [] }]);
         } else {
             responses["304"] = json!({ "description": "The ETag is among those in If-None-Match" });
@@ -37,11 +39,15 @@ pub fn document() -> Value {
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn the_published_document_is_the_served_one() {
+    use crate::app::tests::load;
+    use crate::stores::kafka::Kafka;
+
+    #[tokio::test]
+    async fn the_published_document_is_the_served_one() {
         let published: serde_json::Value = serde_json::from_str(include_str!("../../schemas/openapi.json")).unwrap();
+        let app = load("", &[]).unwrap();
         assert!(
-            published == super::document(),
+            published == super::document(&super::super::all_routes(&app, &Kafka::new(&app.config).unwrap())),
             "with tallyd running: curl -s localhost:8080/openapi.json | jq . > schemas/openapi.json"
         );
     }

@@ -1,3 +1,4 @@
-//! Where records come from.
+//! Where records come from, and where rejected ones go.
 
 pub mod files;
+pub mod kafka;

@@ -9,24 +9,17 @@ use tokio_util::sync::CancellationToken;
 use crate::app::App;
 use crate::metrics::METRICS;
 use crate::stores::kafka::Kafka;
-use crate::stores::redis::Space;
+use crate::stores::redis::Keyspace;
 use crate::stores::{Outage, StoreError, StoreResult};
 
-pub async fn probe_redis(spaces: [&Space; 3]) -> StoreResult<()> {
-    let mut results = join_all(spaces.map(Space::verify)).await;
+/// On the writers' connections, which no flood of readers can hold up.
+pub async fn probe_redis(app: &App) -> StoreResult<()> {
+    let keyspaces: Vec<&Keyspace> = app.pipelines.iter().map(|pipeline| pipeline.keyspace()).collect();
+    let keyspaces = if keyspaces.is_empty() { vec![&app.status] } else { keyspaces };
+    let mut results = join_all(keyspaces.iter().map(|keyspace| keyspace.verify())).await;
     results.sort_by_key(|result| !matches!(result, Err(StoreError::Fatal(_))));
     results.into_iter().collect::<StoreResult<()>>()?;
-    join_all(spaces.map(Space::verify_writable)).await.into_iter().collect()
-}
-
-/// Runs a blocking call to Kafka.
-pub async fn ask<T: Send + 'static>(
-    kafka: &Kafka,
-    call: impl FnOnce(&Kafka) -> StoreResult<T> + Send + 'static,
-) -> StoreResult<T> {
-    let kafka = kafka.clone();
-    let answer = tokio::task::spawn_blocking(move || call(&kafka)).await;
-    answer.unwrap_or_else(|error| Err(StoreError::Transient(error.to_string())))
+    join_all(keyspaces.iter().map(|keyspace| keyspace.verify_writable())).await.into_iter().collect()
 }
 
 pub struct Health {
@@ -62,14 +55,13 @@ impl Health {
 
     /// Fails only for good.
     pub async fn probe_stores(&self) -> StoreResult<()> {
-        let (redis, database) =
-            tokio::join!(probe_redis(self.app.readers.features()), self.app.worker_database.verify());
-        self.note(0, redis).and(self.note(1, database))
+        let (redis, database) = tokio::join!(probe_redis(&self.app), self.app.verify_database());
+        self.note(0, redis).and(self.app.database.as_ref().map_or(Ok(()), |_| self.note(1, database)))
     }
 
     async fn probe_kafka(&self) -> StoreResult<()> {
         let Some(kafka) = &self.kafka else { return Ok(()) };
-        self.note(2, ask(kafka, |kafka| kafka.topics(&[kafka.dead_letter_topic().into()]).map(drop)).await)
+        self.note(2, kafka.ask(|kafka| kafka.topics(&[kafka.dead_letter_topic().into()]).map(drop)).await)
     }
 
     pub async fn watch(self: Arc<Self>, stop: CancellationToken) -> StoreResult<()> {

@@ -1,21 +1,22 @@
 //! The state of the pipeline, as any process can work it out from Kafka and the stores.
 
+pub mod agreement;
 mod health;
 pub mod heartbeat;
 mod redis_info;
 
 use chrono::{DateTime, FixedOffset};
 use futures_util::future::join_all;
-pub use health::{Health, ask, probe_redis};
+pub use health::{Health, probe_redis};
 use rdkafka::Offset;
 pub use redis_info::RedisInfo;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::app::App;
-use crate::decode::Stream;
+use crate::pipeline::Pipeline;
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::{Checkpoint, GapCause};
+use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, GapCause};
 use crate::stores::kafka::{Kafka, Partition, Topics, partitions_of};
 
 #[derive(Serialize, ToSchema)]
@@ -27,7 +28,7 @@ pub struct Status {
     pub projections: Vec<ProjectionStatus>,
 }
 
-/// `degraded`: a store is unavailable, a topic is missing or something has stopped.
+/// `degraded`: a store is unavailable, a topic is missing, something has stopped, or workers' settings differ.
 #[derive(PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PipelineState {
@@ -44,26 +45,35 @@ pub struct Stores {
 
 #[derive(Serialize, ToSchema)]
 pub struct StoreStatus {
-    state: StoreState,
+    pub state: StoreState,
     pub error: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum StoreState {
+pub enum StoreState {
     Ok,
     Unavailable,
+    /// No feature needs it.
+    Unused,
 }
 
 /// A figure that is null is not known.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProjectionStatus {
-    pub name: &'static str,
-    group: String,
+    pub name: String,
+    /// Null if it has no topics.
+    group: Option<String>,
     /// Why none of its partitions is being read.
     pub stopped: Option<String>,
     pub missing_topics: Vec<String>,
+    /// Settings that change meaning, and in which the running workers differ.
+    pub differing_settings: Vec<String>,
+    /// When its store was found to have lost it, unless all of it has been rebuilt since.
+    pub lost_at: Option<DateTime<FixedOffset>>,
+    /// For people; the wording may change.
+    pub notes: Vec<String>,
     lag: Option<i64>,
     rejected: Option<u64>,
     pub partitions: Vec<PartitionStatus>,
@@ -93,6 +103,8 @@ pub struct GapStatus {
     pub from: i64,
     pub to: i64,
     pub noticed_at: DateTime<FixedOffset>,
+    /// Records that were passed over after it, as being no newer than those counted before.
+    pub skipped: u64,
 }
 
 impl StoreStatus {
@@ -107,27 +119,32 @@ type Log = (Topics, Vec<(Partition, i64)>);
 
 impl Status {
     pub async fn read(app: &App, kafka: &Kafka) -> Self {
-        let streams: Vec<Stream> =
-            Stream::ALL.into_iter().filter(|stream| !stream.topics(&app.config).is_empty()).collect();
-        let stored = join_all(streams.iter().map(async |stream| app.projection(*stream).checkpoints().await));
-        let (stored, redis, database) =
-            tokio::join!(stored, probe_redis(app.readers.features()), app.worker_database.verify());
+        let stored = join_all(app.pipelines.iter().map(async |pipeline| pipeline.projection().checkpoints().await));
+        let (stored, redis, database) = tokio::join!(stored, probe_redis(app), app.verify_database());
         // After the checkpoints, so that no position is past its end.
-        let names = app.config.input_topics();
-        let log: StoreResult<Log> = ask(kafka, move |kafka| {
-            let topics = kafka.topics(&names)?;
-            let partitions = partitions_of(&topics);
-            let ends = kafka.offsets(&partitions, Offset::End)?;
-            Ok((topics, partitions.into_iter().zip(ends).collect()))
-        })
-        .await;
+        let names = app.input_topics();
+        let log: StoreResult<Log> = kafka
+            .ask(move |kafka| {
+                let topics = kafka.topics(&names)?;
+                let partitions = partitions_of(&topics);
+                let ends = kafka.offsets(&partitions, Offset::End)?;
+                Ok((topics, partitions.into_iter().zip(ends).collect()))
+            })
+            .await;
 
         let mut projections = Vec::new();
-        for (stream, stored) in streams.into_iter().zip(stored) {
-            projections.push(ProjectionStatus::read(app, kafka, stream, stored, &log).await);
+        let mut differences = agreement::differences(&app.status_reader).await.unwrap_or_default();
+        for (pipeline, stored) in app.pipelines.iter().zip(stored) {
+            let mut status = ProjectionStatus::read(app, kafka, pipeline, stored, &log).await;
+            status.differing_settings = differences.remove(&pipeline.name).unwrap_or_default();
+            // A built-in one without topics is switched off, unless there is something to say of it.
+            if !pipeline.topics.is_empty() || !pipeline.schema.has_types() || status.lost_at.is_some() {
+                projections.push(status);
+            }
         }
         let stopped = |projection: &ProjectionStatus| {
             !projection.missing_topics.is_empty()
+                || !projection.differing_settings.is_empty()
                 || projection.stopped.is_some()
                 || projection.partitions.iter().any(|p| p.stopped.is_some())
         };
@@ -138,7 +155,10 @@ impl Status {
             stores: Stores {
                 kafka: StoreStatus::of(&log),
                 redis: StoreStatus::of(&redis),
-                database: StoreStatus::of(&database),
+                database: app
+                    .database
+                    .as_ref()
+                    .map_or(StoreStatus { state: StoreState::Unused, error: None }, |_| StoreStatus::of(&database)),
             },
             projections,
         }
@@ -149,11 +169,11 @@ impl ProjectionStatus {
     async fn read(
         app: &App,
         kafka: &Kafka,
-        stream: Stream,
-        stored: StoreResult<crate::stores::checkpoint::Checkpoints>,
+        pipeline: &Pipeline,
+        stored: StoreResult<Checkpoints>,
         log: &StoreResult<Log>,
     ) -> Self {
-        let topics = stream.topics(&app.config);
+        let topics = &pipeline.topics;
         let mut known: Vec<(Partition, Option<i64>)> = match log {
             Ok((_, ends)) => ends.iter().map(|(partition, end)| (partition.clone(), Some(*end))).collect(),
             Err(_) => stored.iter().flatten().filter_map(|(field, _)| Some((Partition::parse(field)?, None))).collect(),
@@ -161,7 +181,8 @@ impl ProjectionStatus {
         known.retain(|(partition, _)| topics.contains(&partition.topic));
         known.sort();
         let names: Vec<Partition> = known.iter().map(|(partition, _)| partition.clone()).collect();
-        let mut reasons = heartbeat::read(&app.readers.status, stream, &names).await.unwrap_or_default().into_iter();
+        let mut reasons =
+            heartbeat::read(&app.status_reader, &pipeline.name, &names).await.unwrap_or_default().into_iter();
 
         let status = |(partition, end): (Partition, Option<i64>)| {
             let at =
@@ -170,6 +191,7 @@ impl ProjectionStatus {
                 cause: gap.cause,
                 from: gap.from,
                 to: gap.to,
+                skipped: gap.skipped,
                 noticed_at: app.calendar.local(gap.noticed_at),
             });
             PartitionStatus {
@@ -189,16 +211,24 @@ impl ProjectionStatus {
             partitions.iter().map(|partition| partition.stopped.clone()).reduce(|a, b| a.filter(|_| b.is_some()));
         let failure = stored.as_ref().err().or(log.as_ref().err()).map(ToString::to_string);
         let is_missing = |topic: &&String| log.as_ref().is_ok_and(|(found, _)| !found.contains_key(*topic));
+        let layout = match pipeline.periods().filter(|_| stored.is_ok()) {
+            Some(store) => store.peek().await.ok().flatten().map(|layout| (store, layout)),
+            None => None,
+        };
+        let lost = stored.as_ref().ok().and_then(Beginning::of).filter(|beginning| beginning.lost);
         Self {
-            name: stream.name(),
-            group: kafka.group(stream.name()),
+            name: pipeline.name.clone(),
+            group: (!topics.is_empty()).then(|| kafka.group(&pipeline.group)),
+            differing_settings: Vec::new(),
+            lost_at: lost.map(|beginning| app.calendar.local(beginning.at)),
+            notes: layout.iter().filter_map(|(store, layout)| store.retention_note(layout)).collect(),
             lag: partitions.iter().map(|partition| partition.lag).sum::<Option<i64>>().filter(|_| failure.is_none()),
             rejected: partitions
                 .iter()
                 .map(|partition| partition.rejected)
                 .sum::<Option<u64>>()
                 .filter(|_| stored.is_ok()),
-            stopped: failure.or(all_stopped.flatten()),
+            stopped: failure.or(layout.and_then(|(store, layout)| store.mismatch(&layout))).or(all_stopped.flatten()),
             missing_topics: topics.iter().filter(is_missing).cloned().collect(),
             partitions,
         }

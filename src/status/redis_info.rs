@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use crate::stores::StoreResult;
-use crate::stores::redis::Space;
+use crate::stores::redis::Keyspace;
 
 pub struct RedisInfo(HashMap<String, String>);
 
 impl RedisInfo {
     /// Of the server, or of each primary of a cluster.
-    pub async fn read(space: &Space) -> StoreResult<Vec<Self>> {
-        let texts: Vec<String> = match space.redis.run(&redis::cmd("INFO")).await? {
+    pub async fn read(keyspace: &Keyspace) -> StoreResult<Vec<Self>> {
+        let texts: Vec<String> = match keyspace.redis.run(&redis::cmd("INFO")).await? {
             redis::Value::Map(nodes) => {
                 nodes.into_iter().filter_map(|(_, text)| redis::from_redis_value(text).ok()).collect()
             }

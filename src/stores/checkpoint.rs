@@ -10,27 +10,70 @@ use crate::calendar::Moment;
 /// As stored, by `<topic>:<partition>`. Commits compare the text itself.
 pub type Checkpoints = HashMap<String, String>;
 
-/// One checkpoint's step. `from` is empty where none is stored yet.
+/// A compare-and-set of one field: a commit writes only if it still is `from`, and then makes it `to`.
 #[derive(Clone, Debug)]
 pub struct Move {
     pub field: String,
-    pub from: String,
-    pub to: String,
+    /// Empty where nothing is stored yet.
+    pub from: Vec<u8>,
+    pub to: Vec<u8>,
+    /// The Redis hash that has the field, if that is not the one of the checkpoints.
+    pub hash: Option<DataKey>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DataKey {
+    pub key: String,
+    /// Its name in the keyspace's index, by which a change of retention finds it.
+    pub name: String,
+    pub expiry: Moment,
 }
 
 impl Move {
+    pub fn new(field: impl Into<String>, from: impl Into<Vec<u8>>, to: impl Into<Vec<u8>>) -> Self {
+        Self { field: field.into(), from: from.into(), to: to.into(), hash: None }
+    }
+
     pub fn starts_at(&self, stored: &Checkpoints) -> bool {
-        stored.get(&self.field).map_or("", String::as_str) == self.from
+        stored.get(&self.field).map_or("", String::as_str).as_bytes() == self.from
+    }
+
+    /// `to`, for a checkpoint, which is text.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.to).into()
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Commit {
     Done,
-    /// A checkpoint was not the expected one. Nothing was written.
-    Moved,
-    /// A rebuild is about to swap its data in. Nothing was written.
+    /// A checkpoint or the keyspace's layout was not the expected one. Nothing was written.
+    Conflict,
+    /// A rebuild or a change of retention holds commits back for a moment. Nothing was written.
     Held,
+}
+
+/// When a store began to hold a projection. It lies among the checkpoints, and so vanishes with them.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Beginning {
+    pub at: Moment,
+    /// It began anew, having lost what it had. A rebuild of everything clears this.
+    pub lost: bool,
+}
+
+impl Beginning {
+    pub const FIELD: &str = "began";
+    pub const LOST: &str = "the store has lost its checkpoints, so the topics are read again from their start. What \
+        came from files, or what Kafka no longer holds, is gone; name those files in `tallyd replay --rebuild`";
+
+    pub fn of(stored: &Checkpoints) -> Option<Self> {
+        serde_json::from_str(stored.get(Self::FIELD)?).ok()
+    }
+
+    pub fn replacing(self, stored: &Checkpoints) -> Move {
+        let from = stored.get(Self::FIELD).cloned().unwrap_or_default();
+        Move::new(Self::FIELD, from, serde_json::to_vec(&self).unwrap_or_default())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +86,9 @@ pub struct Checkpoint {
     pub last: Option<Mark>,
     /// The greatest timestamp among the counted records, each capped at the time of its reading.
     pub newest: Option<Moment>,
+    /// The counted records' timestamps that lie beyond `newest`; the furthest few.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ahead: Vec<Moment>,
     /// After the log changed: records are passed over until one is newer than this.
     pub skip_until: Option<Moment>,
     pub rejected: u64,
@@ -64,6 +110,9 @@ pub struct Gap {
     pub from: i64,
     pub to: i64,
     pub noticed_at: Moment,
+    /// Records that were passed over after it.
+    #[serde(default)]
+    pub skipped: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -73,6 +122,18 @@ pub enum GapCause {
     Retention,
     /// The topic was recreated or truncated: the position was `from`, and reading began again at `to`.
     LogChanged,
+}
+
+impl GapCause {
+    pub fn describe(self, from: i64, to: i64) -> String {
+        match self {
+            Self::Retention => format!("Kafka deleted offsets {from} to {} before they were counted", to - 1),
+            Self::LogChanged => format!(
+                "the topic was recreated or truncated after offset {from}; reading goes on with the first record that is \
+                newer than those counted"
+            ),
+        }
+    }
 }
 
 impl Checkpoint {
@@ -96,7 +157,7 @@ impl Checkpoint {
         if cause == GapCause::LogChanged {
             (self.last, self.skip_until) = (None, self.newest);
         }
-        self.gaps.push(Gap { cause, from: self.next, to, noticed_at: now });
+        self.gaps.push(Gap { cause, from: self.next, to, noticed_at: now, skipped: 0 });
         self.gaps.drain(..self.gaps.len().saturating_sub(Self::MAX_GAPS));
         self.next = to;
     }

@@ -20,9 +20,12 @@ impl Answer {
     }
 
     pub fn public(value: &impl Serialize) -> Self {
-        let Self { body, .. } = Self::private(value);
-        let etag = HeaderValue::try_from(format!("\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(&body))).ok();
-        Self { body, etag }
+        Self::private(value).made_public()
+    }
+
+    pub fn made_public(self) -> Self {
+        let etag = HeaderValue::try_from(format!("\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(&self.body))).ok();
+        Self { etag, ..self }
     }
 
     pub fn size(&self) -> usize {

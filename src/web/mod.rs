@@ -1,11 +1,15 @@
-//! What the features' routes share: answers, errors, query parameters and the in-process cache.
+//! What the features' routes share: their declaration, tokens, answers, errors, query parameters and the in-process cache.
 
 mod answer;
 mod cache;
 mod problem;
 mod query;
+mod routes;
+mod tokens;
 
 pub use answer::Answer;
 pub use cache::{CacheMeter, Recent};
 pub use problem::{Code, Problem};
-pub use query::Query;
+pub use query::{Query, id_in_path};
+pub use routes::{Route, Routes, UnknownParameters};
+pub use tokens::Tokens;

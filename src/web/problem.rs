@@ -7,6 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Answer;
+use crate::stores::StoreError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -16,6 +17,7 @@ pub enum Code {
     AdminDisabled,
     NotFound,
     FormNotFound,
+    RankingNotFound,
     OutOfRetention,
     MethodNotAllowed,
     Unavailable,
@@ -27,7 +29,7 @@ impl Code {
             Self::InvalidParameter => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
             Self::AdminDisabled => StatusCode::FORBIDDEN,
-            Self::NotFound | Self::FormNotFound | Self::OutOfRetention => StatusCode::NOT_FOUND,
+            Self::NotFound | Self::FormNotFound | Self::RankingNotFound | Self::OutOfRetention => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
@@ -51,6 +53,14 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// Gives back an error that means an outage. Too much waiting work does not, and is refused.
+    pub fn unless_overloaded(error: StoreError) -> Result<StoreError, Self> {
+        match error {
+            StoreError::Overloaded(cause) => Err(Code::Unavailable.because(cause)),
+            outage => Ok(outage),
+        }
+    }
+
     /// The cause names hosts and tables, so it goes to the log and the status, not to the public.
     pub fn database_down() -> Self {
         Code::Unavailable.because("the database is unavailable or overloaded")

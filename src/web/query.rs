@@ -1,17 +1,24 @@
-//! Query parameters. An empty one is absent, and unknown ones are passed over.
+//! Query parameters. An empty one is absent.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 
 use axum::http::Uri;
 use chrono::NaiveDate;
 
 use super::{Code, Problem};
-use crate::calendar::parse_date;
+use crate::calendar::{Calendar, Moment, parse_date};
+use crate::decode::{Id, TimeRules, Value};
 
 pub struct Query<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 fn invalid(name: &str, cause: impl std::fmt::Display) -> Problem {
     Code::InvalidParameter.because(format!("{name} {cause}"))
+}
+
+/// `None`: that part of the path is not UTF-8.
+pub fn id_in_path(name: &str, text: Option<String>) -> Result<String, Problem> {
+    text.ok_or("is not UTF-8 text").and_then(Id::new).map(Id::into_string).map_err(|cause| invalid(name, cause))
 }
 
 impl<'a> Query<'a> {
@@ -36,11 +43,40 @@ impl<'a> Query<'a> {
         self.text("date")?.map(|text| parse_date(text).map_err(|cause| invalid("date", cause))).transpose()
     }
 
+    /// Without space around it.
+    pub fn word(&self, name: &str, max_bytes: usize) -> Result<Option<&str>, Problem> {
+        self.text(name)?
+            .and_then(Value::cell)
+            .map(|value| value.word(max_bytes))
+            .transpose()
+            .map_err(|cause| invalid(name, cause))
+    }
+
+    /// A date or a time, written as in events.
+    pub fn moment(&self, name: &str, calendar: &Calendar) -> Result<Option<Moment>, Problem> {
+        let Some(text) = self.text(name)? else { return Ok(None) };
+        let rules = TimeRules { zone: calendar.zone, format: None, epoch_is_local: false };
+        let read = |text: &str| rules.read(&Value::cell(text)?).ok();
+        // The + of an offset that was not percent-encoded arrives as a space.
+        let moment =
+            read(text).or_else(|| text.rsplit_once(' ').and_then(|(time, offset)| read(&format!("{time}+{offset}"))));
+        let is_short_number = text.len() < 9 && text.bytes().all(|b| b.is_ascii_digit());
+        let moment = moment.filter(|moment| !is_short_number && *moment <= Moment::LAST_WRITTEN);
+        moment.map(Some).ok_or_else(|| invalid(name, "must be a date or a time, such as 2026-08-26T10:00:00+09:00"))
+    }
+
+    pub fn number(&self, name: &str, default: usize, range: RangeInclusive<usize>) -> Result<usize, Problem> {
+        let number =
+            self.text(name)?.map_or(Some(default), |text| text.parse().ok()).filter(|number| range.contains(number));
+        number.ok_or_else(|| invalid(name, format_args!("must be from {} to {}", range.start(), range.end())))
+    }
+
     pub fn limit(&self, default: usize, most: usize) -> Result<usize, Problem> {
-        let limit = self.text("limit")?.map_or(Some(default), |text| text.parse().ok());
-        limit
-            .filter(|limit| (1..=most).contains(limit))
-            .ok_or_else(|| invalid("limit", format_args!("must be from 1 to {most}")))
+        self.number("limit", default, 1..=most)
+    }
+
+    pub fn offset(&self) -> Result<usize, Problem> {
+        self.number("offset", 0, 0..=1_000_000_000)
     }
 
     pub fn choice<T: Copy>(&self, name: &str, options: &[(&str, T)]) -> Result<Option<T>, Problem> {

@@ -34,15 +34,22 @@ fn start_cluster() -> Vec<RedisServer> {
 fn a_cluster_stays_exact_when_a_primary_fails_under_traffic() {
     let (mut nodes, events) = (start_cluster(), traffic(12, 9000));
     let urls = nodes.iter().map(RedisServer::url).collect::<Vec<_>>().join(",");
-    let stack = Stack::new(
+    let mut stack = Stack::new(
         json!({ "redis": { "url": urls, "cluster": true }, "statistics": { "also_evict": ["theirs:{formId}"] } }),
     );
+    stack.broker.create_topics(&[stack.topic("orders")], &[]);
+    stack.declare(every_mode(&["day", "week", "24h"]));
+    let records = orders(12, 1800, *NOW);
     let (_tallyd, _worker, producer) = (stack.start("run"), stack.spawn("worker"), stack.broker.producer(&[]));
     stack.send(&events[..3000]);
+    stack.send_orders(&records[..600]);
     stack.settles(&events[..3000]);
+    stack.rankings_settle(&records[..600]);
     let primary = nodes[..3].iter().position(|node| !node.keys("*{latency}*").is_empty()).unwrap();
+    assert!(!nodes[primary].keys("*{rankings:*").is_empty(), "no declared ranking lies on the primary that will fail");
     for (step, part) in events[3000..].chunks(100).enumerate() {
         stack.send_with(&producer, part);
+        stack.send_orders_with(&producer, &records[600 + step * 20..][..20]);
         match step {
             // The replica is cut off first, so that the failover loses acknowledged writes.
             10 => nodes[primary].run(&["ACL", "SETUSER", "default", "-psync", "-sync"]),
@@ -53,6 +60,7 @@ fn a_cluster_stays_exact_when_a_primary_fails_under_traffic() {
         pause(80);
     }
     stack.settles(&events);
+    stack.rankings_settle(&records);
     contains(&nodes[primary + 3].get::<String>(&["INFO"]), "role:master").unwrap();
 
     let holder = eventually(|| {
@@ -61,5 +69,6 @@ fn a_cluster_stays_exact_when_a_primary_fails_under_traffic() {
     stack.cli("replay --rebuild").exits(0);
     eventually(|| same(holder.keys("theirs:*").len(), 0));
     stack.settles(&events);
+    stack.rankings_settle(&records);
     stack.cli("check").exits(0);
 }

@@ -44,7 +44,7 @@ fn reads(url: &str, types: [&str; 4], (id, stored): (&str, &str), others: &[&str
     let mut stack = Stack::offline(settings(&reader_of(url)));
     stack.replay(&others.iter().chain([&id]).map(|id| reservation(id, id, *NOW)).collect::<Vec<_>>());
     let _api = stack.start("serve");
-    let item = json!({ "rank": 1, "accommodationId": id, "score": 1, "name": "한옥", "price": 99.5, "imageUrl": null, "address": null });
+    let item = json!({ "rank": 1, "accommodationId": id, "score": 1, "previousRank": null, "region": null, "name": "한옥", "price": 99.5, "imageUrl": null, "address": null });
     assert_eq!(stack.api.get(&popular(""))["items"], json!([item]), "{types:?}");
     let results = stack.api.get(&format!("admin/forms/{id}/statistics"))["results"].take();
     let keys: Vec<Value> = results.as_array().unwrap().iter().map(|result| each(&result["buckets"], "key")).collect();
@@ -184,4 +184,45 @@ fn an_event_published_just_before_its_row_commits_leaves_no_stale_entry() {
     stack.api.until("forms/7/statistics", "/totalApplicants", 1);
     stack.api.until(&popular(""), "/items/0/name", "New");
     stack.catches_up();
+}
+
+#[test]
+fn regions_and_standings_come_from_the_query_and_a_change_costs_no_scan() {
+    let url = postgres_database();
+    sql(
+        &url,
+        "create table hotel (id int primary key, status text, area text);
+        insert into hotel select n, 'CLOSED', 'Seoul' from generate_series(10000, 29999) n;
+        update hotel set status = 'ACTIVE' where id in (10001, 10002, 20000, 29000);
+        update hotel set area = 'Jeju' where id in (10000, 10001, 20000)",
+    );
+    let query = "select id, 'Hotel' as name, status, area as region, null as image_url, null as price, null as address, null as created_at from hotel";
+    let database = json!({ "url": reader_of(&url), "mode": "external", "queries": { "accommodations": query } });
+    let stack = Stack::new(json!({ "features": ["ranking"], "database": database, "ranking": { "cache_ttl": "1h" } }));
+    let mut events: Vec<Value> = (10_000..30_000).map(|id| reservation(id, id, *NOW)).collect();
+    events.push(reservation("yesterday", 10_001, *NOW - DAY));
+    stack.replay(&events);
+    let _tallyd = stack.start("run");
+    stack.catches_up();
+    let standing = |id: u32| format!("accommodations/{id}/standing?date={}&region=Jeju", day(*NOW));
+    let items = stack.api.until(&popular("&offset=1"), "/items/2/accommodationId", "10001")["items"].take();
+    assert_eq!(
+        json!(["rank", "region", "previousRank"].map(|field| each(&items, field))),
+        json!([[2, 3, 4], ["Jeju", "Seoul", "Jeju"], [null, null, 1]])
+    );
+    let answer = stack.api.get(&standing(10_001));
+    assert_eq!(
+        json!([answer["rank"], answer["previousRank"], answer["total"], answer["truncated"]]),
+        json!([2, 1, 2, false])
+    );
+
+    let before = stack.api.metric(&["database_queries_total"]);
+    sql(&url, "update hotel set status = 'ACTIVE' where id = 10000");
+    stack.send(&[json!({ "type": "accommodation.changed", "accommodationId": 10_000 })]);
+    stack.api.until(&standing(10_000), "/rank", 3);
+    // The eviction is repeated after 3 s.
+    pause(3700);
+    assert_eq!(stack.api.get(&standing(10_000))["total"], 3);
+    let queries = stack.api.metric(&["database_queries_total"]) - before;
+    assert!((1.0..=4.0).contains(&queries), "{queries} queries");
 }

@@ -1,6 +1,7 @@
-//! Three workers and two API processes under continuous traffic and faults in a seeded order. All answers
-//! are compared with the model before each fault that makes tallyd count again, which would hide an error,
-//! and at the end of each round. `scripts/faults` runs many rounds.
+//! Three workers and two API processes, with every feature and a declared ranking of each mode, under
+//! continuous traffic and faults in a seeded order. All answers are compared with the models before each
+//! fault that makes tallyd count again, which would hide an error, and at the end of each round.
+//! `scripts/faults` runs many rounds.
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -31,12 +32,17 @@ enum Fault {
     KafkaRestarts,
     PartitionAdded,
     Transactions,
+    Rebuild,
+    RebuildKilled,
+    Replay,
+    RetentionRaised,
+    Prune,
 }
 
 use Fault::*;
 
 /// Those that cost little come more than once.
-const ROUND: [Fault; 20] = [
+const ROUND: [Fault; 25] = [
     KillWorker,
     KillWorker,
     KillWorker,
@@ -57,10 +63,30 @@ const ROUND: [Fault; 20] = [
     KafkaRestarts,
     PartitionAdded,
     Transactions,
+    Rebuild,
+    RebuildKilled,
+    Replay,
+    RetentionRaised,
+    Prune,
+];
+
+const PROJECTIONS: [&str; 8] = [
+    "ranking",
+    "latency",
+    "accommodations",
+    "applications",
+    "rankings.distinct",
+    "rankings.once",
+    "rankings.plain",
+    "rankings.versioned",
 ];
 
 struct Traffic {
     model: Model,
+    /// The events of the reservations topic, to be replayed.
+    reservations: Vec<Value>,
+    /// The records of the declared rankings' topic.
+    orders: Vec<Value>,
     rng: Rng,
     sent: u64,
 }
@@ -81,12 +107,21 @@ struct Round<'a> {
 /// Holds the lock until the broker has every record, so whoever takes it sees a model of all that was sent.
 fn send(stack: &Stack, producer: &FutureProducer, traffic: &Mutex<Traffic>, count: u64, scale: u64) {
     let traffic = &mut *traffic.lock().unwrap();
-    let event = |_| {
+    let mut records: Vec<(String, String)> = Vec::new();
+    for at in 0..count {
+        if at % 6 == 0 {
+            let order = random_order(&mut traffic.rng, scale / 2, *NOW);
+            records.push((stack.topic("orders"), order.to_string()));
+            traffic.orders.push(order);
+            continue;
+        }
         let event = random_event(&mut traffic.rng, scale);
         traffic.model.add(&event);
-        (stack.topic_of(&event), event.to_string())
-    };
-    let records: Vec<(String, String)> = (0..count).map(event).collect();
+        records.push((stack.topic_of(&event), event.to_string()));
+        if event.get("reservationId").is_some() {
+            traffic.reservations.push(event);
+        }
+    }
     Stack::deliver(producer, records.iter().map(|(topic, value)| FutureRecord::to(topic).payload(value.as_bytes())));
     traffic.sent += count;
 }
@@ -97,14 +132,49 @@ impl Round<'_> {
         try_within(self.patience.max(30), || {
             let status = self.apis[0].try_get("admin/status")?;
             let logs = || self.workers.iter().map(Process::log).collect::<Vec<_>>().join("\n");
-            same(each(&status["projections"], "lag"), json!([0, 0, 0, 0])).map_err(|_| format!("{status}\n{}", logs()))
+            same(each(&status["projections"], "name"), json!(PROJECTIONS))?;
+            same(each(&status["projections"], "lag"), json!(PROJECTIONS.map(|_| 0)))
+                .map_err(|_| format!("{status}\n{}", logs()))
         })?;
-        self.apis.iter().try_for_each(|api| try_within(self.patience, || traffic.model.verify(*api)))
+        let rankings = RankingModel::of(&self.stack.settings["rankings"], &traffic.orders);
+        for api in self.apis {
+            try_within(self.patience, || traffic.model.verify(api))?;
+            try_within(self.patience, || rankings.verify(api))?;
+        }
+        Ok(())
+    }
+
+    fn command_succeeds(&self, line: &str) -> Check {
+        let mut process = self.stack.spawn(line);
+        same(process.exit_code_within(300), Some(0)).map_err(|error| format!("{line}: {error}: {}", process.log()))
+    }
+
+    /// The latest records, which the workers may be reading just now. All are on Kafka too, since Redis may be
+    /// emptied later, and so the ranking that would count them again is left out.
+    fn replay_latest(&self) -> Check {
+        let latest = |records: &[Value]| self.stack.write_records(&records[records.len().saturating_sub(500)..]);
+        let (reservations, orders) = {
+            let traffic = self.traffic.lock().unwrap();
+            (latest(&traffic.reservations), latest(&traffic.orders))
+        };
+        self.command_succeeds(&format!("replay {orders} --ranking once --ranking versioned --ranking distinct"))?;
+        self.command_succeeds(&format!("replay {reservations}"))
+    }
+
+    fn worker_with_longer_retention(&self) -> Process {
+        let mut settings = self.stack.settings.clone();
+        settings["ranking"]["retention_days"] = json!(90);
+        settings["latency"]["retention_days"] = json!(30);
+        for declaration in settings["rankings"].as_object_mut().unwrap().values_mut() {
+            declaration["retention_days"] = json!(90);
+        }
+        self.stack.write("longer.toml", toml::to_string(&settings).unwrap());
+        self.stack.spawn("worker --config longer.toml")
     }
 
     fn inject(&mut self, fault: Fault) -> Check {
         let worker = self.rng.usize(..3);
-        if matches!(fault, RedisRestartsEmpty | RedisEmptiedWhileIdle | PostgresRestored) {
+        if matches!(fault, RedisRestartsEmpty | RedisEmptiedWhileIdle | PostgresRestored | Rebuild) {
             let traffic = self.traffic.lock().unwrap();
             self.compare(&traffic)?;
             if fault == RedisEmptiedWhileIdle {
@@ -167,7 +237,7 @@ impl Round<'_> {
             PostgresRestored => self.postgres.restart_copying("older", "data"),
             KafkaRestarts => self.kafka.restart(),
             PartitionAdded => self.stack.broker.add_partition(
-                &self.stack.topic(self.rng.choice(["timings", "reservations", "applications"]).unwrap()),
+                &self.stack.topic(self.rng.choice(["timings", "reservations", "applications", "orders"]).unwrap()),
             ),
             Transactions => {
                 let (producer, timeout) =
@@ -178,7 +248,26 @@ impl Round<'_> {
                 producer.commit_transaction(timeout).unwrap();
                 producer.begin_transaction().unwrap();
                 self.stack.send_with(&producer, &traffic(self.rng.u64(..), 200));
+                self.stack.send_orders_with(&producer, &orders(self.rng.u64(..), 50, *NOW));
                 producer.abort_transaction(timeout).unwrap();
+            }
+            Rebuild => self.command_succeeds("replay --rebuild --yes")?,
+            RebuildKilled => {
+                let mut rebuild = self.stack.spawn("replay --rebuild --yes");
+                pause(self.rng.u64(300..2500));
+                rebuild.stop(libc::SIGKILL);
+            }
+            Replay => self.replay_latest()?,
+            RetentionRaised => {
+                self.workers[worker] = self.worker_with_longer_retention();
+                pause(1000);
+            }
+            Prune => {
+                // The raise gives `prune` something to lower, wherever in the round this comes.
+                self.workers[worker] = self.worker_with_longer_retention();
+                pause(1000);
+                self.workers[worker] = self.stack.spawn("worker");
+                self.command_succeeds("prune --yes")?;
             }
         }
         Ok(())
@@ -201,11 +290,20 @@ fn run_rounds(
         let settings = json!({ "redis": { "url": format!("redis://127.0.0.1:{}", proxy.port) }, "database": { "url": postgres.url() } });
         let mut stack = Stack::on(Broker::at(kafka.port), settings);
         stack.binary = binary.clone();
+        stack.broker.create_topics(&[stack.topic("orders")], &[]);
+        stack.declare(every_mode(&["day", "week", "24h"]));
+        stack.declare(json!({ "versioned": { "periods": ["day", "all", "7d"] } }));
         let apis = [stack.api, Api(free_port())];
         let _servers = apis.map(|api| stack.start_at("serve", api));
         postgres.restart_copying("data", "older");
         let (traffic, done) = (
-            Mutex::new(Traffic { model: Model::default(), rng: Rng::with_seed(seed), sent: 0 }),
+            Mutex::new(Traffic {
+                model: Model::default(),
+                reservations: Vec::new(),
+                orders: Vec::new(),
+                rng: Rng::with_seed(seed),
+                sent: 0,
+            }),
             AtomicBool::new(false),
         );
         let (workers, rng) = ([(); 3].map(|()| stack.spawn("worker")).into(), Rng::with_seed(seed));
@@ -231,7 +329,9 @@ fn run_rounds(
             scope.spawn(|| {
                 while !done.load(SeqCst) {
                     send(&stack, &producer, &traffic, per_fault / 20, events);
-                    pause(40);
+                    // Past its quota the traffic thins out, or each slow fault would make the next one slower.
+                    let sent = traffic.lock().unwrap().sent;
+                    pause(if sent < events { 40 } else { 160 });
                 }
             });
             for (at, fault) in faults.iter().enumerate() {
@@ -244,7 +344,8 @@ fn run_rounds(
         round.compare(&traffic).map_err(|error| format!("seed {seed}, after {faults:?}: {error}"))?;
         assert!(round.workers.iter_mut().all(Process::is_running));
         assert_eq!(stack.cli("dead-letters --json").exits(0).json(), json!([]));
-        assert!(!apis[0].get("admin/status").to_string().contains("noticedAt"), "a gap was reported");
+        let status = apis[0].get("admin/status").to_string();
+        assert!(status.contains(r#""gaps":[]"#) && !status.contains(r#""gaps":[{"#), "a gap was reported: {status}");
         total += traffic.sent;
         println!("seed {seed}: {} faults over {} events, no difference", faults.len(), traffic.sent);
     }
@@ -290,5 +391,5 @@ fn without_the_checkpoint_comparison_the_fault_test_fails() {
         RedisRestartsFromSnapshot,
     ];
     let error = run_rounds(dir.path().join("tallyd"), 1..3, &faults, 10_000, 5).unwrap_err();
-    assert!(["count on", "DAILY", "WEEKLY"].iter().any(|figure| error.contains(figure)), "{error}");
+    assert!(["count on", "DAILY", "WEEKLY", "rankings/"].iter().any(|figure| error.contains(figure)), "{error}");
 }

@@ -136,7 +136,7 @@ fn quotes_that_quote_nothing_are_text_and_a_mapping_s_missing_column_is_named() 
     for (rows, routes) in rows.chunks(3).zip([["\"late", "TV 55\"", "\"Best\" Inn"], ["a \"b\"", "007", "c"]]) {
         let output = read(&stack, format!("route\tdurationMs\toccurredAt\n{}", rows.concat()), "--mapping m").exits(0);
         assert_eq!(
-            each(&output.says("no column that the mapping names for status").json()["preview"], "route"),
+            each(&output.says("no column that the settings name for status").json()["preview"], "route"),
             json!(routes)
         );
     }

@@ -3,13 +3,45 @@
 use std::time::Duration;
 
 use rdkafka::Message;
-use rdkafka::producer::Producer;
+use rdkafka::producer::{FutureRecord, Producer};
 
 use crate::harness::events::*;
 use crate::harness::*;
 
 fn gaps(stack: &Stack, partition: usize) -> Value {
     stack.catches_up()["projections"][1]["partitions"][partition]["gaps"].take()
+}
+
+/// One timing for each time to the first partition, with that as its Kafka timestamp.
+fn send_stamped(stack: &Stack, stamps: &[i64], event: impl Fn(i64) -> Value) {
+    let topic = stack.topic("timings");
+    let values: Vec<(i64, String)> = stamps.iter().map(|stamp| (*stamp, event(*stamp).to_string())).collect();
+    let records = values
+        .iter()
+        .map(|(stamp, value)| FutureRecord::to(&topic).partition(0).timestamp(stamp * 1000).payload(value.as_bytes()));
+    Stack::deliver(&stack.broker.producer(&[]), records);
+}
+
+/// Counts five records of these ages in seconds, and then a copy of their topic that has three more.
+fn a_mirror_adds_only_its_new_records(ages: [i64; 5]) {
+    let (stack, now) = (Stack::on(Broker::apache(), json!({})), chrono::Utc::now().timestamp());
+    let (topic, stamps) = (stack.topic("timings"), ages.map(|age| now - age));
+    send_stamped(&stack, &stamps, |_| timing("/old", 1.0, *NOW));
+    let mut tallyd = stack.start("run");
+    stack.api.until(&latency(""), "/count", 5);
+    tallyd.stop(libc::SIGTERM);
+
+    stack.broker.delete_topic(&topic);
+    stack.broker.create_topics(std::slice::from_ref(&topic), &[]);
+    send_stamped(&stack, &stamps, |_| timing("/old", 1.0, *NOW));
+    stack.send_raw("timings", &timings("/new", 3).iter().map(Value::to_string).collect::<Vec<_>>());
+    let tallyd = stack.start("run");
+    stack.api.until(&latency("?route=%2Fnew"), "/count", 3);
+    let gaps = gaps(&stack, 0);
+    assert_eq!(stack.api.get(&latency(""))["count"], 8);
+    assert_eq!((each(&gaps, "cause"), each(&gaps, "skipped")), (json!(["logChanged"]), json!([5])));
+    eventually(|| contains(&tallyd.log(), "passed over"));
+    assert_eq!(stack.api.metric(&["skipped_records_total", "latency"]), 5.0);
 }
 
 #[test]
@@ -64,6 +96,33 @@ fn a_recreated_topic_is_read_from_its_start_whether_shorter_or_longer() {
         stack.settles(&events);
         assert_eq!(each(&gaps(&stack, 0), "cause"), json!(vec!["logChanged"; round + 1]));
         contains(&worker.log(), "recreated or truncated").unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn records_passed_over_in_a_recreated_topic_are_counted_in_the_status_the_log_and_the_metrics() {
+    a_mirror_adds_only_its_new_records([500, 400, 300, 200, 100]);
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn a_counted_record_stamped_in_the_future_does_not_end_the_skip() {
+    // By default a broker takes timestamps that are up to an hour ahead.
+    a_mirror_adds_only_its_new_records([500, -1800, 300, 200, 100]);
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn days_up_to_the_first_record_after_a_gap_are_not_complete() {
+    let stack = Stack::on(Broker::apache(), json!({}));
+    let stamps = [5, 3, 1].map(|days| *NOW - days * DAY);
+    send_stamped(&stack, &stamps, |stamp| timing("/", 1.0, stamp));
+    stack.broker.delete_records(&stack.topic("timings"), 0, 1);
+    let _tallyd = stack.start("run");
+    stack.catches_up();
+    for (days, complete) in [(5, false), (3, false), (2, true), (1, true)] {
+        stack.api.until(&format!("admin/latency?date={}", day(*NOW - days * DAY)), "/complete", complete);
     }
 }
 

@@ -33,22 +33,171 @@ fn ids_that_differ_only_in_their_last_byte_stay_apart() {
     assert_eq!(scores(&stack.api.get(&popular("&limit=20"))), json!(left));
 }
 
+/// One reservation for each of that many accommodations, whose ids have six digits.
+fn one_each(count: usize) -> Vec<Value> {
+    (0..count).map(|n| reservation(n, format!("{n:06}"), *NOW)).collect()
+}
+
+fn standing(id: &str, more: &str) -> String {
+    format!("accommodations/{id}/standing?date={}{more}", day(*NOW))
+}
+
 #[test]
-fn candidates_are_read_until_the_list_is_full_or_ten_thousand_were() {
-    let stack = Stack::offline(json!({}));
-    let mut events: Vec<Value> = (0..10_050).map(|n| reservation(n, format!("{n:05}"), *NOW)).collect();
-    events.extend([
-        accommodation("10000", "Active"),
-        accommodation("10049", "CLOSED"),
-        accommodation("00060", "ACTIVE"),
-        accommodation("00010", "ACTIVE"),
-    ]);
+fn a_few_listed_among_many_are_found_and_no_crowd_of_readers_causes_a_fallback() {
+    let (stack, mut events) = (Stack::offline(json!({})), one_each(20_000));
+    let listed = ["019950", "009000", "000060", "000010"];
+    events.extend(listed.map(|id| accommodation(id, "Active")));
+    events.push(accommodation("019999", "CLOSED"));
     stack.replay(&events);
     let _api = stack.start("serve");
-    let [one, three] = ["&limit=1", "&limit=3"].map(|limit| stack.api.get(&popular(limit)));
-    assert_eq!((scores(&one), &one["skipped"]), (json!([["10000", 1]]), &json!(49)));
-    assert_eq!((scores(&three), &three["skipped"]), (json!([["10000", 1], ["00060", 1]]), &json!(9998)));
-    assert_eq!(each(&three["items"], "rank"), json!([1, 2]));
+    let api = stack.api;
+    std::thread::scope(|scope| {
+        for limit in 1..=100usize {
+            scope.spawn(move || {
+                for period in ["daily", "weekly", "daily"] {
+                    let answer = api.get(&popular(&format!("&period={period}&limit={limit}")));
+                    assert_eq!(answer["source"], "ranking");
+                    assert_eq!(each(&answer["items"], "accommodationId"), json!(listed[..limit.min(4)]));
+                }
+            });
+        }
+    });
+    assert_eq!(api.metric(&["fallback_answers_total"]), 0.0);
+    let [one, four, five] = ["&limit=1", "&limit=4", "&limit=5"].map(|limit| api.get(&popular(limit)));
+    assert_eq!(json!([one["skipped"], four["skipped"], five["skipped"]]), json!([49, 19_986, 19_996]));
+    assert_eq!(json!([each(&five["items"], "rank"), five["truncated"]]), json!([[1, 2, 3, 4], false]));
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn answers_reach_two_hundred_thousand_accommodations_and_say_so_beyond() {
+    let stack = Stack::offline(json!({ "ranking": { "list_unknown": true } }));
+    stack.replay(&one_each(200_010));
+    let _api = stack.start("serve");
+    stack.api.until(&standing("000010", ""), "/rank", 200_000);
+    let beyond = stack.api.get(&standing("000009", ""));
+    assert_eq!(json!([beyond["rank"], beyond["truncated"], beyond["source"]]), json!([null, true, "ranking"]));
+}
+
+#[test]
+fn the_newest_change_moves_a_reservation_unless_it_was_cancelled() {
+    let earlier = *NOW - 8 * DAY;
+    let mut events = [
+        reservation("moved", 1, earlier),
+        reservation_change("moved", 2, earlier, *NOW - 20 * DAY),
+        reservation_change("moved", 3, *NOW, *NOW - 19 * DAY),
+        reservation_change("never created", 3, *NOW, *NOW),
+        reservation("cancelled", 1, *NOW),
+        cancellation("cancelled"),
+        reservation_change("cancelled", 4, *NOW, *NOW),
+    ];
+    for _ in 0..2 {
+        let stack = Stack::offline(json!({ "ranking": { "list_unknown": true } }));
+        events.chunks(1).for_each(|event| stack.replay(event));
+        let _api = stack.start("serve");
+        assert_eq!(scores(&stack.api.get(&popular("&period=weekly"))), json!([["3", 2]]));
+        let left = stack.api.get(&format!("accommodations/popular?period=weekly&date={}", day(earlier)));
+        assert_eq!(scores(&left), json!([]));
+        let moved = stack.cli("explain reservations moved --json").exits(0).json();
+        assert_eq!(json!([moved["state"], moved["item"], moved["date"]]), json!(["counted", "3", day(*NOW)]));
+        assert_eq!(stack.api.get("admin/rankings/reservations/ids/cancelled")["state"], "retracted");
+        events.reverse();
+    }
+}
+
+#[test]
+fn regions_offsets_and_standings_count_the_listed_only() {
+    let mut stack = Stack::offline(json!({}));
+    let place = |id: &str, status: &str, region: &str| with(accommodation(id, status), json!({ "region": region }));
+    let mut events = vec![
+        place("a", "ACTIVE", "Seoul"),
+        place("b", "ACTIVE", "Jeju"),
+        place("c", "ACTIVE", "Jeju"),
+        accommodation("d", "ACTIVE"),
+        place("x", "CLOSED", "Jeju"),
+    ];
+    for (time, places) in [(*NOW, "xxxxaaabbcd"), (*NOW - DAY, "xxxcca")] {
+        events.extend(places.chars().enumerate().map(|(n, place)| reservation(format!("{time}-{n}"), place, time)));
+    }
+    stack.replay(&events);
+    let _api = stack.start("serve");
+    let api = stack.api;
+    let rows = |more: &str| {
+        let items = api.get(&popular(more))["items"].take();
+        json!(["accommodationId", "rank", "previousRank", "region"].map(|field| each(&items, field)))
+    };
+    assert_eq!(
+        rows(""),
+        json!([["a", "b", "d", "c"], [1, 2, 3, 4], [2, null, null, 1], ["Seoul", "Jeju", null, "Jeju"]])
+    );
+    assert_eq!(rows("&offset=1&limit=2"), json!([["b", "d"], [2, 3], [null, null], ["Jeju", null]]));
+    assert_eq!(rows("&region=Jeju"), json!([["b", "c"], [1, 2], [null, 1], ["Jeju", "Jeju"]]));
+    for nothing in ["&offset=4", "&region=Busan"] {
+        assert_eq!(rows(nothing), json!([[], [], [], []]));
+    }
+
+    let figures = |id: &str, more: &str| {
+        let answer = api.get(&standing(id, more));
+        assert_eq!(
+            json!([answer["accommodationId"], answer["complete"], answer["truncated"]]),
+            json!([id, true, false])
+        );
+        json!([answer["rank"], answer["score"], answer["previousRank"], answer["total"]])
+    };
+    assert_eq!(figures("c", ""), json!([4, 1, 1, 4]));
+    assert_eq!(figures("c", "&region=Jeju"), json!([2, 1, 1, 2]));
+    assert_eq!(figures("a", "&region=Jeju"), json!([null, null, null, 2]));
+    for unlisted in ["x", "unknown"] {
+        assert_eq!(figures(unlisted, ""), json!([null, null, null, 4]));
+    }
+    assert_eq!(api.reply(&standing("c", "&regoin=Jeju")).unwrap().status, 400);
+
+    stack.replay(&[with(place("a", "ACTIVE", "Jeju"), json!({ "occurredAt": *NOW }))]);
+    api.until(&standing("c", "&region=Jeju"), "/rank", 3);
+    stack.redis.kill();
+    let without_redis = api.until(&standing("c", ""), "/source", "fallback");
+    assert_eq!(json!([without_redis["rank"], without_redis["score"]]), json!([null, null]));
+}
+
+#[test]
+fn further_periods_come_beside_day_and_week() {
+    let periods = ["hour", "month", "all", "24h", "7d"];
+    let stack = Stack::offline(json!({ "ranking": { "list_unknown": true, "periods": periods } }));
+    let made = [("now", *NOW), ("recent", *NOW - 2 * DAY), ("ancient", *NOW - 1000 * DAY), ("gone", *NOW)];
+    stack.replay(&made.map(|(id, time)| reservation(id, id, time)));
+    stack.replay(&[cancellation("gone")]);
+    let _api = stack.start("serve");
+    let at = local(*NOW).to_utc().format("%FT%TZ").to_string();
+    let in_month = local(*NOW).format("%m").to_string() == local(*NOW - 2 * DAY).format("%m").to_string();
+    for (query, expected) in [
+        (format!("hour&at={at}"), json!(["now"])),
+        (format!("day&at={at}"), json!(["now"])),
+        (format!("DAILY&date={}", day(*NOW)), json!(["now"])),
+        (format!("month&at={at}"), if in_month { json!(["recent", "now"]) } else { json!(["now"]) }),
+        ("24h".to_owned(), json!(["now"])),
+        ("7d".to_owned(), json!(["recent", "now"])),
+        ("all".to_owned(), json!(["recent", "now", "ancient"])),
+    ] {
+        let answer = stack.api.until(&format!("accommodations/popular?period={query}"), "/complete", true);
+        assert_eq!(each(&answer["items"], "accommodationId"), expected, "{query}");
+    }
+    assert_eq!(stack.api.get("accommodations/ancient/standing?period=all")["rank"], 3);
+    let statuses = ["&period=week", "&period=year"].map(|period| stack.api.reply(&popular(period)).unwrap().status);
+    assert_eq!(statuses, [200, 400]);
+}
+
+#[test]
+fn an_unreadable_region_is_skipped_and_counted_unless_a_mapping_names_it() {
+    let stack = Stack::new(json!({ "mappings": { "named": { "fields": { "region": "region" } } } }));
+    let odd = [(1, json!({ "city": "Seoul" })), (2, json!("x".repeat(257)))]
+        .map(|(id, region)| with(accommodation(id, "ACTIVE"), json!({ "region": region })));
+    stack.send(&[&odd[..], &[reservation(1, 1, *NOW), reservation(2, 2, *NOW)]].concat());
+    let _tallyd = stack.start("run");
+    let answer = stack.api.until(&popular(""), "/items/1/accommodationId", "1");
+    assert_eq!(each(&answer["items"], "region"), json!([null, null]));
+    assert_eq!(stack.api.metric(&["tallyd_skipped_fields_total", "field=\"region\""]), 2.0);
+    stack.write("odd", lines(&odd));
+    assert_eq!(stack.cli("replay odd --mapping named --json").exits(3).says("region").json()["rejected"], 2);
 }
 
 #[test]
@@ -58,12 +207,13 @@ fn an_answer_is_kept_until_an_event_makes_it_old() {
     stack.replay(&[with(accommodation(1, "ACTIVE"), details), reservation("a", 1, *NOW)]);
     let _api = stack.start("serve");
     let first = stack.api.get(&popular(""));
-    let item = json!({ "rank": 1, "accommodationId": "1", "score": 1, "name": "숙소 1", "price": 120000, "imageUrl": "https://a.example/1.jpg", "address": "Seoul" });
+    let item = json!({ "rank": 1, "accommodationId": "1", "score": 1, "previousRank": null, "region": null, "name": "숙소 1", "price": 120000, "imageUrl": "https://a.example/1.jpg", "address": "Seoul" });
     assert_eq!(first["items"], json!([item]));
-    stack.replay(&[reservation("of another week", 1, *NOW - 8 * DAY)]);
+    let queries = stack.api.metric(&["queries_total", "accommodations"]);
+    stack.replay(&[reservation("of another week", 1, *NOW - 15 * DAY)]);
     pause(1100);
     assert_eq!(stack.api.get(&popular("")), first);
-    assert_eq!(stack.api.metric(&["queries_total", "accommodations"]), 1.0);
+    assert_eq!(stack.api.metric(&["queries_total", "accommodations"]), queries);
 
     stack.replay(&[reservation("b", 1, *NOW)]);
     stack.api.until(&popular(""), "/items/0/score", 2);
@@ -81,8 +231,9 @@ fn concurrent_first_writes_leave_no_key_without_expiry() {
         })
         .collect();
     let lasting = || {
-        let is_data =
-            |key: &String| ![":meta", ":checkpoints", ":evictions"].iter().any(|marker| key.ends_with(marker));
+        let is_data = |key: &String| {
+            ![":meta", ":checkpoints", ":evictions", ":declared"].iter().any(|marker| key.ends_with(marker))
+        };
         stack.redis.keys("*").into_iter().filter(is_data).find(|key| stack.redis.get::<i64>(&["TTL", key]) == -1)
     };
     for mut writer in writers {
@@ -93,7 +244,7 @@ fn concurrent_first_writes_leave_no_key_without_expiry() {
     }
     assert_eq!(lasting(), None);
     let last_week = monday(day(*NOW - 7 * DAY));
-    let end = (last_week + chrono::Days::new(7 + 35)).and_hms_opt(0, 0, 0).unwrap().and_utc().timestamp() - 9 * 3600;
+    let end = midnight(last_week) + (7 + 35) * DAY;
     for key in [format!("weekly:{last_week}"), format!("daily:{}", day(*NOW - 7 * DAY))] {
         assert_eq!(stack.redis.get::<i64>(&["EXPIRETIME", &stack.key(&format!("{{ranking}}:{key}"))]), end);
     }

@@ -1,3 +1,7 @@
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
 use crate::harness::events::*;
 use crate::harness::*;
 
@@ -71,7 +75,7 @@ fn what_lies_outside_the_selection_stays_and_files_can_be_included() {
 }
 
 #[test]
-fn a_rebuild_that_is_killed_changes_nothing() {
+fn a_rebuild_that_is_killed_changes_nothing_and_a_worker_removes_its_keys() {
     let (stack, mut events) = (Stack::new(json!({})), traffic(11, 30_000));
     stack.send(&events);
     let _tallyd = stack.start("run");
@@ -86,9 +90,166 @@ fn a_rebuild_that_is_killed_changes_nothing() {
     }
     rebuild.stop(libc::SIGKILL);
     stack.settles(&events);
-    assert!(
-        stack.redis.keys("*rebuild*").iter().all(|key| (1..=86_400).contains(&stack.redis.get::<i64>(&["TTL", key])))
+    within(40, || same(stack.redis.keys("*rebuild:*"), [""; 0]));
+}
+
+fn a_swap_survives(fault: fn(&Proxy, &'static str)) {
+    let (mut stack, events) = (Stack::new(json!({})), traffic(12, 1000));
+    stack.send(&events);
+    let _tallyd = stack.start("run");
+    stack.settles(&events);
+    stack.replay(&[reservation("stray", 1, *NOW), timing("/stray", 1.0, *NOW)]);
+    let proxy = Proxy::start(stack.redis.port);
+    stack.configure(json!({ "redis": { "url": format!("redis://127.0.0.1:{}", proxy.port) } }));
+    for feature in ["ranking", "latency"] {
+        fault(&proxy, "swapped");
+        stack.cli(&format!("replay --rebuild --yes --only {feature}")).exits(0).says("The figures were replaced");
+        assert!(!proxy.is_waiting(), "no swap was seen");
+    }
+    stack.settles(&events);
+    assert_eq!(stack.redis.keys("*rebuild:*"), [""; 0]);
+}
+
+#[test]
+fn a_swap_whose_reply_is_lost_still_succeeds() {
+    a_swap_survives(Proxy::lose_reply);
+}
+
+#[test]
+fn a_swap_that_is_sent_twice_has_the_same_outcome() {
+    a_swap_survives(Proxy::repeat_request_with_reply);
+}
+
+#[test]
+fn staging_that_lost_some_of_its_writes_is_not_swapped_in() {
+    let mut stack = Stack::new(json!({}));
+    stack.redis = RedisServer::local(&["--enable-debug-command", "local"]);
+    stack.configure(json!({ "redis": { "url": stack.redis.url() } }));
+    let places = (0..40).map(|place| accommodation(place, "ACTIVE"));
+    let events: Vec<Value> = places.chain((0..60_000).map(|n| reservation(n, n % 40, *NOW))).collect();
+    stack.send(&events);
+    stack.cli("replay --rebuild").exits(0);
+
+    let mut rebuild = stack.spawn("replay --rebuild --yes --only ranking");
+    let staged = || -> u64 {
+        let total = |key: &String| stack.redis.get::<Option<u64>>(&["ZSCORE", key, "1"]).unwrap_or(0);
+        stack.redis.keys("*rebuild*weekly*").iter().map(total).sum()
+    };
+    // Once staging has passed a score, runs a command with the rebuild frozen, and returns the score after it.
+    let mut beyond = |score: u64, command: &[&str]| {
+        while staged() <= score {
+            assert!(rebuild.is_running(), "{}", rebuild.log());
+            pause(1);
+        }
+        rebuild.signal(libc::SIGSTOP);
+        stack.redis.run(command);
+        let score = staged();
+        rebuild.signal(libc::SIGCONT);
+        score
+    };
+    let saved = beyond(0, &["SAVE"]);
+    beyond(saved, &["DEBUG", "RELOAD", "NOSAVE"]);
+    assert_eq!(rebuild.exit_code_within(120), Some(1), "{}", rebuild.log());
+    let _api = stack.start("serve");
+    stack.settles(&events);
+}
+
+/// Runs the command, and returns whether it set a key that holds live commits.
+fn holds_redis(stack: &Stack, line: &str) -> bool {
+    let mut monitor = TcpStream::connect(("127.0.0.1", stack.redis.port)).unwrap();
+    monitor.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    monitor.write_all(b"MONITOR\r\n").unwrap();
+    let mut commands = BufReader::new(monitor).lines().map(|command| command.unwrap().to_lowercase());
+    assert_eq!(commands.next().unwrap(), "+ok");
+    stack.cli(line).exits(0);
+    stack.redis.run(&["ECHO", "finished"]);
+    commands.take_while(|command| !command.ends_with(r#""echo" "finished""#)).any(|command| {
+        let words: Vec<&str> = command.split('"').skip(1).step_by(2).take(2).collect();
+        matches!(words[..], [name, key] if name.contains("set") && key.ends_with("}:hold"))
+    })
+}
+
+#[test]
+fn a_dry_run_never_holds_live_commits() {
+    let stack = Stack::new(json!({}));
+    stack.send(&traffic(13, 500));
+    assert!(holds_redis(&stack, "replay --rebuild"));
+    assert!(!holds_redis(&stack, "replay --rebuild --dry-run"));
+
+    let database = stack.settings["database"]["url"].as_str().unwrap();
+    sql(
+        database,
+        "create table holds (holder text); \
+        create trigger note_hold after update of held_by on tallyd_pipelines when new.held_by is not null \
+        begin insert into holds values (new.held_by); end",
     );
+    for (line, holds) in [("replay --rebuild --dry-run", false), ("replay --rebuild", true)] {
+        stack.cli(line).exits(0);
+        assert_eq!(!sql(database, "select holder from holds").is_empty(), holds, "{line}");
+    }
+}
+
+#[test]
+fn many_waiting_cancellations_and_a_hold_that_lapses_show_no_false_fall() {
+    let stack = Stack::new(json!({ "ranking": { "list_unknown": true } }));
+    stack.replay(&(0..150_000).map(|n| cancellation(format!("waiting-{n}"))).collect::<Vec<_>>());
+    let _tallyd = stack.start("run");
+    let (producer, mut sent) = (stack.broker.producer(&[]), 0);
+    let mut send_more = || {
+        stack.send_with(&producer, &(sent..sent + 8).map(|n| reservation(n, 1, *NOW)).collect::<Vec<_>>());
+        sent += 8;
+        sent
+    };
+    stack.api.until(&popular(""), "/items/0/score", send_more());
+
+    let mut rebuild = stack.spawn(&format!("replay --rebuild --only ranking --since {}", day(*NOW)));
+    while rebuild.is_running() && stack.redis.keys("*}:hold").is_empty() {
+        pause(1);
+    }
+    // As ten times as many cancellations would, this makes the rebuild outlast its hold.
+    pause(20);
+    if rebuild.is_running() {
+        rebuild.signal(libc::SIGSTOP);
+        stack.api.until(&popular(""), "/items/0/score", send_more());
+        rebuild.signal(libc::SIGCONT);
+    }
+    within(120, || {
+        send_more();
+        same(rebuild.is_running(), false)
+    });
+    assert_eq!(rebuild.exit_code_within(1), Some(0), "{}", rebuild.log());
+    stack.replay(&[reservation("waiting-0", 1, *NOW), reservation("waiting-149999", 1, *NOW)]);
+    let total = send_more();
+    stack.catches_up();
+    assert_eq!(stack.api.until(&popular(""), "/items/0/score", total)["items"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn an_event_rejected_as_too_far_ahead_stays_rejected_when_it_is_read_again() {
+    let stack = Stack::new(json!({}));
+    let _tallyd = stack.start("run");
+    stack.catches_up();
+    let acceptable_from = chrono::Utc::now().timestamp() + 8;
+    let times = [acceptable_from + DAY, *NOW];
+    let counts = || {
+        let key = |time: i64| stack.key(&format!("{{latency}}:api:response-time:{}", day(time)));
+        times.map(|time| stack.redis.get::<u64>(&["LLEN", &key(time)]))
+    };
+    stack.send_raw("timings", &times.map(|time| timing("/", 1.0, time).to_string()));
+    eventually(|| same(counts(), [0, 1]));
+    eventually(|| same(chrono::Utc::now().timestamp() > acceptable_from + 1, true));
+
+    let rebuild = || {
+        let output = stack.cli("replay --rebuild --only latency");
+        assert_eq!(counts(), [0, 1]);
+        output.exits(3);
+    };
+    rebuild();
+    stack.redis.run(&["FLUSHALL"]);
+    eventually(|| same(counts()[1], 1));
+    assert_eq!(counts(), [0, 1]);
+    // It may have a second, later dead letter by now.
+    rebuild();
 }
 
 #[test]

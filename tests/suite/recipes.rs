@@ -1,7 +1,9 @@
-//! Runs the blocks of docs/recipes.md as they are printed.
+//! Runs the blocks of docs/recipes.md and docs/rankings.md as they are printed.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::FutureRecord;
@@ -118,4 +120,70 @@ fn an_outbox_topic_is_read_with_or_without_schemas() {
     let _tallyd = stack.start("run");
     assert_eq!(stack.catches_up()["projections"][0]["rejected"], 0);
     stack.api.until(&popular(""), "/items/0/score", 2);
+}
+
+/// Whether an answer has all that the page prints of it.
+fn has_printed(answer: &Value, printed: &Value) -> bool {
+    match printed {
+        Value::Object(fields) => {
+            fields.iter().all(|(key, value)| answer.get(key).is_some_and(|got| has_printed(got, value)))
+        }
+        Value::Array(rows) => answer
+            .as_array()
+            .is_some_and(|got| got.len() == rows.len() && got.iter().zip(rows).all(|(got, row)| has_printed(got, row))),
+        Value::Number(number) => answer.as_f64() == number.as_f64(),
+        _ => answer == printed,
+    }
+}
+
+/// An example of docs/rankings.md is four blocks: settings, records, a request and its answer. It runs in 2037,
+/// which has the weekdays of 2026, since Redis expires keys by its own clock.
+fn ranking_example_gives_its_answer(name: &str) {
+    let page = include_str!("../../docs/rankings.md").replace("2026-", "2037-");
+    let blocks: Vec<&str> =
+        page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect();
+    let first = blocks.iter().position(|block| block.contains(&format!("[rankings.{name}]"))).unwrap();
+    let (settings, records, request, printed) =
+        (blocks[first], blocks[first + 1], blocks[first + 2], blocks[first + 3]);
+
+    let mut stack = Stack::ranking_orders(json!({}));
+    let topic = toml::from_str::<Value>(settings).unwrap()["rankings"][name]["topics"][0].to_string();
+    let own_topic = json!(stack.topic("orders")).to_string();
+    stack.configure(toml::from_str(&settings.replace(&topic, &own_topic)).unwrap());
+    stack.send_raw("orders", &records.lines().collect::<Vec<_>>());
+    let now = chrono::DateTime::parse_from_rfc3339("2037-08-26T12:30:00+09:00").unwrap().timestamp();
+    let _running = tallyd::testing::run_with_clock(&stack.toml(), Arc::new(AtomicI64::new(now))).unwrap();
+    assert_eq!(stack.catches_up()["projections"][0]["rejected"], 0);
+
+    let path = request.split_once("127.0.0.1:8080").unwrap().1.split('\'').next().unwrap();
+    let printed: Value = serde_json::from_str(printed).unwrap();
+    eventually(|| {
+        let answer = stack.api.request("GET", path, &[], "")?.json();
+        if has_printed(&answer, &printed) { Ok(()) } else { Err(format!("got {answer}, the page has {printed}")) }
+    });
+}
+
+#[test]
+fn a_topic_becomes_a_board() {
+    ranking_example_gives_its_answer("most-ordered");
+}
+
+#[test]
+fn best_sellers_lose_their_refunds() {
+    ranking_example_gives_its_answer("best-sellers");
+}
+
+#[test]
+fn most_viewed_counts_each_viewer_once() {
+    ranking_example_gives_its_answer("most-viewed");
+}
+
+#[test]
+fn a_debezium_table_is_followed_as_its_rows_change() {
+    ranking_example_gives_its_answer("nights-booked");
+}
+
+#[test]
+fn a_player_stands_among_neighbours_of_all_time() {
+    ranking_example_gives_its_answer("points");
 }

@@ -45,7 +45,13 @@ fn a_rejected_record_keeps_its_key_value_and_headers() {
         .collect();
     assert_eq!(
         [&got[..1], &got[2..]].concat(),
-        ["trace=t", &format!("tallyd.topic={topic}"), "tallyd.partition=2", "tallyd.offset=1"]
+        [
+            "trace=t",
+            &format!("tallyd.topic={topic}"),
+            "tallyd.partition=2",
+            "tallyd.offset=1",
+            &format!("tallyd.namespace={}", stack.settings["namespace"].as_str().unwrap())
+        ]
     );
     contains(&got[1], "tallyd.error=reservedAt: is not a time").unwrap();
     assert_eq!(["ignored", "rejected"].map(|outcome| stack.api.metric(&["records_total", outcome])), [1.0, 1.0]);
@@ -186,10 +192,10 @@ fn another_format_or_time_zone_stops_the_process_and_names_the_mend() {
     let mut stack = Stack::offline(json!({}));
     stack.replay(&traffic(5, 200));
     let mut running = stack.start("serve");
-    stack.redis.run(&["HSET", &stack.key("{latency}:meta"), "format", "2"]);
+    stack.redis.run(&["HSET", &stack.key("{latency}:meta"), "format", "3"]);
     assert_eq!(running.exit_code_within(30), Some(1));
-    contains(&running.log(), "has format 2").unwrap();
-    stack.redis.run(&["HSET", &stack.key("{latency}:meta"), "format", "1"]);
+    contains(&running.log(), "has format 3").unwrap();
+    stack.redis.run(&["HSET", &stack.key("{latency}:meta"), "format", "2"]);
 
     let database = stack.settings["database"]["url"].as_str().unwrap().to_owned();
     sql(&database, "insert into tallyd_format values (99)");
@@ -212,6 +218,6 @@ fn several_processes_migrate_one_database_at_once() {
             assert_eq!(process.exit_code_within(60), Some(0), "{}", process.log());
         }
         let counts = "select (select count(*) from tallyd_format), (select count(*) from tallyd_applications)";
-        assert_eq!(sql(stack.settings["database"]["url"].as_str().unwrap(), counts), [["1", "3"]]);
+        assert_eq!(sql(stack.settings["database"]["url"].as_str().unwrap(), counts), [["2", "3"]]);
     }
 }

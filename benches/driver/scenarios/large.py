@@ -4,9 +4,9 @@ import time
 from functools import cache, partial
 
 from ..backlog import Backlog, Workload
-from ..bench import Bench
+from ..bench import CONTENDERS, Bench
 from ..drain import Drain, drain
-from ..tallyd import Tallyd
+from ..tallyd import BINARIES, Tallyd
 
 SMALL = Workload("timings", 1_000_000)
 LARGE = Workload("timings", 10_000_000)
@@ -47,10 +47,14 @@ def replay(bench: Bench) -> None:
         return
     from_kafka = [run.rate for run in large_drains(bench)]
     with bench.file(LARGE) as backlog:
-        from_file = bench.take_turns({"replay": partial(replay_rate, Tallyd(bench), backlog)})["replay"]
-    bench.report.figure(f"`replay` of {backlog.events:,} timings, with its start-up", from_file, "events/s")
+        names = [name for name in BINARIES if name in bench.only]
+        rates = bench.take_turns({name: partial(replay_rate, Tallyd(bench, name), backlog) for name in names})
+    for name, runs in rates.items():
+        what = f"{CONTENDERS[name]}, `replay` of {backlog.events:,} timings, with its start-up"
+        bench.report.figure(what, runs, "events/s")
     bench.report.figure("the same events from Kafka", from_kafka, "events/s")
-    bench.report.compare("`replay` over the worker", from_file, from_kafka, at_least=1)
+    bench.report.compare("`replay` over the worker", rates["tallyd"], from_kafka, at_least=1)
+    bench.report.compare("`replay` over that of the baseline", rates["tallyd"], rates.get("baseline", []))
 
 
 @cache

@@ -5,22 +5,23 @@ import os
 import random
 import re
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from functools import partial
 
-from ..backlog import Backlog, Workload
+from ..backlog import Backlog, Board, Workload, board, require_items
 from ..bench import CONTENDERS, Bench
 from ..clients import get
 from ..peers import Spring
 from ..processes import Child, Failure, run
 from ..report import say
-from ..tallyd import Tallyd
+from ..tallyd import BINARIES, Declared, Tallyd
+from .rankings import BOOKED
 
 SEOUL = timezone(timedelta(hours=9))
+RESERVATIONS = Workload("reservations", 100_000)
 FORM = "7"
 STATISTICS = f"/api/v1/forms/{FORM}/statistics"
 FACULTIES = ["Engineering", "Business", "Humanities", "Natural Sciences", "Social Sciences", "Medicine", "Law", "Arts"]
@@ -32,33 +33,55 @@ Event = dict[str, object]
 class Endpoint:
     name: str
     path: str
-    spring_key: str
     body: bytes
+    spring_key: str = ""
 
 
 def warm(bench: Bench) -> None:
-    tallyd = Tallyd(bench)
-    tallyd.reset()
-    load(tallyd, accommodations(bench))
-    load(tallyd, applications(bench, 2000))
-    with bench.file(Workload("reservations", 100_000)) as reservations:
-        tallyd.replay(reservations.source)
+    builds = {name: Tallyd(bench, name) for name in BINARIES if name == "tallyd" or name in bench.only}
+    for tallyd in builds.values():  # All before any is loaded, since this empties Redis.
+        tallyd.reset()
+    with bench.file(RESERVATIONS) as reservations:
+        for tallyd in builds.values():
+            load(tallyd, accommodations(bench))
+            load(tallyd, applications(bench, 2000))
+            tallyd.replay(reservations.source)
 
     with ExitStack() as running:
-        address = running.enter_context(tallyd.serving())
-        endpoints = [ranking(bench, address, reservations), statistics(address, 2000)]
+        addresses = {name: running.enter_context(tallyd.serving()) for name, tallyd in builds.items()}
+        endpoints = {
+            name: [ranking(bench, address, reservations), statistics(address, 2000)]
+            for name, address in addresses.items()
+        }
         spring = None
         if "spring-plain" in bench.only:
             with bench.attempt("spring-plain"):
                 spring = running.enter_context(Spring(bench, "plain"))
-        for endpoint in endpoints:
-            race(bench, endpoint, address, spring)
+        for endpoint in endpoints["tallyd"]:
+            race(bench, endpoint, addresses, spring)
 
 
-def race(bench: Bench, endpoint: Endpoint, tallyd_address: str, spring: Spring | None) -> None:
-    command = [bench.tools, "serve", f"--size={len(endpoint.body)}"]
+def declared(bench: Bench) -> None:
+    if "tallyd" not in bench.only:
+        return
+    tallyd = Declared(bench, BOOKED)
+    tallyd.reset()
+    with bench.file(RESERVATIONS) as reservations:
+        tallyd.replay(reservations.source, "--ranking", BOOKED.name)
+    day, expected = last_week(bench, reservations)
+    path = f"/api/v1/rankings/{BOOKED.name}?period=week&at={day}"
+    with tallyd.serving() as address:
+        body = get(address, path)
+        require_items(body, "item", expected)
+        race(bench, Endpoint("declared ranking", path, body), {"tallyd": address}, None)
+
+
+def race(bench: Bench, endpoint: Endpoint, addresses: dict[str, str], spring: Spring | None) -> None:
+    """The bare limit and Spring answer with as many bytes as tallyd. The baseline gives its own answer."""
+    command = bench.tool_command("serve", size=len(endpoint.body))
     with Child(command, bench.folder / "bare-server.log", talks=True) as bare:
-        urls = {"tallyd": f"http://{tallyd_address}{endpoint.path}", "bare": f"http://{bare.read_line()}/"}
+        urls = {name: f"http://{address}{endpoint.path}" for name, address in addresses.items()}
+        urls["bare"] = f"http://{bare.read_line()}/"
         if spring:
             with bench.attempt("spring-plain"):
                 say("warming up spring-plain")
@@ -74,7 +97,7 @@ def race(bench: Bench, endpoint: Endpoint, tallyd_address: str, spring: Spring |
             what = f"{endpoint.name} ({len(endpoint.body):,} bytes), {connections} connections"
             for name, runs in rates.items():
                 bench.report.figure(f"{what}: {CONTENDERS[name]}", runs, "requests/s")
-            for name, target in (("bare", 0.85), ("spring-plain", 5)):
+            for name, target in (("baseline", None), ("bare", 0.85), ("spring-plain", 5)):
                 ratio = rates.get("tallyd", []), rates.get(name, [])
                 bench.report.compare(f"{what}: tallyd over {CONTENDERS[name]}", *ratio, at_least=target)
 
@@ -89,25 +112,25 @@ def wrk(url: str, connections: int, seconds: int) -> float:
 
 def ranking(bench: Bench, address: str, reservations: Backlog) -> Endpoint:
     """Last week's ranking, once it has proved right."""
-    day = datetime.fromtimestamp(bench.now, SEOUL).date() - timedelta(days=7)
-    scores: Counter[str] = Counter()
-    for key, count in reservations.exact.items():
-        made, _, accommodation = key.partition("|")
-        if date.fromisoformat(made).isocalendar().week == day.isocalendar().week:
-            scores[accommodation] += count
-    expected = sorted(((score, accommodation) for accommodation, score in scores.items()), reverse=True)[:10]
-
+    day, expected = last_week(bench, reservations)
     path = f"/api/v1/accommodations/popular?period=WEEKLY&date={day}"
     body = get(address, path)
-    if [(item["score"], item["accommodationId"]) for item in json.loads(body)["items"]] != expected:
-        raise Failure(f"the ranking is not {expected}: {body[:500]!r}")
-    return Endpoint("ranking", path, f"cache:popular:WEEKLY:{day}", body)
+    require_items(body, "accommodationId", expected)
+    return Endpoint("ranking", path, body, f"cache:popular:WEEKLY:{day}")
+
+
+def last_week(bench: Bench, reservations: Backlog) -> tuple[date, Board]:
+    """A day of it, and its top ten."""
+    day = datetime.fromtimestamp(bench.now, SEOUL).date() - timedelta(days=7)
+    monday = day - timedelta(days=day.weekday())
+    week = tuple(str(monday + timedelta(days=offset)) for offset in range(7))
+    return day, board({key: count for key, count in reservations.exact.items() if key.startswith(week)})[:10]
 
 
 def statistics(address: str, applicants: int) -> Endpoint:
     body = get(address, STATISTICS)
     require_applicants(body, applicants)
-    return Endpoint("statistics", STATISTICS, f"cache:statistics:{FORM}", body)
+    return Endpoint("statistics", STATISTICS, body, f"cache:statistics:{FORM}")
 
 
 def require_applicants(body: bytes, applicants: int) -> None:

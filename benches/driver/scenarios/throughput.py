@@ -11,11 +11,12 @@ from ..bench import CONTENDERS, Bench
 from ..drain import Drain, drain
 from ..peers import Peer, peer
 from ..report import say
-from ..tallyd import Tallyd
+from ..tallyd import BINARIES, Tallyd
 
 TIMINGS = Workload("timings", 4_000_000)
 MANY_ROUTES = Workload("timings", 2_000_000, routes=1000)
 RESERVATIONS = Workload("reservations", 1_000_000)
+UUIDS = replace(RESERVATIONS, uuids=True)
 
 # A peer reads a prefix that takes it some seconds, since the whole would take up to a quarter of an hour.
 PREFIXES = {
@@ -35,27 +36,41 @@ def timings(bench: Bench) -> None:
 
 def many_routes(bench: Bench) -> None:
     # Spring keeps no histograms, so the number of routes means little to it.
-    compare(bench, race(bench, MANY_ROUTES, ["tallyd", "bare", "streams"]), {})
+    compare(bench, race(bench, MANY_ROUTES, [*BINARIES, "bare", "streams"]), {})
 
 
 def reservations(bench: Bench) -> None:
     results = race(bench, RESERVATIONS, CONTENDERS)
     compare(bench, results, {"spring-plain": 25, "streams": 1})
-    each = [run.redis_bytes / bench.topic(RESERVATIONS).reservations for run in results.get("tallyd", [])]
-    bench.report.compare("tallyd's Redis memory for each distinct reservation", each, unit=" bytes", at_most=64)
+    redis_for_each(bench, RESERVATIONS, results, at_most=64)
+
+
+def uuids(bench: Bench) -> None:
+    results = race(bench, UUIDS, [*BINARIES, "spring-tuned"])
+    compare(bench, results, {"spring-tuned": 1.3})
+    redis_for_each(bench, UUIDS, results, at_most=48)
+
+
+def redis_for_each(bench: Bench, workload: Workload, results: Results, at_most: float) -> None:
+    for name in BINARIES:
+        each = [run.redis_bytes / bench.topic(workload).reservations for run in results.get(name, [])]
+        what = f"{CONTENDERS[name]}'s Redis memory for each distinct reservation, boards included"
+        bench.report.compare(what, each, unit=" bytes", at_most=at_most if name == "tallyd" else None)
 
 
 def backlog_for(bench: Bench, name: str, workload: Workload) -> Backlog:
     return bench.topic(replace(workload, first=PREFIXES[name][workload.kind]) if name in PREFIXES else workload)
 
 
-def race(bench: Bench, workload: Workload, names: Iterable[str]) -> Results:
+def race(bench: Bench, workload: Workload, names: Iterable[str], tallyd: Tallyd | None = None) -> Results:
     backlogs = {name: backlog_for(bench, name, workload) for name in names if name in bench.only}
     measures: dict[str, Callable[[], Drain]] = {}
     with ExitStack() as running:
         for name, backlog in backlogs.items():
-            if name == "tallyd":
-                measures[name] = partial(drain, Tallyd(bench), backlog)
+            if name == "tallyd" and tallyd:
+                measures[name] = partial(drain, tallyd, backlog)
+            elif name in BINARIES:
+                measures[name] = partial(drain, Tallyd(bench, name), backlog)
             elif name == "bare":
                 measures[name] = partial(bare_loop, bench, backlog)
             else:
@@ -84,7 +99,7 @@ def warm_up(contender: Peer, backlog: Backlog) -> None:
 
 def bare_loop(bench: Bench, backlog: Backlog) -> Drain:
     result = bench.tool("read", brokers=bench.brokers, topic=backlog.source, kind=backlog.kind, count=backlog.events)
-    return Drain(result["rate"], resident_mb=0, redis_bytes=0)
+    return Drain(result["rate"])
 
 
 def compare(bench: Bench, results: Results, targets: dict[str, float]) -> None:
@@ -100,4 +115,5 @@ def compare(bench: Bench, results: Results, targets: dict[str, float]) -> None:
     for name, theirs in others.items():
         if name != "bare":
             what = f"tallyd's memory over that of {CONTENDERS[name]}"
-            bench.report.compare(what, memory, [run.resident_mb for run in theirs], at_most=0.2)
+            target = None if name == "baseline" else 0.2
+            bench.report.compare(what, memory, [run.resident_mb for run in theirs], at_most=target)

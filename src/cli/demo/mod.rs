@@ -11,18 +11,19 @@ use anyhow::{Context, Result};
 use rdkafka::mocking::MockCluster;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
+use toml::Table;
 
 use self::private_redis::PrivateRedis;
 use self::traffic::Traffic;
 use super::Exit;
-use super::send::Publisher;
 use super::service::{self, Roles};
 use crate::app::App;
-use crate::calendar::Calendar;
-use crate::config::Config;
-use crate::decode::Event;
+use crate::calendar::Moment;
+use crate::config::Settings;
+use crate::sources::kafka::Publisher;
 use crate::stores::kafka::Kafka;
-use crate::stores::unique_token;
+use crate::stores::sql::Access;
+use crate::util::unique_token;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,32 +37,26 @@ pub struct Options {
 
 const MARK: &str = "# Written by `tallyd demo`, and good only while it runs.\n";
 
-pub async fn run(options: &Options, given: &Config, calendar: Calendar, stop: CancellationToken) -> Result<Exit> {
-    let listener = service::bind(&given.http.listen, "TALLYD_HTTP__LISTEN").await?;
+pub async fn run(options: &Options, given: &App, stop: CancellationToken) -> Result<Exit> {
+    let listener = service::bind(&given.config.http.listen, "TALLYD_HTTP__LISTEN").await?;
     let folder = tempfile::Builder::new().prefix("tallyd-demo-").tempdir()?;
     let redis = PrivateRedis::start(folder.path()).await?;
     let broker = MockCluster::new(1)?;
 
-    // Nothing that names a server is taken from the user's settings.
-    let mut config = Config {
-        time_zone: given.time_zone,
-        http: given.http.clone(),
-        mappings: given.mappings.clone(),
-        ..Config::default()
+    let token = given.config.http.admin_token.clone().unwrap_or_else(unique_token);
+    let servers = toml::toml! {
+        kafka = { brokers = (broker.bootstrap_servers()) }
+        redis = { url = (redis.url.clone()) }
+        database = { url = (format!("sqlite://{}/tallyd.db", folder.path().display())) }
+        http = { admin_token = (token.clone()) }
     };
-    let topics = config.input_topics();
-    config.mappings.retain(|name, _| !topics.contains(name));
-    config.kafka.brokers = broker.bootstrap_servers();
-    config.redis.url = redis.url.clone();
-    config.database.url = format!("sqlite://{}/tallyd.db", folder.path().display());
-    config.ranking.list_unknown = true;
-    let token = config.http.admin_token.get_or_insert_with(unique_token).clone();
-    for topic in topics.iter().chain([&config.kafka.dead_letter_topic]) {
+    let text = toml::to_string(&demo_settings(&given.settings, servers)?)?;
+    let app = App::new(Settings::parse(&text, [])?, Access::Use, Moment::now)?;
+    for topic in app.input_topics().iter().chain([&app.config.kafka.dead_letter_topic]) {
         broker.create_topic(topic, 4, 1)?;
     }
-    let settings = write_settings(&config, &options.write_config.clone().unwrap_or(folder.path().join("tallyd.toml")))?;
+    let settings = write_settings(&text, &options.write_config.clone().unwrap_or(folder.path().join("tallyd.toml")))?;
 
-    let app = App::new(config, calendar)?;
     let mut address = listener.local_addr()?;
     if address.ip().is_unspecified() {
         address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
@@ -77,14 +72,33 @@ pub async fn run(options: &Options, given: &Config, calendar: Calendar, stop: Ca
     Ok(Exit::Done)
 }
 
+/// The user's rankings and mappings beside the demo's own. Nothing that names a server is taken from them.
+fn demo_settings(given: &Table, servers: Table) -> Result<Table> {
+    let mut settings: Table = include_str!("demo.toml").parse()?;
+    let taken = given
+        .clone()
+        .into_iter()
+        .filter(|(key, _)| ["time_zone", "http", "log", "mappings", "rankings"].contains(&key.as_str()));
+    for (key, value) in taken.chain(servers) {
+        match (settings.get_mut(&key).and_then(toml::Value::as_table_mut), value) {
+            (Some(known), toml::Value::Table(more)) => known.extend(more),
+            (_, value) => drop(settings.insert(key, value)),
+        }
+    }
+    if let Some(mappings) = settings.get_mut("mappings").and_then(toml::Value::as_table_mut) {
+        mappings.retain(|name, _| !traffic::TOPICS.contains(&name));
+    }
+    Ok(settings)
+}
+
 /// Readable only by its owner, and removed when the result is dropped.
-fn write_settings(config: &Config, path: &Path) -> Result<tempfile::TempPath> {
+fn write_settings(text: &str, path: &Path) -> Result<tempfile::TempPath> {
     let path = std::path::absolute(path)?;
     let is_theirs = std::fs::read(&path).is_ok_and(|text| !text.starts_with(MARK.as_bytes()));
     anyhow::ensure!(!is_theirs, "{} exists and is not a demo's; name another file with --write-config", path.display());
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        write!(file, "{MARK}{}", toml::to_string(config)?)?;
+        write!(file, "{MARK}{text}")?;
         file.persist(&path)?;
         anyhow::Ok(tempfile::TempPath::try_from_path(&path)?)
     };
@@ -107,8 +121,10 @@ The page:
 Send a reservation:
   echo '{{"type":"reservation.created","reservationId":"r-1","accommodationId":"my-hotel","reservedAt":"{now}"}}' | {program} send - --config {settings}
 
-Ask for the ranking and the response times:
+Ask for the rankings and the response times:
   curl '{url}/api/v1/accommodations/popular?limit=20'
+  curl '{url}/api/v1/rankings/most-viewed?period=24h'
+  curl '{url}/api/v1/rankings/revenue?period=week&segment=region:Seoul'
   curl -H {bearer} '{url}/api/v1/admin/latency'
 
 "#
@@ -117,9 +133,7 @@ Ask for the ranking and the response times:
 
 fn send_traffic(app: &App, runtime: &Handle, stop: &CancellationToken) -> Result<()> {
     let mut publisher = Publisher::new(&Kafka::new(&app.config)?, runtime)?;
-    let mut publish = |event: Event<'_>| {
-        publisher.publish(&event.kind().stream().topics(&app.config)[0], None, event.to_json().as_bytes())
-    };
+    let mut publish = |(topic, event): traffic::Event| publisher.publish(topic, None, event.to_string().as_bytes());
     let mut traffic = Traffic::new(&app.calendar);
     traffic.history().into_iter().try_for_each(&mut publish)?;
     while !stop.is_cancelled() {

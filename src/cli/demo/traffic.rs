@@ -2,14 +2,26 @@
 
 use chrono::{Datelike, Timelike};
 use fastrand::Rng;
+use serde_json::{Value, json};
 
 use crate::calendar::{Calendar, Moment};
-use crate::decode::{Accommodation, Event, Form, Id, Reservation, Submission, Timing};
+
+/// Those that the traffic goes to.
+pub const TOPICS: [&str; 6] = [ACCOMMODATIONS, APPLICATIONS, RESERVATIONS, TIMINGS, VIEWS, PAYMENTS];
+const ACCOMMODATIONS: &str = "accommodations";
+const APPLICATIONS: &str = "applications";
+const RESERVATIONS: &str = "reservations";
+const TIMINGS: &str = "request-timings";
+const VIEWS: &str = "demo.views";
+const PAYMENTS: &str = "demo.payments";
+
+/// With its topic.
+pub type Event = (&'static str, Value);
 
 const MINUTE: i64 = 60 * Moment::SECOND;
 
 /// Name, address and price. The third is closed, so the ranking skips it.
-const PLACES: [(&str, &str, u32); 12] = [
+const LISTINGS: [(&str, &str, u32); 12] = [
     ("Bukchon Hanok Stay", "Jongno-gu, Seoul", 180_000),
     ("Haeundae Ocean Loft", "Haeundae-gu, Busan", 145_000),
     ("Old Harbour Inn", "Jung-gu, Incheon", 70_000),
@@ -48,8 +60,8 @@ pub struct Traffic<'a> {
     serial: u64,
 }
 
-fn id(text: impl ToString) -> Option<Id<'static>> {
-    Id::new(text.to_string()).ok()
+fn region_of(address: &str) -> &str {
+    address.rsplit(", ").next().unwrap_or(address)
 }
 
 impl<'a> Traffic<'a> {
@@ -57,31 +69,24 @@ impl<'a> Traffic<'a> {
         Self { calendar, rng: Rng::with_seed(7), serial: 0 }
     }
 
-    pub fn history(&mut self) -> Vec<Event<'static>> {
+    pub fn history(&mut self) -> Vec<Event> {
         let now = self.calendar.now();
         let days_ago = |days: i64| Moment(now.0 - days * Moment::DAY);
-        let mut events: Vec<Option<Event<'static>>> = Vec::new();
-        for (at, (name, address, price)) in PLACES.into_iter().enumerate() {
-            events.push(id(at + 1).map(|accommodation_id| {
-                Event::Accommodation(Box::new(Accommodation {
-                    accommodation_id,
-                    name: name.into(),
-                    status: if at == 2 { "INACTIVE" } else { "ACTIVE" }.into(),
-                    occurred_at: days_ago(60 - at as i64),
-                    created_at: None,
-                    image_url: None,
-                    price: Some(price.into()),
-                    address: Some(address.into()),
-                }))
-            }));
+        let mut events: Vec<Event> = Vec::new();
+        for (at, (name, address, price)) in LISTINGS.into_iter().enumerate() {
+            let accommodation = json!({
+                "type": "accommodation.changed", "accommodationId": at + 1, "name": name,
+                "status": if at == 2 { "INACTIVE" } else { "ACTIVE" }, "occurredAt": days_ago(60 - at as i64),
+                "price": price, "address": address, "region": region_of(address),
+            });
+            events.push((ACCOMMODATIONS, accommodation));
         }
         for (form, title, applicants) in FORMS {
-            let (title, opens_at, closes_at) = (Some(title.into()), Some(days_ago(10)), Some(days_ago(-5)));
-            events.push(
-                id(form).map(|form_id| {
-                    Event::Form(Form { form_id, occurred_at: days_ago(11), title, opens_at, closes_at })
-                }),
-            );
+            let changed = json!({
+                "type": "form.changed", "formId": form, "occurredAt": days_ago(11), "title": title,
+                "opensAt": days_ago(10), "closesAt": days_ago(-5),
+            });
+            events.push((APPLICATIONS, changed));
             for _ in 0..applicants {
                 let age = (self.rng.f64().sqrt() * 10.0 * Moment::DAY as f64) as i64;
                 events.push(self.submission(form, Moment(now.0 - age)));
@@ -90,24 +95,24 @@ impl<'a> Traffic<'a> {
         for time in (days_ago(7).0..now.0).step_by(MINUTE as usize).map(Moment) {
             let load = self.load(time);
             if self.rng.f64() < 0.2 + 0.4 * load {
-                events.push(self.reservation(time));
+                events.extend(self.reservation(time));
             }
             // Today is dense enough for a smooth chart; the days before are thin, so that the start is quick.
             let count =
                 if time >= self.calendar.start_of(self.calendar.today(), 0) { 16.0 + 16.0 * load } else { 1.0 + load };
-            events.extend((0..count.round() as u32).map(|_| Some(self.timing(time, load))));
+            events.extend((0..count.round() as u32).map(|_| self.timing(time, load)));
+            events.push(self.view(time));
         }
-        events.into_iter().flatten().collect()
+        events
     }
 
-    pub fn one_second(&mut self) -> Vec<Event<'static>> {
+    pub fn one_second(&mut self) -> Vec<Event> {
         let now = self.calendar.now();
-        let reservation = (self.rng.u8(..15) == 0).then(|| self.reservation(now));
-        let submission = (self.rng.u8(..20) == 0).then(|| self.submission("1", now));
-        [Some(self.timing(now, self.load(now))), reservation.flatten(), submission.flatten()]
-            .into_iter()
-            .flatten()
-            .collect()
+        let mut events = vec![self.timing(now, self.load(now))];
+        events.extend((self.rng.u8(..3) == 0).then(|| self.view(now)));
+        events.extend((self.rng.u8(..15) == 0).then(|| self.reservation(now)).into_iter().flatten());
+        events.extend((self.rng.u8(..20) == 0).then(|| self.submission("1", now)));
+        events
     }
 
     /// From 0 at four in the morning to 1 at four in the afternoon.
@@ -121,41 +126,53 @@ impl<'a> Traffic<'a> {
         (self.rng.f64().powf(1.8) * count as f64) as usize
     }
 
-    fn next_id(&mut self) -> Option<Id<'static>> {
+    fn next_id(&mut self) -> String {
         self.serial += 1;
-        id(format!("demo-{}", self.serial))
+        format!("demo-{}", self.serial)
     }
 
-    fn reservation(&mut self, reserved_at: Moment) -> Option<Event<'static>> {
-        let (reservation_id, accommodation_id) = (self.next_id()?, id(self.skewed(PLACES.len()) + 1)?);
-        let cancelled_at = (self.rng.u8(..12) == 0).then_some(reserved_at);
-        Some(Event::Reservation(Reservation { reservation_id, accommodation_id, reserved_at, cancelled_at }))
+    /// And its payment.
+    fn reservation(&mut self, time: Moment) -> [Event; 2] {
+        let (id, at, is_cancelled) = (self.next_id(), self.skewed(LISTINGS.len()), self.rng.u8(..12) == 0);
+        let (name, address, price) = LISTINGS[at];
+        let reservation = json!({
+            "type": "reservation.created", "reservationId": id, "accommodationId": at + 1, "reservedAt": time,
+            "cancelledAt": is_cancelled.then_some(time),
+        });
+        let payment = json!({
+            "payment": id, "listing": at + 1, "name": name, "region": region_of(address), "nights": 1 + self.skewed(4),
+            "price": price, "status": if is_cancelled { "REFUNDED" } else { "PAID" }, "occurredAt": time,
+        });
+        [(RESERVATIONS, reservation), (PAYMENTS, payment)]
     }
 
-    fn timing(&mut self, occurred_at: Moment, load: f64) -> Event<'static> {
+    /// People look at other listings than they book.
+    fn view(&mut self, time: Moment) -> Event {
+        let at = (self.skewed(LISTINGS.len()) * 5 + 3) % LISTINGS.len();
+        (
+            VIEWS,
+            json!({ "listing": at + 1, "name": LISTINGS[at].0, "viewer": self.rng.u16(..3000), "occurredAt": time }),
+        )
+    }
+
+    fn timing(&mut self, time: Moment, load: f64) -> Event {
         let (method, route, median) = ROUTES[self.skewed(ROUTES.len())];
         let spread = (0..4).map(|_| self.rng.f64() - 0.5).sum::<f64>();
-        let micros = (median * 1000.0 * (0.8 + 0.5 * load) * (0.7 * spread).exp()) as u64;
-        let status = Some(if self.rng.u16(..400) == 0 { 503 } else { 200 });
-        Event::Timing(Timing {
-            route: Some(route.into()),
-            path: None,
-            method: Some(method.into()),
-            status,
-            micros,
-            occurred_at,
-        })
+        let micros = (median * 1000.0 * (0.8 + 0.5 * load) * (0.7 * spread).exp()).round();
+        let timing = json!({
+            "type": "request.timed", "method": method, "route": route, "durationMs": micros / 1000.0,
+            "status": if self.rng.u16(..400) == 0 { 503 } else { 200 }, "occurredAt": time,
+        });
+        (TIMINGS, timing)
     }
 
-    fn submission(&mut self, form: &str, submitted_at: Moment) -> Option<Event<'static>> {
-        Some(Event::Submission(Box::new(Submission {
-            form_id: id(form)?,
-            application_id: self.next_id()?,
-            submitted_at,
-            gender: (self.rng.u8(..25) > 0).then(|| if self.rng.bool() { "F" } else { "M" }.into()),
-            faculty: Some(FACULTIES[self.skewed(FACULTIES.len())].into()),
-            admission_year: Some(i64::from(self.calendar.today().year()) - self.skewed(5) as i64),
-            withdrawn_at: None,
-        })))
+    fn submission(&mut self, form: &str, time: Moment) -> Event {
+        let submission = json!({
+            "type": "application.submitted", "formId": form, "applicationId": self.next_id(), "submittedAt": time,
+            "gender": (self.rng.u8(..25) > 0).then(|| if self.rng.bool() { "F" } else { "M" }),
+            "faculty": FACULTIES[self.skewed(FACULTIES.len())],
+            "admissionYear": self.calendar.today().year() - self.skewed(5) as i32,
+        });
+        (APPLICATIONS, submission)
     }
 }

@@ -1,27 +1,212 @@
-//! Backfills from files, and rebuilds from topics, through the worker's own decode, fold and commit.
+//! Reads files into projections, a block of records at a time.
 
-mod fingerprint;
-mod loader;
-mod rebuild;
-mod timings;
+mod summary;
+mod target;
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
-pub use loader::{Loader, Summary};
-pub use rebuild::Rebuild;
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressStyle};
+pub use summary::Summary;
+pub use target::{Evictions, Target};
+use tokio::runtime::Handle;
 
-use crate::stores::StoreResult;
-use crate::stores::checkpoint::Commit;
+use crate::app::App;
+use crate::calendar::{DateRange, Moment};
+use crate::config::{MappingSettings, UsageError};
+use crate::decode::{Decoder, NoMetadata, Share};
+use crate::pipeline::periods::{CHUNK_RECORDS, FileMemory};
+use crate::pipeline::{Outcome, Pipeline, Verdict};
+use crate::sources::files::{Block, Input, Rejects};
 
-/// Repeats a commit while a rebuild holds it back.
-fn when_not_held(mut commit: impl FnMut() -> StoreResult<Commit>) -> Result<Commit> {
-    let started = Instant::now();
-    while started.elapsed() < Duration::from_secs(120) {
-        match commit()? {
-            Commit::Held => std::thread::sleep(Duration::from_millis(50)),
-            other => return Ok(other),
+/// Half a chunk, so that two blocks together stay small.
+const BLOCK_RECORDS: usize = CHUNK_RECORDS / 2;
+const PREVIEWED: usize = 5;
+
+/// Files, and how to read them.
+pub struct Files {
+    pub inputs: Vec<Input>,
+    pub mapping: MappingSettings,
+    /// The pipelines that their records are for.
+    pub readers: Vec<Arc<Pipeline>>,
+    pub rejects: Rejects,
+}
+
+pub struct Loader<'a> {
+    pub app: &'a App,
+    pub runtime: &'a Handle,
+    /// Events of other days are ignored.
+    pub range: DateRange,
+    pub dry_run: bool,
+    /// Records for any other of the files' readers are ignored.
+    pub targets: Vec<Target>,
+}
+
+/// The file that is being read.
+struct File<'a> {
+    input: &'a Input,
+    header: Vec<u8>,
+    progress: &'a ProgressBar,
+    decoder: &'a Arc<Decoder>,
+    /// For each target whose events have no id.
+    memories: Vec<Option<FileMemory<'a>>>,
+}
+
+/// What all targets are given alike.
+struct Reading<'a> {
+    block: &'a Block,
+    decoder: &'a Decoder,
+    now: Moment,
+}
+
+impl Loader<'_> {
+    pub fn load_all(mut self, files: &mut Files) -> Result<Summary> {
+        let is_target =
+            |reader: &Arc<Pipeline>| self.targets.iter().any(|target| Arc::ptr_eq(&target.pipeline, reader));
+        // The targets come first, so that one of them answers for a record that is nobody's.
+        let others = files.readers.iter().filter(|reader| !is_target(reader));
+        let readers = Vec::from_iter(self.targets.iter().map(|target| &target.pipeline).chain(others).cloned());
+        let decoder = Arc::new(self.app.decoder(&files.mapping, &readers).map_err(UsageError)?);
+        let mut summary = Summary::new(self.targets.iter().map(|target| target.pipeline.as_ref()));
+        for input in &files.inputs {
+            let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
+            let progress =
+                ProgressBar::new(input.size().unwrap_or(0)).with_style(style).with_message(input.name.clone());
+            let loaded = self.load(input, &decoder, &progress, (&mut summary, &mut files.rejects));
+            progress.finish_and_clear();
+            loaded.with_context(|| input.name.clone())?;
+        }
+        for (target, report) in self.targets.iter_mut().zip(&mut summary.by_pipeline) {
+            target.finish(self.runtime)?;
+            report.leaders = target.projection.leaders().filter(|_| self.dry_run);
+        }
+        Ok(summary)
+    }
+
+    fn load(
+        &mut self,
+        input: &Input,
+        decoder: &Arc<Decoder>,
+        progress: &ProgressBar,
+        mut out: (&mut Summary, &mut Rejects),
+    ) -> Result<()> {
+        let mut records = input.open(decoder, progress)?;
+        let pipelines: Vec<Option<Arc<Pipeline>>> = self.targets.iter().map(Target::without_ids).collect();
+        let memory = |pipeline: &'_ Option<Arc<Pipeline>>| {
+            pipeline.as_ref().filter(|_| !self.dry_run).map(|pipeline| pipeline.keyspace().clone())
+        };
+        let keyspaces: Vec<_> = pipelines.iter().map(memory).collect();
+        let memories =
+            keyspaces.iter().map(|live| Some(FileMemory::new(input, decoder, self.runtime, live.as_ref()?))).collect();
+        let mut file = File { input, header: records.header().to_vec(), progress, decoder, memories };
+        let (mut block, mut next, mut count) = (Block::default(), Block::default(), 0);
+        let mut read = Ok(());
+        loop {
+            let has_ended = read.is_err() || (count > 0 && block.len() == 0);
+            if has_ended && block.len() == 0 {
+                return read;
+            }
+            // What came before an error is stored too. No block reaches across the end of a chunk.
+            let most = if has_ended { 0 } else { BLOCK_RECORDS - count % BLOCK_RECORDS };
+            read = read.and(next.read(records.as_mut(), decoder, most));
+            count += next.len().max(usize::from(count == 0));
+            std::thread::scope(|scope| {
+                scope.spawn(|| next.decode(decoder));
+                self.store(&block, &mut file, &mut out)
+            })?;
+            std::mem::swap(&mut block, &mut next);
         }
     }
-    bail!("a rebuild has held commits back for two minutes")
+
+    fn store(
+        &mut self,
+        block: &Block,
+        file: &mut File<'_>,
+        (summary, rejects): &mut (&mut Summary, &mut Rejects),
+    ) -> Result<()> {
+        if block.len() == 0 {
+            return Ok(());
+        }
+        let reading = Reading { block, decoder: file.decoder, now: self.app.calendar.now() };
+        let mut verdicts: Vec<Vec<Verdict>> = Vec::new();
+        for (reader, (target, memory)) in self.targets.iter_mut().zip(&mut file.memories).enumerate() {
+            let job = target::Job {
+                reading: &reading,
+                reader,
+                range: self.range,
+                dry_run: self.dry_run,
+                app: self.app,
+                runtime: self.runtime,
+            };
+            let (taken, already_counted) = target.take(&job, memory.as_mut())?;
+            summary.already_counted += already_counted;
+            summary.has_lines_without_ids |=
+                memory.is_some() && taken.iter().any(|verdict| matches!(verdict, Verdict::Taken(Outcome::Applied(_))));
+            verdicts.push(taken);
+        }
+        for at in 0..block.len() {
+            let (mut outcome, mut causes): (Outcome, Vec<String>) = (Outcome::Ignored, Vec::new());
+            let each = self.targets.iter().zip(&mut summary.by_pipeline).zip(verdicts.iter().map(|own| &own[at]));
+            for (reader, ((target, report), verdict)) in each.enumerate() {
+                let is_typed = target.pipeline.schema.has_types();
+                report.counts.add(verdict);
+                match verdict {
+                    Verdict::Rejected(why) => {
+                        report.note(why);
+                        causes.push(target.pipeline.rejection(file.decoder.explain(
+                            why.clone(),
+                            block.record(at).raw,
+                            &NoMetadata,
+                        )));
+                    }
+                    Verdict::Taken(Outcome::Ignored) if !is_typed => {
+                        report.note(&reading.why_ignored(reader, &target.pipeline, at))
+                    }
+                    Verdict::Taken(taken) => {
+                        outcome = outcome.max(*taken);
+                        if self.dry_run && summary.preview.len() < PREVIEWED {
+                            summary.preview.extend(
+                                reading
+                                    .preview(reader, &target.pipeline, at)
+                                    .into_iter()
+                                    .take(PREVIEWED - summary.preview.len()),
+                            );
+                        }
+                    }
+                    Verdict::Nothing => {}
+                }
+            }
+            summary.read += 1;
+            if causes.is_empty() {
+                summary.counts.add(&Verdict::Taken(outcome));
+            } else {
+                summary.counts.rejected += 1;
+                rejects.add(file.input, &file.header, &block.record(at), &causes.join("; "), file.progress)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Reading<'_> {
+    fn share(&self, reader: usize, at: usize) -> Share<impl Iterator<Item = crate::decode::Fields<'_>>> {
+        self.decoder.share(reader, self.block.decoded(at), &self.block.rows, self.now)
+    }
+
+    fn inspect(&self, reader: usize, pipeline: &Pipeline, at: usize) -> Vec<crate::decode::Inspected<'_>> {
+        let Share::Events(events) = self.share(reader, at) else { return Vec::new() };
+        events.filter_map(|event| (pipeline.schema.inspect)(event).ok()).collect()
+    }
+
+    fn why_ignored(&self, reader: usize, pipeline: &Pipeline, at: usize) -> String {
+        match self.inspect(reader, pipeline, at).into_iter().next() {
+            Some(event) => event.ignored.unwrap_or_else(|| "it lies outside --since and --until".into()),
+            None => "it says nothing of any row".into(),
+        }
+    }
+
+    fn preview(&self, reader: usize, pipeline: &Pipeline, at: usize) -> Vec<Box<serde_json::value::RawValue>> {
+        let events = self.inspect(reader, pipeline, at).into_iter();
+        events.filter_map(|event| serde_json::value::RawValue::from_string((event.json)()).ok()).collect()
+    }
 }

@@ -1,8 +1,8 @@
-//! Membership of a projection's consumer group, which only shares the partitions out. Checkpoints keep
+//! Membership of a consumer group, which only shares the partitions out. Checkpoints keep
 //! the counts exact, so a worker reads on through a rebalance until it is told something new.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -12,57 +12,20 @@ use rdkafka::{ClientContext, Offset};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use super::group::Group;
+use super::losses::mark_of;
+use super::progress::Progress;
 use crate::app::App;
 use crate::config::UsageError;
-use crate::decode::Stream;
 use crate::metrics::METRICS;
 use crate::status::heartbeat;
 use crate::stores::kafka::{Kafka, Partition, offset_list};
-use crate::stores::{Outage, StoreError, StoreResult, lock};
+use crate::stores::{Outage, StoreError, StoreResult};
+use crate::util::lock;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
-/// What a projection's threads tell each other.
-pub struct Shared {
-    pub stream: Stream,
-    pub assignment: Mutex<Vec<Partition>>,
-    /// As committed to the store.
-    pub positions: Mutex<HashMap<Partition, i64>>,
-    outage: Outage,
-    /// The outage lasts while any lane is in it.
-    failing_lanes: Mutex<HashSet<usize>>,
-    /// Partitions that wait while the others go on, and why.
-    pub waiting: Mutex<HashMap<Partition, String>>,
-}
-
-impl Shared {
-    pub fn new(stream: Stream) -> Self {
-        let (assignment, positions, waiting, failing_lanes) = Default::default();
-        Self {
-            stream,
-            assignment,
-            positions,
-            waiting,
-            failing_lanes,
-            outage: Outage::new(format!("the {} projection", stream.name())),
-        }
-    }
-
-    pub fn lane_fails(&self, lane: usize, cause: String) {
-        let mut failing = lock(&self.failing_lanes);
-        failing.insert(lane);
-        self.outage.begin(cause);
-    }
-
-    pub fn lane_works(&self, lane: usize) {
-        let mut failing = lock(&self.failing_lanes);
-        if failing.remove(&lane) && failing.is_empty() {
-            self.outage.end();
-        }
-    }
-}
-
-struct Assignments(Arc<Shared>);
+struct Assignments(Arc<Group>);
 
 impl ClientContext for Assignments {
     fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -92,30 +55,28 @@ pub struct Member {
     app: Arc<App>,
     kafka: Kafka,
     consumer: BaseConsumer<Assignments>,
-    shared: Arc<Shared>,
+    group: Arc<Group>,
     runtime: Handle,
     /// Those that have a lag gauge.
     measured: Vec<Partition>,
 }
 
 impl Member {
-    pub fn new(app: &Arc<App>, kafka: &Kafka, shared: Arc<Shared>) -> Result<Self, UsageError> {
-        let consumer = kafka.member(shared.stream.name(), Assignments(shared.clone()))?;
+    pub fn new(app: &Arc<App>, kafka: &Kafka, group: Arc<Group>) -> Result<Self, UsageError> {
+        let consumer = kafka.member(&group.first().group, Assignments(group.clone()))?;
         Ok(Self {
             app: app.clone(),
             kafka: kafka.clone(),
             consumer,
-            shared,
+            group,
             runtime: Handle::current(),
             measured: Vec::new(),
         })
     }
 
     pub fn run(mut self, stop: &CancellationToken) -> StoreResult<()> {
-        let stream = self.shared.stream;
-        let topics: indexmap::IndexSet<&str> = stream.topics(&self.app.config).iter().map(String::as_str).collect();
-        self.consumer.subscribe(&topics.into_iter().collect::<Vec<_>>())?;
-        let membership = Outage::new(format!("joining the group {}", self.kafka.group(stream.name())));
+        self.consumer.subscribe(&Vec::from_iter(self.group.first().topics.iter().map(String::as_str)))?;
+        let membership = Outage::new(format!("joining the group {}", self.kafka.group(&self.group.first().group)));
         let mut reported = Instant::now();
         while !stop.is_cancelled() {
             use RDKafkaErrorCode::*;
@@ -131,7 +92,7 @@ impl Member {
                 )) => {
                     membership.begin(error);
                 }
-                _ if !lock(&self.shared.assignment).is_empty() => membership.end(),
+                _ if !lock(&self.group.assignment).is_empty() => membership.end(),
                 _ => {}
             }
             if reported.elapsed() >= REPORT_EVERY {
@@ -144,38 +105,59 @@ impl Member {
         Ok(())
     }
 
-    fn own_positions(&self) -> Vec<(Partition, i64)> {
-        let (assignment, positions) = (lock(&self.shared.assignment).clone(), lock(&self.shared.positions));
-        assignment.into_iter().filter_map(|partition| positions.get(&partition).map(|at| (partition, *at))).collect()
-    }
-
-    /// Only for tools that show a group's lag, so a failure, as during a rebalance, does no harm.
+    /// Where the hindmost pipeline is. Only lag tools and [`super::losses`] read these, so a failure, as during
+    /// a rebalance, does no harm.
     fn commit_offsets(&self) {
-        let positions = self.own_positions();
-        if let Ok(offsets) = offset_list(positions.iter().map(|(partition, at)| (partition, Offset::Offset(*at)))) {
+        let marks: String = self
+            .group
+            .members
+            .iter()
+            .filter(|member| !lock(&member.positions).is_empty())
+            .map(|member| mark_of(&member.pipeline))
+            .take(400)
+            .collect();
+        let assignment = lock(&self.group.assignment).clone();
+        let hindmost =
+            |partition: &Partition| self.group.members.iter().filter_map(|member| position(member, partition)).min();
+        let positions =
+            assignment.iter().filter_map(|partition| Some((partition, Offset::Offset(hindmost(partition)?))));
+        if let Ok(offsets) = offset_list(positions) {
+            offsets.elements().iter_mut().for_each(|offset| offset.set_metadata(&marks));
             self.consumer.commit(&offsets, CommitMode::Async).ok();
         }
     }
 
     fn report(&mut self) {
-        let (stream, assignment) = (self.shared.stream, lock(&self.shared.assignment).clone());
-        let (stopped, waiting) = (self.shared.outage.cause(), lock(&self.shared.waiting).clone());
-        METRICS.stopped.with_label_values(&[stream.name()]).set((stopped.is_some() || !waiting.is_empty()).into());
-        let states = assignment.iter().map(|partition| (partition, waiting.get(partition).or(stopped.as_ref())));
-        self.runtime.block_on(heartbeat::send(&self.app.writers.status, stream, states)).ok();
-
-        let labels =
-            |partition: &Partition| [stream.name().to_owned(), partition.topic.clone(), partition.number.to_string()];
-        let (partitions, positions): (Vec<Partition>, Vec<i64>) = self.own_positions().into_iter().unzip();
-        for given_up in self.measured.iter().filter(|partition| !partitions.contains(partition)) {
-            METRICS.lag.remove_label_values(&labels(given_up)).ok();
+        let assignment = lock(&self.group.assignment).clone();
+        for member in &self.group.members {
+            let (name, stopped, waiting) =
+                (&member.pipeline.name, member.outage.cause(), lock(&member.waiting).clone());
+            METRICS.stopped.with_label_values(&[name]).set((stopped.is_some() || !waiting.is_empty()).into());
+            let states = assignment.iter().map(|partition| (partition, waiting.get(partition).or(stopped.as_ref())));
+            self.runtime.block_on(heartbeat::send(&self.app.status, name, states)).ok();
         }
-        if let Ok(ends) = self.kafka.offsets(&partitions, Offset::End) {
-            for ((partition, position), end) in partitions.iter().zip(positions).zip(ends) {
-                METRICS.lag.with_label_values(&labels(partition)).set((end - position).max(0));
+        let ends = self.kafka.offsets(&assignment, Offset::End).ok();
+        let ends: HashMap<&Partition, i64> = assignment.iter().zip(ends.into_iter().flatten()).collect();
+        for member in &self.group.members {
+            let labels = |partition: &Partition| {
+                [member.pipeline.name.clone(), partition.topic.clone(), partition.number.to_string()]
+            };
+            for given_up in self.measured.iter().filter(|partition| !assignment.contains(partition)) {
+                METRICS.lag.remove_label_values(&labels(given_up)).ok();
             }
+            for (partition, end) in &ends {
+                if let Some(position) = position(member, partition) {
+                    METRICS.lag.with_label_values(&labels(partition)).set((end - position).max(0));
+                }
+            }
+        }
+        if !ends.is_empty() {
             self.commit_offsets();
         }
-        self.measured = partitions;
+        self.measured = assignment;
     }
+}
+
+fn position(member: &Progress, partition: &Partition) -> Option<i64> {
+    lock(&member.positions).get(partition).copied()
 }

@@ -1,53 +1,32 @@
-//! Computes a ranking answer, keeps it until an event makes it old, and falls back without Redis.
+//! Computes an answer, keeps it until an event makes it old, and falls back without Redis.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
-use chrono::{DateTime, Days, FixedOffset, NaiveDate};
 use moka::future::Cache;
-use serde::Serialize;
-use utoipa::ToSchema;
 
-use super::rules::{self, Details, Item, Listable, Period};
-use super::{accommodations, keys};
-use crate::calendar::{Calendar, monday_of};
-use crate::config::RankingSettings;
-use crate::stores::StoreResult;
-use crate::stores::redis::{Call, Script, Space};
+use super::answer::{Item, Ranking, RankingHeading, RankingSource, Standing};
+use super::directory::Directory;
+use super::listed::{Depth, Failure, Listed, ListedBoards};
+use super::settings::RankingSettings;
+use crate::boards::{self, Interval, Span};
+use crate::calendar::{Calendar, Unit};
+use crate::stores::StoreError;
 use crate::stores::sql::Source;
 use crate::web::{Answer, CacheMeter, Code, Problem, Recent};
 
-static READ: LazyLock<Script> = LazyLock::new(|| Script::new("no-writes", include_str!("read.lua")));
-
-const MAX_CANDIDATES: usize = 10_000;
-const LAST_DATE: NaiveDate = NaiveDate::from_ymd_opt(9999, 12, 31).unwrap();
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Ranking {
-    period: Period,
-    from: NaiveDate,
-    to: NaiveDate,
-    source: RankingSource,
-    calculated_at: DateTime<FixedOffset>,
-    /// Inactive or unknown accommodations above the last listed one; all, if the list is short.
-    skipped: usize,
-    items: Vec<Item>,
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Question {
+    pub interval: Interval,
+    pub region: Option<String>,
+    pub asks: Asks,
 }
 
-/// `fallback`: Redis is unreachable, so these are the newest active accommodations.
-#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-enum RankingSource {
-    Ranking,
-    Fallback,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Question {
-    period: Period,
-    from: NaiveDate,
-    limit: usize,
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Asks {
+    Page { offset: usize, limit: usize },
+    Standing(String),
 }
 
 struct Fetched {
@@ -56,129 +35,188 @@ struct Fetched {
     computed: AtomicBool,
 }
 
-type Candidates = Vec<(String, u64)>;
+/// A board's key, and the version that it has together with the directory.
+struct Board {
+    name: String,
+    version: String,
+}
 
 pub struct Reader {
-    space: Space,
-    /// `None` in external mode without the query.
-    source: Option<Source>,
-    calendar: Calendar,
-    settings: RankingSettings,
+    boards: boards::Reader,
+    pub spans: Vec<Span>,
+    retention_days: u32,
+    directory: Directory,
+    listed: ListedBoards,
     recent: Recent<Question, Fetched>,
-    /// Finished answers, each with the version of the ranking that it shows.
+    /// Finished answers, each with the versions of the boards that it shows.
     kept: Cache<Question, (String, Answer)>,
     meter: CacheMeter,
 }
 
 impl Reader {
-    pub fn new(space: Space, source: Option<Source>, calendar: Calendar, settings: &RankingSettings) -> Arc<Self> {
+    pub fn new(
+        boards: boards::Reader,
+        source: Option<Source>,
+        spans: Vec<Span>,
+        settings: &RankingSettings,
+    ) -> Arc<Self> {
         let weigh =
-            |_: &Question, (_, answer): &(String, Answer)| u32::try_from(512 + answer.size()).unwrap_or(u32::MAX);
+            |_: &Question, (_, answer): &(String, Answer)| u32::try_from(1024 + answer.size()).unwrap_or(u32::MAX);
         Arc::new(Self {
-            space,
-            source,
-            calendar,
-            settings: settings.clone(),
+            listed: ListedBoards::new(boards.keyspace.clone(), settings.cache_ttl),
+            boards,
+            spans,
+            retention_days: settings.retention_days,
+            directory: Directory::new(source, settings),
             recent: Recent::new(|fetched| fetched.answer.size()),
             kept: Cache::builder().time_to_live(settings.cache_ttl).max_capacity(32 << 20).weigher(weigh).build(),
-            meter: CacheMeter::new("ranking"),
+            meter: CacheMeter::new(super::NAME),
         })
     }
 
-    pub(super) async fn answer(
-        self: &Arc<Self>,
-        period: Period,
-        day: Option<NaiveDate>,
-        limit: usize,
-    ) -> Result<Answer, Problem> {
-        let day = day.unwrap_or_else(|| self.calendar.today());
-        let question = Question { period, from: if period == Period::Weekly { monday_of(day) } else { day }, limit };
-        let fetched = self.recent.get(question, |_| self.clone().fetch(question)).await?;
+    pub fn calendar(&self) -> &Calendar {
+        &self.boards.calendar
+    }
+
+    pub async fn answer(self: &Arc<Self>, question: Question) -> Result<Answer, Problem> {
+        let fetched = self.recent.get(question, |question| self.clone().fetch(question.clone())).await?;
         self.meter.count(&fetched.computed, fetched.fallback);
         Ok(fetched.answer.clone())
     }
 
     async fn fetch(self: Arc<Self>, question: Question) -> Result<Fetched, Problem> {
-        if rules::expiry(&self.calendar, monday_of(question.from), self.settings.retention_days) <= self.calendar.now()
-        {
-            let days = self.settings.retention_days;
+        if !self.boards.is_kept(question.interval) {
+            let days = self.retention_days;
             return Err(
                 Code::OutOfRetention.because(format!("rankings are kept for {days} days after their week ends"))
             );
         }
-        if self.source.is_none() && !self.settings.list_unknown {
+        if !self.directory.can_list() {
             return Err(Code::NotFound.because("the ranking needs database.queries.accommodations"));
         }
-        let kept = self.kept.get(&question).await;
-        let mut listable = Listable::new();
-        let mut wanted = question.limit * 5;
-        // The details that the first round looks up are used to the end, so the answer is that old.
-        let mut first_version: Option<String> = None;
-        // Each round reads from the top again: pages read at different times could repeat or miss an id.
-        loop {
-            let known = kept.as_ref().map_or("", |(version, _)| version);
-            let (version, candidates) = match (self.top(question, known, wanted).await, &kept) {
-                (Ok((version, Some(candidates))), _) => (version, candidates),
-                (Ok(_), Some((_, answer))) => {
-                    return Ok(Fetched { answer: answer.clone(), fallback: false, computed: false.into() });
-                }
-                _ => return self.fall_back(question).await,
-            };
-            let version = first_version.get_or_insert(version).clone();
-            self.look_up(&candidates, &mut listable).await.map_err(|_| Problem::database_down())?;
-            let (items, skipped) = rules::list(&candidates, &listable, question.limit);
-            if items.len() == question.limit || candidates.len() < wanted || wanted == MAX_CANDIDATES {
-                let fetched = self.finished(question, RankingSource::Ranking, items, skipped);
-                self.kept.insert(question, (version, fetched.answer.clone())).await;
-                return Ok(fetched);
+        match self.rank(&question).await {
+            Ok((answer, computed)) => Ok(Fetched { answer, fallback: false, computed: computed.into() }),
+            Err(Failure::Database) => Err(Problem::database_down()),
+            Err(Failure::Redis(error)) => {
+                Problem::unless_overloaded(error)?;
+                Ok(Fetched { answer: self.fall_back(&question).await?, fallback: true, computed: true.into() })
             }
-            wanted = (wanted * 4).min(MAX_CANDIDATES);
         }
     }
 
-    async fn top(&self, question: Question, known: &str, wanted: usize) -> StoreResult<(String, Option<Candidates>)> {
-        let key = match question.period {
-            Period::Daily => keys::daily(question.from),
-            Period::Weekly => keys::weekly(question.from),
+    /// The interval's board, whether it is complete, and the board before if that gives previous ranks.
+    async fn locate(&self, interval: Interval) -> Result<(Board, bool, Option<Board>), Failure> {
+        let (started, description) = (Instant::now(), self.boards.describe(interval).await?);
+        let directory = self.directory.refresh(&self.boards.keyspace).await?;
+        let board = async |interval: Interval, version: &str| {
+            let building = || StoreError::Overloaded("this window is being built".into());
+            let name = self.boards.board(interval, "", started).await?.ok_or_else(building)?;
+            Ok::<_, StoreError>(Board { name, version: format!("{version}:{directory}") })
         };
-        let mut call = Call::default();
-        call.key(self.space.key(key)).arg(monday_of(question.from).to_string()).arg(known).arg(wanted - 1);
-        self.space.run(&READ, &call).await
+        let before = match self.boards.previous(interval, &description.coverage) {
+            Some(previous) => Some(board(previous, &self.boards.describe(previous).await?.version).await?),
+            None => None,
+        };
+        Ok((board(interval, &description.version).await?, description.complete, before))
     }
 
-    async fn look_up(&self, candidates: &Candidates, listable: &mut Listable) -> StoreResult<()> {
-        let ids: Vec<&str> =
-            candidates.iter().map(|(id, _)| id.as_str()).filter(|id| !listable.contains_key(*id)).collect();
-        let mut found = match &self.source {
-            Some(source) => accommodations::look_up(source, &ids).await?,
-            None => Listable::new(),
-        };
-        for id in ids {
-            let unknown = || self.settings.list_unknown.then(Details::default);
-            listable.insert(id.into(), found.remove(id).unwrap_or_else(unknown));
+    async fn listed(&self, board: &Board, depth: Depth) -> Result<Arc<Listed>, Failure> {
+        self.listed.get(&board.name, &board.version, depth, &self.directory).await
+    }
+
+    /// As much of a board as holds those of `ids` that it has.
+    async fn listed_with(&self, board: &Board, ids: &[&str]) -> Result<Arc<Listed>, Failure> {
+        let top = self.listed(board, Depth::Top).await?;
+        let lacking: Vec<&str> = ids.iter().copied().filter(|id| top.score(id).is_none()).collect();
+        match top.is_cut && !lacking.is_empty() && self.listed.has_any(&board.name, &lacking).await? {
+            true => self.listed(board, Depth::Whole).await,
+            false => Ok(top),
         }
-        Ok(())
     }
 
-    async fn fall_back(&self, question: Question) -> Result<Fetched, Problem> {
-        let items = match &self.source {
-            Some(source) => {
-                accommodations::newest_active(source, question.limit).await.map_err(|_| Problem::database_down())?
-            }
-            None => Vec::new(),
+    /// The answer, and whether it had to be computed.
+    async fn rank(&self, question: &Question) -> Result<(Answer, bool), Failure> {
+        let ((board, complete, before), region) = (self.locate(question.interval).await?, question.region.as_deref());
+        let versions = |board: &str, before: Option<&String>| format!("{board} {before:?}");
+        let current = versions(&board.version, before.as_ref().map(|before| &before.version));
+        if let Some((_, answer)) = self.kept.get(question).await.filter(|(version, _)| *version == current) {
+            return Ok((answer, false));
+        }
+
+        let falls_short = |listed: &Listed| match question.asks {
+            Asks::Page { offset, limit } => listed.is_cut && listed.total(region) < offset + limit,
+            Asks::Standing(_) => listed.is_cut,
         };
-        Ok(self.finished(question, RankingSource::Fallback, items, 0))
+        let mut listed = self.listed(&board, Depth::Top).await?;
+        if falls_short(&listed) {
+            listed = self.listed(&board, Depth::Whole).await?;
+        }
+        let (ids, skipped) = match &question.asks {
+            Asks::Page { offset, limit } => listed.page(region, *offset, *limit),
+            Asks::Standing(id) => (vec![id.as_str()], 0),
+        };
+        let earlier = match &before {
+            Some(before) => Some(self.listed_with(before, &ids).await?),
+            None => None,
+        };
+        let previous_rank = |id: &str| earlier.as_ref()?.rank(id, region);
+        let heading = self.heading(question.interval, RankingSource::Ranking, complete, falls_short(&listed));
+        let answer = match &question.asks {
+            Asks::Page { offset, .. } => {
+                let details = self.directory.details(&ids).await.or(Err(Failure::Database))?;
+                // One that was unlisted a moment ago is left out, and its event makes this answer old.
+                let rows = ids.iter().zip(details).filter_map(|(id, details)| Some((*id, details?)));
+                let item = |(rank, (id, details)): (usize, (&str, _))| Item {
+                    rank,
+                    accommodation_id: id.into(),
+                    score: listed.score(id),
+                    details,
+                    previous_rank: previous_rank(id),
+                };
+                Answer::public(&Ranking { heading, skipped, items: (offset + 1..).zip(rows).map(item).collect() })
+            }
+            Asks::Standing(id) => {
+                let (rank, total) = (listed.rank(id, region), Some(listed.total(region)));
+                let (score, previous_rank) = (rank.and(listed.score(id)), previous_rank(id));
+                Answer::public(&Standing { heading, accommodation_id: id.clone(), rank, score, previous_rank, total })
+            }
+        };
+        let shown = versions(&listed.version, earlier.as_ref().map(|earlier| &earlier.version));
+        self.kept.insert(question.clone(), (shown, answer.clone())).await;
+        Ok((answer, true))
     }
 
-    fn finished(
-        &self,
-        Question { period, from, .. }: Question,
-        source: RankingSource,
-        items: Vec<Item>,
-        skipped: usize,
-    ) -> Fetched {
-        let to = if period == Period::Weekly { (from + Days::new(6)).min(LAST_DATE) } else { from };
-        let ranking = Ranking { period, from, to, source, calculated_at: self.calendar.stamp(), skipped, items };
-        Fetched { answer: Answer::public(&ranking), fallback: source == RankingSource::Fallback, computed: true.into() }
+    async fn fall_back(&self, question: &Question) -> Result<Answer, Problem> {
+        let heading = self.heading(question.interval, RankingSource::Fallback, false, false);
+        Ok(match &question.asks {
+            Asks::Page { offset, limit } => {
+                let newest = self.directory.newest_listed(question.region.as_deref(), *offset, *limit).await;
+                let item = |(rank, (accommodation_id, details))| Item {
+                    rank,
+                    accommodation_id,
+                    score: None,
+                    details,
+                    previous_rank: None,
+                };
+                let items = (offset + 1..).zip(newest.map_err(|_| Problem::database_down())?).map(item).collect();
+                Answer::public(&Ranking { heading, skipped: 0, items })
+            }
+            Asks::Standing(id) => {
+                let (rank, score, previous_rank, total) = Default::default();
+                Answer::public(&Standing { heading, accommodation_id: id.clone(), rank, score, previous_rank, total })
+            }
+        })
+    }
+
+    fn heading(&self, interval: Interval, source: RankingSource, complete: bool, truncated: bool) -> RankingHeading {
+        let period = match interval.span {
+            Span::Calendar(Unit::Day) => "DAILY".into(),
+            Span::Calendar(Unit::Week) => "WEEKLY".into(),
+            span => span.to_string(),
+        };
+        let days = (interval.last.unit != Unit::All)
+            .then(|| (interval.first(self.calendar()).first_day, interval.last.last_day()));
+        let (from, to) = days.unzip();
+        RankingHeading { period, from, to, source, calculated_at: self.calendar().stamp(), complete, truncated }
     }
 }

@@ -7,11 +7,9 @@ use chrono::{DateTime, FixedOffset, NaiveDate};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::settings::StatisticsSettings;
 use super::tally::{OLDER, Statistics};
-use crate::config::StatisticsSettings;
-
-/// A user's database may hold any date; this keeps the list of days short.
-const FIRST_DAY: NaiveDate = NaiveDate::from_ymd_opt(1999, 12, 31).unwrap();
+use crate::calendar::FIRST_DAY;
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -116,6 +114,7 @@ impl Statistics {
         let first = self.days.keys().next().copied().into_iter().chain(self.opens).min();
         let last = self.days.keys().next_back().copied().into_iter().chain(self.closes.map(|day| day.min(today))).max();
         let (Some(first), Some(last)) = (first, last) else { return Vec::new() };
+        // A user's database may hold any date.
         let days = first.max(FIRST_DAY).iter_days().take_while(|day| *day <= last).take(40_000);
         days.map(|day| Bucket { key: day.to_string(), count: self.days.get(&day).copied().unwrap_or(0), ratio: None })
             .collect()

@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::answer::Dimension;
-use super::tables::Sources;
+use super::settings::StatisticsSettings;
+use super::sources::Sources;
 use super::tally::Statistics;
 use crate::calendar::Calendar;
-use crate::config::{Config, StatisticsSettings};
-use crate::stores::redis::{Call, Script, Space};
+use crate::config::Config;
+use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::sql::READ_TIMEOUT;
-use crate::stores::unique_token;
+use crate::util::unique_token;
 use crate::web::{Answer, CacheMeter, Code, Problem, Recent};
 
 static LOOK_UP: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("look_up.lua")));
@@ -52,7 +53,7 @@ struct Fetched {
 }
 
 pub struct Reader {
-    space: Space,
+    keyspace: Keyspace,
     /// `None` in external mode without the queries.
     sources: Option<Sources>,
     pub(super) calendar: Calendar,
@@ -63,21 +64,26 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(space: Space, sources: Option<Sources>, calendar: Calendar, config: &Config) -> Arc<Self> {
+    pub fn new(
+        keyspace: Keyspace,
+        sources: Option<Sources>,
+        calendar: Calendar,
+        config: &Config,
+        settings: &StatisticsSettings,
+    ) -> Arc<Self> {
         let database = &config.database;
-        let inputs =
-            (config.time_zone, config.statistics.release_step, database.mode, database.time_zone, &database.queries);
+        let inputs = (config.time_zone, settings.release_step, database.mode, database.time_zone, &database.queries);
         let fingerprint = xxhash_rust::xxh3::xxh3_64(serde_json::json!(inputs).to_string().as_bytes());
         Arc::new(Self {
-            space,
+            keyspace,
             sources,
             calendar,
-            settings: config.statistics.clone(),
+            settings: settings.clone(),
             fingerprint: format!("{fingerprint:016x}"),
             recent: Recent::new(|fetched| {
                 8192 + 512 * (fetched.statistics.live.faculty.len() + fetched.statistics.days.len())
             }),
-            meter: CacheMeter::new("statistics"),
+            meter: CacheMeter::new(super::NAME),
         })
     }
 
@@ -109,7 +115,7 @@ impl Reader {
     fn call(&self, id: &str) -> Call {
         let mut call = Call::default();
         for key in keys_of(id) {
-            call.key(self.space.key(key));
+            call.key(self.keyspace.key(key));
         }
         call
     }
@@ -123,7 +129,7 @@ impl Reader {
         loop {
             let mut call = self.call(&id);
             call.arg(&self.fingerprint).arg(damaged).arg(&token).arg(LEASE_MILLIS);
-            let Ok((reply, text)) = self.space.run::<(String, Vec<u8>)>(&LOOK_UP, &call).await else {
+            let Ok((reply, text)) = self.keyspace.run::<(String, Vec<u8>)>(&LOOK_UP, &call).await else {
                 return fetched(self.compute(&id).await?, true, true);
             };
             match reply.as_str() {
@@ -155,7 +161,7 @@ impl Reader {
         let renew = async {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
-                self.space.run::<()>(&RENEW, self.call(id).arg(token).arg(LEASE_MILLIS)).await.ok();
+                self.keyspace.run::<()>(&RENEW, self.call(id).arg(token).arg(LEASE_MILLIS)).await.ok();
             }
         };
         let entry = tokio::select! {
@@ -165,7 +171,7 @@ impl Reader {
         let ttl = self.settings.cache_ttl.as_millis() as u64;
         let text = entry.as_ref().ok().filter(|_| ttl > 0).and_then(|entry| serde_json::to_string(entry).ok());
         let write = async |script: &Script, text: &str| {
-            self.space.run::<()>(script, self.call(id).arg(token).arg(text).arg(ttl)).await
+            self.keyspace.run::<()>(script, self.call(id).arg(token).arg(text).arg(ttl)).await
         };
         // The answer is good either way, and a lease that cannot be ended runs out.
         if write(&FILL, &text.unwrap_or_default()).await.is_err() {

@@ -2,12 +2,51 @@
 
 mod answer;
 mod cache;
+mod event;
 mod routes;
-pub mod tables;
+mod settings;
+mod sources;
+mod tables;
 mod tally;
 
-pub use cache::{Reader, keys_of};
-pub use routes::{Api, router};
+use self::cache::Reader;
+use self::settings::StatisticsSettings;
+use self::sources::{APPLICATIONS, FORMS, Sources};
+use super::{Context, Feature};
+use crate::config::{Settings, UsageError};
+use crate::pipeline::{Evictor, Pipeline, Store, TheirKeys};
+use crate::stores::redis::Keyspace;
+use crate::stores::sql::Source;
 
-/// The Redis Cluster hash tag of all its keys.
-pub const TAG: &str = "forms";
+/// Of its settings.
+const NAME: &str = "statistics";
+/// Its keys' hash tag, and their format.
+const TAG: (&str, u32) = ("forms", 1);
+
+pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
+    let (settings, config) = (StatisticsSettings::take(settings)?, &context.config);
+    let sources = match [&FORMS, &APPLICATIONS].map(|spec| Source::new(config, &context.database, spec)) {
+        [Some(forms), Some(applications)] => Some(Sources { forms, applications }),
+        [None, None] => None,
+        _ => return Err(UsageError("database.queries: statistics need both forms and applications".into())),
+    };
+    let writing = || Keyspace::for_writing(config, TAG.0, TAG.1).map(Keyspace::in_any_zone);
+    let patterns = settings.also_evict.clone();
+    let theirs = Some(TheirKeys {
+        setting: "statistics.also_evict",
+        patterns,
+        placeholder: "{formId}",
+        redis: writing()?.redis,
+    });
+    let evictor = Evictor { keyspace: writing()?, id_of: event::changed_form, keys: Some(cache::keys_of), theirs };
+    let store = Store::in_database(&context.worker_database, &tables::TABLES, evictor);
+    let (schema, meaning) = (event::schema(context.database.is_managed()), ["topics", "also_evict"]);
+    let pipeline = Pipeline::new(tables::TABLES.name, &settings.topics, schema, (&[NAME], &meaning), store);
+
+    let reading = Keyspace::for_reading(config, TAG.0, TAG.1)?.in_any_zone();
+    Ok(Feature {
+        pipelines: vec![Pipeline { alias: Some(NAME), ..pipeline }],
+        routes: routes::routes(Reader::new(reading, sources.clone(), context.calendar.clone(), config, &settings)),
+        sources: sources.into_iter().flat_map(|sources| [sources.forms, sources.applications]).collect(),
+    })
+}

@@ -2,30 +2,25 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::Uri;
-use axum::routing::get;
 use serde::Serialize;
 use utoipa::ToSchema;
+use utoipa_axum::routes;
 
 use super::answer::{Dimension, FormStatistics};
 use super::cache::{Reader, no_such_form};
-use super::tables::ListedForm;
+use super::sources::ListedForm;
 use crate::decode::Id;
-use crate::web::{Answer, Code, Problem, Query};
+use crate::web::UnknownParameters::Skipped;
+use crate::web::{Answer, Code, Problem, Query, Routes};
 
-#[derive(utoipa::OpenApi)]
-#[openapi(paths(public_statistics, exact_statistics, forms))]
-pub struct Api;
-
-pub fn router(reader: Arc<Reader>) -> Router {
-    Router::new()
-        .route("/api/v1/forms/{formId}/statistics", get(public_statistics))
-        .route("/api/v1/admin/forms/{formId}/statistics", get(exact_statistics))
-        .route("/api/v1/admin/forms", get(forms))
-        .with_state(reader)
+pub fn routes(reader: Arc<Reader>) -> Routes {
+    Routes::default()
+        .add("statistics", Skipped, &reader, routes!(public_statistics))
+        .add("admin_forms", Skipped, &reader, routes!(exact_statistics))
+        .add("admin_forms", Skipped, &reader, routes!(forms))
 }
 
 type FormId = Result<Path<String>, PathRejection>;

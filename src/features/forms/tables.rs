@@ -1,18 +1,14 @@
-//! Forms and applications in SQL: the tables that events fill, and what answers read.
+//! The tables that form and application events fill.
 
-use chrono::{DateTime, FixedOffset};
-use serde::Serialize;
-use utoipa::ToSchema;
-
-use super::tally::{Application, Statistics, Tally, gender_of};
-use crate::calendar::{Calendar, Moment};
-use crate::decode::{Event, Id, Stream};
-use crate::pipeline::{Rows, Table, TableSet, digest};
-use crate::stores::StoreResult;
-use crate::stores::sql::{Cells, Param, Select, Source, SourceSpec};
+use super::event::Event;
+use super::tally::gender_of;
+use crate::calendar::Moment;
+use crate::decode::{Fields, Id, typed_json};
+use crate::pipeline::{Table, TableRows, TableSet, digest};
+use crate::stores::sql::Param;
 
 pub static TABLES: TableSet = TableSet {
-    stream: Stream::Applications,
+    name: "applications",
     tables: &[
         Table {
             name: "tallyd_forms",
@@ -35,19 +31,25 @@ pub static TABLES: TableSet = TableSet {
         },
     ],
     rows,
-    evicts_by_id: true,
 };
 
-fn rows(event: Event<'_>) -> Rows {
+fn rows(fields: Fields<'_>) -> Result<TableRows, String> {
     use Param::{Int, Text};
     let id = |id: &Id<'_>| Param::text(id.as_str());
     let time = |moment: Option<Moment>| Int(moment.map(|moment| moment.0));
-    match &event {
+    Ok(match &Event::read(fields)? {
         Event::Form(form) => {
-            let (changed, title) = (time(Some(form.occurred_at)), Text(form.title.clone()));
+            let (changed, title) = (time(Some(form.occurred_at)), Text(form.title.map(Into::into)));
             vec![(
                 0,
-                vec![id(&form.form_id), changed, digest(&event), title, time(form.opens_at), time(form.closes_at)],
+                vec![
+                    id(&form.form_id),
+                    changed,
+                    digest(&typed_json(fields.type_name(), form)),
+                    title,
+                    time(form.opens_at),
+                    time(form.closes_at),
+                ],
             )]
         }
         Event::Submission(submission) => {
@@ -56,8 +58,8 @@ fn rows(event: Event<'_>) -> Rows {
                 id(&submission.form_id),
                 id(&submission.application_id),
                 time(Some(submission.submitted_at)),
-                Text(gender_of(submission.gender.as_deref()).map(Into::into)),
-                Text(submission.faculty.clone()),
+                Text(gender_of(submission.gender).map(Into::into)),
+                Text(submission.faculty.map(Into::into)),
                 // Anything else may be a student number in the wrong field.
                 Int(submission.admission_year.filter(|year| (1950..10_000).contains(year))),
                 time(submission.withdrawn_at),
@@ -68,83 +70,5 @@ fn rows(event: Event<'_>) -> Rows {
             let withdrawn_at = time(Some(*withdrawn_at));
             vec![(1, vec![id(form_id), id(application_id), Int(None), Text(None), Text(None), Int(None), withdrawn_at])]
         }
-        _ => Rows::new(),
-    }
-}
-
-pub static FORMS: SourceSpec = SourceSpec {
-    name: "forms",
-    managed: "select * from tallyd_forms",
-    columns: &["id", "title", "opens_at", "closes_at"],
-};
-
-pub static APPLICATIONS: SourceSpec = SourceSpec {
-    name: "applications",
-    managed: "select * from tallyd_applications",
-    columns: &["form_id", "id", "gender", "faculty", "admission_year", "submitted_at", "withdrawn_at"],
-};
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ListedForm {
-    pub form_id: String,
-    title: Option<String>,
-    opens_at: Option<DateTime<FixedOffset>>,
-    closes_at: Option<DateTime<FixedOffset>>,
-}
-
-#[derive(Clone)]
-pub struct Sources {
-    pub forms: Source,
-    pub applications: Source,
-}
-
-impl Sources {
-    /// `None`: there is no such form.
-    pub(super) async fn compute(
-        &self,
-        id: &str,
-        calendar: &Calendar,
-        release_step: u32,
-    ) -> StoreResult<Option<Statistics>> {
-        let (mut bounds, mut tally) = (None, Tally::new(calendar));
-        let read_bounds = |row: &Cells<'_>| {
-            bounds = Some((row.time(2)?, row.time(3)?));
-            Ok(())
-        };
-        self.forms.each(Select::Keys(&[id]), read_bounds).await?;
-        let add = |row: &Cells<'_>| {
-            if let Some(submitted_at) = row.time(5)? {
-                let (id, gender, faculty) = (row.text(1)?.unwrap_or_default(), row.text(2)?, row.text(3)?);
-                tally.add(&Application {
-                    id,
-                    gender,
-                    faculty,
-                    admission_year: row.int(4)?,
-                    submitted_at,
-                    withdrawn_at: row.time(6)?,
-                });
-            }
-            Ok(())
-        };
-        self.applications.each(Select::Keys(&[id]), add).await?;
-        Ok((bounds.is_some() || !tally.is_empty()).then(|| tally.finish(bounds.unwrap_or_default(), release_step)))
-    }
-
-    pub(super) async fn list(
-        &self,
-        after: Option<&str>,
-        limit: usize,
-        calendar: &Calendar,
-    ) -> StoreResult<Vec<ListedForm>> {
-        let mut forms = Vec::new();
-        let add = |row: &Cells<'_>| {
-            let time = |column: usize| row.time(column).map(|moment| moment.map(|moment| calendar.local(moment)));
-            let (form_id, title) = (row.text(0)?.unwrap_or_default().into(), row.text(1)?.map(Into::into));
-            forms.push(ListedForm { form_id, title, opens_at: time(2)?, closes_at: time(3)? });
-            Ok(())
-        };
-        self.forms.each(Select::Page { after, limit }, add).await?;
-        Ok(forms)
-    }
+    })
 }

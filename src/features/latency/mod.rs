@@ -1,14 +1,43 @@
 //! Response times: per day, a capped list of raw samples and mergeable histograms in Redis.
 
+mod days;
+mod event;
+mod figures;
 mod histogram;
-pub mod keys;
+mod reader;
 mod routes;
 mod rules;
 mod segment;
+mod settings;
 mod writer;
 
-pub use routes::{Api, Reader, router};
-pub use writer::{Request, Writer};
+use std::sync::Arc;
 
-/// The Redis Cluster hash tag of all its keys.
-pub const TAG: &str = "latency";
+use self::days::Days;
+use self::reader::Reader;
+use self::settings::LatencySettings;
+use super::{Context, Feature};
+use crate::calendar::Unit;
+use crate::config::{Settings, UsageError};
+use crate::pipeline::periods::{FORMAT, PeriodStore, Retention};
+use crate::pipeline::{Pipeline, Store};
+use crate::stores::redis::Keyspace;
+
+/// Of its settings, its projection and its keys' hash tag.
+const NAME: &str = "latency";
+
+pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
+    let (settings, calendar) = (LatencySettings::take(settings)?, &context.calendar);
+    let retention = Retention::of([Unit::Day], settings.retention_days);
+    let keyspace = Keyspace::for_writing(&context.config, NAME, FORMAT)?;
+    let store = PeriodStore::new(NAME, keyspace, calendar, retention.clone(), Arc::new(Days(settings.clone())));
+    let meaning = ["topics", "max_samples", "max_routes", "include_prefixes", "exclude_substrings"];
+    let pipeline = Pipeline::new(NAME, &settings.topics, event::schema(), (&[NAME], &meaning), Store::Periods(store));
+    let reader = Reader::new(Keyspace::for_reading(&context.config, NAME, FORMAT)?, calendar, retention, &settings);
+    // A second lane doubles the decoding, which is most of the work.
+    Ok(Feature {
+        pipelines: vec![Pipeline { lanes: 2, ..pipeline }],
+        routes: routes::routes(reader),
+        sources: Vec::new(),
+    })
+}

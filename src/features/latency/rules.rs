@@ -1,19 +1,12 @@
 //! Which requests are measured, and under which name.
 
-use chrono::NaiveDate;
-
-use crate::calendar::{Calendar, Moment};
-use crate::config::LatencySettings;
-use crate::decode::Timing;
+use super::event::Timing;
+use super::settings::LatencySettings;
 
 const MAX_NAME_BYTES: usize = 2200;
 
-pub fn expiry(calendar: &Calendar, day: NaiveDate, settings: &LatencySettings) -> Moment {
-    calendar.start_of(day, 1 + settings.retention_days)
-}
-
 pub fn is_measured(timing: &Timing<'_>, settings: &LatencySettings) -> bool {
-    let target = timing.path.as_deref().or(timing.route.as_deref()).unwrap_or_default();
+    let target = timing.path.or(timing.route).unwrap_or_default();
     let starts = |prefix: &String| target.starts_with(prefix) || without_origin(target).starts_with(prefix);
     (settings.include_prefixes.is_empty() || settings.include_prefixes.iter().any(starts))
         && !settings.exclude_substrings.iter().any(|part| part.len() <= target.len() && target.contains(part))
@@ -32,7 +25,7 @@ pub fn write_route(timing: &Timing<'_>, name: &mut String) {
     if let Some(route) = &timing.route {
         return name.push_str(route);
     }
-    let path = without_origin(timing.path.as_deref().unwrap_or_default());
+    let path = without_origin(timing.path.unwrap_or_default());
     let path = path[..path.bytes().position(|b| b == b'?' || b == b'#').unwrap_or(path.len())].trim_end_matches('/');
     for (at, segment) in path.split('/').enumerate() {
         if at > 0 || path.is_empty() {
@@ -66,9 +59,9 @@ fn is_id(segment: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::calendar::Moment;
 
     fn timing<'a>(method: Option<&'a str>, route: Option<&'a str>, path: Option<&'a str>, status: u16) -> Timing<'a> {
-        let [method, route, path] = [method, route, path].map(|text| text.map(Into::into));
         Timing { method, route, path, status: Some(status), micros: 1, occurred_at: Moment(0) }
     }
 

@@ -5,12 +5,12 @@ import { pointAt, timeChart } from "./charts.js";
 import { byId, html, patch } from "./dom.js";
 import { counted, day, duration, number } from "./format.js";
 import { Panel } from "./panel.js";
-import { caption, figure, placeholder, scroller } from "./widgets.js";
+import { caption, figure, incomplete, placeholder, scroller } from "./widgets.js";
 
 /**
  * @typedef {{count: number, errorCount: number} &
  *   Record<"avgMs" | "minMs" | "maxMs" | "p50Ms" | "p95Ms" | "p99Ms", number>} Figures
- * @typedef {Figures & {date: string, recent: Figures & {sampleCount: number} | null}} Summary
+ * @typedef {Figures & {date: string, complete: boolean, recent: Figures & {sampleCount: number} | null}} Summary
  * @typedef {Figures & {route: string}} Route
  * @typedef {Figures & {start: string}} Point
  */
@@ -51,7 +51,7 @@ export function startLatency(chosenDate) {
       state: "ok",
       content() {
         drawn = points;
-        return [...headline(summary), timeChart(points, body.clientWidth, cursor), ...routeTable(routes, sort, limit)];
+        return [!summary.complete && incomplete(), ...headline(summary), timeChart(points, body.clientWidth, cursor), ...routeTable(routes, sort, limit)];
       },
     };
   }, { admin: true });
@@ -101,8 +101,9 @@ export function startLatency(chosenDate) {
   return panel;
 }
 
-/** @type {(summary: Summary, tone: "" | "warn", why: string) => Element[]} */
-const notMeasured = ({ date }, tone, why) => [caption(day(date)), placeholder(tone, "Not measured", why)];
+/** @type {(summary: Summary, tone: "" | "warn", why: string) => import("./dom.js").Child[]} */
+const notMeasured = ({ date, complete }, tone, why) =>
+  [caption(day(date)), !tone && !complete && incomplete(), placeholder(tone, "Not measured", why)];
 
 /** @type {(summary: Summary) => Element[]} */
 function headline({ date, count, errorCount, avgMs, minMs, maxMs, p50Ms, p95Ms, p99Ms, recent }) {

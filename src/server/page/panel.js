@@ -14,6 +14,7 @@ const TIMEOUT_MS = 10_000;
 const NOTHING_THERE = new Map([
   ["OUT_OF_RETENTION", "This date is outside the period that is kept"],
   ["FORM_NOT_FOUND", "No such form"],
+  ["NOT_FOUND", "This feature is switched off"],
 ]);
 
 /** Keeps an element's `data-state`, `.status` and `.body` current. Each change bubbles "panelstate". */

@@ -8,12 +8,12 @@ import { badge, caption, figure, notice, placeholder, scroller, table } from "./
 
 /**
  * Null means not known throughout.
- * @typedef {{cause: string, from: number, to: number, noticedAt: string}} Gap
+ * @typedef {{cause: string, from: number, to: number, noticedAt: string, skipped: number}} Gap
  * @typedef {{lag: number | null, rejected: number | null, stopped: string | null}} Progress
  * @typedef {Progress & {topic: string, partition: number, position: number | null,
  *   end: number | null, lastRecordAt: string | null, gaps: Gap[]}} Partition
- * @typedef {Progress & {name: string, group: string, missingTopics: string[],
- *   partitions: Partition[]}} Projection
+ * @typedef {Progress & {name: string, group: string | null, missingTopics: string[],
+ *   differingSettings: string[], lostAt: string | null, notes: string[], partitions: Partition[]}} Projection
  * @typedef {{state: string, error: string | null}} Store
  * @typedef {{state: string, checkedAt: string, stores: Record<string, Store>,
  *   projections: Projection[]}} Status
@@ -30,7 +30,7 @@ export function startPipeline() {
 function content({ state, checkedAt, stores, projections }) {
   return [
     caption(state === "ok" ? badge("good", "Healthy") : badge("warn", "Degraded"), `checked ${moment(checkedAt)}`),
-    html("div", { class: "stores" }, Object.entries(stores).map(([name, each]) => store(name, each))),
+    html("div", { class: "stores" }, Object.entries(stores).map(([name, each]) => each.state !== "unused" && store(name, each))),
     projections.length
       ? html("div", { class: "projections" }, projections.map(projection))
       : placeholder("", "No consumer is switched on"),
@@ -47,16 +47,18 @@ const store = (name, { state, error }) =>
     error && html("p", { class: "bad" }, error));
 
 /** @type {(projection: Projection) => Element} */
-function verdict({ stopped, missingTopics, lag, partitions }) {
+function verdict({ group, stopped, missingTopics, differingSettings, lag, partitions }) {
   if (stopped || partitions.some((partition) => partition.stopped)) return badge("bad", "Stopped");
   if (missingTopics.length) return badge("warn", "Waiting for a topic");
+  if (differingSettings.length) return badge("warn", "Settings differ");
+  if (group == null) return badge("", "Files only");
   if (lag == null) return badge("", "Lag not known");
   return lag > 0 ? badge("", "Behind") : badge("good", "Up to date");
 }
 
 /** @type {(projection: Projection) => Element} */
 function projection(each) {
-  const { name, group, stopped, missingTopics, lag, rejected, partitions } = each;
+  const { name, group, stopped, missingTopics, differingSettings, lostAt, notes, lag, rejected, partitions } = each;
   const gaps = partitions.flatMap((partition) => partition.gaps.map((gap) => gapNotice(partition, gap)));
   // Gaps are stored with the positions, so without a position they may just not have been read.
   const gapsKnown = gaps.length > 0 || lag != null || partitions.some(({ position }) => position != null);
@@ -70,6 +72,9 @@ function projection(each) {
     partitions.map((partition) =>
       partition.stopped && partition.stopped !== stopped && notice("bad", `${label(partition)} is stopped.`, partition.stopped)),
     missingTopics.length > 0 && notice("warn", "Missing in Kafka:", missingTopics.join(", ")),
+    differingSettings.length > 0 && notice("warn", "Workers differ in:", differingSettings.join(", ")),
+    lostAt && notice("bad", `Its data was lost by ${moment(lostAt)}.`, "The topics were read again; what came from files is gone."),
+    notes.map((note) => html("p", { class: "footnote" }, note)),
     gaps,
     Boolean(rejected) && html("p", { class: "footnote" }, html("code", {}, "tallyd dead-letters"), " lists rejected records with their causes."),
     partitions.length > 0 &&
@@ -89,9 +94,9 @@ function projection(each) {
 const label = ({ topic, partition }) => `${topic}/${partition}`;
 
 /** @type {(partition: Partition, gap: Gap) => Element} */
-function gapNotice(partition, { cause, from, to, noticedAt }) {
+function gapNotice(partition, { cause, from, to, noticedAt, skipped }) {
   const what = cause === "retention"
     ? `Kafka deleted the records from offset ${number(from)} up to ${number(to)} before they were counted.`
-    : `The topic was recreated or truncated at position ${number(from)}; reading began again at ${number(to)}.`;
+    : `The topic was recreated or truncated at position ${number(from)}; reading began again at ${number(to)}, and passed over ${counted(skipped, "older record")}.`;
   return notice("bad", `Gap in ${label(partition)}.`, `${what} Noticed ${moment(noticedAt)}.`);
 }

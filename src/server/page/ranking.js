@@ -4,13 +4,13 @@ import { get } from "./api.js";
 import { byId, html } from "./dom.js";
 import { UNKNOWN, counted, day, moment, number } from "./format.js";
 import { Panel } from "./panel.js";
-import { bar, caption, notice, placeholder } from "./widgets.js";
+import { bar, caption, incomplete, notice, placeholder } from "./widgets.js";
 
 /**
  * @typedef {{rank: number, accommodationId: string, score: number | null, name: string | null,
  *   price: number | null, address: string | null}} Item
  * @typedef {{period: string, from: string, to: string, source: string, calculatedAt: string,
- *   skipped: number, items: Item[]}} Ranking
+ *   skipped: number, complete: boolean, items: Item[]}} Ranking
  */
 
 /**
@@ -42,7 +42,7 @@ export function startRanking(chosenDate, onToday) {
 }
 
 /** @type {(ranking: Ranking) => import("./dom.js").Child[]} */
-function content({ from, to, source, calculatedAt, skipped, items }) {
+function content({ from, to, source, calculatedAt, skipped, complete, items }) {
   const asOf = `as of ${moment(calculatedAt)}`;
   const list = items.length > 0 && html("ol", {}, items.map((item) => row(item, items[0].score ?? 1)));
   if (source === "fallback") {
@@ -54,6 +54,7 @@ function content({ from, to, source, calculatedAt, skipped, items }) {
   }
   return [
     caption(from === to ? day(from) : `${day(from)} – ${day(to)}`, asOf),
+    !complete && incomplete(),
     list || placeholder("", "Nothing to rank", "No active accommodation has a reservation in this period."),
     html("p", { class: "footnote", "data-key": "footnote" },
       list && "By reservations made and not cancelled. ",

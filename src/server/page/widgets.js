@@ -39,3 +39,6 @@ export const table = (headings, rows) =>
   html("table", {},
     html("thead", {}, html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading)))),
     html("tbody", {}, rows.map((row) => html("tr", {}, row.map((cell) => html("td", {}, cell))))));
+
+/** @type {() => Element} */
+export const incomplete = () => notice("warn", "Incomplete.", "Some of this period’s events may be missing.");

@@ -1,55 +1,76 @@
-//! JSON records that are set aside to be decoded on two threads, since that is most of a replay's work.
+//! A run of a file's records, kept with their decoded rows. One block can be decoded on another thread
+//! while the one before it is stored, and a block can be folded again after a conflict.
 
 use std::ops::Range;
 
-use super::{Body, Ending, Record};
-use crate::calendar::Moment;
-use crate::decode::{Decoded, Decoder};
+use anyhow::Result;
 
-const MAX_RECORDS: usize = 8192;
-const MAX_BYTES: usize = 2 << 20;
+use super::{Body, Ending, Record, Records};
+use crate::decode::{Decoded, Decoder, Rows};
+
+const MAX_BYTES: usize = 8 << 20;
+
+struct Entry {
+    line: u64,
+    raw: Range<usize>,
+    content: Range<usize>,
+    ending: Ending,
+    /// `None` for JSON that is yet to be decoded.
+    decoded: Option<Decoded>,
+}
 
 #[derive(Default)]
 pub struct Block {
     bytes: Vec<u8>,
-    /// Each record's line, and its place in `bytes`.
-    records: Vec<(u64, Range<usize>)>,
+    entries: Vec<Entry>,
+    pub rows: Rows,
 }
 
 impl Block {
-    /// Only for a record that [`Record::is_json`].
-    pub fn push(&mut self, record: &Record<'_>) {
-        self.records.push((record.line, self.bytes.len()..self.bytes.len() + record.raw.len()));
-        self.bytes.extend_from_slice(record.raw);
+    pub fn len(&self) -> usize {
+        self.entries.len()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.records.len() >= MAX_RECORDS || self.bytes.len() >= MAX_BYTES
-    }
-
-    /// Hands the records to `take` in their order. The later part is decoded while it takes the earlier.
-    pub fn drain<E>(
-        &mut self,
-        decoder: &Decoder,
-        now: Moment,
-        mut take: impl FnMut(&Record<'_>, Decoded<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        if self.records.is_empty() {
-            return Ok(());
-        }
-        let record = |(line, place): &(u64, Range<usize>)| {
-            let raw = &self.bytes[place.clone()];
-            Record { line: *line, raw, content: raw, ending: Ending::Whole, body: Body::Json }
-        };
-        let (first, second) = self.records.split_at(self.records.len() * 2 / 5);
-        let mut decoded: Vec<Decoded<'_>> = Vec::with_capacity(second.len());
-        std::thread::scope(|scope| {
-            scope.spawn(|| decoded.extend(second.iter().map(|entry| record(entry).decode(decoder, now))));
-            first.iter().map(record).try_for_each(|record| take(&record, record.decode(decoder, now)))
-        })?;
-        second.iter().zip(decoded).try_for_each(|(entry, decoded)| take(&record(entry), decoded))?;
+    /// Replaces the block's records by up to `most` further ones. After an error it has those before it.
+    pub fn read(&mut self, records: &mut dyn Records, decoder: &Decoder, most: usize) -> Result<()> {
         self.bytes.clear();
-        self.records.clear();
+        self.entries.clear();
+        self.rows.clear();
+        while self.entries.len() < most && self.bytes.len() + self.rows.size() < MAX_BYTES {
+            let Some(record) = records.next()? else { break };
+            let raw = self.keep(record.raw);
+            let content =
+                if std::ptr::eq(record.raw, record.content) { raw.clone() } else { self.keep(record.content) };
+            let decoded = (!record.is_json()).then(|| record.decode(decoder, &mut self.rows));
+            self.entries.push(Entry { line: record.line, raw, content, ending: record.ending, decoded });
+        }
         Ok(())
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
+    }
+
+    /// Decodes the JSON records, which is most of a replay's work.
+    pub fn decode(&mut self, decoder: &Decoder) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.decoded.is_none()) {
+            entry.decoded = Some(entry.record(&self.bytes).decode(decoder, &mut self.rows));
+        }
+    }
+
+    pub fn record(&self, at: usize) -> Record<'_> {
+        self.entries[at].record(&self.bytes)
+    }
+
+    pub fn decoded(&self, at: usize) -> &Decoded {
+        self.entries[at].decoded.as_ref().unwrap_or(&Ok(0..0))
+    }
+}
+
+impl Entry {
+    fn record<'a>(&self, bytes: &'a [u8]) -> Record<'a> {
+        let (raw, content) = (&bytes[self.raw.clone()], &bytes[self.content.clone()]);
+        Record { line: self.line, raw, content, ending: self.ending, body: Body::Json }
     }
 }

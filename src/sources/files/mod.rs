@@ -10,7 +10,7 @@ mod table;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use encoding_rs::Encoding;
@@ -20,8 +20,7 @@ pub use rejects::Rejects;
 pub use self::block::Block;
 use self::json::{JsonLines, JsonValues};
 use self::table::{Header, Table};
-use crate::calendar::Moment;
-use crate::decode::{Columns, Decoded, Decoder, NoMetadata};
+use crate::decode::{Columns, Decoded, Decoder, NoMetadata, Rows};
 use crate::terminal::printable;
 
 /// A table's header is looked for within these.
@@ -84,7 +83,7 @@ impl Input {
         Some(std::fs::metadata(self.path.as_ref()?).ok()?.len())
     }
 
-    pub fn open(&self, decoder: &Decoder, progress: &ProgressBar) -> Result<Box<dyn Records>> {
+    pub fn open(&self, decoder: &Arc<Decoder>, progress: &ProgressBar) -> Result<Box<dyn Records>> {
         let mut bytes = BufReader::with_capacity(1 << 16, progress.wrap_read(self.bytes()?));
         let mut bytes: Text = match bytes.fill_buf()? {
             [0x1f, 0x8b, ..] => Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(bytes))),
@@ -116,7 +115,7 @@ impl Records for Transcoded {
 }
 
 /// Reads no further than it must, since the input may be a live log.
-fn recognise(name: &str, mut text: Text, decoder: &Decoder) -> Result<Box<dyn Records>> {
+fn recognise(name: &str, mut text: Text, decoder: &Arc<Decoder>) -> Result<Box<dyn Records>> {
     let mut start: Vec<u8> = Vec::new();
     let whole = |start: Vec<u8>, text: Text| -> Text { Box::new(Cursor::new(start).chain(text)) };
     for _ in 0..MAX_TITLE_LINES {
@@ -188,7 +187,7 @@ pub enum Ending {
 enum Body<'a> {
     Json,
     Row(&'a csv::StringRecord, &'a Columns),
-    Bad(&'static str),
+    Bad(&'a str),
 }
 
 impl<'a> Record<'a> {
@@ -196,16 +195,17 @@ impl<'a> Record<'a> {
         matches!(self.body, Body::Json)
     }
 
-    pub fn decode(&self, decoder: &Decoder, now: Moment) -> Decoded<'a> {
+    /// Appends its rows.
+    pub fn decode(&self, decoder: &Decoder, rows: &mut Rows) -> Decoded {
         match self.body {
             Body::Json => {
-                decoder.decode(self.raw, &NoMetadata, now).map_err(|rejection| match std::str::from_utf8(self.raw) {
-                    Err(error) if error.error_len().is_some() => format!("the line {NOT_UTF8}").into(),
-                    _ => rejection,
+                decoder.decode(self.raw, &NoMetadata, rows).map_err(|why| match std::str::from_utf8(self.raw) {
+                    Err(error) if error.error_len().is_some() => format!("the line {NOT_UTF8}"),
+                    _ => why,
                 })
             }
-            Body::Row(cells, columns) => decoder.decode_row(columns, |at| cells.get(at), now),
-            Body::Bad(cause) => Err(cause.to_owned().into()),
+            Body::Row(cells, columns) => decoder.decode_cells(columns, |at| cells.get(at), rows),
+            Body::Bad(cause) => Err(cause.into()),
         }
     }
 }

@@ -8,7 +8,6 @@ use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
 
 use super::{Input, Record};
-use crate::decode::Rejection;
 
 const MAX_NAMED: u64 = 1000;
 
@@ -31,7 +30,7 @@ impl Rejects {
         input: &Input,
         header: &[u8],
         record: &Record<'_>,
-        why: &Rejection,
+        why: &str,
         progress: &ProgressBar,
     ) -> Result<()> {
         self.count += 1;

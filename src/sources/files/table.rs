@@ -2,6 +2,7 @@
 //! one with which it does.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
@@ -107,12 +108,14 @@ pub struct Table {
     cells: StringRecord,
     content: Vec<u8>,
     delimiter: u8,
-    decoder: Decoder,
+    decoder: Arc<Decoder>,
     /// Of the first row, which shows whether rows end in a spare delimiter.
     width: Option<usize>,
     has_decimal_commas: bool,
     /// The first line with a number like 1.234 that was taken for a decimal, until that is warned of.
     first_point: Option<u64>,
+    /// Why the latest row is ambiguous.
+    doubt: String,
 }
 
 fn read_row(reader: &mut csv::Reader<LineFeeder>, row: &mut ByteRecord) -> Result<bool> {
@@ -123,7 +126,7 @@ fn read_row(reader: &mut csv::Reader<LineFeeder>, row: &mut ByteRecord) -> Resul
 }
 
 impl Table {
-    pub fn new(name: &str, text: Text, found: &Header, decoder: &Decoder) -> Result<Self> {
+    pub fn new(name: &str, text: Text, found: &Header, decoder: &Arc<Decoder>) -> Result<Self> {
         let feeder =
             LineFeeder { text, row: Vec::new(), given: 0, lines: 0, first_line: 1, at_end: false, tab_width: None };
         let mut reader = reader(feeder, found.delimiter);
@@ -133,7 +136,7 @@ impl Table {
         }
         let Some(columns) = columns(&header, decoder)? else { bail!("a quote in its header is left open") };
         for field in &columns.missing {
-            tracing::warn!("{name} has no column that the mapping names for {field}");
+            tracing::warn!("{name} has no column that the settings name for {field}");
         }
         reader.get_mut().tab_width = (found.delimiter == b'\t').then_some(header.len());
         let header_text = without_break(&reader.get_ref().row).to_vec();
@@ -150,6 +153,7 @@ impl Table {
             width: None,
             has_decimal_commas: false,
             first_point: None,
+            doubt: String::new(),
         })
     }
 
@@ -164,13 +168,20 @@ impl Table {
 
     /// Where decimals have a comma, 1.234 may be a thousand and more.
     fn has_ambiguous_point(&mut self, line: u64) -> bool {
-        let [duration, price] = self.columns.numbers().map(|at| self.cells.get(at?).map(str::trim));
+        let numbers = self.columns.numbers.iter().filter_map(|(field, at)| Some((field, self.cells.get(*at)?.trim())));
         let has_decimal_comma =
             |cell: &str| cell.rsplit_once(',').is_some_and(|(_, rest)| rest.len() != 3 && !rest.contains('.'));
-        self.has_decimal_commas |= duration.into_iter().chain(price).any(has_decimal_comma);
-        let is_grouped = |cell: Option<&str>| cell.is_some_and(|cell| is_grouped(cell, '.'));
-        let has_point = is_grouped(duration) || is_grouped(price);
-        let is_ambiguous = (self.has_decimal_commas && has_point) || (self.delimiter == b';' && is_grouped(price));
+        self.has_decimal_commas |= numbers.clone().any(|(_, cell)| has_decimal_comma(cell));
+        let mut with_point = numbers.filter(|(_, cell)| is_grouped(cell, '.')).map(|(field, _)| field).peekable();
+        let has_point = with_point.peek().is_some();
+        // Semicolons come from a locale with decimal commas. Programs, not people, write durations.
+        let doubted =
+            with_point.find(|field| self.has_decimal_commas || (self.delimiter == b';' && *field != "durationMs"));
+        let is_ambiguous = doubted.is_some();
+        if let Some(field) = doubted {
+            self.doubt =
+                format!("{field}: is ambiguous: in this file a point may mark thousands; write it without one");
+        }
         if has_point && !is_ambiguous {
             self.first_point.get_or_insert(line);
         }
@@ -241,9 +252,7 @@ impl Records for Table {
             () if raw.len() > MAX_RECORD_BYTES => Body::Bad("the row is over 1 MiB"),
             () if overflows => Body::Bad("the row has more cells than the header; is a delimiter not quoted?"),
             () if ending == Ending::Cut => Body::Bad("the file ends in the middle of a row"),
-            () if is_ambiguous => Body::Bad(
-                "durationMs or price: is ambiguous: in this file a point may mark thousands; write it without one",
-            ),
+            () if is_ambiguous => Body::Bad(&self.doubt),
             () => Body::Row(&self.cells, &self.columns),
         };
         Ok(Some(Record { line, raw, content: &self.content, ending, body }))

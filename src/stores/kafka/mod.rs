@@ -15,10 +15,11 @@ use rdkafka::message::{BorrowedMessage, Message};
 use rdkafka::producer::FutureProducer;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
-use super::{StoreError, StoreResult, lock};
+use super::{StoreError, StoreResult};
 use crate::calendar::Moment;
 use crate::config::{Config, KafkaSettings, UsageError};
 use crate::decode::Metadata;
+use crate::util::lock;
 
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -65,6 +66,13 @@ pub fn offset_list<'a>(offsets: impl IntoIterator<Item = (&'a Partition, Offset)
         list.add_partition_offset(&partition.topic, partition.number, offset)?;
     }
     Ok(list)
+}
+
+/// For a client that is made after the settings were found good.
+impl From<UsageError> for StoreError {
+    fn from(error: UsageError) -> Self {
+        Self::Transient(error.0)
+    }
 }
 
 impl From<KafkaError> for StoreError {
@@ -143,6 +151,20 @@ impl Kafka {
 
     pub fn dead_letter_topic(&self) -> &str {
         &self.settings.dead_letter_topic
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// Runs one of these blocking calls from async code.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Self) -> StoreResult<T> + Send + 'static,
+    ) -> StoreResult<T> {
+        let kafka = self.clone();
+        let answer = tokio::task::spawn_blocking(move || call(&kafka)).await;
+        answer.unwrap_or_else(|error| Err(StoreError::Transient(error.to_string())))
     }
 
     pub fn group(&self, name: &str) -> String {

@@ -8,11 +8,17 @@ use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
 use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisError, RedisResult, Value};
+use tokio::sync::Semaphore;
 
 use crate::config::{RedisSettings, UsageError};
-use crate::stores::{StoreError, StoreResult, lock};
+use crate::metrics::METRICS;
+use crate::stores::{StoreError, StoreResult};
+use crate::util::lock;
 
 const PROBE_EVERY: Duration = Duration::from_millis(200);
+/// Further commands wait here and not in Redis, where their wait would count as Redis's own slowness.
+const MAX_IN_FLIGHT: usize = 8;
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Redis(Arc<Inner>);
@@ -24,6 +30,7 @@ struct Inner {
     probe_key: String,
     connection: tokio::sync::Mutex<Option<Connection>>,
     open_because: Mutex<Option<StoreError>>,
+    in_flight: Semaphore,
 }
 
 enum Server {
@@ -53,7 +60,8 @@ impl Redis {
         let server =
             server.map_err(|_| UsageError("redis.url: must be redis[s]://[USER:PASSWORD@]HOST[:PORT]".into()))?;
         let (connection, open_because) = Default::default();
-        Ok(Self(Arc::new(Inner { server, timeout, probe_key, connection, open_because })))
+        let in_flight = Semaphore::new(MAX_IN_FLIGHT);
+        Ok(Self(Arc::new(Inner { server, timeout, probe_key, connection, open_because, in_flight })))
     }
 
     pub async fn run<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
@@ -62,6 +70,10 @@ impl Redis {
 
     /// The outer error is an unreachable Redis; the inner one is its answer.
     pub(super) async fn try_run<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<RedisResult<T>> {
+        let _permit = tokio::time::timeout(MAX_WAIT, self.0.in_flight.acquire()).await.map_err(|_| {
+            METRICS.http_refused.inc();
+            StoreError::Overloaded("too many commands are waiting for Redis".into())
+        })?;
         if let Some(error) = lock(&self.0.open_because).clone() {
             return Err(error);
         }
@@ -135,6 +147,7 @@ pub(super) fn refusal(error: &RedisError) -> StoreError {
     let detail = detail.map_or_else(|| error.to_string(), str::to_owned);
     match error.code() {
         Some("MISMATCH") => StoreError::Fatal(detail),
+        Some("STOPPED") => StoreError::Transient(detail),
         Some("OOM") => StoreError::Transient("Redis is full (OOM): raise maxmemory or free some".into()),
         Some("READONLY") => StoreError::Transient("Redis is a read-only replica (READONLY)".into()),
         Some("MOVED") => StoreError::Transient("Redis is a cluster: set redis.cluster = true".into()),

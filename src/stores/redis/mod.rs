@@ -1,7 +1,9 @@
-//! Redis: a guarded connection, and each feature's space of keys on it.
+//! Redis: a guarded connection, keyspaces on it, and the scripts that run on those.
 
 mod connection;
-mod space;
+mod keyspace;
+mod script;
 
 pub use connection::Redis;
-pub use space::{Call, Script, Space};
+pub use keyspace::Keyspace;
+pub use script::{Call, Script, expiry_arg};

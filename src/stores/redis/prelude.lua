@@ -1,8 +1,9 @@
 -- Starts every script. A script reads its arguments and keys in order, with arg() and key().
 --
--- KEYS: the format marker, the hold, the index of periods, then one hash for each move.
--- ARGV: format version, time zone ('' for any), a rebuild's deadline (0 for live keys), the number
---       of moves, then field, expected value and new value of each.
+-- KEYS: the keyspace's meta hash, its hold, its index of periods, then one hash for each move.
+-- ARGV: format version, time zone ('' for any), the layout that the caller knows, the expiry of keys
+--       that periods share, the caller's token if it has the hold, the number of moves, then for each
+--       its field, expected value, new value, name in the index ('' for a checkpoint) and expiry.
 --
 -- Redis does not roll back, so a script makes every check before its first write.
 
@@ -17,11 +18,11 @@ local function key()
 end
 
 local META, HOLD, PERIODS = key(), key(), key()
-local FORMAT, ZONE, DEADLINE = arg(), arg(), arg()
+local FORMAT, ZONE, LAYOUT, SHARED_EXPIRY, HOLDER = arg(), arg(), arg(), arg(), arg()
 
 local moves = {}
 for i = 1, tonumber(arg()) do
-  moves[i] = { key = key(), field = arg(), from = arg(), to = arg() }
+  moves[i] = { key = key(), field = arg(), from = arg(), to = arg(), name = arg(), expiry = arg() }
 end
 
 local function fail(message)
@@ -40,8 +41,8 @@ end
 local function check_format()
   expect(META, 'hash')
   local stored = redis.call('HMGET', META, 'format', 'zone')
-  if stored[1] and stored[1] ~= FORMAT then
-    fail('MISMATCH ' .. META .. ' has format ' .. stored[1] .. ' and this tallyd knows format ' .. FORMAT
+  if stored[1] and (tonumber(stored[1]) or math.huge) > tonumber(FORMAT) then
+    fail('MISMATCH ' .. META .. ' has format ' .. stored[1] .. ' and this tallyd knows up to ' .. FORMAT
       .. '; run the release that wrote it, or use another namespace.')
   end
   if stored[2] and ZONE ~= '' and stored[2] ~= ZONE then
@@ -50,7 +51,7 @@ local function check_format()
   end
 end
 
-local function moved()
+local function moves_conflict()
   for _, move in ipairs(moves) do
     expect(move.key, 'hash')
     if (redis.call('HGET', move.key, move.field) or '') ~= move.from then
@@ -60,43 +61,53 @@ local function moved()
   return false
 end
 
--- Why a commit must write nothing, if it must.
-local function refusal()
+local function layout_changed()
   check_format()
   expect(PERIODS, 'hash')
-  return (moved() and 'moved') or (redis.call('EXISTS', HOLD) == 1 and 'held')
+  return (redis.call('HGET', META, 'layout') or '') ~= LAYOUT
 end
 
--- Follows a key's last write: a time in the past deletes it, and a later write would bring it back
--- with no expiry.
+-- Why a commit must write nothing, if it must.
+local function refusal()
+  if layout_changed() or moves_conflict() then
+    return 'conflict'
+  end
+  return (redis.call('GET', HOLD) or '') ~= HOLDER and 'held'
+end
+
+-- Never brings an expiry forward; '0' is never. It follows a key's last write: a time in the past
+-- deletes a new key, and a later write would bring it back with no expiry.
 local function expire(name, at)
-  redis.call('EXPIREAT', name, DEADLINE ~= '0' and DEADLINE or at)
-end
-
-local function expire_no_sooner(name, at)
-  if redis.call('EXPIRETIME', name) < tonumber(at) then
-    expire(name, at)
+  if at == '0' then
+    redis.call('PERSIST', name)
+  elseif redis.call('EXPIRETIME', name) < tonumber(at) then
+    redis.call('EXPIREAT', name, at)
   end
 end
 
--- Lists a period, and tells readers by a new stamp that it changed.
-local function touch(period, stamp, expiry)
-  local new = redis.call('HSET', PERIODS, period, stamp) == 1
-  expire_no_sooner(PERIODS, expiry)
-  return new
+-- Enters a period, or another key that depends on the retention, in the index.
+local function index(name, value)
+  redis.call('HSET', PERIODS, name, value)
+  expire(PERIODS, SHARED_EXPIRY)
 end
 
 local function make_moves()
   for _, move in ipairs(moves) do
     redis.call('HSET', move.key, move.field, move.to)
+    if move.name ~= '' then
+      expire(move.key, move.expiry)
+      index(move.name, '')
+    end
   end
   redis.call('HSETNX', META, 'format', FORMAT)
   if ZONE ~= '' then
     redis.call('HSETNX', META, 'zone', ZONE)
   end
-  if DEADLINE ~= '0' then
-    expire(META)
-  end
+end
+
+-- By Redis's own clock, which is the one that expires keys.
+local function now_seconds()
+  return tonumber(redis.call('TIME')[1])
 end
 
 -- unpack() fails near 8,000 values. The step is even, so that pairs stay together.
@@ -111,5 +122,17 @@ end
 local function incarnation()
   local info = redis.pcall('INFO', 'server')
   return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+end
+
+-- From the byte `first` on. Lua's own < follows the server's locale.
+local function bytewise_less(a, b, first)
+  local byte = string.byte
+  for i = first, math.min(#a, #b) do
+    local x, y = byte(a, i), byte(b, i)
+    if x ~= y then
+      return x < y
+    end
+  end
+  return #a < #b
 end
 

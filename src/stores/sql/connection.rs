@@ -1,6 +1,8 @@
 //! One connection to any of the three databases, behind one small interface.
 
+use std::borrow::Cow;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -9,7 +11,7 @@ use sqlx::postgres::{PgConnectOptions, PgRow, PgSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row as _, SqlSafeStr, Statement, TypeInfo};
 
-use crate::config::{DatabaseSettings, Mode, UsageError};
+use crate::config::{DatabaseSettings, Mode, TABLE_PREFIX, UsageError};
 use crate::stores::{StoreError, StoreResult};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -133,12 +135,13 @@ impl Server {
         }
     }
 
-    pub async fn connect(&self) -> StoreResult<Connection> {
-        Ok(match self {
-            Self::Sqlite(options) => Connection::Sqlite(connect_sqlite(options).await?),
-            Self::Postgres(options) => Connection::Postgres(options.connect().await?),
-            Self::MySql(options) => Connection::MySql(options.connect().await?),
-        })
+    pub async fn connect(&self, table_prefix: Option<Arc<str>>) -> StoreResult<Connection> {
+        let driver = match self {
+            Self::Sqlite(options) => Driver::Sqlite(connect_sqlite(options).await?),
+            Self::Postgres(options) => Driver::Postgres(options.connect().await?),
+            Self::MySql(options) => Driver::MySql(options.connect().await?),
+        };
+        Ok(Connection { driver, table_prefix })
     }
 }
 
@@ -155,7 +158,13 @@ async fn connect_sqlite(options: &SqliteConnectOptions) -> sqlx::Result<sqlx::Sq
 }
 
 /// After an error or a cancelled call it is dropped, not reused, which also rolls back.
-pub enum Connection {
+pub struct Connection {
+    driver: Driver,
+    /// Only in managed mode, where every statement is tallyd's own, and only if it is not the default.
+    table_prefix: Option<Arc<str>>,
+}
+
+enum Driver {
     Sqlite(sqlx::SqliteConnection),
     Postgres(sqlx::PgConnection),
     MySql(sqlx::MySqlConnection),
@@ -163,21 +172,26 @@ pub enum Connection {
 
 macro_rules! on_any {
     ($self:ident, $connection:ident => $body:expr) => {
-        match $self {
-            Self::Sqlite($connection) => $body,
-            Self::Postgres($connection) => $body,
-            Self::MySql($connection) => $body,
+        match &mut $self.driver {
+            Driver::Sqlite($connection) => $body,
+            Driver::Postgres($connection) => $body,
+            Driver::MySql($connection) => $body,
         }
     };
 }
 
 impl Connection {
     pub fn dialect(&self) -> Dialect {
-        match self {
-            Self::Sqlite(_) => Dialect::Sqlite,
-            Self::Postgres(_) => Dialect::Postgres,
-            Self::MySql(_) => Dialect::MySql,
+        match self.driver {
+            Driver::Sqlite(_) => Dialect::Sqlite,
+            Driver::Postgres(_) => Dialect::Postgres,
+            Driver::MySql(_) => Dialect::MySql,
         }
+    }
+
+    /// With `database.table_prefix` in the tables' names.
+    pub(super) fn prefixed<'a>(&self, sql: &'a str) -> Cow<'a, str> {
+        self.table_prefix.as_ref().map_or(sql.into(), |prefix| sql.replace(TABLE_PREFIX, prefix).into())
     }
 
     /// `sql` comes from code and settings; what users wrote travels in `params`.
@@ -187,6 +201,7 @@ impl Connection {
         params: &[Param],
         mut visit: impl FnMut(&dyn Row) -> StoreResult<()> + Send,
     ) -> StoreResult<()> {
+        let sql: &str = &self.prefixed(sql);
         on_any!(self, connection => {
             let mut query = sqlx::query(AssertSqlSafe(sql));
             for param in params {
@@ -226,6 +241,7 @@ impl Connection {
 
     /// Any number of statements, with no parameters.
     pub async fn script(&mut self, sql: &str) -> StoreResult<()> {
+        let sql: &str = &self.prefixed(sql);
         on_any!(self, connection => connection.execute(sqlx::raw_sql(AssertSqlSafe(sql))).await.map(drop)?);
         Ok(())
     }

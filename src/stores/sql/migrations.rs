@@ -1,18 +1,25 @@
-//! Brings the managed tables up to date. Any number of processes may do so at once.
+//! Brings the managed tables up to date, and keeps them for one namespace. Any number of processes may do so at once.
 
-use super::{Connection, Dialect, Param};
+use super::{Access, Connection, Dialect, Param, Row};
 use crate::stores::{StoreError, StoreResult};
 
 /// SQLite's and PostgreSQL's, oldest first. The format version is how many have been applied.
-const MIGRATIONS: [(&str, &str); 1] = [(
-    include_str!("../../../schemas/sql/sqlite/0001_tables.sql"),
-    include_str!("../../../schemas/sql/postgres/0001_tables.sql"),
-)];
+const MIGRATIONS: [(&str, &str); 2] = [
+    (
+        include_str!("../../../schemas/sql/sqlite/0001_tables.sql"),
+        include_str!("../../../schemas/sql/postgres/0001_tables.sql"),
+    ),
+    (
+        include_str!("../../../schemas/sql/sqlite/0002_owner_and_region.sql"),
+        include_str!("../../../schemas/sql/postgres/0002_owner_and_region.sql"),
+    ),
+];
+const FIRST_WITH_OWNER: usize = 2;
 
 /// "tallyd" in ASCII.
 const ADVISORY_LOCK: i64 = 0x7461_6c6c_7964;
 
-pub async fn version(connection: &mut Connection) -> StoreResult<usize> {
+async fn version(connection: &mut Connection) -> StoreResult<usize> {
     let stored = connection.number("select max(version) from tallyd_format", &[]).await?;
     usize::try_from(stored).ok().filter(|stored| *stored <= MIGRATIONS.len()).ok_or_else(|| {
         StoreError::Fatal(format!(
@@ -23,9 +30,34 @@ pub async fn version(connection: &mut Connection) -> StoreResult<usize> {
     })
 }
 
-pub async fn apply(connection: &mut Connection) -> StoreResult<()> {
+/// The first namespace that uses the tables owns them.
+pub async fn verify(connection: &mut Connection, namespace: &str, access: Access) -> StoreResult<()> {
+    if version(connection).await? < FIRST_WITH_OWNER {
+        return Ok(());
+    }
+    loop {
+        let name = |row: &dyn Row| Ok(row.text(0)?.unwrap_or_default().to_owned());
+        match connection.all("select namespace from tallyd_owner", &[], name).await?.pop() {
+            None if access == Access::Use => {
+                let claim = "insert into tallyd_owner (id, namespace) values (1, $1) on conflict do nothing";
+                connection.execute(claim, &[Param::text(namespace)]).await?;
+            }
+            Some(owner) if owner != namespace => {
+                return Err(StoreError::Fatal(format!(
+                    "the database's tables belong to the namespace {owner}, and this is {namespace}. Give it tables \
+                    of its own with database.table_prefix, or hand these over: update {} set namespace = '{namespace}'",
+                    connection.prefixed("tallyd_owner")
+                )));
+            }
+            _ => return Ok(()),
+        }
+    }
+}
+
+/// In one transaction, so a process that is killed leaves the tables as they were.
+pub async fn apply(connection: &mut Connection, access: Access) -> StoreResult<()> {
     // Without a lock or the right to create tables, where there is nothing to do.
-    if version(connection).await.is_ok_and(|version| version == MIGRATIONS.len()) {
+    if version(connection).await.is_ok_and(|version| version == MIGRATIONS.len() || access == Access::Inspect) {
         return Ok(());
     }
     let postgres = connection.dialect() == Dialect::Postgres;

@@ -13,9 +13,10 @@ pub use source::{Cells, Select, Source, SourceSpec};
 use tokio::sync::Semaphore;
 
 use self::connection::Server;
-use super::{StoreError, StoreResult, lock};
-use crate::config::{Config, Mode, UsageError};
+use super::{StoreError, StoreResult};
+use crate::config::{Config, Mode, TABLE_PREFIX, UsageError};
 use crate::metrics::METRICS;
+use crate::util::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// For one read, its wait for a connection included.
@@ -32,9 +33,19 @@ pub struct Database(Arc<Inner>);
 struct Inner {
     server: Server,
     managed: bool,
+    namespace: String,
+    table_prefix: Option<Arc<str>>,
+    access: Access,
     admitted: Semaphore,
     running: Semaphore,
     idle: Mutex<Vec<Connection>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Use,
+    /// Neither migrates nor claims the tables, so that looking at them stops no running process.
+    Inspect,
 }
 
 pub async fn within<T>(limit: Duration, work: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
@@ -44,10 +55,14 @@ pub async fn within<T>(limit: Duration, work: impl Future<Output = StoreResult<T
 
 impl Database {
     /// Connects on first use.
-    pub fn new(config: &Config) -> Result<Self, UsageError> {
+    pub fn new(config: &Config, access: Access) -> Result<Self, UsageError> {
+        let (managed, prefix) = (config.database.mode == Mode::Managed, config.database.table_prefix.as_str());
         Ok(Self(Arc::new(Inner {
             server: Server::new(&config.database)?,
-            managed: config.database.mode == Mode::Managed,
+            managed,
+            namespace: config.namespace.clone(),
+            table_prefix: (managed && prefix != TABLE_PREFIX).then(|| prefix.into()),
+            access,
             admitted: Semaphore::new(MAX_READS),
             running: Semaphore::new(READ_CONNECTIONS),
             idle: Mutex::default(),
@@ -64,22 +79,28 @@ impl Database {
 
     /// A connection of the caller's own, to a database whose tables are up to date.
     pub async fn connect(&self) -> StoreResult<Connection> {
-        let mut connection = within(CONNECT_TIMEOUT, Box::pin(self.0.server.connect())).await?;
+        let connect = self.0.server.connect(self.0.table_prefix.clone());
+        let mut connection = within(CONNECT_TIMEOUT, Box::pin(connect)).await?;
         if self.0.managed {
-            within(Duration::from_secs(60), Box::pin(migrations::apply(&mut connection))).await?;
+            within(Duration::from_secs(60), Box::pin(migrations::apply(&mut connection, self.0.access))).await?;
+            within(READ_TIMEOUT, Box::pin(migrations::verify(&mut connection, &self.0.namespace, self.0.access)))
+                .await?;
         }
         Ok(connection)
     }
 
-    /// Runs `work` on a shared connection, which it hands back with [`Lent::finish`].
-    pub async fn read<T, F: Future<Output = StoreResult<T>>>(&self, work: impl FnOnce(Lent) -> F) -> StoreResult<T> {
+    /// Runs `work` on a shared connection, which it hands back with [`PooledConnection::finish`].
+    pub async fn read<T, F: Future<Output = StoreResult<T>>>(
+        &self,
+        work: impl FnOnce(PooledConnection) -> F,
+    ) -> StoreResult<T> {
         let _admitted = self.0.admitted.try_acquire().map_err(|_| {
             METRICS.http_refused.inc();
-            StoreError::Transient("too many queries are waiting for the database".into())
+            StoreError::Overloaded("too many queries are waiting for the database".into())
         })?;
         let read = async {
             let _running = self.0.running.acquire().await;
-            work(Lent { connection: self.checked_out().await?, home: self.clone() }).await
+            work(PooledConnection { connection: self.checked_out().await?, home: self.clone() }).await
         };
         within(READ_TIMEOUT, Box::pin(read)).await
     }
@@ -102,11 +123,11 @@ impl Database {
         lock(&self.0.idle).pop()
     }
 
-    /// Fails for good if the tables are of a later format.
+    /// Fails for good if the tables are of a later format, or another namespace's.
     pub async fn verify(&self) -> StoreResult<()> {
         self.read(async |mut connection| {
             if self.0.managed {
-                migrations::version(&mut connection).await?;
+                migrations::verify(&mut connection, &self.0.namespace, self.0.access).await?;
             }
             connection.finish(())
         })
@@ -115,19 +136,19 @@ impl Database {
 }
 
 /// A shared connection. Dropped without `finish`, as on an error or a timeout, it is closed.
-pub struct Lent {
+pub struct PooledConnection {
     connection: Connection,
     home: Database,
 }
 
-impl Lent {
+impl PooledConnection {
     pub fn finish<T>(self, result: T) -> StoreResult<T> {
         lock(&self.home.0.idle).push(self.connection);
         Ok(result)
     }
 }
 
-impl Deref for Lent {
+impl Deref for PooledConnection {
     type Target = Connection;
 
     fn deref(&self) -> &Connection {
@@ -135,7 +156,7 @@ impl Deref for Lent {
     }
 }
 
-impl DerefMut for Lent {
+impl DerefMut for PooledConnection {
     fn deref_mut(&mut self) -> &mut Connection {
         &mut self.connection
     }

@@ -16,12 +16,17 @@ use crate::decode::{TimeRules, Value};
 use crate::metrics::METRICS;
 use crate::stores::{Outage, StoreError, StoreResult};
 
+/// In place of the type of an optional column that is not there.
+const LACKING: &str = "(lacking)";
+
 pub struct SourceSpec {
     /// Its key in `database.queries`.
     pub name: &'static str,
     pub managed: &'static str,
     /// The first is the key that rows are looked up by.
     pub columns: &'static [&'static str],
+    /// Those of `columns` that the user's query may lack.
+    pub optional: &'static [&'static str],
 }
 
 pub enum Select<'a> {
@@ -29,8 +34,8 @@ pub enum Select<'a> {
     Keys(&'a [&'a str]),
     /// The first rows in key order, after a key.
     Page { after: Option<&'a str>, limit: usize },
-    /// What follows `from (…) q`.
-    Where(&'a str),
+    /// What follows `from (…) q`, and its parameters.
+    Where(&'a str, &'a [Param]),
 }
 
 #[derive(Clone)]
@@ -46,6 +51,7 @@ pub struct Source {
 struct Shape {
     select: String,
     key: KeyType,
+    lacking: Vec<&'static str>,
     /// How each column's text is read as a time; `None` for tallyd's own tables, which hold integers.
     times: Option<Vec<TimeRules>>,
 }
@@ -63,11 +69,17 @@ enum KeyType {
 
 impl Source {
     /// `None` in external mode without the user's query.
-    pub fn new(config: &Config, database: &Database, spec: &'static SourceSpec, theirs: Option<&str>) -> Option<Self> {
+    pub fn new(config: &Config, database: &Database, spec: &'static SourceSpec) -> Option<Self> {
+        let theirs = config.database.queries.get(spec.name);
         let query = if database.is_managed() { spec.managed } else { theirs?.trim().trim_end_matches(';') };
         let zone = config.database.time_zone.unwrap_or(config.time_zone);
+        METRICS.queries.with_label_values(&[spec.name]);
         let outage = Arc::new(Outage::new(format!("the {} query", spec.name)));
         Some(Self { database: database.clone(), spec, query: query.into(), zone, shape: Arc::default(), outage })
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.spec.name
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -86,6 +98,15 @@ impl Source {
             .await
     }
 
+    /// Whether the user's query is without that optional column.
+    pub async fn lacks(&self, column: &str) -> StoreResult<bool> {
+        let read = async |mut connection: super::PooledConnection| {
+            let lacks = self.shape(&mut connection).await?.lacking.contains(&column);
+            connection.finish(lacks)
+        };
+        self.database.read(read).await
+    }
+
     fn unfit(&self, cause: &str) -> StoreError {
         StoreError::Fatal(format!("database.queries.{}: {cause}", self.spec.name))
     }
@@ -99,13 +120,14 @@ impl Source {
         let from = format!("from ({}\n) q", self.query);
         if self.database.is_managed() {
             let select = format!("select {} {from}", self.spec.columns.join(", "));
-            return Ok(Shape { select, key: KeyType::Text("text"), times: None });
+            return Ok(Shape { select, key: KeyType::Text("text"), lacking: Vec::new(), times: None });
         }
         let found = connection.columns(&format!("select * {from}")).await?.map_err(|cause| self.unfit(&cause))?;
         let type_of = |name: &&str| {
             let column = found.iter().find(|(found, _)| found.eq_ignore_ascii_case(name));
             let missing = || self.unfit(&format!("has no column {name}; if there is none, select `null as {name}`"));
-            column.map(|(_, sql_type)| sql_type.to_uppercase()).ok_or_else(missing)
+            let lacking = || self.spec.optional.contains(name).then(|| LACKING.into());
+            column.map(|(_, sql_type)| sql_type.to_uppercase()).or_else(lacking).ok_or_else(missing)
         };
         let types: Vec<String> = self.spec.columns.iter().map(type_of).collect::<StoreResult<_>>()?;
         let dialect = self.dialect();
@@ -120,6 +142,7 @@ impl Source {
         };
         let columns =
             self.spec.columns.iter().zip(&types).enumerate().map(|(at, (name, sql_type))| match sql_type.as_str() {
+                LACKING => format!("{} as c{at}", dialect.as_text("null")),
                 // Bytes that are not text are a UUID.
                 "BINARY" | "VARBINARY" if name.ends_with("id") => format!(
                     "case when length(q.{name}) = 16 and hex(q.{name}) not regexp '^([2-7].)*$' then \
@@ -134,7 +157,9 @@ impl Source {
         let times =
             types.iter().map(|sql_type| TimeRules { zone: zone(sql_type), format: None, epoch_is_local: false });
         let select = format!("select {} {from}", columns.collect::<Vec<_>>().join(", "));
-        Ok(Shape { select, key, times: Some(times.collect()) })
+        let lacking =
+            self.spec.columns.iter().zip(&types).filter(|(_, sql_type)| *sql_type == LACKING).map(|(name, _)| *name);
+        Ok(Shape { select, key, lacking: lacking.collect(), times: Some(times.collect()) })
     }
 
     pub async fn each(
@@ -142,7 +167,7 @@ impl Source {
         select: Select<'_>,
         mut visit: impl FnMut(&Cells<'_>) -> StoreResult<()> + Send,
     ) -> StoreResult<()> {
-        let read = async |mut connection: super::Lent| {
+        let read = async |mut connection: super::PooledConnection| {
             let shape = self.shape(&mut connection).await?;
             let (key, mut params) = (self.spec.columns[0], Vec::new());
             let mut marks = |id: &str| shape.key.marks(id, self.dialect(), &mut params);
@@ -159,7 +184,10 @@ impl Source {
                         format!("where q.{key} > {mark} order by q.{key} limit {limit}")
                     }
                 },
-                Select::Where(tail) => tail.into(),
+                Select::Where(tail, given) => {
+                    params = given.into();
+                    tail.into()
+                }
             };
             METRICS.queries.with_label_values(&[self.spec.name]).inc();
             let visit = |row: &dyn Row| match select {

@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use super::{Value, json};
 
+pub const HOUR: i64 = 3600;
 pub const DAY: i64 = 86_400;
 
 /// In Unix seconds, as are all times here.
@@ -21,6 +22,10 @@ pub fn day(time: i64) -> NaiveDate {
     local(time).date_naive()
 }
 
+pub fn midnight(day: NaiveDate) -> i64 {
+    day.and_hms_opt(0, 0, 0).unwrap().and_utc().timestamp() - 9 * HOUR
+}
+
 pub fn monday(day: NaiveDate) -> NaiveDate {
     day - chrono::Days::new(day.weekday().num_days_from_monday().into())
 }
@@ -32,6 +37,15 @@ pub fn popular(more: &str) -> String {
 
 pub fn latency(more: &str) -> String {
     format!("admin/latency{more}{}date={}", if more.contains('?') { '&' } else { '?' }, day(*NOW))
+}
+
+/// A declared ranking's period that holds the day of `time`.
+pub fn board_at(ranking: &str, time: i64, more: &str) -> String {
+    format!("rankings/{ranking}?at={}{more}", day(time))
+}
+
+pub fn board(ranking: &str, more: &str) -> String {
+    board_at(ranking, *NOW, more)
 }
 
 pub fn lines(events: &[Value]) -> String {
@@ -50,6 +64,10 @@ pub fn accommodation(id: impl ToString, status: &str) -> Value {
 
 pub fn reservation(id: impl ToString, place: impl ToString, time: i64) -> Value {
     json!({ "type": "reservation.created", "reservationId": id.to_string(), "accommodationId": place.to_string(), "reservedAt": time })
+}
+
+pub fn reservation_change(id: impl ToString, place: impl ToString, time: i64, changed_at: i64) -> Value {
+    with(reservation(id, place, time), json!({ "type": "reservation.changed", "occurredAt": changed_at }))
 }
 
 pub fn cancellation(id: impl ToString) -> Value {
@@ -83,17 +101,24 @@ pub fn random_event(rng: &mut Rng, scale: u64) -> Value {
         0..2 => {
             let (id, age) = (rng.u8(..40), rng.i64(0..20));
             let status = ["ACTIVE", "active", "ACTIVE", "CLOSED"][(i64::from(id) + age) as usize % 4];
+            let region = [Some("Seoul"), Some("Jeju"), None][(i64::from(id) + age) as usize % 3];
             with(
                 accommodation(id, status),
-                json!({ "name": format!("{id} as of {age}"), "occurredAt": *NOW - age * DAY }),
+                json!({ "name": format!("{id} as of {age}"), "region": region, "occurredAt": *NOW - age * DAY }),
             )
         }
-        2..32 => {
+        2..29 => {
             // Nearly always the same content for one id; now and then one that disagrees.
             let id = rng.u64(..scale / 2 + 1);
             let own = &mut Rng::with_seed(id + u64::from(rng.u8(..20) == 0) * 1_000_000_007);
             let created = reservation(id, (own.f64().powi(2) * 44.0) as u8, recent(own, 12));
             if rng.u8(..30) == 0 { with(created, json!({ "cancelledAt": *NOW })) } else { created }
+        }
+        29..32 => {
+            // The content follows from the id and the time of the change, so that no two changes tie.
+            let (id, age) = (rng.u64(..scale / 8 + 1), rng.u64(..4));
+            let own = &mut Rng::with_seed(id * 4 + age + 2_000_000_011);
+            reservation_change(id, own.u8(..44), recent(own, 12), *NOW - age as i64 * 5 * DAY)
         }
         32..36 => cancellation(rng.u64(..scale / 2 + 1)),
         36..41 => {
@@ -142,4 +167,63 @@ pub fn random_event(rng: &mut Rng, scale: u64) -> Value {
 pub fn traffic(seed: u64, count: u64) -> Vec<Value> {
     let mut rng = Rng::with_seed(seed);
     (0..count).map(|_| random_event(&mut rng, count)).collect()
+}
+
+/// A record for a declared ranking whose `item` is `/sku`, made at `NOW` unless `fields` say otherwise.
+pub fn sale(sku: &str, fields: Value) -> Value {
+    with(json!({ "sku": sku, "occurredAt": *NOW }), fields)
+}
+
+/// One plain record for each word.
+pub fn sales(skus: &str) -> Vec<Value> {
+    skus.split(' ').map(|sku| sale(sku, json!({}))).collect()
+}
+
+/// A ranking of each mode over the records of `random_order`.
+pub fn every_mode(periods: &[&str]) -> Value {
+    let common = json!({
+        "item": "/sku", "time": "/at", "label": "/title", "periods": periods,
+        "segments": { "country": "/ship/country", "shop": "/shop" },
+        "where": { "/status": ["PAID", "SHIPPED"], "/test": false },
+    });
+    let revenue = json!({ "id": "/line", "weight": "/quantity", "multiplier": "/price", "decimals": 2, "retract": { "/status": "REFUNDED" } });
+    let bounded: Vec<&str> = periods.iter().copied().filter(|period| *period != "all").collect();
+    json!({
+        "distinct": with(common.clone(), json!({ "distinct": "/viewer", "periods": bounded })),
+        "once": with(common.clone(), revenue.clone()),
+        "plain": with(common.clone(), json!({ "weight": "/quantity" })),
+        "versioned": with(with(common, revenue), json!({ "version": "/revision" })),
+    })
+}
+
+/// A revision of an order line, placed in the twelve days up to `now`, or its refund. Records that tie in a
+/// ranking agree in what it counts: the content follows from line and revision, no two revisions of a line
+/// have one time, and the segments follow from the time.
+pub fn random_order(rng: &mut Rng, scale: u64, now: i64) -> Value {
+    let (line, revision) = (rng.u64(..scale / 3 + 1), rng.u64(..4));
+    match rng.u8(..40) {
+        0 => return json!({ "line": line, "status": "REFUNDED" }),
+        1..4 => return json!({ "line": line, "status": "REFUNDED", "revision": revision }),
+        _ => {}
+    }
+    let own = &mut Rng::with_seed(line * 4 + revision);
+    let span = own.choice([3 * HOUR, 30 * HOUR, 12 * DAY]).unwrap();
+    let at = (now - own.i64(0..span)) / 4 * 4 - revision as i64;
+    let sku = format!("s{}", (own.f64().powi(2) * 24.0) as u8);
+    let (quantity, price) = (own.choice([-2, -1, 1, 1, 2, 3]), f64::from(own.u32(2..4000) * 5) / 1000.0);
+    let price = if own.bool() { json!(price) } else { json!(price.to_string()) };
+    let (status, is_test) = (own.choice(["PAID", "PAID", "SHIPPED", "SHIPPED", "OPEN"]), own.u8(..20) == 0);
+    let viewer = (own.u8(..10) > 0).then(|| format!("v{}", own.u8(..12)));
+    let title = (viewer.is_some() && sku != "s3").then(|| format!("{sku} #{}", own.u8(..100)));
+    let place = &mut Rng::with_seed(at as u64);
+    let (country, shop) = (place.choice([Some("France"), Some("한국"), None]), place.u8(1..3));
+    json!({
+        "line": line, "revision": revision, "sku": sku, "title": title, "at": at, "quantity": quantity, "price": price,
+        "status": status, "test": is_test, "viewer": viewer, "ship": { "country": country }, "shop": shop,
+    })
+}
+
+pub fn orders(seed: u64, count: u64, now: i64) -> Vec<Value> {
+    let mut rng = Rng::with_seed(seed);
+    (0..count).map(|_| random_order(&mut rng, count, now)).collect()
 }

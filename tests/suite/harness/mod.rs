@@ -8,6 +8,7 @@ mod http;
 mod model;
 mod process;
 mod proxy;
+mod ranking_model;
 mod redis_server;
 mod stack;
 
@@ -20,6 +21,7 @@ pub use http::Api;
 pub use model::Model;
 pub use process::{Process, free_port, run};
 pub use proxy::Proxy;
+pub use ranking_model::RankingModel;
 pub use redis_server::RedisServer;
 pub use serde_json::{Value, json};
 pub use stack::{Output, Stack, TOKEN, binary};
@@ -69,6 +71,12 @@ pub fn contains(text: &str, part: &str) -> Check {
 /// One field of each object in a list.
 pub fn each(list: &Value, field: &str) -> Value {
     list.as_array().into_iter().flatten().map(|item| item[field].clone()).collect()
+}
+
+/// A declared ranking's items with their scores, as in `mug=3 lamp=1.5`.
+pub fn listing(items: &Value) -> String {
+    let entry = |item: &Value| format!("{}={}", item["item"].as_str().unwrap(), item["score"].as_f64().unwrap());
+    items.as_array().into_iter().flatten().map(entry).collect::<Vec<_>>().join(" ")
 }
 
 pub fn unique() -> String {

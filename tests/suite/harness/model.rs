@@ -11,6 +11,8 @@ use super::{Api, Check, Value, each, json, same};
 pub struct Model {
     places: HashMap<String, Value>,
     reservations: HashMap<String, (NaiveDate, String)>,
+    /// Each reservation's newest `reservation.changed`.
+    changes: HashMap<String, Value>,
     cancelled: HashSet<String>,
     /// By day, route and five minutes: microseconds, and whether it was an error.
     timings: BTreeMap<(NaiveDate, String, i64), Vec<(u64, bool)>>,
@@ -47,6 +49,7 @@ impl Model {
                 *known = made.min(known.clone());
                 self.cancelled.extend(event.get("cancelledAt").map(|_| text("reservationId")));
             }
+            "reservation.changed" => keep_newest(&mut self.changes, text("reservationId"), event, "occurredAt"),
             "reservation.cancelled" => drop(self.cancelled.insert(text("reservationId"))),
             "request.timed" => {
                 let (at, micros) =
@@ -82,8 +85,13 @@ impl Model {
     }
 
     fn verify_ranking(&self, api: Api) -> Check {
+        let mut reservations = self.reservations.clone();
+        for (id, change) in &self.changes {
+            let place = change["accommodationId"].as_str().unwrap().to_owned();
+            reservations.insert(id.clone(), (day(change["reservedAt"].as_i64().unwrap()), place));
+        }
         let mut boards: BTreeMap<(&str, NaiveDate), BTreeMap<&String, u64>> = BTreeMap::new();
-        for (id, (day, place)) in &self.reservations {
+        for (id, (day, place)) in &reservations {
             for board in [("DAILY", *day), ("WEEKLY", monday(*day))] {
                 *boards.entry(board).or_default().entry(place).or_default() += u64::from(!self.cancelled.contains(id));
             }
@@ -94,14 +102,17 @@ impl Model {
             let active = |id: &String| {
                 self.places.get(id).filter(|place| place["status"].as_str().unwrap().eq_ignore_ascii_case("active"))
             };
-            let listed: Vec<Value> =
-                ranked.iter().rev().filter_map(|(score, id)| Some(json!([id, score, active(id)?["name"]]))).collect();
+            let listed: Vec<Value> = ranked
+                .iter()
+                .rev()
+                .filter_map(|(score, id)| Some(json!([id, score, active(id)?["name"], active(id)?["region"]])))
+                .collect();
             let answer = api.try_get(&format!("accommodations/popular?period={period}&date={date}&limit=100"))?;
             let items = answer["items"]
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|item| json!([item["accommodationId"], item["score"], item["name"]]));
+                .map(|item| json!([item["accommodationId"], item["score"], item["name"], item["region"]]));
             let expected = json!(["ranking", ranked.len() - listed.len(), listed]);
             about(
                 format_args!("{period} {date}"),

@@ -1,9 +1,9 @@
-//! Stands between tallyd and Redis, to lose a reply or to lead to another server.
+//! Stands between tallyd and Redis, to lose a reply, to repeat a request or to lead to another server.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 pub struct Proxy {
     pub port: u16,
@@ -14,7 +14,29 @@ pub struct Proxy {
 struct State {
     target: AtomicU16,
     replies_to_lose: AtomicU32,
+    /// The reply that is waited for, and what happens in its place.
+    chosen: Mutex<Option<(&'static str, Action)>>,
     closed: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+enum Action {
+    Pass,
+    Cut,
+    Repeat,
+}
+
+impl State {
+    fn action_on(&self, reply: &[u8]) -> Action {
+        let is = |text: &str| {
+            let line = format!("\n{text}\r");
+            reply[..reply.len().min(256)].windows(line.len()).any(|window| window == line.as_bytes())
+        };
+        if is("done") && self.replies_to_lose.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+            return Action::Cut;
+        }
+        self.chosen.lock().unwrap().take_if(|(text, _)| is(text)).map_or(Action::Pass, |(_, action)| action)
+    }
 }
 
 impl Proxy {
@@ -26,14 +48,7 @@ impl Proxy {
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !state.closed.load(SeqCst)) {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", state.target.load(SeqCst))) else { continue };
-                let (to_client, from_server, state) =
-                    (client.try_clone().unwrap(), server.try_clone().unwrap(), state.clone());
-                std::thread::spawn(move || relay(client, server, |_| false));
-                let lose_one =
-                    move || state.replies_to_lose.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
-                std::thread::spawn(move || {
-                    relay(from_server, to_client, |reply| reply.windows(6).any(|w| w == b"\ndone\r") && lose_one())
-                });
+                join(client, server, state.clone());
             }
         });
         proxy
@@ -52,6 +67,22 @@ impl Proxy {
     pub fn replies_to_lose(&self) -> u32 {
         self.state.replies_to_lose.load(SeqCst)
     }
+
+    /// Cuts the connection in place of the next reply that is this bulk string.
+    pub fn lose_reply(&self, reply: &'static str) {
+        *self.state.chosen.lock().unwrap() = Some((reply, Action::Cut));
+    }
+
+    /// Sends the next request that gets this reply a second time, and passes on only the second reply, as a
+    /// cluster's client does when it retries. The connection must have no other request in flight.
+    pub fn repeat_request_with_reply(&self, reply: &'static str) {
+        *self.state.chosen.lock().unwrap() = Some((reply, Action::Repeat));
+    }
+
+    /// Whether the reply chosen by either of the two has yet to come.
+    pub fn is_waiting(&self) -> bool {
+        self.state.chosen.lock().unwrap().is_some()
+    }
 }
 
 impl Drop for Proxy {
@@ -61,11 +92,39 @@ impl Drop for Proxy {
     }
 }
 
-fn relay(mut from: TcpStream, mut to: TcpStream, cut: impl Fn(&[u8]) -> bool) {
+fn join(client: TcpStream, server: TcpStream, state: Arc<State>) {
+    let (to_client, from_server) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+    // What the client has sent since the last reply.
+    let request: Arc<Mutex<Vec<u8>>> = Arc::default();
+    let unanswered = request.clone();
+    std::thread::spawn(move || {
+        relay(&client, &server, |bytes| {
+            request.lock().unwrap().extend_from_slice(bytes);
+            forward(&server, bytes)
+        })
+    });
+    std::thread::spawn(move || {
+        relay(&from_server, &to_client, |reply| {
+            let request = std::mem::take(&mut *unanswered.lock().unwrap());
+            match state.action_on(reply) {
+                Action::Pass => forward(&to_client, reply),
+                Action::Cut => false,
+                Action::Repeat => forward(&from_server, &request),
+            }
+        })
+    });
+}
+
+fn forward(mut to: &TcpStream, bytes: &[u8]) -> bool {
+    to.write_all(bytes).is_ok()
+}
+
+/// Closes both once `from` ends or `handle` returns false.
+fn relay(mut from: &TcpStream, to: &TcpStream, handle: impl Fn(&[u8]) -> bool) {
     to.set_nodelay(true).ok();
     let mut buffer = vec![0; 1 << 16];
     while let Ok(count @ 1..) = from.read(&mut buffer) {
-        if cut(&buffer[..count.min(256)]) || to.write_all(&buffer[..count]).is_err() {
+        if !handle(&buffer[..count]) {
             break;
         }
     }

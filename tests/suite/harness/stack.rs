@@ -4,7 +4,11 @@ use std::process::Command;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use tempfile::TempDir;
 
-use super::{Api, Broker, Model, Process, RedisServer, Value, block_on, eventually, free_port, json, unique};
+use super::events::{lines, with};
+use super::{
+    Api, Broker, Model, Process, RankingModel, RedisServer, Value, block_on, eventually, free_port, json, listing,
+    same, unique,
+};
 
 pub const TOKEN: &str = "test-admin-token";
 pub const TOPICS: [&str; 4] = ["reservations", "accommodations", "timings", "applications"];
@@ -214,7 +218,7 @@ impl Stack {
     /// Stores events with no broker involved.
     pub fn replay(&self, events: &[Value]) {
         let name = format!("{}.jsonl", unique());
-        self.write(&name, super::events::lines(events));
+        self.write(&name, lines(events));
         self.cli(&format!("replay {name}")).exits(0);
     }
 
@@ -238,5 +242,86 @@ impl Stack {
                 status["state"] == "ok" && status["projections"].as_array().unwrap().iter().all(|p| p["lag"] == 0);
             if idle { Ok(status) } else { Err(status.to_string()) }
         })
+    }
+}
+
+/// For declared rankings.
+impl Stack {
+    /// With no feature, and rankings that only files feed.
+    pub fn ranking_files(rankings: Value) -> Self {
+        Self::offline(json!({ "features": [], "rankings": rankings }))
+    }
+
+    /// With no feature, and rankings of the topic `orders`.
+    pub fn ranking_orders(rankings: Value) -> Self {
+        let mut stack = Self::without_topics(Broker::usual(), json!({ "features": [] }));
+        stack.broker.create_topics(&[stack.topic("orders"), stack.topic("dead")], &[]);
+        stack.declare(rankings);
+        stack
+    }
+
+    /// Adds rankings of the topic `orders`, or changes them, for the processes that start afterwards.
+    pub fn declare(&mut self, mut rankings: Value) {
+        for declaration in rankings.as_object_mut().unwrap().values_mut() {
+            declaration["topics"] = json!([self.topic("orders")]);
+        }
+        self.configure(json!({ "rankings": rankings }));
+    }
+
+    /// Over the four partitions in turn.
+    pub fn send_orders(&self, records: &[Value]) {
+        self.send_orders_with(&self.broker.producer(&[]), records);
+    }
+
+    pub fn send_orders_with(&self, producer: &FutureProducer, records: &[Value]) {
+        let topic = self.topic("orders");
+        let values: Vec<String> = records.iter().map(Value::to_string).collect();
+        let records = values.iter().enumerate();
+        Self::deliver(
+            producer,
+            records.map(|(at, value)| FutureRecord::to(&topic).partition(at as i32 % 4).payload(value.as_bytes())),
+        );
+    }
+
+    /// Returns the name of a new file. Each line gets a serial, so that no other file is taken for this one.
+    pub fn write_records(&self, records: &[Value]) -> String {
+        let name = format!("{}.jsonl", unique());
+        let numbered =
+            |(at, record): (usize, &Value)| with(record.clone(), json!({ "serial": format!("{name}:{at}") }));
+        self.write(&name, lines(&records.iter().enumerate().map(numbered).collect::<Vec<_>>()));
+        name
+    }
+
+    /// Replays the records as a new file into the rankings, whose names are separated by spaces.
+    pub fn replay_into(&self, rankings: &str, records: &[Value]) -> Output {
+        let options: String = rankings.split(' ').map(|name| format!(" --ranking {name}")).collect();
+        self.cli(&format!("replay {} --json{options}", self.write_records(records)))
+    }
+
+    /// Waits until a board's state is `ok` and its `listing` is `expected`, and returns the answer.
+    #[track_caller]
+    pub fn shows(&self, path: &str, expected: &str) -> Value {
+        eventually(|| {
+            let answer = self.api.try_get(path)?;
+            let check = same(&answer["state"], "ok").and(same(listing(&answer["items"]), expected));
+            check.map(|()| answer).map_err(|error| format!("{path}: {error}"))
+        })
+    }
+
+    /// A projection's part of the status.
+    #[track_caller]
+    pub fn projection_status(&self, name: &str) -> Value {
+        let status = self.api.get("admin/status");
+        let found = status["projections"].as_array().unwrap().iter().find(|projection| projection["name"] == name);
+        found.cloned().unwrap_or_else(|| panic!("no {name} in {status}"))
+    }
+
+    /// As `settles`, for every declared ranking.
+    #[track_caller]
+    pub fn rankings_settle(&self, records: &[Value]) {
+        let model = RankingModel::of(&self.settings["rankings"], records);
+        eventually(|| model.verify(self.api));
+        super::pause(700);
+        super::within(10, || model.verify(self.api));
     }
 }

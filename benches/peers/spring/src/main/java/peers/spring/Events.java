@@ -16,7 +16,7 @@ final class Events {
 
     private Events() {}
 
-    record Reservation(String type, long reservationId, long accommodationId, OffsetDateTime reservedAt) {
+    record Reservation(String type, String reservationId, long accommodationId, OffsetDateTime reservedAt) {
         LocalDate day() {
             return reservedAt.atZoneSameInstant(ZONE).toLocalDate();
         }

@@ -1,0 +1,215 @@
+//! Reads boards.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::journal::label_text;
+use super::keys::{self, PeriodInfo};
+use super::window::Windows;
+use super::{Engine, Interval, Span};
+use crate::calendar::Calendar;
+use crate::decode::Amount;
+use crate::pipeline::periods::{Coverage, Retention};
+use crate::stores::redis::{Call, Keyspace, Script};
+use crate::stores::{StoreError, StoreResult};
+use crate::util::unique_token;
+
+static PAGE: LazyLock<Script> = LazyLock::new(|| Script::new("no-writes", include_str!("page.lua")));
+static DESCRIBE: LazyLock<Script> = LazyLock::new(|| {
+    let body = "check_format() return { redis.call('HMGET', META, 'layout', 'kept'), incarnation(),
+        redis.call('HMGET', PERIODS, unpack(ARGV, args_read + 1)) }";
+    Script::new("no-writes", body)
+});
+static SIZES: LazyLock<Script> = LazyLock::new(|| {
+    let body =
+        "local sizes = {} while keys_read < #KEYS do sizes[#sizes + 1] = redis.call('ZCARD', key()) end return sizes";
+    Script::new("no-writes", body)
+});
+
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = RankingRow)]
+pub struct Row {
+    /// Equal scores share one.
+    pub rank: u64,
+    pub item: String,
+    pub label: Option<String>,
+    #[schema(value_type = f64)]
+    pub score: Amount,
+    /// In the period or window before; null if it had none, or that one is not complete.
+    pub previous_rank: Option<u64>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Slice {
+    Page {
+        offset: usize,
+        limit: usize,
+    },
+    /// An item, and so many neighbours on each side.
+    Around(String, usize),
+}
+
+/// What is known of an interval without reading its boards.
+pub struct Description {
+    pub coverage: Coverage,
+    pub complete: bool,
+    /// One of its periods has left a segment out.
+    pub truncated: bool,
+    /// Differs whenever its boards may.
+    pub version: String,
+}
+
+pub struct Reader {
+    engine: Engine,
+    pub keyspace: Keyspace,
+    pub calendar: Calendar,
+    /// That of the settings, which is what may be asked for.
+    retention: Retention,
+    windows: Arc<Windows>,
+    scanned_segments: tokio::sync::Mutex<HashMap<Interval, Scan>>,
+}
+
+/// When it ended, and the names that it found.
+type Scan = (Instant, Arc<BTreeSet<String>>);
+const SCAN_LASTS: Duration = Duration::from_millis(400);
+
+impl Reader {
+    pub fn new(engine: Engine, keyspace: Keyspace, calendar: Calendar, retention: Retention) -> Self {
+        let windows = Windows::new(engine.clone(), keyspace.clone(), calendar.clone());
+        Self { engine, keyspace, calendar, retention, windows, scanned_segments: Default::default() }
+    }
+
+    pub fn is_kept(&self, interval: Interval) -> bool {
+        self.retention.expiry(&self.calendar, interval.last) > self.calendar.now()
+    }
+
+    pub async fn describe(&self, interval: Interval) -> StoreResult<Description> {
+        let names: Vec<String> = interval.periods(&self.calendar).map(|period| period.to_string()).collect();
+        let (meta, incarnation, infos): (_, String, Vec<Option<String>>) =
+            self.keyspace.run(&DESCRIBE, Call::default().arg(names)).await?;
+        let coverage = Coverage::parse(meta);
+        // Without a layout nothing stamps the boards, which a worker of format 1 may be writing.
+        let revision = coverage.layout.as_ref().map_or_else(unique_token, |layout| layout.revision.clone());
+        let complete = coverage.is_whole(interval.first(&self.calendar), &self.calendar);
+        let stamps = xxhash_rust::xxh3::xxh3_128(format!("{infos:?}").as_bytes());
+        let truncated = infos.iter().flatten().any(|info| PeriodInfo(info).is_full());
+        Ok(Description {
+            coverage,
+            complete,
+            truncated,
+            version: format!("{incarnation}{revision}{stamps:x}{complete}"),
+        })
+    }
+
+    /// The interval before, if that gives previous ranks.
+    pub fn previous(&self, interval: Interval, coverage: &Coverage) -> Option<Interval> {
+        let is_whole = |before: &Interval| coverage.is_whole(before.first(&self.calendar), &self.calendar);
+        interval.previous(&self.calendar).filter(is_whole)
+    }
+
+    /// The board's key, without its prefix; `None` while a window's is being built. `segment` is empty for
+    /// the overall one.
+    pub async fn board(
+        &self,
+        interval: Interval,
+        segment: &str,
+        waiting_since: Instant,
+    ) -> StoreResult<Option<String>> {
+        match interval.span {
+            Span::Calendar(_) => Ok(Some(self.engine.board(interval.last, segment))),
+            Span::Rolling(..) => self.windows.board(interval, segment, waiting_since).await,
+        }
+    }
+
+    /// Whether the segment has been counted, although the interval has left some out.
+    pub async fn has_segment(&self, interval: Interval, segment: &str) -> StoreResult<bool> {
+        let key = self.keyspace.key(keys::segments(interval.last));
+        let score: Option<u8> = self.keyspace.redis.run(redis::cmd("ZSCORE").arg(key).arg(segment)).await?;
+        Ok(score.is_some() && matches!(interval.span, Span::Calendar(_)))
+    }
+
+    /// The board's size and the rows; `None` while a window's board is being built.
+    pub async fn rows(
+        &self,
+        interval: Interval,
+        segment: &str,
+        slice: &Slice,
+    ) -> StoreResult<(Description, Option<(u64, Vec<Row>)>)> {
+        let started = Instant::now();
+        for _ in 0..5 {
+            let description = self.describe(interval).await?;
+            let Some(board) = self.board(interval, segment, started).await? else { return Ok((description, None)) };
+            let before = match self.previous(interval, &description.coverage) {
+                Some(previous) => self.board(previous, segment, started).await?,
+                None => Some(keys::NO_BOARD.into()),
+            };
+            let (Some(before), Some(layout)) = (&before, &description.coverage.layout) else {
+                return Ok((description, before.map(|_| (0, Vec::new()))));
+            };
+            let mut call = layout.call(&self.calendar);
+            call.key(self.keyspace.key(board)).key(self.keyspace.key(before)).key(self.keyspace.key(keys::LABELS));
+            match slice {
+                Slice::Page { offset, limit } => call.arg("").arg(offset).arg(offset + limit - 1),
+                Slice::Around(item, around) => call.arg(item).arg(around).arg(0),
+            };
+            type Stored = (String, f64, u64, Option<u64>, Vec<u8>);
+            let Some((total, rows)): Option<(u64, Vec<(Stored,)>)> = self.keyspace.run(&PAGE, &call).await? else {
+                continue;
+            };
+            let row = |((item, score, rank, previous_rank, label),): (Stored,)| {
+                let score = Amount { units: score as i128, decimals: layout.decimals() };
+                Row { rank, item, label: label_text(&label), score, previous_rank }
+            };
+            let rows = rows.into_iter().map(row).collect();
+            return Ok((description, Some((total, rows))));
+        }
+        Err(StoreError::Overloaded("the ranking keeps being replaced".into()))
+    }
+
+    /// One scan at a time, which all pages share, so that other readers do not queue behind many.
+    async fn window_segments(&self, interval: Interval) -> StoreResult<Arc<BTreeSet<String>>> {
+        let mut scanned = self.scanned_segments.lock().await;
+        scanned.retain(|_, (at, _)| at.elapsed() < SCAN_LASTS);
+        if let Some((_, names)) = scanned.get(&interval) {
+            return Ok(names.clone());
+        }
+        let mut names = BTreeSet::new();
+        for period in Vec::from_iter(interval.periods(&self.calendar)) {
+            let segments: HashMap<String, u8> = self.keyspace.scan("ZSCAN", &keys::segments(period)).await?;
+            names.extend(segments.into_iter().filter(|(_, is_empty)| *is_empty == 0).map(|(name, _)| name));
+        }
+        Ok(scanned.entry(interval).or_insert((Instant::now(), Arc::new(names))).1.clone())
+    }
+
+    /// A page of the segments that have a score, in bytewise order, each with the size of its board; `None`
+    /// while a window's boards are being built.
+    pub async fn segments(
+        &self,
+        interval: Interval,
+        offset: usize,
+        limit: usize,
+    ) -> StoreResult<Option<Vec<(String, u64)>>> {
+        let names: Vec<String> = match interval.span {
+            Span::Calendar(_) => {
+                let mut page = redis::cmd("ZRANGE");
+                page.arg(self.keyspace.key(keys::segments(interval.last))).arg(0).arg(0).arg("BYSCORE");
+                self.keyspace.redis.run(page.arg("LIMIT").arg(offset).arg(limit)).await?
+            }
+            Span::Rolling(..) => {
+                self.window_segments(interval).await?.iter().skip(offset).take(limit).cloned().collect()
+            }
+        };
+        let (mut call, started) = (Call::default(), Instant::now());
+        for name in &names {
+            let Some(board) = self.board(interval, name, started).await? else { return Ok(None) };
+            call.key(self.keyspace.key(board));
+        }
+        let sizes: Vec<u64> = self.keyspace.run(&SIZES, &call).await?;
+        Ok(Some(names.into_iter().zip(sizes).filter(|(_, size)| *size > 0).collect()))
+    }
+}

@@ -1,0 +1,167 @@
+//! Instants, and the days and other periods that they fall in.
+
+mod period;
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Datelike, Days, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Utc};
+use chrono_tz::Tz;
+pub use period::{Period, Unit};
+use serde::{Deserialize, Serialize};
+
+/// No event lies on an earlier day, in any zone.
+pub const FIRST_DAY: NaiveDate = NaiveDate::from_ymd_opt(1999, 12, 31).unwrap();
+pub const LAST_DAY: NaiveDate = NaiveDate::from_ymd_opt(9999, 12, 31).unwrap();
+
+/// Microseconds since the Unix epoch. Serialized as RFC 3339 in UTC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "DateTime<Utc>", into = "DateTime<Utc>")]
+pub struct Moment(pub i64);
+
+impl Moment {
+    pub const SECOND: i64 = 1_000_000;
+    pub const HOUR: i64 = 3600 * Self::SECOND;
+    pub const DAY: i64 = 24 * Self::HOUR;
+    /// 2000-01-01T00:00:00Z, before which no event lies.
+    pub const EARLIEST: Self = Self(946_684_800 * Self::SECOND);
+    /// 10000-01-02T00:00:00Z, which leaves room for 9999-12-31 as "never" in any zone.
+    pub const LATEST: Self = Self(253_402_387_200 * Self::SECOND);
+    /// 9999-12-31T00:00:00Z. A later time is written as this one, since RFC 3339 has no year 10000.
+    pub const LAST_WRITTEN: Self = Self(Self::LATEST.0 - 2 * Self::DAY);
+
+    pub fn now() -> Self {
+        Utc::now().into()
+    }
+
+    pub fn from_millis(millis: i64) -> Self {
+        Self(millis.saturating_mul(1000))
+    }
+
+    pub fn seconds(self) -> i64 {
+        self.0.div_euclid(Self::SECOND)
+    }
+}
+
+impl From<DateTime<Utc>> for Moment {
+    fn from(time: DateTime<Utc>) -> Self {
+        Self(time.timestamp_micros())
+    }
+}
+
+impl From<Moment> for DateTime<Utc> {
+    fn from(moment: Moment) -> Self {
+        Self::from_timestamp_micros(moment.0.clamp(-Moment::LATEST.0, Moment::LATEST.0)).unwrap_or_default()
+    }
+}
+
+/// A time zone and a clock, which tests replace.
+#[derive(Clone)]
+pub struct Calendar {
+    pub zone: Tz,
+    clock: Arc<dyn Fn() -> Moment + Send + Sync>,
+}
+
+impl Calendar {
+    pub fn new(zone: Tz, clock: impl Fn() -> Moment + Send + Sync + 'static) -> Self {
+        Self { zone, clock: Arc::new(clock) }
+    }
+
+    pub fn now(&self) -> Moment {
+        (self.clock)()
+    }
+
+    pub fn today(&self) -> NaiveDate {
+        self.day_of(self.now())
+    }
+
+    pub fn local(&self, moment: Moment) -> DateTime<FixedOffset> {
+        DateTime::<Utc>::from(moment.min(Moment::LAST_WRITTEN)).with_timezone(&self.zone).fixed_offset()
+    }
+
+    /// Now, to the second, as answers give it.
+    pub fn stamp(&self) -> DateTime<FixedOffset> {
+        self.local(Moment(self.now().seconds() * Moment::SECOND))
+    }
+
+    pub fn day_of(&self, moment: Moment) -> NaiveDate {
+        self.local(moment).date_naive()
+    }
+
+    /// The first instant of the day that lies `days` after `day`.
+    pub fn start_of(&self, day: NaiveDate, days: u32) -> Moment {
+        day.checked_add_days(Days::new(days.into()))
+            .map_or(Moment::LATEST, |day| in_zone(day.and_time(NaiveTime::MIN), self.zone))
+    }
+}
+
+/// A wall-clock time as an instant. When clocks change, a repeated time is the earlier one and a
+/// skipped one moves forward by the length of the gap.
+pub fn in_zone(time: NaiveDateTime, zone: Tz) -> Moment {
+    let offset = zone.offset_from_local_datetime(&time).earliest().unwrap_or_else(|| {
+        let day_before = time.checked_sub_days(Days::new(1)).unwrap_or(time);
+        zone.offset_from_utc_datetime(&day_before)
+    });
+    Moment(time.and_utc().timestamp_micros() - i64::from(offset.fix().local_minus_utc()) * Moment::SECOND)
+}
+
+pub fn monday_of(day: NaiveDate) -> NaiveDate {
+    day.checked_sub_days(Days::new(day.weekday().num_days_from_monday().into())).unwrap_or(day)
+}
+
+/// Reads exactly `YYYY-MM-DD`.
+pub fn parse_date(text: &str) -> Result<NaiveDate, &'static str> {
+    let shaped = text.len() == 10 && text.bytes().enumerate().all(|(at, b)| b.is_ascii_digit() != matches!(at, 4 | 7));
+    text.parse().ok().filter(|_| shaped).ok_or("must be a date that exists, written YYYY-MM-DD")
+}
+
+/// An inclusive range of days, open at either end.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct DateRange {
+    pub since: Option<NaiveDate>,
+    pub until: Option<NaiveDate>,
+}
+
+impl DateRange {
+    pub fn is_everything(self) -> bool {
+        self == Self::default()
+    }
+
+    pub fn contains(self, day: NaiveDate) -> bool {
+        self.since.is_none_or(|since| since <= day) && self.until.is_none_or(|until| day <= until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn start(zone: Tz, day: &str) -> String {
+        let calendar = Calendar::new(zone, Moment::now);
+        calendar.local(calendar.start_of(day.parse().unwrap(), 0)).to_rfc3339()
+    }
+
+    #[test]
+    fn a_day_whose_midnight_is_skipped_starts_at_one() {
+        assert_eq!(start(Tz::America__Santiago, "2026-09-06"), "2026-09-06T01:00:00-03:00");
+    }
+
+    #[test]
+    fn a_day_whose_midnight_is_repeated_starts_at_the_first() {
+        assert_eq!(start(Tz::America__Havana, "2026-11-01"), "2026-11-01T00:00:00-04:00");
+    }
+
+    #[test]
+    fn a_week_runs_from_monday_to_sunday_across_the_new_year() {
+        let monday = |day: &str| monday_of(day.parse().unwrap()).to_string();
+        assert_eq!(monday("2027-01-03"), "2026-12-28");
+        assert_eq!(monday("2027-01-04"), "2027-01-04");
+    }
+
+    #[test]
+    fn only_whole_dates_parse() {
+        assert!(parse_date("2026-02-28").is_ok());
+        for bad in ["2026-02-30", "2026-2-8", "+2026-02-8", "2026-02-8 ", "today"] {
+            assert!(parse_date(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Finds the sources among a table's columns.
+
+use super::Role;
+use super::mapping::{Binding, Kind, Mapping};
+use super::paths::Paths;
+use super::rows::Rows;
+use super::source::Source;
+use super::value::Shape;
+
+struct Column {
+    slot: usize,
+    at: usize,
+    /// Into the JSON in its cell, if the source leads on.
+    inside: Option<Paths>,
+}
+
+pub struct Columns {
+    columns: Vec<Column>,
+    /// Fields for which the settings name a source, but none that the table has.
+    pub missing: Vec<String>,
+    /// The fields that hold decimals, each with its column.
+    pub numbers: Vec<(String, usize)>,
+}
+
+/// Groups of slots. A header must have one of each group.
+type Needs = Vec<Vec<usize>>;
+
+fn folded(name: &str) -> String {
+    name.chars().filter(|c| !c.is_whitespace() && *c != '_').flat_map(char::to_lowercase).collect()
+}
+
+/// Quotes that do not start a cell reach here: those after a space, and a spreadsheet's `="007"`.
+fn unquoted(cell: &str) -> &str {
+    let inside = cell.strip_prefix([' ', '=']).and_then(|rest| rest.trim().strip_prefix('"')?.strip_suffix('"'));
+    inside.unwrap_or(cell).trim()
+}
+
+fn steps_of(source: &Source) -> Option<(&String, &[String])> {
+    match source {
+        Source::Body(steps) | Source::Outer(steps) => steps.split_first(),
+        _ => None,
+    }
+}
+
+fn slots_of(binding: &Binding, fields: impl Iterator<Item = usize>) -> Vec<usize> {
+    fields.flat_map(|field| binding.slots[field].clone()).collect()
+}
+
+fn needs_of_event(mapping: &Mapping, kind: Kind) -> Option<Needs> {
+    let binding = &mapping.readers[kind.reader?];
+    let event = binding.schema.types.iter().find(|event| event.name == kind.name)?;
+    let group = |names: &&[&str]| slots_of(binding, names.iter().filter_map(|name| binding.schema.field_named(name)));
+    Some(event.required.iter().map(group).collect())
+}
+
+/// What any header needs, whichever events its rows are.
+fn common_needs(mapping: &Mapping) -> Needs {
+    let of_reader = |binding: &Binding| -> Needs {
+        binding.schema.required.iter().map(|group| slots_of(binding, group.iter().copied())).collect()
+    };
+    let of_type = match mapping.one_type {
+        _ if mapping.type_slots.is_empty() => Needs::new(),
+        Some(kind) => needs_of_event(mapping, kind).unwrap_or_default(),
+        None => vec![mapping.type_slots.clone()],
+    };
+    mapping.readers.iter().flat_map(of_reader).chain(of_type).collect()
+}
+
+fn has_type_column(mapping: &Mapping) -> bool {
+    mapping.one_type.is_none() && !mapping.type_slots.is_empty()
+}
+
+impl Columns {
+    /// `Ok(None)`: `header` lacks a required column. `Err`: it has them, but one twice.
+    pub(super) fn find(mapping: &Mapping, header: &[&str]) -> Result<Option<Self>, String> {
+        let names: Vec<String> = header.iter().map(|name| folded(name)).collect();
+        let (mut columns, mut repeated) = (Vec::new(), Vec::new());
+        for (slot, source) in mapping.sources.iter().enumerate() {
+            let Some((name, rest)) = steps_of(source).map(|(name, rest)| (folded(name), rest)) else { continue };
+            let mut places = (0..names.len()).filter(|at| names[*at] == name);
+            let inside = (!rest.is_empty()).then(|| Paths::single(rest, slot));
+            columns.extend(places.next().map(|at| Column { slot, at, inside }));
+            repeated.extend(places.next().map(|second| (slot, header[second])));
+        }
+        let column_of = |slots: &[usize]| slots.iter().find_map(|slot| columns.iter().find(|c| c.slot == *slot));
+        let meets = |needs: Needs| needs.iter().all(|group| column_of(group).is_some());
+        // A title row may well say "Type"; a header also has what some event needs.
+        let has_an_event = || mapping.kinds.iter().filter_map(|kind| needs_of_event(mapping, *kind)).any(meets);
+        if !meets(common_needs(mapping)) || (has_type_column(mapping) && !has_an_event()) {
+            return Ok(None);
+        }
+        let (mut missing, mut numbers) = (Vec::new(), Vec::new());
+        for binding in &mapping.readers {
+            for ((field, slots), named) in binding.schema.fields.iter().zip(&binding.slots).zip(&binding.named) {
+                let is_in_body = || slots.iter().any(|slot| steps_of(&mapping.sources[*slot]).is_some());
+                match (column_of(slots), field.role) {
+                    (None, _) if *named && is_in_body() && !missing.contains(&field.name) => {
+                        missing.push(field.name.clone())
+                    }
+                    (Some(column), Role::Number) => numbers.push((field.name.clone(), column.at)),
+                    (Some(_), Role::Added) if !named => repeated.retain(|(slot, _)| !slots.contains(slot)),
+                    _ => {}
+                }
+            }
+        }
+        match repeated.first() {
+            Some((_, name)) => Err(format!("two columns are named {name:?}, so it is not clear which one counts")),
+            None => Ok(Some(Self { columns, missing, numbers })),
+        }
+    }
+
+    pub(super) fn wanted(mapping: &Mapping) -> String {
+        let names = |group: &Vec<usize>| {
+            let columns = group.iter().filter_map(|slot| steps_of(&mapping.sources[*slot]));
+            columns.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" or ")
+        };
+        let wanted: indexmap::IndexSet<String> = common_needs(mapping).iter().map(names).collect();
+        let more = " and an event's required fields (--type gives all rows one type)";
+        Vec::from_iter(wanted).join(", ") + if has_type_column(mapping) { more } else { "" }
+    }
+
+    pub(super) fn fill<'a>(&self, cell: impl Fn(usize) -> Option<&'a str>, rows: &mut Rows) {
+        for column in &self.columns {
+            match (cell(column.at).map(unquoted), &column.inside) {
+                (None | Some("NULL" | "\\N" | "0000-00-00" | "0000-00-00 00:00:00"), _) => {}
+                (Some(text), None) => rows.set(column.slot, Shape::Cell, text),
+                (Some(text), Some(paths)) => paths.fill_if_json(text, rows),
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! One event's fields, read as ids, texts, numbers and times. An error names the field and the cause.
+
+use chrono_tz::Tz;
+use serde::Serializer;
+
+use super::mapping::Binding;
+use super::value::Shape;
+use super::{Cause, Id, Rows, TimeRules, Value};
+use crate::calendar::Moment;
+use crate::metrics::METRICS;
+
+const TOO_EARLY: &str = "is before the year 2000, or is a number but no epoch time; 20260826 needs time_format in a \
+    mapping, and a spreadsheet's date must be saved as a date";
+
+pub struct Rules {
+    pub times: TimeRules,
+    /// The power of ten that turns a duration into microseconds.
+    pub duration_power: i32,
+    /// The zone of the figures, which a mapping's `time_zone` does not change.
+    pub home_zone: Tz,
+}
+
+/// A field is given by its place in the schema.
+#[derive(Clone, Copy)]
+pub struct Fields<'a> {
+    pub rules: &'a Rules,
+    pub(super) binding: &'a Binding,
+    pub(super) rows: &'a Rows,
+    pub(super) row: usize,
+    /// When the record counts as read.
+    pub now: Moment,
+}
+
+impl<'a> Fields<'a> {
+    /// The cause for which a record may be good if it is read again later.
+    pub const TOO_FAR_AHEAD: &'static str = "is more than 24 hours in the future";
+
+    /// One of the schema's event types.
+    pub fn type_name(self) -> &'static str {
+        self.rows.info[self.row].kind.as_ref().map_or("", |kind| kind.map_or("", |kind| kind.name))
+    }
+
+    pub fn is_delete(self) -> bool {
+        self.rows.info[self.row].deleted
+    }
+
+    pub fn wrong(self, field: impl Into<usize>, cause: impl std::fmt::Display) -> String {
+        format!("{}: {cause}", self.binding.schema.fields[field.into()].name)
+    }
+
+    #[inline(always)]
+    pub fn optional<T>(
+        self,
+        field: impl Into<usize>,
+        read: impl FnOnce(Value<'a>) -> Result<T, Cause>,
+    ) -> Result<Option<T>, String> {
+        let field = field.into();
+        match self.rows.first(self.row, &self.binding.slots[field]) {
+            None => Ok(None),
+            Some(value) if value.shape == Shape::Unreadable => Err(self.wrong(field, value.text)),
+            Some(value) => read(value).map(Some).map_err(|cause| self.wrong(field, cause)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn required<T>(
+        self,
+        field: impl Into<usize> + Copy,
+        read: impl FnOnce(Value<'a>) -> Result<T, Cause>,
+    ) -> Result<T, String> {
+        self.optional(field, read)?.ok_or_else(|| self.wrong(field, "is missing"))
+    }
+
+    /// For a field with [`Role::Added`](super::Role::Added): a value that cannot be read is skipped and
+    /// counted, unless a mapping names the field.
+    #[inline]
+    pub fn added<T>(
+        self,
+        field: impl Into<usize>,
+        read: impl FnOnce(Value<'a>) -> Result<T, Cause>,
+    ) -> Result<Option<T>, String> {
+        let field = field.into();
+        self.optional(field, read).or_else(|why| {
+            if self.binding.named[field] {
+                return Err(why);
+            }
+            METRICS.skipped_fields.with_label_values(&[&self.binding.schema.fields[field].name]).inc();
+            Ok(None)
+        })
+    }
+
+    pub fn id(self, field: impl Into<usize> + Copy) -> Result<Id<'a>, String> {
+        self.required(field, Value::id)
+    }
+
+    pub fn text(self, field: impl Into<usize>, max_bytes: usize) -> Result<Option<&'a str>, String> {
+        self.optional(field, |value| value.text(max_bytes))
+    }
+
+    /// A time that is at most a day ahead.
+    pub fn time(self, field: impl Into<usize>) -> Result<Option<Moment>, String> {
+        self.time_until(field.into(), Moment(self.now.0 + Moment::DAY), Self::TOO_FAR_AHEAD)
+    }
+
+    /// A time that may lie far ahead.
+    pub fn planned_time(self, field: impl Into<usize>) -> Result<Option<Moment>, String> {
+        self.time_until(field.into(), Moment::LATEST, "is after the year 9999")
+    }
+
+    /// The time of the event itself, from the first of `fields` that has one.
+    pub fn event_time<F: Into<usize> + Copy>(self, fields: &[F]) -> Result<Moment, String> {
+        let found = fields.iter().find_map(|field| self.time(*field).transpose());
+        found.unwrap_or_else(|| Err(self.wrong(fields[0], "is missing")))
+    }
+
+    fn time_until(self, field: usize, latest: Moment, too_late: &'static str) -> Result<Option<Moment>, String> {
+        // East of Greenwich, the first hours of 2000 lie before the limit.
+        let says_2000 = |value: Value<'_>| matches!(value.text.get(..5), Some("2000-" | "2000/" | "2000."));
+        self.optional(field, |value| match self.rules.times.read(&value)? {
+            moment if moment < Moment::EARLIEST && !says_2000(value) => Err(TOO_EARLY.into()),
+            moment if moment > latest => Err(too_late.into()),
+            moment => Ok(moment.clamp(Moment::EARLIEST, Moment::LAST_WRITTEN)),
+        })
+    }
+}
+
+/// Writes microseconds as the milliseconds that events carry.
+pub fn as_millis<S: Serializer>(micros: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(*micros as f64 / 1000.0)
+}

@@ -1,0 +1,116 @@
+//! What a feature reads from records.
+
+use serde::Serialize;
+
+use super::Fields;
+use crate::calendar::Moment;
+
+/// Declares the fields of a feature's events: an enum to read them by, and `Field::specs()` for its schema.
+macro_rules! fields {
+    ($($variant:ident $name:literal $(($role:ident))?),* $(,)?) => {
+        #[derive(Clone, Copy)]
+        enum Field { $($variant,)* }
+
+        impl Field {
+            fn specs() -> Vec<$crate::decode::FieldSpec> {
+                vec![$($crate::decode::FieldSpec::new($name)$(.with_role($crate::decode::Role::$role))?,)*]
+            }
+        }
+
+        impl From<Field> for usize {
+            fn from(field: Field) -> Self {
+                field as Self
+            }
+        }
+    };
+}
+pub(crate) use fields;
+
+pub struct FieldSpec {
+    pub name: String,
+    /// `None`: it stands under its own name, unless a mapping says otherwise.
+    pub sources: Option<Vec<String>>,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Plain,
+    /// A decimal, so a table's way of writing those matters.
+    Number,
+    /// Added to an event after its release. Producers may already send something else under that name.
+    Added,
+}
+
+impl FieldSpec {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), sources: None, role: Role::Plain }
+    }
+
+    pub fn with_role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+}
+
+pub struct EventType {
+    pub name: &'static str,
+    /// What the event cannot do without: one field of each group. A table's header is found by these.
+    pub required: &'static [&'static [&'static str]],
+}
+
+/// An event that was checked but not stored.
+pub struct Inspected<'a> {
+    pub time: Option<Moment>,
+    /// The Kafka key to publish it with, where order matters.
+    pub key: Option<String>,
+    /// Why it would be ignored, if that is worth telling.
+    pub ignored: Option<String>,
+    /// The event in tallyd's own shape.
+    pub json: Box<dyn FnOnce() -> String + 'a>,
+}
+
+impl<'a> Inspected<'a> {
+    pub fn new(type_name: &'static str, time: Option<Moment>, event: impl Serialize + 'a) -> Self {
+        Self { time, key: None, ignored: None, json: Box::new(move || typed_json(type_name, &event)) }
+    }
+}
+
+type Inspect = dyn for<'a> Fn(Fields<'a>) -> Result<Inspected<'a>, String> + Send + Sync;
+
+pub struct Schema {
+    pub fields: Vec<FieldSpec>,
+    /// With none, it is given every record, whatever its type.
+    pub types: Vec<EventType>,
+    /// For a schema without types: the groups of fields by which a table's header is found.
+    pub required: Vec<Vec<usize>>,
+    pub inspect: Box<Inspect>,
+}
+
+impl Schema {
+    pub fn of_events(
+        fields: Vec<FieldSpec>,
+        types: Vec<EventType>,
+        inspect: impl for<'a> Fn(Fields<'a>) -> Result<Inspected<'a>, String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { fields, types, required: Vec::new(), inspect: Box::new(inspect) }
+    }
+
+    pub fn has_types(&self) -> bool {
+        !self.types.is_empty()
+    }
+
+    pub(super) fn field_named(&self, name: &str) -> Option<usize> {
+        self.fields.iter().position(|field| field.name == name)
+    }
+}
+
+/// `event`'s fields after a `type`.
+pub fn typed_json(type_name: &str, event: &impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Typed<'a, E> {
+        r#type: &'a str,
+        #[serde(flatten)]
+        event: &'a E,
+    }
+    serde_json::to_string(&Typed { r#type: type_name, event }).unwrap_or_default()
+}

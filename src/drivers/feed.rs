@@ -1,0 +1,325 @@
+//! Reads partitions from their checkpoints into the batches of one or more projections.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, Offset};
+
+use crate::app::App;
+use crate::calendar::{Calendar, Moment};
+use crate::config::UsageError;
+use crate::decode::{Decoded, Decoder, Metadata, Rows};
+use crate::pipeline::{Counts, Pipeline, Projection, Verdict};
+use crate::sources::kafka::{Cursor, EarlyRecords, FirstReadings, Letter, Sighting};
+use crate::stores::checkpoint::{Checkpoint, Checkpoints, Mark};
+use crate::stores::kafka::{Context, Kafka, Partition, Topics, headers_size, offset_list};
+use crate::stores::{StoreError, StoreResult};
+
+/// The wait for a batch's first record, for more once none is ready, and for more at the most.
+pub const IDLE: Duration = Duration::from_millis(100);
+const LINGER: Duration = Duration::from_millis(5);
+pub const MAX_AGE: Duration = Duration::from_millis(200);
+const MAX_LETTERS: usize = 1000;
+const MAX_LETTER_BYTES: usize = 8 << 20;
+
+/// A projection, its place in each partition, and what it has read since its last commit.
+pub struct Sink {
+    pub pipeline: Arc<Pipeline>,
+    pub projection: Box<dyn Projection>,
+    /// All sinks of a feed have the same partitions, in the same order.
+    pub cursors: Vec<Cursor>,
+    pub counts: Counts,
+    letters: Vec<Letter>,
+    letter_bytes: usize,
+}
+
+impl Sink {
+    pub fn new(pipeline: &Arc<Pipeline>, projection: Box<dyn Projection>) -> Self {
+        let (cursors, counts, letters, letter_bytes) = Default::default();
+        Self { pipeline: pipeline.clone(), projection, cursors, counts, letters, letter_bytes }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.projection.is_full() || self.letters.len() >= MAX_LETTERS || self.letter_bytes >= MAX_LETTER_BYTES
+    }
+
+    pub fn take_letters(&mut self) -> Vec<Letter> {
+        self.letter_bytes = 0;
+        std::mem::take(&mut self.letters)
+    }
+
+    #[cold]
+    fn reject(&mut self, cursor: usize, record: &BorrowedMessage<'_>, why: String) {
+        self.cursors[cursor].at.rejected += 1;
+        self.letter_bytes += record.payload_len() + record.key_len() + headers_size(record);
+        self.letters.push(Letter { record: record.detach(), error: self.pipeline.rejection(why) });
+    }
+}
+
+/// Decodes a topic's records once for all sinks.
+struct Intake {
+    decoder: Decoder,
+    readers: Vec<Arc<Pipeline>>,
+}
+
+/// Records come in runs of one partition, so what that takes to look up is kept.
+struct Run<'a> {
+    source: (usize, i32),
+    cursor: usize,
+    decoder: &'a Decoder,
+    /// For each sink, its place among the decoder's readers.
+    readers: Vec<usize>,
+}
+
+pub struct Feed {
+    kafka: Kafka,
+    group: String,
+    consumer: BaseConsumer<Context>,
+    calendar: Calendar,
+    names: Vec<String>,
+    intakes: HashMap<String, Intake>,
+    early: Arc<EarlyRecords>,
+    first_readings: FirstReadings,
+    rows: Rows,
+    /// As they were at the last `place`.
+    pub topics: Topics,
+    /// Every topic id that `consumer` has known.
+    ids: HashMap<String, Option<String>>,
+    pub sinks: Vec<Sink>,
+    /// Until some partition has ended, the consumer's positions may be those of an earlier assignment.
+    positions_are_new: bool,
+}
+
+impl Feed {
+    /// For any of the pipelines in this one's group. It has no sinks yet.
+    pub fn new(app: &App, kafka: &Kafka, member: &Pipeline, early: &Arc<EarlyRecords>) -> Result<Self, UsageError> {
+        let intake = |topic: &String| {
+            // The readers of typed events in other groups decide too who answers for a record.
+            let shares = |other: &Pipeline| {
+                other.group == member.group || (other.schema.has_types() && member.schema.has_types())
+            };
+            let readers = Vec::from_iter(
+                app.pipelines.iter().filter(|other| other.topics.contains(topic) && shares(other)).cloned(),
+            );
+            Ok((topic.clone(), Intake { decoder: app.topic_decoder(topic, &readers)?, readers }))
+        };
+        Ok(Self {
+            kafka: kafka.clone(),
+            group: member.group.clone(),
+            consumer: kafka.reader(&member.group)?,
+            calendar: app.calendar.clone(),
+            names: member.topics.clone(),
+            intakes: member.topics.iter().map(intake).collect::<Result<_, UsageError>>()?,
+            early: early.clone(),
+            first_readings: FirstReadings::default(),
+            rows: Rows::default(),
+            topics: Topics::new(),
+            ids: HashMap::new(),
+            sinks: Vec::new(),
+            positions_are_new: false,
+        })
+    }
+
+    pub fn current_topics(&self) -> StoreResult<Topics> {
+        self.kafka.topics(&self.names)
+    }
+
+    pub fn missing_topics(&self) -> Vec<String> {
+        self.names.iter().filter(|name| !self.topics.contains_key(*name)).cloned().collect()
+    }
+
+    /// Stops fetching, and gives the sinks up, without what they have not committed.
+    pub fn reset(&mut self) -> Vec<Sink> {
+        let sinks = std::mem::take(&mut self.sinks);
+        // If this fails, the next `fetch` does too.
+        self.fetch().ok();
+        while self.consumer.poll(Duration::ZERO).is_some() {}
+        sinks.into_iter().map(|sink| Sink::new(&sink.pipeline, sink.projection)).collect()
+    }
+
+    /// Adds cursors for those of `partitions` that exist. Each sink's `stored` has to be read before this is
+    /// called, so that a checkpoint past a partition's end can only mean that the log shrank.
+    pub fn place(&mut self, partitions: &[Partition], stored: &[Checkpoints]) -> StoreResult<()> {
+        self.topics = self.current_topics()?;
+        self.renew_consumer()?;
+        let exists =
+            |partition: &&Partition| self.topics.get(&partition.topic).is_some_and(|t| partition.number < t.partitions);
+        let partitions: Vec<Partition> = partitions.iter().filter(exists).cloned().collect();
+        let firsts = self.kafka.offsets(&partitions, Offset::Beginning)?;
+        let bounds = Vec::from_iter(firsts.into_iter().zip(self.kafka.offsets(&partitions, Offset::End)?));
+        for (sink, stored) in self.sinks.iter_mut().zip(stored) {
+            for (partition, bounds) in partitions.iter().zip(&bounds) {
+                let (text, id) = (stored.get(&partition.to_string()), self.topics[&partition.topic].id.clone());
+                let (at, text) = (Checkpoint::decode(text)?, text.cloned().unwrap_or_default());
+                sink.cursors.push(Cursor::new(partition.clone(), text, at, id, *bounds));
+            }
+        }
+        if self.cursors().any(|cursor| cursor.at.next < cursor.bounds.1) {
+            self.first_readings = self.early.refresh(&self.kafka);
+        }
+        Ok(())
+    }
+
+    fn cursors(&self) -> impl Iterator<Item = &Cursor> {
+        self.sinks.iter().flat_map(|sink| &sink.cursors)
+    }
+
+    /// librdkafka keeps a deleted topic's leader epochs, and so would never fetch from a new topic of
+    /// that name, whose epochs are lower.
+    fn renew_consumer(&mut self) -> StoreResult<()> {
+        if self.topics.iter().any(|(name, topic)| self.ids.get(name).is_some_and(|id| *id != topic.id)) {
+            let old = std::mem::replace(&mut self.consumer, self.kafka.reader(&self.group)?);
+            // Closing may wait for a broker.
+            std::thread::spawn(move || drop(old));
+        }
+        self.ids.extend(self.topics.iter().map(|(name, topic)| (name.clone(), topic.id.clone())));
+        Ok(())
+    }
+
+    /// Starts fetching where the hindmost cursors are. A new assignment, unlike a seek, works in any state of a
+    /// partition, and librdkafka discards what it fetched for the old one.
+    pub fn fetch(&mut self) -> StoreResult<()> {
+        self.positions_are_new = false;
+        self.consumer.unassign()?;
+        let mut starts: HashMap<&Partition, i64> = HashMap::new();
+        for (cursor, start) in self.cursors().filter_map(|cursor| Some((cursor, cursor.start()?))) {
+            starts.entry(&cursor.partition).and_modify(|least| *least = start.min(*least)).or_insert(start);
+        }
+        Ok(self
+            .consumer
+            .assign(&offset_list(starts.into_iter().map(|(partition, start)| (partition, Offset::Offset(start))))?)?)
+    }
+
+    pub fn is_at_limits(&self) -> bool {
+        self.cursors().all(|cursor| cursor.start().is_none())
+    }
+
+    /// Folds records until a batch is full or old, or no more are coming. It waits `idle` for the first, and
+    /// returns how many came.
+    pub fn fill(&mut self, idle: Duration) -> StoreResult<u64> {
+        let (mut first_at, mut read, mut wait): (Option<Instant>, u64, Duration) = (None, 0, idle);
+        let (mut now, mut run): (Moment, Option<Run<'_>>) = (self.calendar.now(), None);
+        while !self.sinks.iter().any(Sink::is_full) {
+            let record = match self.consumer.poll(wait) {
+                Some(Ok(record)) => record,
+                Some(Err(KafkaError::PartitionEOF(_))) => {
+                    self.positions_are_new = true;
+                    continue;
+                }
+                // librdkafka reconnects by itself; the look at the topics tells if that lasts.
+                Some(Err(error)) if is_about_a_connection(&error) => break,
+                Some(Err(error)) => return Err(StoreError::from(error)),
+                None => {
+                    match first_at.and_then(|at| LINGER.checked_sub(at.elapsed())).filter(|left| left.as_millis() > 0) {
+                        Some(left) if wait.is_zero() => {
+                            wait = left;
+                            continue;
+                        }
+                        _ => break,
+                    }
+                }
+            };
+            if first_at.is_none() {
+                (first_at, now) = (Some(Instant::now()), self.calendar.now());
+            }
+            (wait, read) = (Duration::ZERO, read + 1);
+            if run.as_ref().is_none_or(|run| run.source != (record.topic_ptr() as usize, record.partition())) {
+                run = Run::of(&record, &self.intakes, &self.sinks);
+            }
+            let Some(run) = &run else { continue };
+            let read_at = self.first_readings.of(&record).unwrap_or(now);
+            match run.offer(&record, &mut self.sinks, &mut self.rows, (now, read_at)) {
+                Sighting::Take | Sighting::Pass => {}
+                Sighting::AtLimit => {
+                    let partition = &self.sinks[0].cursors[run.cursor].partition;
+                    // Fails only if the partition is given up already.
+                    self.consumer.incremental_unassign(&offset_list([(partition, Offset::Invalid)])?).ok();
+                }
+                Sighting::Refetch => {
+                    drop(record);
+                    return self.fetch().map(|()| read);
+                }
+            }
+            if read % 1024 == 0 && first_at.is_some_and(|at| at.elapsed() > MAX_AGE) {
+                break;
+            }
+        }
+        Ok(read)
+    }
+
+    /// Transaction markers and aborted records take offsets but never arrive. Without this, a
+    /// partition that ends in one would lag for ever.
+    pub fn pass_holes(&mut self) -> StoreResult<()> {
+        if self.positions_are_new {
+            let positions = self.consumer.position()?;
+            for cursor in self.sinks.iter_mut().flat_map(|sink| &mut sink.cursors) {
+                let position = positions.find_partition(&cursor.partition.topic, cursor.partition.number);
+                if let Some(Offset::Offset(offset)) = position.map(|position| position.offset()) {
+                    cursor.advance_to(offset);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Run<'a> {
+    fn of(record: &BorrowedMessage<'_>, intakes: &'a HashMap<String, Intake>, sinks: &[Sink]) -> Option<Self> {
+        let is_source =
+            |cursor: &Cursor| cursor.partition.number == record.partition() && cursor.partition.topic == record.topic();
+        let (cursor, intake) = (sinks.first()?.cursors.iter().position(is_source)?, intakes.get(record.topic())?);
+        let reader = |sink: &Sink| intake.readers.iter().position(|reader| Arc::ptr_eq(reader, &sink.pipeline));
+        let source = (record.topic_ptr() as usize, record.partition());
+        Some(Self {
+            source,
+            cursor,
+            decoder: &intake.decoder,
+            readers: sinks.iter().map(reader).collect::<Option<_>>()?,
+        })
+    }
+
+    /// Gives the record to each sink that has not had it. Returns `AtLimit` if all are, and `Refetch` if any must.
+    #[inline]
+    fn offer(
+        &self,
+        record: &BorrowedMessage<'_>,
+        sinks: &mut [Sink],
+        rows: &mut Rows,
+        (now, read_at): (Moment, Moment),
+    ) -> Sighting {
+        let hash = xxhash_rust::xxh3::xxh3_64(record.payload().unwrap_or_default()) as u32;
+        let mark = Mark { offset: record.offset(), time: record.record_time(), hash };
+        let (mut decoded, mut overall): (Option<Decoded>, Sighting) = (None, Sighting::AtLimit);
+        for (sink, reader) in sinks.iter_mut().zip(&self.readers) {
+            let sighting = sink.cursors[self.cursor].see(mark, now);
+            overall = overall.max(sighting);
+            if sighting != Sighting::Take {
+                continue;
+            }
+            let decoded = decoded.get_or_insert_with(|| {
+                rows.clear();
+                record.payload().map_or(Ok(0..0), |value| self.decoder.decode(value, record, rows))
+            });
+            let verdict =
+                Verdict::of(self.decoder.share(*reader, decoded, rows, read_at), |event| sink.projection.fold(event));
+            sink.counts.add(&verdict);
+            if let Verdict::Rejected(why) = verdict {
+                sink.reject(
+                    self.cursor,
+                    record,
+                    self.decoder.explain(why, record.payload().unwrap_or_default(), record),
+                );
+            }
+        }
+        overall
+    }
+}
+
+fn is_about_a_connection(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(error.rdkafka_error_code(), Some(BrokerTransportFailure | AllBrokersDown | Resolve | OperationTimedOut))
+}

@@ -1,0 +1,220 @@
+//! Reads the topics again into staging, holds live commits for a moment, catches up with exactly
+//! their checkpoints, and swaps the data.
+
+mod losses;
+mod part;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::part::{Part, Swapped};
+use super::replay::{Evictions, Files, Loader, Summary, Target};
+use crate::app::App;
+use crate::calendar::DateRange;
+use crate::decode::Amount;
+use crate::pipeline::{Hold, Pipeline, keep_holding};
+use crate::sources::kafka::{DeadLetters, EarlyRecords};
+use crate::stores::kafka::Kafka;
+
+const MAX_ATTEMPTS: u32 = 60;
+
+pub struct Rebuild<'a> {
+    pub app: &'a App,
+    pub kafka: &'a Kafka,
+    pub runtime: &'a Handle,
+    pub stop: &'a CancellationToken,
+    pub early: Arc<EarlyRecords>,
+    pub range: DateRange,
+    pub dry_run: bool,
+    pub may_lower: bool,
+    pub force: bool,
+}
+
+#[derive(Serialize)]
+pub struct Total {
+    pub of: String,
+    pub before: Amount,
+    pub after: Amount,
+}
+
+pub struct Report {
+    pub summary: Summary,
+    pub totals: Vec<Total>,
+    pub replaced: bool,
+}
+
+/// How one try at replacing the live data ends.
+enum Attempt {
+    Replaced,
+    WouldLower,
+    /// The rejected records have to reach the dead-letter topic first.
+    NeedsLetters,
+    /// Another process had the hold, or it lapsed.
+    Disturbed,
+}
+
+/// The holds on some projections, which are renewed while this lives.
+struct Holds<'a> {
+    holds: Vec<(Arc<dyn Hold>, AbortOnDropHandle<std::convert::Infallible>)>,
+    runtime: &'a Handle,
+}
+
+impl<'a> Holds<'a> {
+    /// `None` if another process has one of them.
+    fn take(parts: &[&mut Part], runtime: &'a Handle) -> Result<Option<Self>> {
+        let mut taken = Self { holds: Vec::new(), runtime };
+        for hold in parts.iter().map(|part| part.staging.hold()) {
+            if !runtime.block_on(hold.take())? {
+                return Ok(None);
+            }
+            taken.holds.push((hold.clone(), AbortOnDropHandle::new(runtime.spawn(keep_holding(hold)))));
+        }
+        Ok(Some(taken))
+    }
+
+    fn have_lasted(&self) -> Result<bool> {
+        self.holds.iter().try_fold(true, |all, (hold, _)| Ok(all && self.runtime.block_on(hold.renew())?))
+    }
+}
+
+impl Drop for Holds<'_> {
+    /// One that cannot be released lapses.
+    fn drop(&mut self) {
+        for (hold, renewing) in self.holds.drain(..) {
+            drop(renewing);
+            self.runtime.block_on(hold.release()).ok();
+        }
+    }
+}
+
+impl Rebuild<'_> {
+    pub fn run(&self, pipelines: &[Arc<Pipeline>], files: &mut Files) -> Result<Report> {
+        let mut parts = Vec::new();
+        let built = self.build(pipelines, files, &mut parts);
+        for part in &mut parts {
+            // What cannot be removed now, a worker removes.
+            self.runtime.block_on(part.staging.discard()).ok();
+            if part.swapped != Swapped::No {
+                Evictions::new(&part.pipeline).make(self.runtime);
+            }
+        }
+        let (mut summary, replaced) = built.map_err(|error| error.context(what_was_changed(&parts)))?;
+        for part in &parts {
+            summary.counts += part.counts();
+            summary
+                .by_pipeline
+                .iter_mut()
+                .filter(|own| own.name == part.pipeline.name)
+                .for_each(|own| own.counts += part.counts());
+        }
+        summary.read = summary.counts.by_name().iter().map(|(_, count)| count).sum();
+        Ok(Report { summary, totals: parts.into_iter().flat_map(|part| part.totals).collect(), replaced })
+    }
+
+    fn build(&self, pipelines: &[Arc<Pipeline>], files: &mut Files, parts: &mut Vec<Part>) -> Result<(Summary, bool)> {
+        // Whoever has withheld the right to read them has chosen to do without.
+        if pipelines.iter().any(|pipeline| !pipeline.topics.is_empty() && !self.force)
+            && let Err(error) = self.early.read_on(self.kafka)
+            && !error.to_string().contains("authorization failed")
+        {
+            bail!("the dead letters tell which records came too early to count, and cannot be read: {error}");
+        }
+        for pipeline in pipelines {
+            parts.extend(Part::start(self, pipeline)?);
+        }
+        losses::account_for(self, parts)?;
+        // Files first: they hold the past, and where order matters the later event counts.
+        let is_read = |part: &&Part| files.readers.iter().any(|reader| Arc::ptr_eq(reader, &part.pipeline));
+        let targets = parts
+            .iter()
+            .filter(is_read)
+            .map(|part| Target::staged(&part.pipeline, part.staging.as_ref(), self.dry_run));
+        let loader = Loader {
+            app: self.app,
+            runtime: self.runtime,
+            range: DateRange::default(),
+            dry_run: false,
+            targets: targets.collect(),
+        };
+        let summary = loader.load_all(files)?;
+        if self.dry_run {
+            parts.iter_mut().try_for_each(|part| part.catch_up(self, None).and_then(|()| part.compare(self, None)))?;
+            return Ok((summary, false));
+        }
+        Ok((summary, self.replace(parts)?))
+    }
+
+    /// Returns whether the live data was replaced.
+    fn replace(&self, parts: &mut [Part]) -> Result<bool> {
+        let mut letters: Option<DeadLetters> = None;
+        for _ in 0..MAX_ATTEMPTS {
+            match self.attempt(parts, letters.as_ref())? {
+                Attempt::Replaced => return Ok(true),
+                Attempt::WouldLower => {
+                    ensure!(
+                        parts.iter().all(|part| part.swapped == Swapped::No),
+                        "a total would go down; if that is right, add --yes"
+                    );
+                    return Ok(false);
+                }
+                Attempt::NeedsLetters => {
+                    let sender = letters.insert(DeadLetters::new(self.kafka)?);
+                    parts.iter().try_for_each(|part| part.send_rejected(self, sender))?;
+                }
+                Attempt::Disturbed => std::thread::sleep(Duration::from_millis(fastrand::u64(200..1000))),
+            }
+        }
+        bail!("live commits could not be held in {MAX_ATTEMPTS} attempts; is another rebuild running?")
+    }
+
+    fn attempt(&self, parts: &mut [Part], letters: Option<&DeadLetters>) -> Result<Attempt> {
+        let mut parts: Vec<&mut Part> = parts.iter_mut().filter(|part| part.swapped == Swapped::No).collect();
+        // Twice: the first may be long, and the hold should be short.
+        for _ in 0..2 {
+            parts.iter_mut().try_for_each(|part| part.catch_up(self, letters))?;
+        }
+        let Some(holds) = Holds::take(&parts, self.runtime)? else { return Ok(Attempt::Disturbed) };
+        parts.iter_mut().try_for_each(|part| part.compare(self, letters))?;
+        // Totals from before and after a commit would show a fall that is none.
+        if !holds.have_lasted()? {
+            return Ok(Attempt::Disturbed);
+        }
+        if !self.may_lower
+            && parts.iter().flat_map(|part| &part.totals).any(|total| total.after.is_less_than(total.before))
+        {
+            return Ok(Attempt::WouldLower);
+        }
+        // Not sooner: a rebuild with a wrong mapping, which is refused, must not flood the topic.
+        if letters.is_none() && parts.iter().any(|part| part.counts().rejected > 0) {
+            return Ok(Attempt::NeedsLetters);
+        }
+        ensure!(!self.stop.is_cancelled(), "interrupted");
+        // The slow ones in SQL first, so that a rebuild is least likely to die between two.
+        parts.sort_by_key(|part| part.pipeline.periods().is_some());
+        for part in parts {
+            if !part.swap(self)? {
+                return Ok(Attempt::Disturbed);
+            }
+        }
+        Ok(Attempt::Replaced)
+    }
+}
+
+fn what_was_changed(parts: &[Part]) -> String {
+    let names = |state: Swapped| {
+        Vec::from_iter(parts.iter().filter(|part| part.swapped == state).map(|part| part.pipeline.name.as_str()))
+            .join(" and ")
+    };
+    match (names(Swapped::Yes).as_str(), names(Swapped::Perhaps).as_str()) {
+        ("", "") => "nothing was changed".into(),
+        (replaced, "") => format!("only {replaced} was replaced"),
+        ("", perhaps) => format!("it is not known whether {perhaps} was replaced"),
+        (replaced, perhaps) => format!("{replaced} was replaced, and perhaps {perhaps}"),
+    }
+}

@@ -1,0 +1,178 @@
+//! One pipeline's share of a rebuild.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use indexmap::IndexMap;
+
+use super::{Rebuild, Total};
+use crate::decode::Amount;
+use crate::drivers::feed::{Feed, IDLE, Sink};
+use crate::pipeline::{Counts, Pipeline, Projection, Side, Staging};
+use crate::sources::kafka::DeadLetters;
+use crate::stores::StoreError;
+use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit, Move};
+use crate::stores::kafka::{Partition, partitions_of};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Swapped {
+    No,
+    /// The store did not answer.
+    Perhaps,
+    Yes,
+}
+
+pub struct Part {
+    pub pipeline: Arc<Pipeline>,
+    pub staging: Box<dyn Staging>,
+    /// Its one sink writes to staging.
+    feed: Feed,
+    /// As of the last catch-up.
+    live: Checkpoints,
+    pub totals: Vec<Total>,
+    pub swapped: Swapped,
+}
+
+impl Rebuild<'_> {
+    pub(super) fn feed(&self, pipeline: &Arc<Pipeline>, projection: Box<dyn Projection>) -> Result<Feed> {
+        let mut feed = Feed::new(self.app, self.kafka, pipeline, &self.early)?;
+        feed.sinks.push(Sink::new(pipeline, projection));
+        Ok(feed)
+    }
+
+    /// Reads up to the cursors' limits. Unless it is to `commit`, that is only for what the cursors note, and
+    /// for the dead letters.
+    pub(super) fn read(&self, feed: &mut Feed, commit: bool, letters: Option<&DeadLetters>) -> Result<()> {
+        feed.fetch()?;
+        while !feed.is_at_limits() {
+            ensure!(!self.stop.is_cancelled(), "interrupted");
+            if feed.fill(IDLE)? == 0 {
+                feed.pass_holes()?;
+                let is_same = |(name, now): (&String, &crate::stores::kafka::Topic)| {
+                    feed.topics.get(name).is_none_or(|then| then.id == now.id)
+                };
+                ensure!(feed.current_topics()?.iter().all(is_same), "a topic was recreated");
+            }
+            let sink = &mut feed.sinks[0];
+            let rejected = sink.take_letters();
+            if let Some(undelivered) = letters.and_then(|letters| letters.send(&rejected, self.runtime).pop()) {
+                bail!(undelivered.cause);
+            }
+            if commit {
+                ensure!(
+                    self.runtime.block_on(sink.projection.commit(&[]))? == Commit::Done,
+                    "its staging was changed; run this again"
+                );
+            } else {
+                sink.projection.clear();
+            }
+        }
+        Ok(self.runtime.block_on(feed.sinks[0].projection.finish())?)
+    }
+}
+
+impl Part {
+    /// `None` for a pipeline that stores nothing.
+    pub fn start(rebuild: &Rebuild<'_>, pipeline: &Arc<Pipeline>) -> Result<Option<Self>> {
+        let started =
+            rebuild.runtime.block_on(pipeline.staging(rebuild.range, rebuild.dry_run, &rebuild.app.calendar))?;
+        let Some(staging) = started else { return Ok(None) };
+        let mut projection = staging.projection();
+        rebuild.runtime.block_on(projection.open())?;
+        let (pipeline, feed) = (pipeline.clone(), rebuild.feed(pipeline, projection)?);
+        Ok(Some(Self { pipeline, staging, feed, live: Checkpoints::new(), totals: Vec::new(), swapped: Swapped::No }))
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.feed.sinks[0].counts
+    }
+
+    /// Brings staging to the live checkpoints. A rebuild of everything may go past them, since it
+    /// takes the checkpoints along; so it needs no worker to have run.
+    pub fn catch_up(&mut self, rebuild: &Rebuild<'_>, letters: Option<&DeadLetters>) -> Result<()> {
+        self.live = rebuild.runtime.block_on(self.staging.live_checkpoints())?;
+        let (known, feed) = (std::mem::take(&mut self.feed.topics), &mut self.feed);
+        let mut new = partitions_of(&feed.current_topics()?);
+        new.retain(|partition| feed.sinks[0].cursors.iter().all(|cursor| cursor.partition != *partition));
+        feed.place(&new, &[Checkpoints::new()])?;
+        let are_same = known.iter().all(|(name, then)| feed.topics.get(name).is_some_and(|now| now.id == then.id));
+        ensure!(are_same, "a topic was deleted or recreated");
+        let cursors = &mut feed.sinks[0].cursors;
+        let partitions: Vec<Partition> = cursors.iter().map(|cursor| cursor.partition.clone()).collect();
+        for (cursor, end) in cursors.iter_mut().zip(rebuild.kafka.offsets(&partitions, rdkafka::Offset::End)?) {
+            let live = Checkpoint::decode(self.live.get(&cursor.partition.to_string()))?;
+            let position =
+                (!live.is_from_other_log(cursor.at.topic_id.as_ref(), end)).then_some(live.next.max(cursor.bounds.0));
+            cursor.limit = match position {
+                _ if self.staging.range().is_everything() => position.unwrap_or(0).max(cursor.bounds.1),
+                Some(position) if position >= cursor.at.next => position,
+                _ => bail!("the checkpoint of {} does not fit its log; let a worker catch up first", cursor.partition),
+            };
+        }
+        rebuild.read(feed, true, letters)
+    }
+
+    /// Readies the swap, and notes what it would change. The live totals come first, so that where commits
+    /// are not held, as in a dry run, the staged ones lack nothing that those have.
+    pub fn compare(&mut self, rebuild: &Rebuild<'_>, letters: Option<&DeadLetters>) -> Result<()> {
+        let before = rebuild.runtime.block_on(self.staging.totals(Side::Live))?;
+        self.catch_up(rebuild, letters)?;
+        rebuild.runtime.block_on(self.staging.prepare())?;
+        let zero = Amount::whole(0);
+        let mut totals: IndexMap<String, [Amount; 2]> =
+            before.into_iter().map(|(of, before)| (of, [before, zero])).collect();
+        let known = totals.len();
+        for (of, after) in rebuild.runtime.block_on(self.staging.totals(Side::Staged))? {
+            totals.entry(of).or_insert([zero; 2])[1] = after;
+        }
+        if known > 0 && totals.len() > known {
+            totals.sort_keys();
+        }
+        self.totals = totals.into_iter().map(|(of, [before, after])| Total { of, before, after }).collect();
+        Ok(())
+    }
+
+    pub fn send_rejected(&self, rebuild: &Rebuild<'_>, letters: &DeadLetters) -> Result<()> {
+        let rejecting = Vec::from_iter(self.feed.sinks[0].cursors.iter().filter(|cursor| cursor.at.rejected > 0));
+        let mut feed = rebuild.feed(&self.pipeline, self.pipeline.projection())?;
+        feed.place(&Vec::from_iter(rejecting.iter().map(|cursor| cursor.partition.clone())), &[Checkpoints::new()])?;
+        for cursor in &mut feed.sinks[0].cursors {
+            cursor.limit =
+                rejecting.iter().find(|read| read.partition == cursor.partition).map_or(0, |read| read.at.next);
+        }
+        rebuild.read(&mut feed, false, Some(letters))
+    }
+
+    /// Checkpoints are compared too: in SQL, a worker judges the hold by its own clock.
+    pub fn swap(&mut self, rebuild: &Rebuild<'_>) -> Result<bool> {
+        let (mut moves, is_everything) = (Vec::new(), self.staging.range().is_everything());
+        for cursor in &self.feed.sinks[0].cursors {
+            let (field, live) = (cursor.partition.to_string(), self.live.get(&cursor.partition.to_string()));
+            let to = match live {
+                None => cursor.at.encode(),
+                Some(live) if !is_everything => live.clone(),
+                Some(_) => Checkpoint { gaps: Checkpoint::decode(live)?.gaps, ..cursor.at.clone() }.encode(),
+            };
+            moves.push(Move::new(field, live.cloned().unwrap_or_default(), to));
+        }
+        // What came from a topic that is no longer read is gone, so its positions go too.
+        for (field, live) in self.live.iter().filter(|_| is_everything) {
+            let is_read =
+                |partition: Partition| self.feed.sinks[0].cursors.iter().any(|cursor| cursor.partition == partition);
+            if Partition::parse(field).is_some_and(|partition| !is_read(partition)) {
+                moves.push(Move::new(field.clone(), live.clone(), Checkpoint::default().encode()));
+            }
+        }
+        let beginning = Beginning::of(&self.live).filter(|_| is_everything);
+        moves.extend(beginning.map(|beginning| Beginning { lost: false, ..beginning }.replacing(&self.live)));
+        let swapped = rebuild.runtime.block_on(self.staging.swap(&moves));
+        self.swapped = match swapped {
+            Ok(Commit::Done) => Swapped::Yes,
+            Ok(_) | Err(StoreError::Fatal(_)) => Swapped::No,
+            Err(_) => Swapped::Perhaps,
+        };
+        let is_swapped = swapped? == Commit::Done;
+        rebuild.runtime.block_on(self.staging.hold().release())?;
+        Ok(is_swapped)
+    }
+}

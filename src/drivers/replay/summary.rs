@@ -1,0 +1,55 @@
+//! How the records of a replay ended.
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::pipeline::{Counts, Pipeline};
+
+const MAX_REASONS: usize = 50;
+
+/// A record that one pipeline rejects counts as rejected here, though others may have applied it.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub read: u64,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// Of the applied records without an id, those that an earlier replay had counted.
+    pub already_counted: u64,
+    #[serde(skip)]
+    pub has_lines_without_ids: bool,
+    #[serde(skip)]
+    pub by_pipeline: Vec<PipelineSummary>,
+    /// In a dry run, the first few events as decoded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preview: Vec<Box<RawValue>>,
+}
+
+#[derive(Default)]
+pub struct PipelineSummary {
+    pub name: String,
+    pub counts: Counts,
+    /// Why records were ignored or rejected, and how many.
+    pub reasons: IndexMap<String, u64>,
+    /// As JSON.
+    pub leaders: Option<String>,
+}
+
+impl Summary {
+    pub fn new<'a>(pipelines: impl Iterator<Item = &'a Pipeline>) -> Self {
+        let of = |pipeline: &Pipeline| PipelineSummary { name: pipeline.name.clone(), ..PipelineSummary::default() };
+        Self { by_pipeline: pipelines.map(of).collect(), ..Self::default() }
+    }
+}
+
+impl PipelineSummary {
+    pub fn note(&mut self, reason: &str) {
+        let reason = if self.reasons.len() < MAX_REASONS || self.reasons.contains_key(reason) {
+            reason
+        } else {
+            "other reasons"
+        };
+        *self.reasons.entry(reason.into()).or_default() += 1;
+    }
+}

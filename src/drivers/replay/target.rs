@@ -1,0 +1,195 @@
+//! One projection that a replay writes to. It has no checkpoint: events with ids are idempotent, and lines
+//! without them are remembered.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use chrono::NaiveDate;
+use tokio::runtime::Handle;
+
+use super::Reading;
+use crate::app::App;
+use crate::calendar::DateRange;
+use crate::decode::{Fields, Share};
+use crate::pipeline::periods::{CountedLines, FileMemory, Layout, PeriodStore};
+use crate::pipeline::{Invalidator, Outcome, Pipeline, Projection, Staging, Verdict};
+use crate::stores::checkpoint::{Commit, Move};
+
+/// For a rebuild's hold, and for another replay of the same file.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Evicts what was written, with no need for a worker.
+pub struct Evictions {
+    invalidator: Option<Invalidator>,
+    has_warned: bool,
+}
+
+impl Evictions {
+    pub fn new(pipeline: &Pipeline) -> Self {
+        Self { invalidator: pipeline.invalidator(), has_warned: false }
+    }
+
+    pub fn make(&mut self, runtime: &Handle) {
+        let drained = self.invalidator.as_ref().map(|invalidator| runtime.block_on(invalidator.drain()));
+        if let Some(Err(error)) =
+            drained.filter(|drained| drained.is_err() && !std::mem::replace(&mut self.has_warned, true))
+        {
+            tracing::warn!("the rows are stored, but cached answers are left for a worker to evict: {error}");
+        }
+    }
+}
+
+pub struct Target {
+    pub pipeline: Arc<Pipeline>,
+    pub projection: Box<dyn Projection>,
+    /// What the projection writes to, if that is in Redis.
+    store: Option<PeriodStore>,
+    evictions: Option<Evictions>,
+    /// `false` in a rebuild's dry run, which must leave no fingerprint of a file behind.
+    remembers_files: bool,
+    /// It is opened at its first event, so that a file needs only the stores that it has events for.
+    is_open: bool,
+    layout: Option<Layout>,
+    /// Of the events that it has added.
+    first_day: Option<NaiveDate>,
+}
+
+/// A block, as one target is to take it.
+pub(super) struct Job<'a> {
+    pub reading: &'a Reading<'a>,
+    /// The target's place among the decoder's readers.
+    pub reader: usize,
+    pub range: DateRange,
+    pub dry_run: bool,
+    pub app: &'a App,
+    pub runtime: &'a Handle,
+}
+
+impl Target {
+    pub fn live(pipeline: &Arc<Pipeline>) -> Self {
+        let (store, evictions) = (pipeline.periods().cloned(), Some(Evictions::new(pipeline)));
+        let (is_open, layout, first_day) = Default::default();
+        Self {
+            pipeline: pipeline.clone(),
+            projection: pipeline.projection(),
+            store,
+            evictions,
+            remembers_files: true,
+            is_open,
+            layout,
+            first_day,
+        }
+    }
+
+    pub fn staged(pipeline: &Arc<Pipeline>, staging: &dyn Staging, dry_run: bool) -> Self {
+        let (projection, store) = (staging.projection(), staging.periods().cloned());
+        Self { projection, store, evictions: None, remembers_files: !dry_run, ..Self::live(pipeline) }
+    }
+
+    /// Its pipeline, if it has to remember a file's lines.
+    pub(super) fn without_ids(&self) -> Option<Arc<Pipeline>> {
+        self.store
+            .as_ref()
+            .is_some_and(|store| self.remembers_files && !store.data.has_ids())
+            .then(|| self.pipeline.clone())
+    }
+
+    fn open(&mut self, runtime: &Handle) -> Result<()> {
+        runtime.block_on(self.projection.open())?;
+        let layout = self.store.as_ref().map(|store| runtime.block_on(store.open())).transpose()?;
+        if let Some((then, now)) = self.layout.as_ref().zip(layout.as_ref()) {
+            ensure!(then.salt == now.salt, "Redis was emptied meanwhile; run this again");
+            // A raised retention, which removes nothing, begins a generation.
+            let is_intact = then.revision == now.revision || then.generation != now.generation;
+            ensure!(is_intact, "{} was rebuilt or pruned meanwhile; run this again", self.pipeline.name);
+        }
+        (self.is_open, self.layout) = (true, layout);
+        Ok(())
+    }
+
+    /// Returns how each record ended, and how many of them an earlier replay had counted.
+    pub(super) fn take(
+        &mut self,
+        job: &Job<'_>,
+        mut memory: Option<&mut FileMemory<'_>>,
+    ) -> Result<(Vec<Verdict>, u64)> {
+        let (block, mut verdicts, mut already_counted) = (job.reading.block, Vec::new(), 0);
+        let has_events = (0..block.len()).any(|at| matches!(job.reading.share(job.reader, at), Share::Events(_)));
+        if has_events && !job.dry_run && !self.is_open {
+            self.open(job.runtime)?;
+        }
+        let is_known_file = memory.as_mut().map(|memory| memory.pass(block, has_events)).transpose()?;
+        let mut progressed = Instant::now();
+        while verdicts.len() < block.len() {
+            let remembering = memory.as_mut().zip(self.store.as_ref());
+            let mut lines = remembering.map(|(memory, store)| memory.counted(store)).transpose()?.flatten();
+            let (start, mut known, mut first_day) = (verdicts.len(), 0, self.first_day);
+            while verdicts.len() < block.len()
+                && !self.projection.is_full()
+                && !lines.as_ref().is_some_and(CountedLines::is_full)
+            {
+                let (at, counted_in) = (verdicts.len(), lines.as_ref().and_then(|lines| lines.day_of(verdicts.len())));
+                let verdict = self.fold(job, at, counted_in)?;
+                if let Verdict::Taken(Outcome::Applied(Some(day))) = verdict {
+                    first_day = first_day.min(Some(day)).or(Some(day));
+                    known += u64::from(counted_in.is_some());
+                    lines.iter_mut().filter(|_| counted_in.is_none()).for_each(|lines| lines.add(at, day));
+                }
+                verdicts.push(verdict);
+            }
+            if job.dry_run {
+                self.projection.pretend();
+            } else if has_events || is_known_file == Some(true) {
+                let moves = match (memory.as_mut().zip(lines), self.store.as_ref().zip(self.layout.as_ref())) {
+                    (Some((memory, lines)), Some((store, layout))) => memory.moves(lines, store, layout)?,
+                    _ => Vec::new(),
+                };
+                if !self.commit(&moves, job.runtime, progressed)? {
+                    verdicts.truncate(start);
+                    continue;
+                }
+                (self.first_day, progressed) = (first_day, Instant::now());
+            }
+            already_counted += known;
+        }
+        Ok((verdicts, already_counted))
+    }
+
+    fn fold(&mut self, job: &Job<'_>, at: usize, counted_in: Option<NaiveDate>) -> Result<Verdict> {
+        // An event without a time, such as a cancellation, belongs with what it refers to, wherever that is.
+        let is_selected = |event: Fields<'_>| {
+            let time = (self.pipeline.schema.inspect)(event)?.time;
+            Ok::<_, String>(time.is_none_or(|time| job.range.contains(job.app.calendar.day_of(time))))
+        };
+        Ok(Verdict::of(job.reading.share(job.reader, at), |event| match counted_in {
+            _ if !job.range.is_everything() && !is_selected(event)? => Ok(Outcome::Ignored),
+            Some(day) => Ok(Outcome::Applied(Some(day))),
+            None => self.projection.fold(event),
+        }))
+    }
+
+    /// `false`: the batch is dropped, and has to be folded again.
+    fn commit(&mut self, moves: &[Move], runtime: &Handle, since: Instant) -> Result<bool> {
+        while since.elapsed() < PATIENCE {
+            match runtime.block_on(self.projection.commit(moves))? {
+                Commit::Done => {
+                    self.evictions.iter_mut().for_each(|evictions| evictions.make(runtime));
+                    return Ok(true);
+                }
+                Commit::Held => std::thread::sleep(Duration::from_millis(50)),
+                Commit::Conflict => return self.open(runtime).map(|()| false),
+            }
+        }
+        bail!("another process has held commits back for two minutes")
+    }
+
+    pub(super) fn finish(&mut self, runtime: &Handle) -> Result<()> {
+        runtime.block_on(self.projection.finish())?;
+        if let Some((store, day)) = self.store.clone().zip(self.first_day) {
+            self.open(runtime)?;
+            runtime.block_on(store.mark_backfilled(day))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! What a pipeline's threads tell each other, the log and the metrics.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rdkafka::Message;
+
+use super::losses::LossWatch;
+use crate::app::App;
+use crate::drivers::feed::Sink;
+use crate::metrics::METRICS;
+use crate::pipeline::Pipeline;
+use crate::sources::kafka::{Cursor, Letter};
+use crate::stores::Outage;
+use crate::stores::kafka::{Kafka, Partition};
+use crate::util::lock;
+
+const WARN_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Progress {
+    pub pipeline: Arc<Pipeline>,
+    pub losses: LossWatch,
+    /// As committed to the store.
+    pub positions: Mutex<HashMap<Partition, i64>>,
+    pub outage: Outage,
+    /// The outage lasts while any lane is in it.
+    failing_lanes: Mutex<HashSet<usize>>,
+    /// Partitions that wait while the others go on, and why.
+    pub waiting: Mutex<HashMap<Partition, String>>,
+    /// When rejected records were last warned of.
+    warned: Mutex<Option<Instant>>,
+}
+
+impl Progress {
+    pub fn new(pipeline: &Arc<Pipeline>, app: &App, kafka: &Kafka) -> Arc<Self> {
+        let (positions, failing_lanes, waiting, warned) = Default::default();
+        let (losses, outage) =
+            (LossWatch::new(pipeline, kafka, &app.calendar), Outage::new(format!("the {} projection", pipeline.name)));
+        Arc::new(Self { pipeline: pipeline.clone(), losses, positions, outage, failing_lanes, waiting, warned })
+    }
+
+    pub fn lane_fails(&self, lane: usize, cause: String) {
+        let mut failing = lock(&self.failing_lanes);
+        failing.insert(lane);
+        self.outage.begin(cause);
+    }
+
+    pub fn lane_works(&self, lane: usize) {
+        let mut failing = lock(&self.failing_lanes);
+        if failing.remove(&lane) && failing.is_empty() {
+            self.outage.end();
+        }
+    }
+
+    pub fn partition_waits(&self, partition: &Partition, cause: &str) {
+        if lock(&self.waiting).insert(partition.clone(), cause.into()).is_none() {
+            tracing::warn!("{}: {partition} has stopped: {cause}", self.pipeline.name);
+        }
+    }
+
+    /// Also mends what the lane that had a partition before a rebalance has reported late.
+    pub fn publish(&self, cursors: &[Cursor]) {
+        lock(&self.positions).extend(cursors.iter().map(|cursor| (cursor.partition.clone(), cursor.committed_next())));
+        for cursor in
+            cursors.iter().filter(|cursor| cursor.limit == i64::MAX && cursor.committed_next() >= cursor.bounds.1)
+        {
+            if lock(&self.waiting).remove(&cursor.partition).is_some() {
+                tracing::info!("{}: {} is working again", self.pipeline.name, cursor.partition);
+            }
+        }
+    }
+
+    /// For a cursor whose step has just been committed.
+    pub fn report_step(&self, cursor: &mut Cursor) {
+        let (name, partition) = (self.pipeline.name.as_str(), &cursor.partition);
+        if cursor.limit == i64::MAX && lock(&self.waiting).remove(partition).is_some() {
+            tracing::info!("{name}: {partition} is working again");
+        }
+        for gap in cursor.new_gaps.drain(..) {
+            METRICS.gaps.with_label_values(&[name]).inc();
+            tracing::warn!("{name}: gap in {partition}: {}", gap.cause.describe(gap.from, gap.to));
+        }
+        if cursor.skipped > 0 {
+            METRICS.skipped_records.with_label_values(&[name]).inc_by(cursor.skipped);
+            let count = std::mem::take(&mut cursor.skipped);
+            tracing::warn!(
+                "{name}: passed over {count} records of {partition} that are no newer than those counted before its gap"
+            );
+        }
+        cursor.mark_committed();
+    }
+
+    pub fn report_batch(&self, sink: &mut Sink, letters: &[Letter]) {
+        let name = self.pipeline.name.as_str();
+        for (outcome, count) in std::mem::take(&mut sink.counts).by_name() {
+            METRICS.records.with_label_values(&[name, outcome]).inc_by(count);
+        }
+        let mut warned = lock(&self.warned);
+        if let Some(Letter { record, .. }) =
+            letters.first().filter(|_| warned.is_none_or(|at| at.elapsed() >= WARN_EVERY))
+        {
+            *warned = Some(Instant::now());
+            let (count, topic, partition, offset) =
+                (letters.len(), record.topic(), record.partition(), record.offset());
+            tracing::warn!(
+                "{name}: rejected {count} from {topic}:{partition} at offset {offset} on; `tallyd dead-letters` says why"
+            );
+        }
+        self.publish(&sink.cursors);
+    }
+}

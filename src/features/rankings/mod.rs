@@ -1,0 +1,65 @@
+//! Rankings that users declare, as `[rankings.NAME]`.
+
+mod answer;
+mod reader;
+mod routes;
+mod rules;
+mod settings;
+
+use std::sync::Arc;
+
+use self::reader::{Declared, Reader};
+use self::rules::DeclaredRules;
+use self::settings::Declaration;
+use super::{Context, Feature};
+use crate::boards::{self, Engine, Explainer, Rules, retention_for};
+use crate::config::{Settings, UsageError};
+use crate::pipeline::periods::{CatalogEntry, FORMAT, PeriodStore};
+use crate::pipeline::{Pipeline, Store};
+use crate::stores::redis::Keyspace;
+
+/// Of its settings. It starts the name of each ranking's projection, group and hash tag.
+const NAME: &str = "rankings";
+
+pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
+    let (mut pipelines, mut rankings) = (Vec::new(), Vec::new());
+    for (name, declaration) in settings.take_named::<Declaration>(NAME)? {
+        let (pipeline, ranking) = declare(&name, &declaration, context)?;
+        pipelines.push(pipeline);
+        rankings.push(ranking);
+    }
+    Ok(Feature {
+        pipelines,
+        routes: routes::routes(Reader::new(rankings, context.tokens.clone())),
+        sources: Vec::new(),
+    })
+}
+
+fn declare(name: &str, declaration: &Declaration, context: &Context) -> Result<(Pipeline, Declared), UsageError> {
+    let (config, calendar) = (&context.config, &context.calendar);
+    let (full_name, tag) = (format!("{NAME}.{name}"), format!("{NAME}:{name}"));
+    let spans = declaration.check(name, context.enabled.iter().any(|feature| feature == "ranking"))?;
+    let (rules, schema) = DeclaredRules::compile(declaration);
+    let (has_ids, retention) = (declaration.id.is_some(), retention_for(&spans, declaration.retention_days));
+    let mut engine = Engine::new(rules as Arc<dyn Rules>, &full_name);
+    engine.max_segments = declaration.max_segments;
+
+    let keyspace = Keyspace::for_writing(config, &tag, FORMAT)?;
+    let reading = Keyspace::for_reading(config, &tag, FORMAT)?;
+    let store = PeriodStore {
+        definition: Some(declaration.definition()),
+        catalog: Some(CatalogEntry { catalog: context.catalog.clone(), tag }),
+        ..PeriodStore::new(&full_name, keyspace, calendar, retention.clone(), Arc::new(engine.clone()))
+    };
+    let explainer = has_ids
+        .then(|| Arc::new(Explainer { name: name.into(), keyspace: reading.clone(), calendar: calendar.clone() }));
+    let meaning = (&[NAME, name][..], &Declaration::FOR_WRITERS[..]);
+    let mut pipeline = Pipeline::new(&full_name, &declaration.topics, schema, meaning, Store::Periods(store));
+    pipeline.topics.sort();
+    (pipeline.group, pipeline.lanes) = (format!("{NAME}.{}", pipeline.topics.join("+")), 2);
+    pipeline.ids = explainer.clone().map(|explainer| explainer as _);
+
+    let boards = boards::Reader::new(engine, reading, calendar.clone(), retention);
+    let (name, definition) = (name.into(), declaration.definition());
+    Ok((pipeline, Declared { name, spans, declaration: declaration.clone(), definition, boards, explainer }))
+}

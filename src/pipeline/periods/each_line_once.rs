@@ -1,0 +1,218 @@
+//! Counts each line of a file at most once in a projection whose events have no id. Which lines a day
+//! includes is stored with that day, in the same commit as the counts.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use chrono::NaiveDate;
+use futures_util::future::try_join_all;
+use indicatif::ProgressBar;
+use tokio::runtime::Handle;
+
+use super::fingerprint::{CHUNK_RECORDS, Chunk, Stored};
+use super::index::Listed;
+use super::{Layout, PeriodStore};
+use crate::decode::Decoder;
+use crate::sources::files::{Block, Ending, Input, Record};
+use crate::stores::checkpoint::{DataKey, Move};
+use crate::stores::redis::Keyspace;
+
+/// With fewer lines in common, two files are more likely neighbours than versions of each other.
+const WARN_OF_SHARED_LINES: u64 = 2;
+
+/// What Redis knows the file as: its first record, and a number among the files that start so.
+#[derive(Clone, Copy)]
+struct Identity {
+    first_record: u128,
+    variant: u32,
+}
+
+/// One file, as one projection remembers it.
+pub struct FileMemory<'a> {
+    input: &'a Input,
+    decoder: &'a Arc<Decoder>,
+    runtime: &'a Handle,
+    /// Rebuilds share the fingerprints of files, so those are among the live keys.
+    live: &'a Keyspace,
+    first_record: Option<u128>,
+    /// Looked up at the projection's first event, so that a file without any leaves nothing in Redis.
+    identity: Option<Identity>,
+    chunk: Chunk,
+    /// Where in the chunk the latest block starts.
+    block_start: usize,
+    /// Days that were tried in this chunk, whether or not its fingerprint lists them.
+    tried: BTreeSet<NaiveDate>,
+}
+
+/// The lines of the latest block that count already, and those that are being added.
+pub struct CountedLines {
+    block_start: usize,
+    fingerprint: (Vec<u8>, Stored),
+    before: BTreeMap<NaiveDate, Vec<u8>>,
+    after: BTreeMap<NaiveDate, Vec<u8>>,
+    /// Of every day: under another time zone or mapping, a line may have been counted in another.
+    any_day: Vec<u8>,
+}
+
+impl CountedLines {
+    /// The day that the block's line counts in, if it does.
+    pub fn day_of(&self, line: usize) -> Option<NaiveDate> {
+        let at = self.block_start + line;
+        let has = |bitmap: &Vec<u8>| bitmap.get(at / 8).is_some_and(|byte| byte & 1 << (at % 8) != 0);
+        has(&self.any_day).then(|| self.before.iter().find(|(_, bitmap)| has(bitmap)).map(|(day, _)| *day))?
+    }
+
+    pub fn add(&mut self, line: usize, day: NaiveDate) {
+        let at = self.block_start + line;
+        let bitmap = self.after.entry(day).or_insert_with(|| self.before.get(&day).cloned().unwrap_or_default());
+        bitmap.resize(bitmap.len().max(at / 8 + 1), 0);
+        bitmap[at / 8] |= 1 << (at % 8);
+    }
+
+    /// Each day is a key to write, so a commit must not gather too many.
+    pub fn is_full(&self) -> bool {
+        self.after.len() >= 200
+    }
+}
+
+impl<'a> FileMemory<'a> {
+    pub fn new(input: &'a Input, decoder: &'a Arc<Decoder>, runtime: &'a Handle, live: &'a Keyspace) -> Self {
+        let (first_record, identity, chunk, block_start, tried) = Default::default();
+        Self { input, decoder, runtime, live, first_record, identity, chunk, block_start, tried }
+    }
+
+    /// Is given every block of the file, in order. None may reach across the end of a chunk. Returns whether
+    /// the block has to be committed, which it has from the projection's first event on.
+    pub fn pass(&mut self, block: &Block, has_events: bool) -> Result<bool> {
+        let starts_chunk = self.chunk.len() == CHUNK_RECORDS;
+        if starts_chunk {
+            self.chunk.next();
+            self.tried.clear();
+        }
+        let hash = || xxhash_rust::xxh3::xxh3_128(&original(self.input, &block.record(0)));
+        let (first_record, is_new) =
+            (*self.first_record.get_or_insert_with(hash), has_events && self.identity.is_none());
+        if is_new {
+            self.identity = Some(self.find(first_record)?);
+        }
+        if let Some(identity) = self.identity.filter(|_| is_new || starts_chunk) {
+            self.chunk.expect(&self.fingerprint(identity, self.chunk.number)?.1);
+        }
+        self.block_start = self.chunk.len();
+        (0..block.len()).for_each(|at| add(&mut self.chunk, self.input, &block.record(at)));
+        Ok(self.identity.is_some())
+    }
+
+    fn fingerprint(&self, identity: Identity, chunk: u64) -> Result<(Vec<u8>, Stored)> {
+        let (key, field) =
+            (self.live.key(Listed::files(identity.first_record)), format!("{}:{chunk}", identity.variant));
+        let bytes: Vec<u8> = self.runtime.block_on(self.live.redis.run(redis::cmd("HGET").arg(&key).arg(field)))?;
+        match postcard::from_bytes(&bytes) {
+            Ok(stored) => Ok((bytes, stored)),
+            Err(_) if bytes.is_empty() => Ok(Default::default()),
+            Err(_) => bail!("{key} is damaged, so it is not known which lines were counted"),
+        }
+    }
+
+    fn find(&self, first_record: u128) -> Result<Identity> {
+        let key = self.live.key(Listed::files(first_record));
+        let fields: Vec<String> = self.runtime.block_on(self.live.redis.run(redis::cmd("HKEYS").arg(key)))?;
+        let mut last_chunks: BTreeMap<u32, u64> = BTreeMap::new();
+        for (variant, chunk) in fields.iter().filter_map(|field| field.split_once(':')) {
+            let last = last_chunks.entry(variant.parse()?).or_default();
+            *last = chunk.parse::<u64>()?.max(*last);
+        }
+        let mut shared = 0;
+        for (&variant, &last_chunk) in &last_chunks {
+            let identity = Identity { first_record, variant };
+            match self.shared_records(identity, last_chunk)? {
+                None => return Ok(identity),
+                Some(records) => shared = shared.max(records),
+            }
+        }
+        if shared >= WARN_OF_SHARED_LINES {
+            tracing::warn!(
+                "{} starts with the same {shared} records as a file replayed before, then differs. It is another file, \
+                so all its records without an id count; if it is an edited copy, mend the counts with `replay --rebuild`.",
+                self.input.name
+            );
+        }
+        Ok(Identity { first_record, variant: last_chunks.keys().next_back().map_or(0, |last| last + 1) })
+    }
+
+    /// Reads the file again. `None`: it is the known one; otherwise how many records they share.
+    fn shared_records(&self, identity: Identity, last_chunk: u64) -> Result<Option<u64>> {
+        let (mut records, mut chunk) = (self.input.open(self.decoder, &ProgressBar::hidden())?, Chunk::default());
+        while chunk.number <= last_chunk {
+            let (_, stored) = self.fingerprint(identity, chunk.number)?;
+            chunk.expect(&stored);
+            while chunk.len() < CHUNK_RECORDS {
+                // The main reading reports an error when it gets there.
+                let Ok(Some(record)) = records.next() else { break };
+                add(&mut chunk, self.input, &record);
+            }
+            if let Some(at) = chunk.first_difference(&stored) {
+                return Ok(Some(chunk.number * CHUNK_RECORDS as u64 + at as u64));
+            }
+            chunk.next();
+        }
+        Ok(None)
+    }
+
+    fn bitmap_field(&self, identity: Identity) -> String {
+        format!("{:032x}:{}:{}", identity.first_record, identity.variant, self.chunk.number)
+    }
+
+    /// `None` before the projection's first event.
+    pub fn counted(&self, store: &PeriodStore) -> Result<Option<CountedLines>> {
+        let Some(identity) = self.identity else { return Ok(None) };
+        let fingerprint = self.fingerprint(identity, self.chunk.number)?;
+        if self.chunk.first_difference(&fingerprint.1).is_some() {
+            bail!("it changed while it was read, or a file that starts alike is being replayed; run this again");
+        }
+        let (keyspace, field) = (&store.keyspace, self.bitmap_field(identity));
+        let read = async |day: &NaiveDate| {
+            let bitmap =
+                keyspace.redis.run(redis::cmd("HGET").arg(keyspace.key(Listed::counted_lines(*day))).arg(&field)).await;
+            bitmap.map(|bitmap: Vec<u8>| (*day, bitmap))
+        };
+        let before =
+            BTreeMap::from_iter(self.runtime.block_on(try_join_all(fingerprint.1.days.union(&self.tried).map(read)))?);
+        let mut any_day = vec![0u8; CHUNK_RECORDS / 8];
+        before.values().for_each(|bitmap| any_day.iter_mut().zip(bitmap).for_each(|(all, byte)| *all |= byte));
+        Ok(Some(CountedLines { block_start: self.block_start, fingerprint, before, after: BTreeMap::new(), any_day }))
+    }
+
+    /// What to commit together with the added lines. It conflicts if another replay of this file got in between.
+    pub fn moves(&mut self, lines: CountedLines, store: &PeriodStore, layout: &Layout) -> Result<Vec<Move>> {
+        let Some(identity) = self.identity else { return Ok(Vec::new()) };
+        let CountedLines { fingerprint: (bytes, stored), mut before, after, .. } = lines;
+        self.tried.extend(after.keys());
+        let next = postcard::to_stdvec(&self.chunk.extend(&stored, after.keys().copied()))?;
+        let name = Listed::files(identity.first_record);
+        let hash = DataKey { key: self.live.key(&name), name, expiry: layout.retention.shared_expiry(&store.calendar) };
+        let field = format!("{}:{}", identity.variant, self.chunk.number);
+        let mut moves = vec![Move { hash: Some(hash), ..Move::new(field, bytes, next) }];
+        for (day, bitmap) in after {
+            let (name, expiry) = (Listed::counted_lines(day), layout.retention.last_expiry(&store.calendar, day));
+            let step = Move::new(self.bitmap_field(identity), before.remove(&day).unwrap_or_default(), bitmap);
+            moves.push(Move { hash: Some(DataKey { key: store.keyspace.key(&name), name, expiry }), ..step });
+        }
+        Ok(moves)
+    }
+}
+
+/// In the file's own encoding, so that `--encoding` does not change what a file is.
+fn original<'r>(input: &Input, record: &Record<'r>) -> Cow<'r, [u8]> {
+    let encoded =
+        input.encoding().and_then(|encoding| Some(encoding.encode(std::str::from_utf8(record.content).ok()?).0));
+    encoded.unwrap_or(record.content.into())
+}
+
+fn add(chunk: &mut Chunk, input: &Input, record: &Record<'_>) {
+    if record.ending != Ending::Cut {
+        chunk.add(&original(input, record), record.ending == Ending::Open);
+    }
+}

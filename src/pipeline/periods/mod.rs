@@ -1,0 +1,93 @@
+//! Figures by period in Redis: what is kept and for how long, whether it is whole, and how it is migrated,
+//! pruned and rebuilt. A feature supplies only its keys and its writer, as [`PeriodData`].
+
+mod catalog;
+mod each_line_once;
+mod fingerprint;
+mod index;
+mod kept;
+mod layout;
+mod migration;
+mod retention;
+mod staged_keys;
+mod staging;
+mod store;
+mod swap;
+
+use async_trait::async_trait;
+pub use catalog::{Catalog, CatalogEntry};
+use chrono::NaiveDate;
+pub use each_line_once::{CountedLines, FileMemory};
+pub use fingerprint::CHUNK_RECORDS;
+pub use kept::Coverage;
+pub use layout::{Definition, Layout};
+pub use retention::Retention;
+pub use staged_keys::StagedKeys;
+pub use staging::RedisStaging;
+pub use store::PeriodStore;
+
+use super::Projection;
+use crate::calendar::{DateRange, Period};
+use crate::decode::Amount;
+use crate::stores::StoreResult;
+use crate::stores::redis::Keyspace;
+
+/// The format of such a keyspace. Format 1 had no layout.
+pub const FORMAT: u32 = 2;
+
+/// Names of keys are without their keyspace's prefix.
+#[async_trait]
+pub trait PeriodData: Send + Sync {
+    fn writer(&self, store: PeriodStore) -> Box<dyn Projection>;
+
+    /// Whether an event that comes again is known. If not, a file's lines are remembered.
+    fn has_ids(&self) -> bool;
+
+    /// The period's keys, with the one that lists the others last.
+    async fn keys(&self, keyspace: &Keyspace, period: Period) -> StoreResult<Vec<String>>;
+
+    /// Those that several periods share.
+    fn shared_keys(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// What a rebuild compares, and its name. `None` for a period that it does not compare.
+    async fn total(
+        &self,
+        store: &PeriodStore,
+        layout: &Layout,
+        period: Period,
+    ) -> StoreResult<Option<(String, Amount)>>;
+
+    /// Brings all that was committed into the periods' keys.
+    async fn settle(&self, _store: &PeriodStore, _layout: &Layout) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// A step of background work; called once a second.
+    async fn tidy(&self, _store: &PeriodStore, _layout: &Layout) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// For a rebuild of only some days: makes staged keys that join both sides' shared ones. Returns each with
+    /// the name that it is to have.
+    async fn merge_shared(
+        &self,
+        _live: &PeriodStore,
+        _staged: &StagedKeys,
+        _range: DateRange,
+    ) -> StoreResult<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
+
+    /// The periods that format 1 listed under this date.
+    fn periods_in_format_1(&self, _date: NaiveDate) -> Vec<Period> {
+        Vec::new()
+    }
+
+    /// Converts whatever else format 1 stored under these dates. It may be killed and called again, also by
+    /// two processes at once.
+    async fn migrate(&self, _store: &PeriodStore, _layout: &Layout, _dates: &[NaiveDate]) -> StoreResult<()> {
+        Ok(())
+    }
+}

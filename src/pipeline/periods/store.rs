@@ -1,0 +1,327 @@
+//! Opens a keyspace of periods, and changes its retention.
+
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use chrono::NaiveDate;
+
+use super::index::Change;
+use super::kept::Kept;
+use super::layout::Stage;
+use super::{CatalogEntry, Definition, Layout, PeriodData, Retention};
+use crate::calendar::{Calendar, Moment, Period};
+use crate::pipeline::{Hold, Projection, keep_holding};
+use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::redis::{Call, Keyspace, Script};
+use crate::stores::{StoreError, StoreResult};
+use crate::util::unique_token;
+
+static READ: LazyLock<Script> = LazyLock::new(|| {
+    Script::new("no-writes", "check_format() return redis.call('HMGET', META, 'format', 'layout', 'kept')")
+});
+/// It makes only moves, which a full Redis must allow, so that it can be pruned.
+pub(super) static SET: LazyLock<Script> = LazyLock::new(|| {
+    Script::new("allow-oom", "local refused = refusal() if refused then return refused end make_moves() return 'done'")
+});
+static HOLD: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("hold.lua")));
+
+/// For others' holds.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub struct PeriodStore {
+    /// Its table in the settings, such as `latency`.
+    pub name: String,
+    pub keyspace: Keyspace,
+    pub calendar: Calendar,
+    /// What the settings ask for.
+    pub retention: Retention,
+    pub definition: Option<Definition>,
+    /// For one that the user declared, so that `prune` finds it once the declaration is gone.
+    pub catalog: Option<CatalogEntry>,
+    pub data: Arc<dyn PeriodData>,
+}
+
+/// The meta hash.
+pub(super) struct Meta {
+    pub is_format_1: bool,
+    pub layout: Option<Layout>,
+    kept: String,
+}
+
+impl Meta {
+    pub fn kept(&self) -> Kept {
+        Kept::parse(&self.kept)
+    }
+
+    pub fn move_kept(&self, to: &Kept) -> Move {
+        Move::new("kept", self.kept.clone(), to.text())
+    }
+}
+
+pub(super) struct RedisHold {
+    pub keyspace: Keyspace,
+    pub token: String,
+}
+
+#[async_trait]
+impl Hold for RedisHold {
+    async fn set(&self, millis: i64, renewal: bool) -> StoreResult<bool> {
+        self.keyspace.run(&HOLD, Call::default().arg(&self.token).arg(millis).arg(renewal)).await
+    }
+}
+
+/// Repeats `attempt` until it has a result. It has none while others hold or change the keyspace.
+async fn persist<T, F: Future<Output = StoreResult<Option<T>>>>(attempt: impl Fn() -> F) -> StoreResult<T> {
+    let (started, mut pause) = (Instant::now(), 0);
+    while started.elapsed() < PATIENCE {
+        if let Some(result) = attempt().await? {
+            return Ok(result);
+        }
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+        pause = (pause + 10).min(100);
+    }
+    Err(StoreError::Transient("another process has held commits back for two minutes".into()))
+}
+
+impl PeriodStore {
+    pub fn new(
+        name: &str,
+        keyspace: Keyspace,
+        calendar: &Calendar,
+        retention: Retention,
+        data: Arc<dyn PeriodData>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            keyspace,
+            calendar: calendar.clone(),
+            retention,
+            definition: None,
+            catalog: None,
+            data,
+        }
+    }
+
+    pub fn projection(&self) -> Box<dyn Projection> {
+        self.data.writer(self.clone())
+    }
+
+    /// What a writer goes by until it has opened the keyspace, as in a dry run.
+    pub fn new_layout(&self) -> Layout {
+        Layout::new(self.retention.clone(), self.definition.clone())
+    }
+
+    pub async fn checkpoints(&self) -> StoreResult<Checkpoints> {
+        self.keyspace.checkpoints("checkpoints").await
+    }
+
+    /// A call for a commit.
+    pub fn committing(&self, layout: &Layout, moves: &[Move]) -> Call {
+        let mut call = layout.call(&self.calendar);
+        call.moving(&self.keyspace.key("checkpoints"), moves);
+        call
+    }
+
+    pub(super) async fn meta(&self) -> StoreResult<Meta> {
+        let (format, layout, kept): (Option<u32>, Option<String>, Option<String>) =
+            self.keyspace.run(&READ, &Call::default()).await?;
+        let layout = layout.as_deref().map(Layout::parse).transpose()?;
+        Ok(Meta { is_format_1: format == Some(1), layout, kept: kept.unwrap_or_default() })
+    }
+
+    pub(super) async fn set_meta(&self, mut call: Call, moves: &[Move]) -> StoreResult<bool> {
+        Ok(self.keyspace.commit(&SET, call.moving(&self.keyspace.key("meta"), moves)).await? == Commit::Done)
+    }
+
+    /// The stored layout, without changing anything.
+    pub async fn peek(&self) -> StoreResult<Option<Layout>> {
+        Ok(self.meta().await?.layout)
+    }
+
+    /// Why nothing may be added to what is stored under this layout, if it may not.
+    pub fn mismatch(&self, layout: &Layout) -> Option<String> {
+        let name = &self.name;
+        (layout.definition != self.definition).then(|| {
+            format!(
+                "the meaning of {name} was changed since it was counted; change it back, or count again with \
+                `tallyd replay --rebuild --only {name}`"
+            )
+        })
+    }
+
+    /// Creates or migrates the keyspace, finishes what a killed process began, and raises its retention to
+    /// that of the settings.
+    pub async fn open(&self) -> StoreResult<Layout> {
+        let layout = self.open_in_any_meaning().await?;
+        self.mismatch(&layout).map_or(Ok(layout), |why| Err(StoreError::Transient(why)))
+    }
+
+    pub(super) async fn open_in_any_meaning(&self) -> StoreResult<Layout> {
+        persist(|| Box::pin(self.open_step())).await
+    }
+
+    async fn open_step(&self) -> StoreResult<Option<Layout>> {
+        let meta = self.meta().await?;
+        match &meta.layout {
+            None if meta.is_format_1 => self.begin_migration().await?,
+            None => self.create(&self.new_layout()).await?,
+            Some(layout) => match (&layout.stage, layout.retention.joined(&self.retention)) {
+                (Stage::Migrating, _) => self.migrate(&meta, layout).await?,
+                (Stage::Swapping(token), _) => self.finish_swap(layout, token).await?,
+                // A mistaken declaration must not change what is stored.
+                (Stage::Ready, raised) if raised == layout.retention || layout.definition != self.definition => {
+                    return Ok(meta.layout);
+                }
+                (Stage::Ready, raised) => self.change_retention(layout, raised, Change::Extend).await.map(drop)?,
+            },
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn create(&self, layout: &Layout) -> StoreResult<()> {
+        if let Some(entry) = &self.catalog {
+            entry.catalog.add(&self.name, &entry.tag).await?;
+        }
+        // The format is compared too, in case a worker of format 1 has begun meanwhile.
+        let format: Option<String> =
+            self.keyspace.redis.run(redis::cmd("HGET").arg(self.keyspace.key("meta")).arg("format")).await?;
+        let moves = [
+            Move::new("format", format.filter(|format| format != "1").unwrap_or_default(), super::FORMAT.to_string()),
+            Move::new("layout", "", layout.changed(|_| {}).text()),
+            Move::new("kept", "", Kept::beginning(&layout.retention, &self.calendar).text()),
+        ];
+        self.set_meta(Call::default(), &moves).await.map(drop)
+    }
+
+    /// Returns whether it was done. It holds commits back, so that no key is written under the old retention.
+    async fn change_retention(&self, layout: &Layout, retention: Retention, change: Change) -> StoreResult<bool> {
+        let hold = Arc::new(RedisHold { keyspace: self.keyspace.clone(), token: unique_token() });
+        if !hold.take().await? {
+            return Ok(false);
+        }
+        let changed = tokio::select! {
+            changed = self.change_under_hold(layout, retention, change, &hold.token) => changed,
+            never = keep_holding(hold.clone()) => match never {},
+        };
+        hold.release().await?;
+        changed
+    }
+
+    /// Expiries are extended before the layout says so and shortened after it, so that a process which is
+    /// killed in between leaves no period that passes for whole and is gone.
+    async fn change_under_hold(
+        &self,
+        old: &Layout,
+        retention: Retention,
+        change: Change,
+        token: &str,
+    ) -> StoreResult<bool> {
+        let new = old.changed(|new| {
+            (new.retention, new.revision) = (retention, unique_token());
+            new.generation = old.generation.saturating_add((change == Change::Extend).into());
+        });
+        if change == Change::Extend {
+            self.data.settle(self, old).await?;
+            self.set_expiries(old, &old.retention, Change::Forget).await?;
+            self.set_expiries(old, &new.retention, Change::Extend).await?;
+        }
+        let (meta, now) = (self.meta().await?, self.calendar.now());
+        // Events may lie a day ahead, and the shortest kind of period tells best whether any does.
+        let stored =
+            self.periods().await?.into_iter().filter(|period| Some(period.unit) == old.retention.units().next());
+        let latest_event = stored.map(|period| Moment(self.calendar.end(period).0 - 1)).max().unwrap_or(now);
+        let latest_event = latest_event.clamp(now, Moment(now.0 + Moment::DAY));
+        let mut kept = meta.kept();
+        kept.change_retention((&old.retention, &new.retention), self.data.has_ids(), latest_event, &self.calendar);
+        let mut call = old.call(&self.calendar);
+        call.holding(token);
+        if !self.set_meta(call, &[old.move_to(&new), meta.move_kept(&kept)]).await? {
+            return Ok(false);
+        }
+        if change == Change::Shorten {
+            self.set_expiries(&new, &new.retention, Change::Shorten).await?;
+        }
+        Ok(true)
+    }
+
+    /// Says so if more is kept than the settings ask for.
+    pub fn retention_note(&self, layout: &Layout) -> Option<String> {
+        (self.retention.joined(&layout.retention) != self.retention && self.mismatch(layout).is_none()).then(|| {
+            format!(
+                "{} keeps more than its settings ask for, since another process asked for that; `tallyd prune` shows \
+                what could go",
+                self.name
+            )
+        })
+    }
+
+    /// What `prune` would do, in words.
+    pub async fn surplus(&self) -> StoreResult<Vec<String>> {
+        let Some(layout) = self.peek().await?.filter(|layout| self.mismatch(layout).is_none()) else {
+            return Ok(Vec::new());
+        };
+        let (periods, now) = (self.periods().await?, self.calendar.now());
+        let goes = |period: &&Period| {
+            self.retention.expiry(&self.calendar, **period) <= now
+                && layout.retention.expiry(&self.calendar, **period) > now
+        };
+        let mut surplus = Vec::new();
+        for (unit, stored) in &layout.retention.days {
+            let change = match self.retention.days.get(unit) {
+                None => "no longer kept".into(),
+                Some(days) if days < stored => format!("kept for {days} days in place of {stored}"),
+                Some(_) => continue,
+            };
+            let going: Vec<&Period> = periods.iter().filter(|period| period.unit == *unit).filter(goes).collect();
+            let removal = match going[..] {
+                [] => "none goes now".into(),
+                [only] => format!("{only} goes"),
+                [first, .., last] => format!("{} go, {first} to {last}", going.len()),
+            };
+            surplus.push(format!("periods of kind {}: {change}; {removal}", unit.name()));
+        }
+        Ok(surplus)
+    }
+
+    /// Lowers the stored retention to that of the settings.
+    pub async fn prune(&self) -> StoreResult<()> {
+        let attempt = || async {
+            let layout = self.open().await?;
+            Ok(self.change_retention(&layout, self.retention.clone(), Change::Shorten).await?.then_some(()))
+        };
+        persist(attempt).await
+    }
+
+    /// Notes that events up to that time may be missing.
+    pub async fn mark_gap(&self, until: Moment) -> StoreResult<()> {
+        self.change_kept(|kept| kept.lose_until(until)).await
+    }
+
+    /// Notes that a file has supplied the events from that day on.
+    pub async fn mark_backfilled(&self, day: NaiveDate) -> StoreResult<()> {
+        self.change_kept(|kept| kept.reach_back(day, &self.calendar)).await
+    }
+
+    async fn change_kept(&self, change: impl Fn(&mut Kept) + Sync) -> StoreResult<()> {
+        let attempt = || async {
+            let (layout, meta) = (self.open().await?, self.meta().await?);
+            let mut kept = meta.kept();
+            change(&mut kept);
+            Ok(self.set_meta(layout.call(&self.calendar), &[meta.move_kept(&kept)]).await?.then_some(()))
+        };
+        persist(attempt).await
+    }
+
+    /// A step of background work. `thorough` also walks the index.
+    pub async fn tidy(&self, thorough: bool) -> StoreResult<Layout> {
+        let layout = self.open_in_any_meaning().await?;
+        self.remove_abandoned_staging(&layout).await?;
+        if thorough {
+            self.set_expiries(&layout, &layout.retention, Change::Forget).await?;
+        }
+        self.data.tidy(self, &layout).await?;
+        Ok(layout)
+    }
+}

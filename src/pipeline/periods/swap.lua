@@ -1,0 +1,38 @@
+-- Puts a rebuild's keys in the place of the live ones. The first call accepts the rebuild, and each call
+-- renames the next keys of its plan; after the first, any process can make the rest.
+--
+-- KEYS: the staging's meta hash, its plan, then a staged key and its live key for each of the plan's next entries
+-- ARGV: the new time zone on the first call ('' on later ones), the plan's length, the layout for when it is empty
+-- Returns 'swapped', also if it is sent again; or 'conflict' or 'held' having written nothing.
+
+local staged_meta, plan, zone, length, final_layout = key(), key(), arg(), tonumber(arg()), arg()
+local is_first = zone ~= ''
+if is_first and redis.call('HEXISTS', staged_meta, 'swapped') == 1 then
+  return 'swapped'
+end
+local refused = is_first and refusal() or (layout_changed() or redis.call('LLEN', plan) ~= length) and 'conflict'
+if refused then
+  return refused
+end
+
+if is_first then
+  make_moves()
+  redis.call('HSET', META, 'zone', zone)
+  redis.call('HSET', staged_meta, 'swapped', 1)
+  redis.call('DEL', HOLD)
+end
+local count = 0
+while keys_read < #KEYS do
+  local staged, live = key(), key()
+  -- RENAME would free a large old value on Redis's one thread.
+  redis.call('UNLINK', live)
+  if redis.call('EXISTS', staged) == 1 then
+    redis.call('RENAME', staged, live)
+  end
+  count = count + 1
+end
+redis.call('LTRIM', plan, count, -1)
+if count == length then
+  redis.call('HSET', META, 'layout', final_layout)
+end
+return 'swapped'

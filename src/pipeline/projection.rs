@@ -1,0 +1,125 @@
+//! The one mechanism: fold a batch of events, then commit it together with its checkpoints, and only
+//! if those are still the expected ones.
+
+use async_trait::async_trait;
+use chrono::NaiveDate;
+use serde::Serialize;
+
+use crate::calendar::Moment;
+use crate::decode::{Fields, Share};
+use crate::stores::StoreResult;
+use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+
+/// How a well-formed event ends. A record of several events ends as the greatest of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Ignored,
+    Expired,
+    /// With the day that it counts in, if it has one.
+    Applied(Option<NaiveDate>),
+}
+
+/// How a record ends in one projection.
+#[derive(Clone)]
+pub enum Verdict {
+    Taken(Outcome),
+    Rejected(String),
+    /// Another projection answers for it.
+    Nothing,
+}
+
+impl Verdict {
+    #[inline]
+    pub fn of<'a>(
+        share: Share<impl Iterator<Item = Fields<'a>>>,
+        mut fold: impl FnMut(Fields<'a>) -> Result<Outcome, String>,
+    ) -> Self {
+        match share {
+            Share::Events(mut events) => events
+                .try_fold(Outcome::Ignored, |outcome, event| Ok(outcome.max(fold(event)?)))
+                .map_or_else(Self::Rejected, Self::Taken),
+            Share::Ignored => Self::Taken(Outcome::Ignored),
+            Share::Rejected(why) => Self::Rejected(why),
+            Share::Nothing => Self::Nothing,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Counts {
+    pub applied: u64,
+    pub ignored: u64,
+    pub expired: u64,
+    pub rejected: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, verdict: &Verdict) {
+        match verdict {
+            Verdict::Taken(Outcome::Applied(_)) => self.applied += 1,
+            Verdict::Taken(Outcome::Ignored) => self.ignored += 1,
+            Verdict::Taken(Outcome::Expired) => self.expired += 1,
+            Verdict::Rejected(_) => self.rejected += 1,
+            Verdict::Nothing => {}
+        }
+    }
+
+    pub fn by_name(self) -> [(&'static str, u64); 4] {
+        [("applied", self.applied), ("ignored", self.ignored), ("expired", self.expired), ("rejected", self.rejected)]
+    }
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.applied += other.applied;
+        self.ignored += other.ignored;
+        self.expired += other.expired;
+        self.rejected += other.rejected;
+    }
+}
+
+#[async_trait]
+pub trait Projection: Send {
+    /// Readies the store, which may mean a migration, and drops the batch. It comes before the first
+    /// commit, and after a conflict.
+    async fn open(&mut self) -> StoreResult<()>;
+
+    /// Adds an event to the batch, or says why it is rejected and adds nothing.
+    fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String>;
+
+    /// The batch is as large as one commit should be.
+    fn is_full(&self) -> bool;
+
+    /// Drops the batch.
+    fn clear(&mut self);
+
+    async fn checkpoints(&mut self) -> StoreResult<Checkpoints>;
+
+    /// Writes the batch and makes the moves, or does neither. Only `Done` clears the batch.
+    async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit>;
+
+    /// Work that no batch waits for; called about four times a second.
+    async fn tick(&mut self) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// Does now what `tick` would do in time.
+    async fn finish(&mut self) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// Notes that records up to that time may be missing.
+    async fn mark_gap(&mut self, _until: Moment) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// In a dry run, takes the place of `commit`.
+    fn pretend(&mut self) {
+        self.clear();
+    }
+
+    /// As JSON: the leaders among what was pretended, if this ranks anything.
+    fn leaders(&self) -> Option<String> {
+        None
+    }
+}

@@ -1,0 +1,16 @@
+//! How a store fails.
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// Worth trying again.
+    #[error("{0}")]
+    Transient(String),
+    /// This process has too much waiting for a store that may well be healthy.
+    #[error("{0}")]
+    Overloaded(String),
+    /// Going on would damage the figures: the process stops.
+    #[error("{0}")]
+    Fatal(String),
+}
+
+pub type StoreResult<T> = Result<T, StoreError>;

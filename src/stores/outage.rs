@@ -1,0 +1,42 @@
+//! A failure that lasts, as the log sees it.
+
+use std::sync::Mutex;
+
+use super::StoreResult;
+use crate::util::lock;
+
+/// Logs a failure when it starts and when it ends, however often it is retried in between.
+pub struct Outage {
+    subject: String,
+    cause: Mutex<Option<String>>,
+}
+
+impl Outage {
+    pub fn new(subject: impl Into<String>) -> Self {
+        Self { subject: subject.into(), cause: Mutex::default() }
+    }
+
+    pub fn begin(&self, cause: impl ToString) {
+        let cause = cause.to_string();
+        if lock(&self.cause).replace(cause.clone()).is_none() {
+            tracing::warn!("{} has stopped: {cause}", self.subject);
+        }
+    }
+
+    pub fn end(&self) {
+        if lock(&self.cause).take().is_some() {
+            tracing::info!("{} is working again", self.subject);
+        }
+    }
+
+    pub fn note<T>(&self, result: &StoreResult<T>) {
+        match result {
+            Ok(_) => self.end(),
+            Err(error) => self.begin(error),
+        }
+    }
+
+    pub fn cause(&self) -> Option<String> {
+        lock(&self.cause).clone()
+    }
+}

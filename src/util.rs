@@ -1,0 +1,13 @@
+//! Two helpers that every layer needs.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// No lock in this crate guards an invariant that a panic could leave half kept.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Text that no other process or attempt will come up with.
+pub fn unique_token() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}

@@ -1,0 +1,69 @@
+//! Routes, each declared once: its handler's `#[utoipa::path]` gives the path that it is served at, the
+//! parameters that it takes and its OpenAPI description.
+
+use axum::routing::MethodRouter;
+use utoipa::openapi::path::{ParameterIn, Paths};
+use utoipa::openapi::{Components, OpenApi, OpenApiBuilder, RefOr};
+use utoipa_axum::router::UtoipaMethodRouter;
+
+/// What a route does with a query parameter that it does not know.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UnknownParameters {
+    /// And named in a header. The routes of the first release do this, since programs may rely on it.
+    Skipped,
+    Refused,
+}
+
+#[derive(Clone)]
+pub struct Route {
+    pub path: String,
+    /// Its requests are timed under this.
+    pub label: &'static str,
+    pub parameters: Vec<String>,
+    pub unknown: UnknownParameters,
+    pub handler: MethodRouter,
+}
+
+#[derive(Clone, Default)]
+pub struct Routes {
+    pub list: Vec<Route>,
+    pub document: OpenApi,
+}
+
+impl Routes {
+    /// `declared` is what `utoipa_axum::routes!` makes of one handler.
+    pub fn add<S: Clone + Send + Sync + 'static>(
+        mut self,
+        label: &'static str,
+        unknown: UnknownParameters,
+        state: &S,
+        declared: UtoipaMethodRouter<S>,
+    ) -> Self {
+        let (schemas, paths, handler): (_, Paths, _) = declared;
+        for (path, item) in &paths.paths {
+            let all = item.get.iter().flat_map(|operation| operation.parameters.iter().flatten());
+            let in_query = all.filter_map(|parameter| match parameter {
+                RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => Some(parameter.name.clone()),
+                _ => None,
+            });
+            let handler = handler.clone().with_state(state.clone());
+            self.list.push(Route { path: path.clone(), label, parameters: in_query.collect(), unknown, handler });
+        }
+        let mut components = Components::new();
+        components.schemas.extend(schemas);
+        self.document.merge(OpenApiBuilder::new().paths(paths).components(Some(components)).build());
+        self
+    }
+
+    /// Describes a type that only parameters refer to.
+    pub fn with_schema<T: utoipa::ToSchema>(mut self) -> Self {
+        self.document.components.get_or_insert_default().schemas.insert(T::name().into(), T::schema());
+        self
+    }
+
+    pub fn merge(mut self, other: Self) -> Self {
+        self.list.extend(other.list);
+        self.document.merge(other.document);
+        self
+    }
+}

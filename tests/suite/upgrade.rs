@@ -1,0 +1,293 @@
+//! Opens what earlier formats stored. `scripts/fixture` writes the folders in `tests/fixtures`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use chrono::NaiveDate;
+
+use crate::harness::events::*;
+use crate::harness::*;
+
+const INPUTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+/// Of the ranking, response times, forms and the database.
+const CURRENT_FORMATS: [&str; 4] = ["2", "2", "1", "2"];
+const AUGUST_26: i64 = 1_787_706_000;
+
+fn read(path: PathBuf) -> String {
+    std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+/// Whether all of `then` is in `now`, whose objects may have further fields.
+fn still_holds(now: &Value, then: &Value) -> Check {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => then.iter().try_for_each(|(name, then)| {
+            let now = now.get(name).ok_or_else(|| format!("{name} is missing"))?;
+            still_holds(now, then).map_err(|error| format!("{name}: {error}"))
+        }),
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            now.iter().zip(then).try_for_each(|(now, then)| still_holds(now, then))
+        }
+        (Value::Number(now), Value::Number(then)) => same(now.as_f64(), then.as_f64()),
+        _ => same(now, then),
+    }
+}
+
+struct Fixture {
+    stack: Stack,
+    dir: PathBuf,
+    database: String,
+}
+
+impl Fixture {
+    /// Every format, on both databases.
+    fn all() -> impl Iterator<Item = Self> {
+        let paths = std::fs::read_dir(INPUTS).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let names: Vec<String> = paths.filter(|name| name.starts_with("format-")).collect();
+        assert!(!names.is_empty());
+        names.into_iter().flat_map(|name| ["sqlite", "postgres"].into_iter().map(move |kind| Self::load(&name, kind)))
+    }
+
+    fn load(name: &str, kind: &str) -> Self {
+        println!("{name} on {kind}");
+        let dir = Path::new(INPUTS).join(name);
+        let own_settings = std::fs::read_to_string(dir.join("settings.toml")).unwrap_or_default();
+        let settings = format!("{}{own_settings}", read(Path::new(INPUTS).join("settings.toml")));
+        // A broker of its own, since all fixtures have one namespace, and so the same consumer groups.
+        let mut stack = Stack::offline(toml::from_str(&settings).unwrap());
+        let database = match kind {
+            "sqlite" => format!("{}?mode=rwc", stack.settings["database"]["url"].as_str().unwrap()),
+            _ => postgres_database(),
+        };
+        stack.configure(json!({ "database": { "url": database } }));
+        sql(&database, &read(dir.join(format!("{kind}.sql"))));
+
+        let mut restore = redis::pipe();
+        for line in read(dir.join(format!("{kind}.redis"))).lines() {
+            let words: Vec<&str> = line.splitn(3, ' ').collect();
+            // A cached entry's time runs out long before the data's.
+            let expiry = match words[0].parse::<i64>().unwrap() {
+                0 => 0,
+                expiry => expiry.max((*NOW + DAY) * 1000),
+            };
+            let byte = |at: usize| u8::from_str_radix(&words[1][at..at + 2], 16).unwrap();
+            let dump: Vec<u8> = (0..words[1].len()).step_by(2).map(byte).collect();
+            restore.cmd("RESTORE").arg(words[2]).arg(expiry).arg(dump).arg("ABSTTL");
+        }
+        let fixture = Self { stack, dir, database };
+        fixture.write_to_redis(&restore);
+        fixture
+    }
+
+    fn write_to_redis(&self, commands: &redis::Pipeline) {
+        let mut connection = redis::Client::open(self.stack.redis.url()).unwrap().get_connection().unwrap();
+        commands.exec(&mut connection).unwrap();
+    }
+
+    /// Needs `serve` or `run`.
+    #[track_caller]
+    fn gives_its_answers(&self) {
+        let answers: BTreeMap<String, Value> = serde_json::from_str(&read(self.dir.join("answers.json"))).unwrap();
+        for (route, then) in &answers {
+            within(10, || still_holds(&self.stack.api.try_get(route)?, then).map_err(|why| format!("{route}: {why}")));
+        }
+    }
+
+    fn replay_its_files(&self) {
+        for folder in [Path::new(INPUTS), self.dir.as_path()] {
+            let commands = std::fs::read_to_string(folder.join("commands.txt")).unwrap_or_default();
+            for line in commands.lines().filter(|line| line.starts_with("replay ")) {
+                let settings = self.stack.dir.path().join("tallyd.toml");
+                Stack::finish(self.stack.command(line).current_dir(folder).env("TALLYD_CONFIG", settings)).exits(0);
+            }
+        }
+    }
+
+    fn formats(&self) -> [String; 4] {
+        let of = |tag: &str| self.stack.redis.get::<String>(&["HGET", &format!("tallyd:{{{tag}}}:meta"), "format"]);
+        let database = sql(&self.database, "select max(version) from tallyd_format")[0][0].clone();
+        [of("ranking"), of("latency"), of("forms"), database]
+    }
+
+    /// The contents of the keys that other programs may read, other than the cached statistics.
+    fn published(&self) -> BTreeMap<String, Vec<String>> {
+        let (redis, mut contents) = (&self.stack.redis, BTreeMap::new());
+        for board in ["{ranking}:daily", "{ranking}:weekly", "{rankings:*}:day", "{rankings:*}:week"] {
+            for key in redis.keys(&format!("tallyd:{board}:????-??-??")) {
+                contents.insert(key.clone(), redis.get(&["ZRANGE", &key, "0", "-1", "WITHSCORES"]));
+            }
+        }
+        for key in redis.keys("tallyd:{latency}:api:response-time:*") {
+            contents.insert(key.clone(), redis.get(&["LRANGE", &key, "0", "-1"]));
+        }
+        contents
+    }
+
+    /// Of every key but the cached statistics; the greatest number where there is none.
+    fn expiries(&self) -> BTreeMap<String, i64> {
+        let expiry = |key: String| match self.stack.redis.get::<i64>(&["EXPIRETIME", &key]) {
+            -1 => (key, i64::MAX),
+            expiry => (key, expiry),
+        };
+        self.stack.redis.keys("*").into_iter().filter(|key| !key.contains(":statistics:")).map(expiry).collect()
+    }
+
+    /// The formats become the current ones, and nothing that anyone can see changes.
+    #[track_caller]
+    fn is_migrated_by(&self, writer: impl FnOnce() -> Process) {
+        let (published, before) = (self.published(), self.expiries());
+        let _api = writer();
+        eventually(|| same(self.formats(), CURRENT_FORMATS));
+        self.gives_its_answers();
+        assert_eq!(self.published(), published);
+        for (key, expiry) in self.expiries() {
+            assert!(before.get(&key).is_none_or(|before| expiry >= *before), "{key} expires sooner");
+            assert!(expiry < i64::MAX || !published.contains_key(&key), "{key} no longer expires");
+        }
+    }
+
+    /// Each partition's position, as `status` gives it.
+    fn positions(&self) -> Vec<i64> {
+        let status = self.stack.cli("status --json").exits(0).json();
+        let partitions = status["projections"].as_array().unwrap().iter().map(|projection| &projection["partitions"]);
+        partitions.flat_map(|list| list.as_array().unwrap()).map(|at| at["position"].as_i64().unwrap()).collect()
+    }
+
+    fn create_its_topics(&self) {
+        let names = ["reservations", "accommodations", "timings", "applications", "orders"]
+            .map(|name| format!("fixture-{name}"));
+        self.stack.broker.create_topics(&names, &[]);
+    }
+
+    /// Adds reservations to the three weeks in the layout of format 1, and returns their ids.
+    fn grow(&self, stems: usize) -> Vec<String> {
+        let (mut commands, mut ids, mut scores) = (redis::pipe(), Vec::new(), BTreeMap::new());
+        for stem in 0..stems {
+            let monday = NaiveDate::from_ymd_opt(2026, 8, [10, 17, 24][stem % 3]).unwrap();
+            let mut field = String::new();
+            for digit in 0..10 {
+                let (weekday, place) = ((stem + digit) % 7, (stem * 7 + digit) % 50);
+                field += &format!("\n{digit}{}{place}", weekday + 1);
+                ids.push(format!("grown-{stem}{digit}"));
+                let date = monday + chrono::Days::new(weekday as u64);
+                for board in [format!("weekly:{monday}"), format!("daily:{date}")] {
+                    *scores.entry((monday, board, place)).or_insert(0u64) += 1;
+                }
+            }
+            let hash = format!("tallyd:{{ranking}}:reservations:{monday}");
+            commands.cmd("HSET").arg(hash).arg(format!("grown-{stem}")).arg(field);
+        }
+        let expiries = self.expiries();
+        for ((monday, board, place), score) in scores {
+            let key = format!("tallyd:{{ranking}}:{board}");
+            commands.cmd("ZINCRBY").arg(&key).arg(score).arg(place);
+            commands.cmd("EXPIREAT").arg(&key).arg(expiries[&format!("tallyd:{{ranking}}:weekly:{monday}")]);
+        }
+        self.write_to_redis(&commands);
+        ids
+    }
+}
+
+#[test]
+fn serve_alone_gives_every_stored_answer() {
+    for fixture in Fixture::all() {
+        let _api = fixture.stack.start("serve");
+        fixture.gives_its_answers();
+    }
+}
+
+#[test]
+fn a_worker_migrates_and_changes_no_answer() {
+    for mut fixture in Fixture::all() {
+        // The fixture's own topics would look recreated.
+        let topic = |name: &str| json!([fixture.stack.topic(name)]);
+        let topics = json!({
+            "ranking": { "topics": topic("reservations"), "accommodation_topics": topic("accommodations") },
+            "latency": { "topics": topic("timings") },
+            "statistics": { "topics": topic("applications") },
+        });
+        fixture.stack.configure(topics);
+        fixture.is_migrated_by(|| fixture.stack.start("run"));
+    }
+}
+
+#[test]
+fn replaying_the_same_files_migrates_and_changes_no_answer_and_no_checkpoint() {
+    for fixture in Fixture::all() {
+        fixture.create_its_topics();
+        let positions = fixture.positions();
+        assert!(positions.iter().sum::<i64>() >= read(Path::new(INPUTS).join("sent.jsonl")).lines().count() as i64);
+        fixture.is_migrated_by(|| {
+            fixture.replay_its_files();
+            fixture.stack.start("serve")
+        });
+        assert_eq!(fixture.positions(), positions);
+    }
+}
+
+#[test]
+fn stored_reservations_can_be_cancelled_and_stored_cancellations_hold() {
+    for Fixture { stack, .. } in Fixture::all() {
+        let scores = || {
+            let boards = ["tallyd:{ranking}:daily:2026-08-26", "tallyd:{ranking}:weekly:2026-08-24"];
+            boards.map(|board| ["1", "제주-4"].map(|place| stack.redis.get::<i64>(&["ZSCORE", board, place])))
+        };
+        let before = scores();
+        // Two whose cancellations wait, two that are cancelled, and one that counts already.
+        stack.replay(&["waiting-1", "waiting-2", "1001", "1048", "1045"].map(|id| reservation(id, 1, AUGUST_26)));
+        assert_eq!(scores(), before);
+        for _ in 0..2 {
+            stack.replay(&[cancellation("1045"), cancellation("예약-각")]);
+            assert_eq!(scores(), before.map(|board| board.map(|score| score - 1)));
+        }
+    }
+}
+
+#[test]
+fn check_status_and_a_dry_run_migrate_nothing() {
+    for kind in ["sqlite", "postgres"] {
+        let fixture = Fixture::load("format-1", kind);
+        fixture.create_its_topics();
+        fixture.stack.write("f", read(Path::new(INPUTS).join("sent.jsonl")));
+        let before = fixture.expiries();
+        for line in ["check", "status", "replay f --dry-run"] {
+            fixture.stack.cli(line).exits(0);
+            assert_eq!(fixture.formats(), ["1"; 4], "{line}");
+            assert_eq!(fixture.expiries(), before, "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_migration_killed_at_several_points_and_resumed_twice_at_once_keeps_every_reservation() {
+    for kind in ["sqlite", "postgres"] {
+        let fixture = Fixture::load("format-1", kind);
+        let (stack, original) = (&fixture.stack, fixture.published());
+        let ids = fixture.grow(10_000);
+        let grown = fixture.published();
+        stack.write("f", read(Path::new(INPUTS).join("replayed.jsonl")));
+        // Killed after a number of scripts, so that the points do not depend on the machine's speed.
+        let scripts = || -> u64 {
+            let stats: String = stack.redis.get(&["INFO", "commandstats"]);
+            stats.split("evalsha:calls=").nth(1).map_or(0, |rest| rest.split(',').next().unwrap().parse().unwrap())
+        };
+        for more in [1, 2, 3, 5, 8, 13, 21, 34] {
+            let (target, mut replay) = (scripts() + more, stack.spawn("replay f"));
+            while replay.is_running() && scripts() < target {
+                pause(1);
+            }
+            replay.stop(libc::SIGKILL);
+            same(&fixture.published(), &grown).unwrap();
+        }
+        for mut replay in [stack.spawn("replay f"), stack.spawn("replay f")] {
+            assert_eq!(replay.exit_code_within(120), Some(0), "{}", replay.log());
+        }
+        same(&fixture.published(), &grown).unwrap();
+        assert_eq!(fixture.formats(), CURRENT_FORMATS);
+
+        // Each is taken off its boards only if its day and accommodation are still known.
+        stack.replay(&ids.iter().map(cancellation).collect::<Vec<_>>());
+        same(&fixture.published(), &original).unwrap();
+        let _api = stack.start("serve");
+        fixture.gives_its_answers();
+    }
+}
