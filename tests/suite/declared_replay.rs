@@ -169,7 +169,7 @@ fn processes_that_settle_one_journal_at_once_apply_each_sum_once() {
     let record = |file: u32, n: u32| sale(&format!("s{}", n % 1450), json!({ "id": format!("{file}-{n}") }));
     let files = [0, 1, 2, 3, 4, 5].map(|file| stack.write_records(&Vec::from_iter((0..2900).map(|n| record(file, n)))));
     // Each file of a command ends in a batch that is settled at once.
-    let replays = files.map(|file| stack.spawn(&format!("replay --ranking r {}", format!("{file} ").repeat(8))));
+    let replays = files.map(|file| stack.spawn(&format!("replay --ranking r{}", format!(" {file}").repeat(8))));
     for mut replay in replays {
         assert_eq!(replay.exit_code_within(120), Some(0), "{}", replay.log());
     }

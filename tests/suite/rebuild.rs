@@ -206,11 +206,13 @@ fn many_waiting_cancellations_and_a_hold_that_lapses_show_no_false_fall() {
     while rebuild.is_running() && stack.redis.keys("*}:hold").is_empty() {
         pause(1);
     }
-    // As ten times as many cancellations would, this makes the rebuild outlast its hold.
+    // Ten times as many cancellations would make the rebuild outlast its hold.
     pause(20);
     if rebuild.is_running() {
         rebuild.signal(libc::SIGSTOP);
-        stack.api.until(&popular(""), "/items/0/score", send_more());
+        stack.redis.run(&["DEL", &stack.key("{ranking}:hold")]);
+        let (total, board) = (send_more(), stack.key(&format!("{{ranking}}:daily:{}", day(*NOW))));
+        eventually(|| same(stack.redis.get::<i32>(&["ZSCORE", &board, "1"]), total));
         rebuild.signal(libc::SIGCONT);
     }
     within(120, || {
