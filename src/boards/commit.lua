@@ -7,7 +7,8 @@
 -- Returns 'done', or 'conflict' or 'held' having written nothing.
 --
 -- A field costs Redis some 60 bytes, so the ledger's fields are buckets of entries, named by their number.
--- The fields `buckets` and `bytes` say how many there are and how much they hold.
+-- The fields `buckets` and `bytes` say how many there are and how much they hold. Splitting costs as much as
+-- adding, so a ledger starts with many buckets, which take no room while they are empty.
 
 local refused = refusal()
 if refused then
@@ -15,13 +16,13 @@ if refused then
 end
 
 local LEDGER, JOURNAL, record, batch = key(), key(), arg(), arg()
-local HEAD, BUCKET_BYTES = 18, 512
+local HEAD, BUCKET_BYTES = 18, 384
 local byte, sub, find, pack, concat = string.byte, string.sub, string.find, struct.pack, table.concat
 expect(LEDGER, 'hash')
 expect(JOURNAL, 'list')
 
 local sizes = redis.call('HMGET', LEDGER, 'buckets', 'bytes')
-local buckets, bytes, level = tonumber(sizes[1]) or 1, tonumber(sizes[2]) or 0, 1
+local buckets, bytes, level = tonumber(sizes[1]) or 65536, tonumber(sizes[2]) or 0, 1
 while level * 2 <= buckets do
   level = level * 2
 end

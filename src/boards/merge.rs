@@ -13,11 +13,13 @@ use crate::stores::redis::Keyspace;
 
 const NEXT_LEDGER: &str = "next:ledger";
 const NEXT_JOURNAL: &str = "next:journal";
-const BUCKETS_AT_ONCE: u32 = 500;
+/// As in `commit.lua`.
+const FIRST_BUCKETS: u32 = 65_536;
+const BUCKETS_AT_ONCE: u32 = 1000;
 
 async fn bucket_count(keyspace: &Keyspace) -> StoreResult<u32> {
     let count: Option<u32> = keyspace.redis.run(redis::cmd("HGET").arg(keyspace.key(LEDGER)).arg("buckets")).await?;
-    Ok(count.unwrap_or(1))
+    Ok(count.unwrap_or(FIRST_BUCKETS))
 }
 
 /// The buckets, of `count`, that hold what a ledger of `level` buckets would have in `wanted`.
