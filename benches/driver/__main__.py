@@ -20,6 +20,7 @@ from .tallyd import BINARIES
 SCENARIOS = {
     "timings": (throughput.timings, "Draining timings of 50 routes"),
     "routes": (throughput.many_routes, "Draining timings of 1,000 routes"),
+    "mapped": (throughput.mapped, "Draining timings through a mapping"),
     "reservations": (throughput.reservations, "Draining reservations"),
     "uuids": (throughput.uuids, "Draining reservations with UUIDs"),
     "views": (rankings.views, "Draining views of 5,000 pages into a ranking without ids"),

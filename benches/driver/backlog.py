@@ -27,6 +27,7 @@ class Workload:
     days: int | None = None
     every_route: bool = False  # half of the timings go round the routes, so that none is left out
     uuids: bool = False
+    foreign: bool = False  # timings that need a mapping
 
     @property
     def hours(self) -> int:

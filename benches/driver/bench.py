@@ -130,6 +130,7 @@ class Bench:
             routes=workload.routes,
             every_route=workload.every_route,
             uuids=workload.uuids,
+            foreign=workload.foreign,
             count=self.scaled(workload.count),
             first=first,
             since=until - workload.hours * 3_600_000,

@@ -33,6 +33,9 @@ pub struct Shape {
     /// Reservations have random UUIDs in place of consecutive numbers
     #[arg(long)]
     uuids: bool,
+    /// Timings are in the shape of another team's log, which needs a mapping
+    #[arg(long)]
+    foreign: bool,
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }
@@ -121,6 +124,12 @@ impl Generator {
         let micros = (median_us * (0.8 * self.normal()).exp()) as u64;
         let status = if self.rng.u8(0..200) == 0 { 500 } else { 200 };
         *self.exact.entry((at.date_naive(), route)).or_default() += 1;
+        if self.shape.foreign {
+            let http = format!(r#"{{"verb":"GET","template":"/api/v1/resource-{route}/{{id}}","code":"{status}"}}"#);
+            let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000);
+            let value = format!(r#"{{"ts":"{}","http":{http},"took":{seconds}.{fraction:06}}}"#, stamp(at));
+            return Event { key: None, value };
+        }
         let value = format!(
             concat!(
                 r#"{{"type":"request.timed","method":"GET","route":"/api/v1/resource-{}/{{id}}","#,

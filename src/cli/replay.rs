@@ -132,7 +132,8 @@ impl<'a> Printed<'a> {
     }
 
     pub fn for_people(&self) -> String {
-        let mut text = String::new();
+        let unused = self.summary.unused_sources.iter();
+        let mut text: String = unused.map(|source| printable(&source.never_had_a_value()) + "\n").collect();
         for ranking in &self.rankings {
             text += &format!("{}: {}\n", ranking.name, in_words(ranking.counts, 0));
             text.extend(ranking.reasons.iter().map(|(reason, count)| format!("  {count} × {}\n", printable(reason))));

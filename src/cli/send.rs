@@ -85,6 +85,7 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     if let Err(error) = read {
         bail!("{error:#}; {} records before that were sent", publisher.delivered);
     }
+    decoder.unused_in_files().iter().for_each(|source| tracing::warn!("{}", source.never_had_a_value()));
     (summary.sent, summary.rejected) = (publisher.delivered, rejects.count);
     options.format.print(&summary, |s| {
         format!("{} read: {} sent, {} ignored, {} rejected", s.read, s.sent, s.ignored, s.rejected)
@@ -104,7 +105,7 @@ impl<'a> Router<'a> {
             };
             for event in events {
                 let inspected = (pipeline.schema.inspect)(event).map_err(|why| pipeline.rejection(why))?;
-                let (topic, as_it_stands) = self.destination(pipeline, record.is_json(), event.type_name())?;
+                let (topic, as_it_stands) = self.destination(pipeline, record.is_value(), event.type_name())?;
                 if !as_it_stands || all.iter().all(|other| other.topic != topic) {
                     all.push(Outgoing { topic, key: inspected.key, value: (!as_it_stands).then(inspected.json) });
                 }
@@ -114,9 +115,9 @@ impl<'a> Router<'a> {
     }
 
     /// The topic, and whether that reads the record as it stands; if not, it goes in tallyd's own shape.
-    fn destination(&self, pipeline: &'a Pipeline, is_json: bool, type_name: &str) -> Result<(&'a str, bool), String> {
+    fn destination(&self, pipeline: &'a Pipeline, is_value: bool, type_name: &str) -> Result<(&'a str, bool), String> {
         let (topics, mappings, named) = (&pipeline.topics, &self.app.config.mappings, self.options.mapping.as_ref());
-        let as_it_stands = is_json && self.options.one_type.is_none();
+        let as_it_stands = is_value && self.options.one_type.is_none();
         let of_mapping = topics.iter().find(|topic| as_it_stands && Some(*topic) == named);
         let unmapped = topics.iter().find(|topic| !mappings.contains_key(*topic));
         if !pipeline.schema.has_types() {
@@ -124,7 +125,7 @@ impl<'a> Router<'a> {
                 .iter()
                 .find(|topic| mappings.contains_key(*topic))
                 .or(unmapped)
-                .filter(|_| is_json && named.is_none());
+                .filter(|_| is_value && named.is_none());
             let why = "none of its topics reads this record as it stands; store it with `tallyd replay`";
             return of_mapping
                 .or(usual)

@@ -62,6 +62,8 @@ fn notes(projection: &ProjectionStatus) -> Vec<String> {
     if !projection.differing_settings.is_empty() {
         notes.push(format!("{name}: {}", agreement::describe(&projection.differing_settings)));
     }
+    let unused = projection.unused_sources.iter();
+    notes.extend(unused.map(|source| format!("{name}, in {}: {}", source.topic, source.named.never_had_a_value())));
     notes.extend(projection.notes.iter().cloned());
     for partition in &projection.partitions {
         for gap in &partition.gaps {

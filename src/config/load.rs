@@ -62,6 +62,15 @@ impl Settings {
         self.take_with(key, default, &defaults, 1)
     }
 
+    /// The same, where some settings are unset by default. `example` has a value of the type of each.
+    pub fn take_like<T: Default + Serialize + DeserializeOwned>(
+        &mut self,
+        key: &str,
+        example: T,
+    ) -> Result<T, UsageError> {
+        self.take_with(key, T::default(), &Value::try_from(example).map_err(UsageError::in_settings)?, 1)
+    }
+
     /// The tables `[key.NAME]`, by name.
     pub fn take_named<T: Default + Serialize + DeserializeOwned>(
         &mut self,

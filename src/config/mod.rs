@@ -1,5 +1,6 @@
 //! The settings that all features share, with their defaults. A feature's own are in its folder.
 
+mod kafka_properties;
 mod load;
 mod mapping;
 
@@ -9,6 +10,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use chrono_tz::Tz;
+pub use kafka_properties::property_name;
 pub use load::Settings;
 pub use mapping::{Envelope, MappingSettings, Sources};
 use serde::{Deserialize, Serialize};
@@ -112,20 +114,6 @@ pub fn texts(items: &[&str]) -> Vec<String> {
     items.iter().map(|item| (*item).to_owned()).collect()
 }
 
-/// Checkpoints decide where reading starts; these Kafka properties would take that from them, or
-/// let a dead letter go unacknowledged.
-const RESERVED_PROPERTIES: [&str; 9] = [
-    "group.id",
-    "enable.auto.commit",
-    "enable.auto.offset.store",
-    "auto.offset.reset",
-    "enable.partition.eof",
-    "isolation.level",
-    "acks",
-    "request.required.acks",
-    "transactional.id",
-];
-
 pub fn check_range(name: &str, value: u32, range: RangeInclusive<u32>) -> Result<(), UsageError> {
     let wrong = || UsageError::in_settings(format_args!("{name}: must be from {} to {}", range.start(), range.end()));
     range.contains(&value).then_some(()).ok_or_else(wrong)
@@ -176,9 +164,7 @@ impl Config {
         if !is_name(&self.namespace, "._-:") {
             return Err("namespace: must be 1 to 200 letters, digits, or any of . _ - :".into());
         }
-        if let Some(name) = RESERVED_PROPERTIES.iter().find(|name| self.kafka.properties.contains_key(**name)) {
-            return Err(format!("kafka.properties: {name} is set by tallyd, whose counts depend on it; remove it"));
-        }
+        kafka_properties::check(&self.kafka.properties).map_err(|cause| format!("kafka.properties: {cause}"))?;
         // PostgreSQL folds letter case, and cuts a name at 63 bytes.
         let prefix = &self.database.table_prefix;
         let starts_well = prefix.starts_with(|c: char| c.is_ascii_lowercase());

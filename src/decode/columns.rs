@@ -1,11 +1,11 @@
 //! Finds the sources among a table's columns.
 
-use super::Role;
 use super::mapping::{Binding, Kind, Mapping};
 use super::paths::Paths;
 use super::rows::Rows;
-use super::source::Source;
+use super::source::{DELETED_FLAG, Source};
 use super::value::Shape;
+use super::{Role, digest};
 
 struct Column {
     slot: usize,
@@ -16,6 +16,8 @@ struct Column {
 
 pub struct Columns {
     columns: Vec<Column>,
+    /// The slot of `record:`, and a distinct name for each column.
+    digest: Option<(usize, Vec<String>)>,
     /// Fields for which the settings name a source, but none that the table has.
     pub missing: Vec<String>,
     /// The fields that hold decimals, each with its column.
@@ -26,6 +28,10 @@ pub struct Columns {
 type Needs = Vec<Vec<usize>>;
 
 fn folded(name: &str) -> String {
+    // A column that is merely called "deleted" is not Debezium's.
+    if name == DELETED_FLAG {
+        return name.into();
+    }
     name.chars().filter(|c| !c.is_whitespace() && *c != '_').flat_map(char::to_lowercase).collect()
 }
 
@@ -33,6 +39,24 @@ fn folded(name: &str) -> String {
 fn unquoted(cell: &str) -> &str {
     let inside = cell.strip_prefix([' ', '=']).and_then(|rest| rest.trim().strip_prefix('"')?.strip_suffix('"'));
     inside.unwrap_or(cell).trim()
+}
+
+fn value_of(cell: &str) -> Option<&str> {
+    let is_null = |cell: &str| {
+        cell.eq_ignore_ascii_case("null") || matches!(cell, "" | "\\N" | "0000-00-00" | "0000-00-00 00:00:00")
+    };
+    Some(unquoted(cell)).filter(|cell| !is_null(cell))
+}
+
+/// The columns that a source reads; `None` if no table has it.
+fn columns_read(source: &Source) -> Option<Vec<&String>> {
+    match source {
+        Source::Constant(_) | Source::Digest => Some(Vec::new()),
+        Source::Join(parts, _) => {
+            parts.iter().map(|(_, part)| columns_read(part)).collect::<Option<Vec<_>>>().map(|all| all.concat())
+        }
+        _ => steps_of(source).map(|(name, _)| vec![name]),
+    }
 }
 
 fn steps_of(source: &Source) -> Option<(&String, &[String])> {
@@ -74,6 +98,18 @@ impl Columns {
     /// `Ok(None)`: `header` lacks a required column. `Err`: it has them, but one twice.
     pub(super) fn find(mapping: &Mapping, header: &[&str]) -> Result<Option<Self>, String> {
         let names: Vec<String> = header.iter().map(|name| folded(name)).collect();
+        let meets = |needs: Needs| needs.iter().all(|group| supplies(&names, mapping, group));
+        // A title row may well say "Type"; a header also has what some event needs.
+        let has_an_event = || mapping.kinds.iter().filter_map(|kind| needs_of_event(mapping, *kind)).any(meets);
+        if !meets(common_needs(mapping)) || (has_type_column(mapping) && !has_an_event()) {
+            return Ok(None);
+        }
+        Self::locate(mapping, header).map(|found| Some(found).filter(|found| !found.columns.is_empty()))
+    }
+
+    /// Fails if a column that is read comes twice.
+    pub(super) fn locate(mapping: &Mapping, header: &[&str]) -> Result<Self, String> {
+        let names: Vec<String> = header.iter().map(|name| folded(name)).collect();
         let (mut columns, mut repeated) = (Vec::new(), Vec::new());
         for (slot, source) in mapping.sources.iter().enumerate() {
             let Some((name, rest)) = steps_of(source).map(|(name, rest)| (folded(name), rest)) else { continue };
@@ -83,49 +119,68 @@ impl Columns {
             repeated.extend(places.next().map(|second| (slot, header[second])));
         }
         let column_of = |slots: &[usize]| slots.iter().find_map(|slot| columns.iter().find(|c| c.slot == *slot));
-        let meets = |needs: Needs| needs.iter().all(|group| column_of(group).is_some());
-        // A title row may well say "Type"; a header also has what some event needs.
-        let has_an_event = || mapping.kinds.iter().filter_map(|kind| needs_of_event(mapping, *kind)).any(meets);
-        if !meets(common_needs(mapping)) || (has_type_column(mapping) && !has_an_event()) {
-            return Ok(None);
-        }
         let (mut missing, mut numbers) = (Vec::new(), Vec::new());
         for binding in &mapping.readers {
             for ((field, slots), named) in binding.schema.fields.iter().zip(&binding.slots).zip(&binding.named) {
-                let is_in_body = || slots.iter().any(|slot| steps_of(&mapping.sources[*slot]).is_some());
+                let is_in_tables = slots.iter().any(|slot| columns_read(&mapping.sources[*slot]).is_some());
+                if *named && is_in_tables && !supplies(&names, mapping, slots) && !missing.contains(&field.name) {
+                    missing.push(field.name.clone());
+                }
                 match (column_of(slots), field.role) {
-                    (None, _) if *named && is_in_body() && !missing.contains(&field.name) => {
-                        missing.push(field.name.clone())
-                    }
                     (Some(column), Role::Number) => numbers.push((field.name.clone(), column.at)),
                     (Some(_), Role::Added) if !named => repeated.retain(|(slot, _)| !slots.contains(slot)),
                     _ => {}
                 }
             }
         }
-        match repeated.first() {
-            Some((_, name)) => Err(format!("two columns are named {name:?}, so it is not clear which one counts")),
-            None => Ok(Some(Self { columns, missing, numbers })),
+        if let Some((_, name)) = repeated.first() {
+            return Err(format!("two columns are named {name:?}, so it is not clear which one counts"));
         }
+        let digest = mapping.sources.iter().position(|source| *source == Source::Digest);
+        Ok(Self { columns, digest: digest.map(|slot| (slot, numbered(names))), missing, numbers })
     }
 
     pub(super) fn wanted(mapping: &Mapping) -> String {
         let names = |group: &Vec<usize>| {
-            let columns = group.iter().filter_map(|slot| steps_of(&mapping.sources[*slot]));
-            columns.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" or ")
+            let ways: Vec<Vec<&String>> =
+                group.iter().filter_map(|slot| columns_read(&mapping.sources[*slot])).collect();
+            let in_words =
+                |columns: &Vec<&String>| Vec::from_iter(columns.iter().map(|name| name.as_str())).join(" and ");
+            ways.iter()
+                .all(|columns| !columns.is_empty())
+                .then(|| Vec::from_iter(ways.iter().map(in_words)).join(" or "))
         };
-        let wanted: indexmap::IndexSet<String> = common_needs(mapping).iter().map(names).collect();
+        let wanted: indexmap::IndexSet<String> = common_needs(mapping).iter().filter_map(names).collect();
         let more = " and an event's required fields (--type gives all rows one type)";
         Vec::from_iter(wanted).join(", ") + if has_type_column(mapping) { more } else { "" }
     }
 
     pub(super) fn fill<'a>(&self, cell: impl Fn(usize) -> Option<&'a str>, rows: &mut Rows) {
         for column in &self.columns {
-            match (cell(column.at).map(unquoted), &column.inside) {
-                (None | Some("NULL" | "\\N" | "0000-00-00" | "0000-00-00 00:00:00"), _) => {}
+            match (cell(column.at).and_then(value_of), &column.inside) {
+                (None, _) => {}
                 (Some(text), None) => rows.set(column.slot, Shape::Cell, text),
                 (Some(text), Some(paths)) => paths.fill_if_json(text, rows),
             }
         }
+        if let Some((slot, names)) = &self.digest {
+            let cells = names.iter().enumerate().filter_map(|(at, name)| Some((name.as_str(), value_of(cell(at)?)?)));
+            rows.set(*slot, Shape::Text, &digest::of_cells(cells));
+        }
     }
+}
+
+/// Whether a table with these folded names can fill one of the slots.
+fn supplies(names: &[String], mapping: &Mapping, slots: &[usize]) -> bool {
+    let mut ways = slots.iter().filter_map(|slot| columns_read(&mapping.sources[*slot]));
+    ways.any(|columns| columns.iter().all(|name| names.contains(&folded(name))))
+}
+
+/// Each name with the number of those like it before it.
+fn numbered(names: Vec<String>) -> Vec<String> {
+    let mut counts = std::collections::HashMap::<String, u32>::new();
+    names
+        .into_iter()
+        .map(|name| format!("{name} {}", counts.entry(name.clone()).and_modify(|n| *n += 1).or_default()))
+        .collect()
 }

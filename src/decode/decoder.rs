@@ -1,10 +1,15 @@
 //! The one way from a record or a table's row to its events, and to the reader that answers for each.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use chrono::format::StrftimeItems;
+use serde::Serialize;
+use utoipa::ToSchema;
 
+use super::derived::Derived;
 use super::fields::{Fields, Rules};
 use super::mapping::Mapping;
 use super::record::{Metadata, RecordReader};
@@ -17,8 +22,25 @@ pub struct Decoder {
     rules: Rules,
     mapping: Mapping,
     records: RecordReader,
+    derived: Derived,
+    /// The slots of the sources that the settings name, and whether each has had a value.
+    watched: Vec<(usize, AtomicBool)>,
+    has_read: AtomicBool,
     /// The first reader of typed events. It answers for a record that is nobody's.
     first_typed: Option<usize>,
+}
+
+/// One that the settings name for a field. If it never has a value, it is probably misspelt.
+#[derive(PartialEq, Serialize, ToSchema)]
+pub struct NamedSource {
+    pub field: String,
+    pub source: String,
+}
+
+impl NamedSource {
+    pub fn never_had_a_value(&self) -> String {
+        format!("{}, the source of {}, has never had a value; is it misspelt?", self.source, self.field)
+    }
 }
 
 /// What a record is to one reader. Among the readers of typed events exactly one answers for a bad or
@@ -51,18 +73,28 @@ impl Decoder {
             format: settings.time_format.clone(),
             epoch_is_local: settings.epoch_is_local,
         };
+        let watched: BTreeSet<usize> =
+            mapping.readers.iter().flat_map(|reader| &reader.written).map(|(.., slot)| *slot).collect();
         Ok(Self {
             rules: Rules { times, duration_power: settings.duration_unit.to_micros(), home_zone: config.time_zone },
-            records: RecordReader::new(settings, &mapping.sources),
+            records: RecordReader::new(settings, &mapping)?,
+            derived: Derived::new(&mapping.sources, &settings.absent),
+            watched: watched.into_iter().map(|slot| (slot, AtomicBool::new(false))).collect(),
+            has_read: AtomicBool::new(false),
             first_typed: readers.iter().position(|schema| schema.has_types()),
             mapping,
         })
     }
 
-    /// Appends the record's rows.
-    pub fn decode(&self, value: &[u8], metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
+    /// Whether a file's records are lines of text.
+    pub fn reads_lines(&self) -> bool {
+        self.records.reads_lines()
+    }
+
+    /// Appends the record's rows. `value` is `None` in a tombstone.
+    pub fn decode(&self, value: Option<&[u8]>, metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
         let range = self.records.read(value, metadata, rows)?;
-        self.find_types(range.clone(), rows);
+        self.complete(range.clone(), rows);
         Ok(range)
     }
 
@@ -74,15 +106,48 @@ impl Decoder {
     ) -> Decoded {
         let row = rows.add(self.mapping.sources.len());
         columns.fill(cell, rows);
-        self.find_types(row..row + 1, rows);
+        self.complete(row..row + 1, rows);
         Ok(row..row + 1)
     }
 
-    fn find_types(&self, range: Range<usize>, rows: &mut Rows) {
-        for row in range.filter(|_| self.first_typed.is_some()) {
-            let written = rows.first(row, &self.mapping.type_slots);
-            rows.info[row].kind = self.mapping.kind_of(written, rows.info[row].deleted);
+    fn complete(&self, range: Range<usize>, rows: &mut Rows) {
+        for row in range {
+            let flag = rows.get(row, self.mapping.deleted_slot);
+            rows.info[row].flagged = flag.is_some_and(|flag| flag.as_written().eq_ignore_ascii_case("true"));
+            self.derived.complete(row, rows);
+            for (slot, has_had_value) in &self.watched {
+                if !has_had_value.load(Relaxed) && rows.get(row, *slot).is_some() {
+                    has_had_value.store(true, Relaxed);
+                }
+            }
+            self.has_read.store(true, Relaxed);
+            if self.first_typed.is_some() {
+                rows.info[row].kind = self.mapping.kind_of(rows.first(row, &self.mapping.type_slots), &rows.info[row]);
+            }
         }
+    }
+
+    /// A reader's sources, each with whether it has had a value; `None` until a record has been read.
+    pub fn named_sources(&self, reader: usize) -> impl Iterator<Item = (NamedSource, Option<bool>)> {
+        let binding = &self.mapping.readers[reader];
+        binding.written.iter().map(|(field, source, slot)| {
+            // A declared ranking's field is named with its sources.
+            let field = binding.schema.fields[*field].name.split(" (").next().unwrap_or_default().into();
+            let has_had_value = self.watched.iter().any(|(watched, seen)| watched == slot && seen.load(Relaxed));
+            (NamedSource { field, source: source.clone() }, self.has_read.load(Relaxed).then_some(has_had_value))
+        })
+    }
+
+    /// Of all readers, leaving out those that only a Kafka record can have.
+    pub fn unused_in_files(&self) -> Vec<NamedSource> {
+        let mut unused = Vec::new();
+        for (named, has_had_value) in (0..self.mapping.readers.len()).flat_map(|reader| self.named_sources(reader)) {
+            let needs_kafka = ["header:", "key:", "timestamp:"].iter().any(|kind| named.source.contains(kind));
+            if has_had_value == Some(false) && !needs_kafka && !unused.contains(&named) {
+                unused.push(named);
+            }
+        }
+        unused
     }
 
     /// A rejection's message, with what the record seems to be if that explains it.

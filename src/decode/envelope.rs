@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::Once;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use chrono::NaiveDate;
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use super::paths::not_json;
-use super::{Amount, Metadata};
+use super::{MAX_RECORD_BYTES, Metadata, connect};
 use crate::config::Envelope;
 
 #[derive(Default)]
@@ -52,21 +52,50 @@ impl<'a> Members<'a> {
     }
 }
 
+/// What becomes of Debezium's timestamps that have no zone, which it writes as if they were UTC.
+pub enum Zoneless {
+    /// The mapping has a `time_zone`.
+    WallClock,
+    /// Warned of once.
+    Utc(Once),
+    /// `epoch_is_local` sees to them.
+    Left,
+}
+
 /// The record without the `schema` and `payload` that Connect's JSON converter wraps it in.
-pub fn outer(envelope: Envelope, text: &str) -> Result<Cow<'_, str>, String> {
+#[inline]
+pub fn outer<'a>(envelope: Envelope, text: &'a str, zoneless: &Zoneless) -> Result<Cow<'a, str>, String> {
     if !matches!(envelope, Envelope::Connect | Envelope::Debezium) {
         return Ok(text.into());
     }
     let members = Members::parse(text)?;
-    match (members.json("schema"), members.json("payload").unwrap_or("null")) {
-        _ if !members.is_connect() => Ok(text.into()),
-        (Some(schema), payload) if schema.contains("Decimal\"") || schema.contains(".Date\"") => {
-            let mut payload: Json = serde_json::from_str(payload).map_err(not_json)?;
-            apply_schema(&serde_json::from_str(schema).map_err(not_json)?, &mut payload);
-            Ok(payload.to_string().into())
-        }
-        (_, payload) => Ok(payload.into()),
+    if !members.is_connect() {
+        return Ok(text.into());
     }
+    let (schema, payload) = (members.json("schema").unwrap_or_default(), members.json("payload").unwrap_or("null"));
+    if let Zoneless::Utc(warning) = zoneless
+        && !warning.is_completed()
+        && connect::has_zoneless_times(schema)
+    {
+        warning.call_once(|| {
+            tracing::warn!(
+                "a Debezium timestamp has no zone, and is read as UTC; set time_zone in the mapping to that of the \
+                database's clock, even if it is \"UTC\""
+            );
+        });
+    }
+    let wall_clocks = matches!(zoneless, Zoneless::WallClock) && connect::has_zoneless_times(schema);
+    if !wall_clocks && !connect::has_decimals_or_dates(schema) {
+        return Ok(payload.into());
+    }
+    let mut payload: Json = serde_json::from_str(payload).map_err(not_json)?;
+    connect::apply_schema(&serde_json::from_str(schema).map_err(not_json)?, &mut payload, wall_clocks);
+    Ok(payload.to_string().into())
+}
+
+/// A CloudEvent in binary mode may have no data, and so no value.
+pub fn is_event_without_data(envelope: Envelope, metadata: &dyn Metadata) -> bool {
+    envelope == Envelope::CloudEvents && metadata.header("ce_type").is_some()
 }
 
 /// Takes what [`outer`] gives. `None`: the record says nothing of any row, as a tombstone or a truncation does.
@@ -115,48 +144,12 @@ fn debezium<'a>(change: &Members<'a>) -> Result<Option<Opened<'a>>, String> {
                 .into());
         }
     };
-    let side = if deleted { "before" } else { "after" };
-    let body = change.json(side).ok_or_else(|| format!("{side}: is missing from the Debezium change event"))?;
+    let body = match deleted {
+        // MongoDB's has only its key.
+        true => change.json("before").unwrap_or("{}"),
+        false => change.json("after").ok_or("after: is missing from the Debezium change event")?,
+    };
     Ok(Some(Opened { body: body.into(), deleted, ..Opened::default() }))
-}
-
-/// Rewrites the logical types that cannot be read without their schema: decimals, which are bytes in
-/// base64, and dates, which are counts of days.
-fn apply_schema(schema: &Json, value: &mut Json) {
-    let plain = match schema["name"].as_str().unwrap_or_default() {
-        "org.apache.kafka.connect.data.Decimal" => {
-            decimal(value, schema["parameters"]["scale"].as_str().and_then(|scale| scale.parse().ok()))
-        }
-        "io.debezium.data.VariableScaleDecimal" => decimal(&value["value"], value["scale"].as_i64()),
-        "org.apache.kafka.connect.data.Date" | "io.debezium.time.Date" => value
-            .as_i64()
-            .and_then(|days| NaiveDate::from_epoch_days(days.try_into().ok()?))
-            .map(|d| d.to_string().into()),
-        _ => None,
-    };
-    if let Some(plain) = plain {
-        *value = plain;
-    }
-    for field in schema["fields"].as_array().into_iter().flatten() {
-        if let Some(value) = field["field"].as_str().and_then(|name| value.get_mut(name)) {
-            apply_schema(field, value);
-        }
-    }
-}
-
-/// The bytes are the unscaled value: big-endian, in two's complement.
-fn decimal(encoded: &Json, scale: Option<i64>) -> Option<Json> {
-    let bytes = BASE64_STANDARD.decode(encoded.as_str()?).ok().filter(|bytes| bytes.len() <= 16)?;
-    let sign: i128 = if *bytes.first()? >= 0x80 { -1 } else { 0 };
-    let unscaled = bytes.iter().fold(sign, |number, byte| number << 8 | i128::from(*byte));
-    let amount = match scale? {
-        scale @ 0..=38 => Amount { units: unscaled, decimals: scale as u8 },
-        scale => Amount {
-            units: unscaled.checked_mul(10i128.checked_pow(scale.checked_neg()?.try_into().ok()?)?)?,
-            decimals: 0,
-        },
-    };
-    Some(amount.to_string().into())
 }
 
 /// What a record that could not be read seems to be, and the mend.
@@ -168,7 +161,7 @@ pub fn recognise(value: &[u8], metadata: &dyn Metadata, mapped_as: Envelope) -> 
                 .into(),
         );
     }
-    if mapped_as != Envelope::None {
+    if mapped_as != Envelope::None || value.len() > MAX_RECORD_BYTES {
         return None;
     }
     let json: Json = serde_json::from_slice(value).ok()?;

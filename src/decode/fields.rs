@@ -5,12 +5,12 @@ use serde::Serializer;
 
 use super::mapping::Binding;
 use super::value::Shape;
-use super::{Cause, Id, Rows, TimeRules, Value};
+use super::{Cause, Id, NO_VALUE, Rows, TimeRules, Value};
 use crate::calendar::Moment;
 use crate::metrics::METRICS;
 
-const TOO_EARLY: &str = "is before the year 2000, or is a number but no epoch time; 20260826 needs time_format in a \
-    mapping, and a spreadsheet's date must be saved as a date";
+const TOO_EARLY: &str = "is before the year 2000, or is a number but no epoch time; in a mapping, 20260826 needs \
+    time_format = \"%Y%m%d\", and a spreadsheet's day number time_format = \"excel\"";
 
 pub struct Rules {
     pub times: TimeRules,
@@ -41,32 +41,40 @@ impl<'a> Fields<'a> {
     }
 
     pub fn is_delete(self) -> bool {
-        self.rows.info[self.row].deleted
+        self.rows.info[self.row].is_delete(self.binding.heeds_deleted_flag)
     }
 
     pub fn wrong(self, field: impl Into<usize>, cause: impl std::fmt::Display) -> String {
         format!("{}: {cause}", self.binding.schema.fields[field.into()].name)
     }
 
+    /// From the first of its sources that has a value.
     #[inline(always)]
     pub fn optional<T>(
         self,
         field: impl Into<usize>,
-        read: impl FnOnce(Value<'a>) -> Result<T, Cause>,
+        read: impl Fn(Value<'a>) -> Result<T, Cause>,
     ) -> Result<Option<T>, String> {
         let field = field.into();
-        match self.rows.first(self.row, &self.binding.slots[field]) {
-            None => Ok(None),
-            Some(value) if value.shape == Shape::Unreadable => Err(self.wrong(field, value.text)),
-            Some(value) => read(value).map(Some).map_err(|cause| self.wrong(field, cause)),
+        for slot in &self.binding.slots[field] {
+            match self.rows.get(self.row, *slot) {
+                None => {}
+                Some(value) if value.shape == Shape::Unreadable => return Err(self.wrong(field, value.text)),
+                Some(value) => match read(value) {
+                    Ok(read) => return Ok(Some(read)),
+                    Err(cause) if cause == NO_VALUE => {}
+                    Err(cause) => return Err(self.wrong(field, cause)),
+                },
+            }
         }
+        Ok(None)
     }
 
     #[inline(always)]
     pub fn required<T>(
         self,
         field: impl Into<usize> + Copy,
-        read: impl FnOnce(Value<'a>) -> Result<T, Cause>,
+        read: impl Fn(Value<'a>) -> Result<T, Cause>,
     ) -> Result<T, String> {
         self.optional(field, read)?.ok_or_else(|| self.wrong(field, "is missing"))
     }
@@ -77,7 +85,7 @@ impl<'a> Fields<'a> {
     pub fn added<T>(
         self,
         field: impl Into<usize>,
-        read: impl FnOnce(Value<'a>) -> Result<T, Cause>,
+        read: impl Fn(Value<'a>) -> Result<T, Cause>,
     ) -> Result<Option<T>, String> {
         let field = field.into();
         self.optional(field, read).or_else(|why| {
@@ -116,10 +124,13 @@ impl<'a> Fields<'a> {
     fn time_until(self, field: usize, latest: Moment, too_late: &'static str) -> Result<Option<Moment>, String> {
         // East of Greenwich, the first hours of 2000 lie before the limit.
         let says_2000 = |value: Value<'_>| matches!(value.text.get(..5), Some("2000-" | "2000/" | "2000."));
-        self.optional(field, |value| match self.rules.times.read(&value)? {
-            moment if moment < Moment::EARLIEST && !says_2000(value) => Err(TOO_EARLY.into()),
-            moment if moment > latest => Err(too_late.into()),
-            moment => Ok(moment.clamp(Moment::EARLIEST, Moment::LAST_WRITTEN)),
+        self.optional(field, |value| match self.rules.times.read(&value) {
+            Ok(moment) if moment > latest => Err(too_late.into()),
+            Ok(moment) if moment >= Moment::EARLIEST || says_2000(value) => {
+                Ok(moment.clamp(Moment::EARLIEST, Moment::LAST_WRITTEN))
+            }
+            _ if self.rules.times.is_zero(value) => Err(NO_VALUE),
+            read => read.and(Err(TOO_EARLY.into())),
         })
     }
 }

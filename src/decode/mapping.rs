@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::schema::Schema;
-use super::source::Source;
+use super::rows::RowInfo;
+use super::schema::{Role, Schema};
+use super::source::{DELETED_FLAG, Source};
 use super::value::{Shape, Value};
 use crate::config::{Envelope, MappingSettings, Sources};
 
@@ -22,6 +23,10 @@ pub struct Binding {
     pub slots: Vec<Vec<usize>>,
     /// By field: the settings say where it is.
     pub named: Vec<bool>,
+    /// Each source that the settings name: its field, as it was written, and its slot.
+    pub written: Vec<(usize, String, usize)>,
+    /// No source reads `__deleted`, so it means a delete.
+    pub heeds_deleted_flag: bool,
 }
 
 pub struct Mapping {
@@ -30,6 +35,8 @@ pub struct Mapping {
     pub readers: Vec<Binding>,
     pub type_slots: Vec<usize>,
     pub one_type: Option<Kind>,
+    pub deleted_slot: usize,
+    heeds_deleted_flag: bool,
     /// Every event type that tallyd has.
     pub kinds: Vec<Kind>,
     /// The user's type names. `None` is `ignore`.
@@ -46,8 +53,19 @@ impl Mapping {
             let reader = readers.iter().position(|reader| Arc::ptr_eq(reader, schema));
             schema.types.iter().map(move |event| Kind { name: event.name, reader })
         });
-        let (sources, bindings, type_slots, one_type, types) = Default::default();
-        let mut mapping = Self { sources, readers: bindings, type_slots, one_type, kinds: kinds.collect(), types };
+        let all_sources = settings.fields.values().chain(&settings.type_from).flat_map(Sources::as_slice);
+        let heeds_deleted_flag = !all_sources.flat_map(|text| Source::parse(text)).any(|s| s.reads_deleted_flag());
+        let (sources, bindings, type_slots, one_type, deleted_slot, types) = Default::default();
+        let mut mapping = Self {
+            sources,
+            readers: bindings,
+            type_slots,
+            one_type,
+            deleted_slot,
+            heeds_deleted_flag,
+            kinds: kinds.collect(),
+            types,
+        };
 
         // Names that come from the environment have lost their letter case.
         let written = |name: &str| settings.fields.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|e| e.1);
@@ -60,12 +78,19 @@ impl Mapping {
         }
         let has_envelope = settings.envelope == Envelope::CloudEvents;
         for schema in readers {
-            let mut binding = Binding { schema: schema.clone(), slots: Vec::new(), named: Vec::new() };
-            for field in &schema.fields {
+            let (schema, slots, named, written_sources) = (schema.clone(), Vec::new(), Vec::new(), Vec::new());
+            let heeds_deleted_flag = heeds_deleted_flag || !schema.has_types();
+            let mut binding =
+                Binding { schema: schema.clone(), slots, named, written: written_sources, heeds_deleted_flag };
+            for (at, field) in schema.fields.iter().enumerate() {
                 let named = field.sources.as_deref().or(written(&field.name).map(Sources::as_slice));
                 let mut sources = named.map_or(Ok(vec![Source::Body(vec![field.name.clone()])]), parse_all)?;
                 sources.extend((has_envelope && field.name == "occurredAt").then_some(Source::EnvelopeTime));
-                binding.slots.push(mapping.slots_of(sources));
+                binding.heeds_deleted_flag &= !sources.iter().any(Source::reads_deleted_flag);
+                let slots = mapping.slots_of(sources);
+                let texts = named.filter(|_| field.role != Role::Implied).unwrap_or_default();
+                binding.written.extend(texts.iter().zip(&slots).map(|(text, slot)| (at, text.clone(), *slot)));
+                binding.slots.push(slots);
                 binding.named.push(named.is_some());
             }
             mapping.readers.push(binding);
@@ -78,6 +103,7 @@ impl Mapping {
         if readers.iter().any(|schema| schema.has_types()) {
             mapping.type_slots = mapping.slots_of(type_sources);
         }
+        mapping.deleted_slot = mapping.slot_of(Source::Body(vec![DELETED_FLAG.into()]));
         let one_type = settings.one_type.as_deref().map(|name| mapping.kind_named(name)).transpose();
         mapping.one_type = one_type.map_err(|cause| format!("type: {cause}"))?;
         for (theirs, ours) in &settings.types {
@@ -88,13 +114,17 @@ impl Mapping {
     }
 
     fn slots_of(&mut self, sources: Vec<Source>) -> Vec<usize> {
-        let slot_of = |source: Source| {
-            self.sources.iter().position(|known| *known == source).unwrap_or_else(|| {
-                self.sources.push(source);
-                self.sources.len() - 1
-            })
-        };
-        sources.into_iter().map(slot_of).collect()
+        sources.into_iter().map(|source| self.slot_of(source)).collect()
+    }
+
+    fn slot_of(&mut self, source: Source) -> usize {
+        if let Source::Join(parts, _) = &source {
+            self.slots_of(parts.iter().map(|(_, part)| part.clone()).collect());
+        }
+        self.sources.iter().position(|known| *known == source).unwrap_or_else(|| {
+            self.sources.push(source);
+            self.sources.len() - 1
+        })
     }
 
     fn kind_named(&self, name: &str) -> Result<Kind, String> {
@@ -106,9 +136,9 @@ impl Mapping {
     }
 
     /// The event type of a row whose type sources give `written`. `None`: it is mapped to `ignore`.
-    pub fn kind_of(&self, written: Option<Value<'_>>, deleted: bool) -> Result<Option<Kind>, String> {
+    pub fn kind_of(&self, written: Option<Value<'_>>, row: &RowInfo) -> Result<Option<Kind>, String> {
         match (self.one_type, written) {
-            _ if deleted => self.translate("deleted").map_err(|_| {
+            _ if row.is_delete(self.heeds_deleted_flag) => self.translate("deleted").map_err(|_| {
                 "type: the mapping's types do not say what \"deleted\" is; give it an event type or \"ignore\"".into()
             }),
             (Some(kind), Some(own)) if own.text != kind.name && self.kinds.iter().any(|k| k.name == own.text) => {

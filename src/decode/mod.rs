@@ -5,7 +5,11 @@
 //! that read a topic or file to numbered slots, which one pass over each record fills.
 
 mod columns;
+mod connect;
 mod decoder;
+mod derived;
+mod digest;
+mod duration;
 mod envelope;
 mod fields;
 mod mapping;
@@ -16,10 +20,11 @@ mod rows;
 mod schema;
 mod source;
 mod time;
+mod time_text;
 mod value;
 
 pub use columns::Columns;
-pub use decoder::{Decoder, Share};
+pub use decoder::{Decoder, NamedSource, Share};
 pub use fields::{Fields, as_millis};
 pub use number::{Amount, Decimal, is_grouped};
 pub use record::{MAX_RECORD_BYTES, Metadata, NoMetadata};
@@ -28,4 +33,4 @@ pub(crate) use schema::fields;
 pub use schema::{EventType, FieldSpec, Inspected, Role, Schema, typed_json};
 pub use source::check_source;
 pub use time::TimeRules;
-pub use value::{Cause, Id, Value};
+pub use value::{Cause, Id, NO_VALUE, Value};

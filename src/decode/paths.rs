@@ -1,5 +1,6 @@
 //! The wanted places in a JSON value, as a tree, and one pass over the text that fills their slots.
 
+use std::collections::HashMap;
 use std::fmt::{self, Formatter};
 
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -38,7 +39,7 @@ impl Paths {
         self.children.iter().any(|(name, _)| name.parse::<usize>().is_ok())
     }
 
-    /// Fills the latest row.
+    /// Fills the row that `rows` is at.
     pub fn fill(&self, json: &str, rows: &mut Rows) -> serde_json::Result<()> {
         let mut deserializer = serde_json::Deserializer::from_str(json);
         Walk(self, rows).deserialize(&mut deserializer).and_then(|()| deserializer.end())
@@ -55,6 +56,18 @@ impl Paths {
     fn child(&self, name: &str) -> Option<&Self> {
         self.children.iter().find(|(wanted, _)| wanted == name).map(|(_, child)| child)
     }
+}
+
+/// The JSON at the end of `steps`. Like a source, they lead on into a string that holds JSON.
+pub fn find(json: &str, steps: &[String]) -> Option<String> {
+    let inside = serde_json::from_str::<String>(json).ok();
+    let json = inside.as_deref().unwrap_or(json).trim_ascii();
+    let Some((step, rest)) = steps.split_first() else { return Some(json.into()) };
+    let child = match json.starts_with('[') {
+        true => *serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(step.parse::<usize>().ok()?)?,
+        false => *serde_json::from_str::<HashMap<String, &RawValue>>(json).ok()?.get(step)?,
+    };
+    find(child.get(), rest)
 }
 
 pub fn not_json(error: serde_json::Error) -> String {

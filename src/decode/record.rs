@@ -1,17 +1,25 @@
 //! Fills a row's slots from a Kafka record, or from a line of a file.
 
-use chrono::{DateTime, Utc};
-use serde::de::IgnoredAny;
+use std::sync::Once;
 
-use super::envelope::{self, Opened};
-use super::paths::{Paths, not_json};
+use chrono::{DateTime, Utc};
+use regex::Regex;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use super::envelope::{self, Opened, Zoneless};
+use super::mapping::Mapping;
+use super::paths::{self, Paths, not_json};
 use super::rows::{Decoded, Rows};
 use super::source::Source;
 use super::value::Shape;
+use super::{Columns, digest};
 use crate::calendar::Moment;
 use crate::config::{Envelope, MappingSettings};
 
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
+/// A record's events go into one commit.
+const MAX_ELEMENTS: usize = 5000;
 
 /// What a Kafka record has beside its value.
 pub trait Metadata {
@@ -35,47 +43,111 @@ impl Metadata for NoMetadata {}
 
 pub struct RecordReader {
     pub envelope: Envelope,
+    zoneless: Zoneless,
+    /// For records that are lines of text. Its groups are the columns.
+    pattern: Option<(Regex, Columns)>,
+    /// The way to the array whose elements are the events.
+    each: Option<Vec<String>>,
     width: usize,
     body: Paths,
     outer: Paths,
-    /// The slots that the body does not fill.
+    digest_slot: Option<usize>,
+    /// The slots that are filled from beside the value, or from its envelope.
     others: Vec<(usize, Source)>,
 }
 
+fn compile_pattern(pattern: &str, mapping: &Mapping) -> Result<(Regex, Columns), String> {
+    let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
+    let names: Vec<&str> = regex.capture_names().skip(1).map(Option::unwrap_or_default).collect();
+    if names.iter().all(|name| name.is_empty()) {
+        return Err("has no named group, such as (?<durationMs>[0-9.]+)".into());
+    }
+    let columns = Columns::locate(mapping, &names)?;
+    Ok((regex, columns))
+}
+
 impl RecordReader {
-    pub fn new(settings: &MappingSettings, sources: &[Source]) -> Self {
-        let (body, outer, others) = Default::default();
-        let mut reader = Self { envelope: settings.envelope, width: sources.len(), body, outer, others };
-        for (slot, source) in sources.iter().enumerate() {
+    pub fn new(settings: &MappingSettings, mapping: &Mapping) -> Result<Self, String> {
+        if settings.pattern.is_some() && (settings.each.is_some() || settings.envelope != Envelope::None) {
+            return Err("pattern: is for lines of text, so it excludes each and envelope".into());
+        }
+        let pattern = settings.pattern.as_ref().map(|pattern| compile_pattern(pattern, mapping)).transpose();
+        let each = settings.each.as_deref().map(|each| match Source::parse(each) {
+            _ if matches!(each, "" | "/") => Ok(Vec::new()),
+            Ok(Source::Body(steps)) if steps.len() <= 64 => Ok(steps),
+            _ => Err("each: must be a key or a JSON pointer, or \"/\" for a record that is the array"),
+        });
+        let mut reader = Self {
+            envelope: settings.envelope,
+            zoneless: match (settings.time_zone, settings.epoch_is_local) {
+                (Some(_), _) => Zoneless::WallClock,
+                (None, true) => Zoneless::Left,
+                (None, false) => Zoneless::Utc(Once::new()),
+            },
+            pattern: pattern.map_err(|cause| format!("pattern: {cause}"))?,
+            each: each.transpose()?,
+            width: mapping.sources.len(),
+            body: Paths::default(),
+            outer: Paths::default(),
+            digest_slot: None,
+            others: Vec::new(),
+        };
+        for (slot, source) in mapping.sources.iter().enumerate() {
             match source {
                 Source::Body(steps) => reader.body.add(steps, slot),
-                Source::Outer(steps) => reader.outer.add(steps, slot),
-                _ => {}
+                Source::Digest => reader.digest_slot = Some(slot),
+                Source::Constant(_) | Source::Join(..) => {}
+                _ => reader.others.push((slot, source.clone())),
             }
-            if !matches!(source, Source::Body(_)) {
-                reader.others.push((slot, source.clone()));
+            if let Source::Outer(steps) = source {
+                reader.outer.add(steps, slot);
             }
         }
-        reader
+        Ok(reader)
     }
 
-    pub fn read(&self, value: &[u8], metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
-        if value.len() > MAX_RECORD_BYTES {
-            return Err("the record is over 1 MiB".into());
-        }
-        let text = std::str::from_utf8(value).or(Err("the record is not UTF-8 text"))?;
-        let text = envelope::outer(self.envelope, text.strip_prefix('\u{feff}').unwrap_or(text))?;
+    pub fn reads_lines(&self) -> bool {
+        self.pattern.is_some()
+    }
+
+    /// `value` is `None` in a tombstone.
+    pub fn read(&self, value: Option<&[u8]>, metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
+        let text = match value {
+            None | Some([]) if envelope::is_event_without_data(self.envelope, metadata) => "{}",
+            None => return Ok(0..0),
+            Some(value) if value.len() > MAX_RECORD_BYTES => return Err("the record is over 1 MiB".into()),
+            Some(value) => std::str::from_utf8(value).or(Err("the record is not UTF-8 text"))?,
+        };
+        let text = envelope::outer(self.envelope, text.strip_prefix('\u{feff}').unwrap_or(text), &self.zoneless)?;
         let Some(opened) = envelope::open(self.envelope, &text, metadata)? else { return Ok(0..0) };
         let row = rows.add(self.width);
         rows.info[row].deleted = opened.deleted;
+        if !self.outer.is_empty() && self.pattern.is_none() {
+            self.outer.fill(&text, rows).map_err(not_json)?;
+        }
         for (slot, source) in &self.others {
             self.fill_other(*slot, source, &opened, metadata, rows);
         }
-        if !self.outer.is_empty() {
-            self.outer.fill(&text, rows).map_err(not_json)?;
+        if let Some((regex, columns)) = &self.pattern {
+            let groups = regex.captures(text.trim_ascii()).ok_or("the line does not match the mapping's pattern")?;
+            columns.fill(|at| groups.get(at + 1).map(|group| group.as_str()), rows);
+            return Ok(row..row + 1);
         }
-        self.fill_body(&opened.body, rows)?;
-        Ok(row..row + 1)
+        let digest = self.digest_slot.map(|slot| (slot, digest::of_json(&opened.body)));
+        let fill = |json: &str, place: usize, rows: &mut Rows| {
+            digest.iter().for_each(|(slot, record)| rows.set(*slot, Shape::Text, &digest::of_element(*record, place)));
+            self.fill_body(json, rows)
+        };
+        let Some(steps) = &self.each else { return fill(&opened.body, 0, rows).map(|()| row..row + 1) };
+        // The first row holds what the elements share, and is no event.
+        serde_json::from_str::<IgnoredAny>(&opened.body).map_err(not_json)?;
+        let array = paths::find(&opened.body, steps).ok_or("each: the record has nothing there")?;
+        let elements = elements(&array)?;
+        for (place, element) in elements.iter().enumerate() {
+            rows.add_copy(row, self.width);
+            fill(element.get(), place, rows).map_err(|why| format!("element {}: {why}", place + 1))?;
+        }
+        Ok(row + 1..row + 1 + elements.len())
     }
 
     fn fill_body(&self, json: &str, rows: &mut Rows) -> Result<(), String> {
@@ -117,10 +189,26 @@ impl RecordReader {
         let is_converted = matches!(self.envelope, Envelope::Connect | Envelope::Debezium)
             && key.trim_start().starts_with(['{', '"'])
             && serde_json::from_str::<IgnoredAny>(key).is_ok();
-        match envelope::outer(self.envelope, key) {
+        match envelope::outer(self.envelope, key, &Zoneless::Left) {
             Ok(json) if is_converted => Paths::single(steps, slot).fill_if_json(&json, rows),
             _ if steps.is_empty() => rows.set(slot, Shape::Text, key),
             _ => Paths::single(steps, slot).fill_if_json(key, rows),
         }
+        // Debezium writes a MongoDB id as JSON inside a string, so one that is text keeps its quotes.
+        let quoted =
+            rows.filled(slot).filter(|value| self.envelope == Envelope::Debezium && value.text.starts_with('"'));
+        if let Some(id) = quoted.and_then(|value| serde_json::from_str::<String>(value.text).ok()) {
+            rows.set(slot, Shape::Text, &id);
+        }
     }
+}
+
+/// Null has none, and an object is the only one.
+fn elements(json: &str) -> Result<Vec<&RawValue>, String> {
+    let elements: Vec<&RawValue> = match json.as_bytes() {
+        b"null" => Vec::new(),
+        [b'{', ..] => vec![serde_json::from_str(json).map_err(not_json)?],
+        _ => serde_json::from_str(json).or(Err("each: is no array"))?,
+    };
+    if elements.len() > MAX_ELEMENTS { Err("each: has more than 5,000 elements".into()) } else { Ok(elements) }
 }

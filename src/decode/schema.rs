@@ -40,6 +40,8 @@ pub enum Role {
     Number,
     /// Added to an event after its release. Producers may already send something else under that name.
     Added,
+    /// Its sources are defaults, which no setting names.
+    Implied,
 }
 
 impl FieldSpec {

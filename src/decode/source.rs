@@ -1,10 +1,13 @@
 //! Where in a record a value is found.
 
+/// By which Debezium's flattened records say that their row is gone.
+pub const DELETED_FLAG: &str = "__deleted";
+
 #[derive(Clone, PartialEq)]
 pub enum Source {
     /// A top-level key or a column, then the keys that lead on from it.
     Body(Vec<String>),
-    /// The same, from outside the envelope.
+    /// The same, from outside the envelope or the element.
     Outer(Vec<String>),
     Header(String),
     Key(Vec<String>),
@@ -13,6 +16,11 @@ pub enum Source {
     EnvelopeType,
     /// A CloudEvent's `time`.
     EnvelopeTime,
+    Constant(String),
+    /// Sources, each after some text, and the text that ends it.
+    Join(Vec<(String, Source)>, String),
+    /// Of all the record's values.
+    Digest,
 }
 
 pub fn pointer_steps(pointer: &str) -> Vec<String> {
@@ -35,12 +43,43 @@ impl Source {
             Some(("header" | "key" | "timestamp", _)) => {
                 return Err(format!("{text:?} must be header:NAME, key:, key:/POINTER or timestamp:"));
             }
-            Some(("outer", inner)) if !inner.starts_with("outer:") => match Self::parse(inner)? {
-                Self::Body(steps) => Self::Outer(steps),
-                other => other,
-            },
+            Some(("type", "")) => Self::EnvelopeType,
+            Some(("record", "")) => Self::Digest,
+            Some(("value", constant)) if !constant.trim().is_empty() => Self::Constant(constant.into()),
+            Some(("value", _)) => return Err("value: must be followed by a text".into()),
+            Some(("join", template)) => Self::parse_join(template)
+                .ok_or_else(|| format!("{text:?} must have sources in braces, such as join:{{date}} {{time}}"))?,
+            Some(("outer", inner)) if !inner.starts_with("outer:") => Self::parse(inner)?.outside(),
             _ if text.is_empty() => return Err("a source is empty".into()),
             _ => Self::Body(vec![text.into()]),
         })
+    }
+
+    fn parse_join(template: &str) -> Option<Self> {
+        let (mut pieces, mut parts) = (template.split('{'), Vec::new());
+        let mut text = pieces.next()?;
+        for piece in pieces {
+            let (source, after) = piece.split_once('}')?;
+            parts.push((std::mem::replace(&mut text, after).into(), Self::parse(source).ok()?));
+        }
+        (!parts.is_empty()).then(|| Self::Join(parts, text.into()))
+    }
+
+    fn outside(self) -> Self {
+        match self {
+            Self::Body(steps) => Self::Outer(steps),
+            Self::Join(parts, end) => {
+                Self::Join(parts.into_iter().map(|(text, source)| (text, source.outside())).collect(), end)
+            }
+            other => other,
+        }
+    }
+
+    pub fn reads_deleted_flag(&self) -> bool {
+        match self {
+            Self::Body(steps) | Self::Outer(steps) => steps == &[DELETED_FLAG],
+            Self::Join(parts, _) => parts.iter().any(|(_, source)| source.reads_deleted_flag()),
+            _ => false,
+        }
     }
 }

@@ -1,12 +1,16 @@
 //! The ways in which producers write a time.
 
 use chrono::format::{Parsed, StrftimeItems};
-use chrono::{DateTime, NaiveDate, NaiveTime, Utc};
+use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 
-use super::number::{is_spreadsheet_rounded, scale};
+use super::number::{is_spreadsheet_rounded, scale, without_commas};
+use super::time_text::{self, Zone};
 use super::value::{Cause, ROUNDED, Shape, Value};
 use crate::calendar::{Moment, in_zone};
+
+const OTHER_ZONE: &str = "ends in an abbreviation that time_zone does not have then, and those are ambiguous; \
+    name the zone as the mapping's time_zone";
 
 #[derive(Clone)]
 pub struct TimeRules {
@@ -31,15 +35,13 @@ impl TimeRules {
             Shape::List => self.array(text),
             Shape::Number => self.formatted(text).or_else(|| self.epoch(text)),
             _ if is_spreadsheet_rounded(text) => return Err(ROUNDED.into()),
-            _ => (self.formatted(text).or_else(|| self.year_first(text)))
-                .or_else(|| self.epoch(text))
-                .or_else(|| self.array(text))
-                .or_else(|| Some(DateTime::parse_from_str(text, "%d/%b/%Y:%H:%M:%S %z").ok()?.to_utc().into())),
+            _ => match self.formatted(text) {
+                None => self.written_out(text)?.or_else(|| self.epoch(text)).or_else(|| self.array(text)),
+                moment => moment,
+            },
         };
         moment.ok_or_else(|| {
-            let mut scanner = Scanner(text.as_bytes());
-            let ambiguous = scanner.number(1, 2).is_some() && scanner.one_of(b"/.-").is_some();
-            Cause::Borrowed(match (&self.format, ambiguous) {
+            Cause::Borrowed(match (&self.format, time_text::is_ambiguous(text)) {
                 (Some(_), _) => "does not match the mapping's time_format",
                 (None, true) => {
                     "is ambiguous, since the day or the month may come first; say which with time_format in a mapping"
@@ -51,6 +53,9 @@ impl TimeRules {
 
     fn formatted(&self, text: &str) -> Option<Moment> {
         let format = self.format.as_deref()?;
+        if format == "excel" {
+            return self.day_number(text);
+        }
         let mut parsed = Parsed::new();
         chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
         if parsed.timestamp().is_none() && parsed.minute().is_none() {
@@ -88,107 +93,38 @@ impl TimeRules {
         Some(in_zone(day.and_hms_nano_opt(part(3), part(4), part(5), part(6))?, self.zone))
     }
 
-    fn year_first(&self, text: &str) -> Option<Moment> {
-        if self.format.as_ref().is_some_and(|format| format.starts_with("%Y") && format.get(3..5) == Some("%d")) {
-            return None;
-        }
-        let mut scanner = Scanner(text.as_bytes());
-        let day = scanner.date()?;
-        if scanner.0.is_empty() {
-            return Some(in_zone(day.and_time(NaiveTime::MIN), self.zone));
-        }
-        scanner.one_of(b"Tt ")?;
-        let time = day.and_time(scanner.time()?);
-        if scanner.0.is_empty() {
-            return Some(in_zone(time, self.zone));
-        }
-        let offset = scanner.offset()?;
-        // Java's ZonedDateTime adds the zone's name, which the offset makes redundant.
-        matches!(scanner.0, [] | [b'[', .., b']'])
-            .then(|| Moment(time.and_utc().timestamp_micros() - offset * Moment::SECOND))
-    }
-}
-
-struct Scanner<'a>(&'a [u8]);
-
-impl Scanner<'_> {
-    fn number(&mut self, min_digits: usize, max_digits: usize) -> Option<u32> {
-        let length = self.0.iter().take(max_digits).take_while(|b| b.is_ascii_digit()).count();
-        let (digits, rest) = self.0.split_at(length);
-        self.0 = rest;
-        (length >= min_digits).then(|| digits.iter().fold(0, |number, b| number * 10 + u32::from(b - b'0')))
+    /// Days since the end of 1899, which for any date after February 1900 is the same in all spreadsheets.
+    fn day_number(&self, text: &str) -> Option<Moment> {
+        let nanodays = scale(&without_commas(text).ok()?, 9).filter(|days| !days.negative)?.whole;
+        let millis = (nanodays < 3_000_000 * 1_000_000_000).then(|| (nanodays * 864 + 5000) / 10_000)?;
+        let start = NaiveDate::from_ymd_opt(1899, 12, 30)?.and_time(NaiveTime::MIN);
+        Some(in_zone(start + TimeDelta::milliseconds(millis as i64), self.zone))
     }
 
-    fn one_of(&mut self, bytes: &[u8]) -> Option<u8> {
-        let (first, rest) = self.0.split_first().filter(|(first, _)| bytes.iter().any(|b| b == *first))?;
-        self.0 = rest;
-        Some(*first)
-    }
-
-    fn word(&mut self, word: &str) -> bool {
-        let found =
-            self.0.split_at_checked(word.len()).filter(|(start, _)| start.eq_ignore_ascii_case(word.as_bytes()));
-        found.inspect(|(_, rest)| self.0 = rest).is_some()
-    }
-
-    fn spaces(&mut self) {
-        self.0 = self.0.trim_ascii_start();
-    }
-
-    /// Korean spreadsheets write `2026. 8. 26.`
-    fn date(&mut self) -> Option<NaiveDate> {
-        let year = self.number(4, 4)?;
-        let separator = self.one_of(b"-/.")?;
-        self.spaces();
-        let month = self.number(1, 2)?;
-        self.one_of(&[separator])?;
-        self.spaces();
-        let day = self.number(1, 2)?;
-        if separator == b'.' {
-            self.one_of(b".");
-        }
-        NaiveDate::from_ymd_opt(year as i32, month, day)
-    }
-
-    fn time(&mut self) -> Option<NaiveTime> {
-        let before = self.half_of_day("오전", "오후");
-        let hour = self.number(1, 2)?;
-        self.one_of(b":")?;
-        let minute = self.number(2, 2)?;
-        let (mut second, mut micros) = (0, 0);
-        if self.one_of(b":").is_some() {
-            second = self.number(2, 2)?;
-            if self.one_of(b".,").is_some() {
-                let length = self.0.len();
-                micros = self.number(1, 6)? * 10u32.pow((6 - (length - self.0.len())) as u32);
-                while self.number(1, 1).is_some() {}
+    fn written_out(&self, text: &str) -> Result<Option<Moment>, Cause> {
+        let has_day_after_year = |format: &String| format.starts_with("%Y") && format.get(3..5) == Some("%d");
+        let parsed = time_text::parse(text).filter(|_| !self.format.as_ref().is_some_and(has_day_after_year));
+        let Some((time, zone)) = parsed else { return Ok(None) };
+        Ok(Some(match zone {
+            Zone::Unstated => in_zone(time, self.zone),
+            Zone::Offset(seconds) => Moment(time.and_utc().timestamp_micros() - seconds * Moment::SECOND),
+            Zone::Abbreviation(name) => {
+                let local = time.and_local_timezone(self.zone);
+                let mut candidates = [local.earliest(), local.latest()].into_iter().flatten();
+                candidates.find(|time| time.offset().to_string() == name).ok_or(OTHER_ZONE)?.to_utc().into()
             }
-        }
-        let hour = match before.or_else(|| self.half_of_day("AM", "PM")) {
-            Some(half) => (1..=12).contains(&hour).then_some(hour % 12 + half)?,
-            None => hour,
-        };
-        // A leap second stays in its own minute and day.
-        let (second, micros) = if second == 60 { (59, 999_999) } else { (second, micros) };
-        NaiveTime::from_hms_micro_opt(hour, minute, second, micros)
+        }))
     }
 
-    fn half_of_day(&mut self, morning: &str, afternoon: &str) -> Option<u32> {
-        self.spaces();
-        let hours = if self.word(morning) { Some(0) } else { self.word(afternoon).then_some(12) };
-        self.spaces();
-        hours
-    }
-
-    /// In seconds.
-    fn offset(&mut self) -> Option<i64> {
-        if self.word("Z") || self.word("UTC") || self.word("GMT") {
-            return Some(0);
+    /// Whether it is what Go, MySQL or an epoch counter writes where there is no time.
+    pub fn is_zero(&self, value: Value<'_>) -> bool {
+        const YEAR_1: i64 = -62_135_596_800;
+        let is_near = |time: Moment, seconds: i64| time.0.abs_diff(seconds * Moment::SECOND) < Moment::DAY as u64;
+        let text = value.as_written();
+        match scale(text, 0) {
+            Some(number) => (number.whole == 0 && number.exact) || text.starts_with(&YEAR_1.to_string()),
+            None if value.is_no_number() || text.starts_with("0000-00-00") => true,
+            None => self.read(&value).is_ok_and(|time| is_near(time, 0) || is_near(time, YEAR_1)),
         }
-        let sign = if self.one_of(b"+-")? == b'-' { -1 } else { 1 };
-        let hours = self.number(2, 2).filter(|hours| *hours < 24)?;
-        let has_minutes = self.one_of(b":").is_some() || self.0.first().is_some_and(u8::is_ascii_digit);
-        let minutes = if has_minutes { self.number(2, 2).filter(|minutes| *minutes < 60)? } else { 0 };
-        Some(sign * i64::from(hours * 3600 + minutes * 60))
     }
 }

@@ -8,10 +8,16 @@ use super::number::{Decimal, Scaled, is_grouped, is_spreadsheet_rounded, scale, 
 
 pub type Cause = Cow<'static, str>;
 
+/// The cause with which a reading says that this is a spelling of "no value", so that the next source is tried.
+pub const NO_VALUE: Cause = Cow::Borrowed("has no value");
+
+/// Debezium writes this for a large column that an update did not change.
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
+
 pub const ROUNDED: &str = "was rounded into scientific notation, as spreadsheets do, so digits are lost; \
     export the column as text";
 
-/// Trimmed, 1 to 128 bytes, with no control character.
+/// Trimmed, 1 to 512 bytes, with no control character.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Id<'a>(Cow<'a, str>);
 
@@ -20,7 +26,7 @@ impl<'a> Id<'a> {
         let text = trimmed(text.into());
         match text.len() {
             0 => Err("is empty"),
-            129.. => Err("is longer than 128 bytes"),
+            513.. => Err("is longer than 512 bytes"),
             _ if text.chars().any(char::is_control) => Err("holds a control character"),
             _ => Ok(Self(text)),
         }
@@ -55,11 +61,11 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// Blank text is absent.
+    /// Blank text is absent, and so is Debezium's placeholder.
     #[inline(always)]
     pub(super) fn new(shape: Shape, text: &'a str) -> Option<Self> {
         let blank = text.as_bytes().first().is_none_or(|first| !first.is_ascii_graphic() && text.trim().is_empty());
-        (!blank).then_some(Self { shape, text })
+        (!blank && text != UNAVAILABLE).then_some(Self { shape, text })
     }
 
     pub fn cell(text: &'a str) -> Option<Self> {
@@ -118,11 +124,18 @@ impl<'a> Value<'a> {
         if self.shape == Shape::Boolean { Ok(self.text) } else { self.word(max_bytes) }
     }
 
-    fn decimal(self) -> Result<Cow<'a, str>, &'static str> {
+    /// What stands in the place of a number or a time that there is not.
+    pub(super) fn is_no_number(self) -> bool {
+        !self.text.starts_with(|c: char| c.is_ascii_digit())
+            && ["-", "N/A", "#N/A"].iter().any(|spelling| spelling.eq_ignore_ascii_case(self.text.trim()))
+    }
+
+    fn decimal(self) -> Result<Cow<'a, str>, Cause> {
         match self.shape {
             Shape::Number => Ok(self.text.into()),
-            Shape::Text | Shape::Cell => without_commas(self.text.trim()),
-            _ => Err("is not a number"),
+            _ if self.is_no_number() => Err(NO_VALUE),
+            Shape::Text | Shape::Cell => Ok(without_commas(self.text.trim())?),
+            _ => Err("is not a number".into()),
         }
     }
 
@@ -135,14 +148,6 @@ impl<'a> Value<'a> {
 
     pub fn integer(self) -> Result<i64, Cause> {
         Ok(signed(scale(&self.decimal()?, 0)).ok_or("is not a whole number")?)
-    }
-
-    /// A duration of up to a day, in microseconds, of which its own unit has `10^power`.
-    pub fn micros(self, power: i32) -> Result<u64, Cause> {
-        let number = scale(&self.decimal()?, power).ok_or("is not a number")?;
-        let micros = number.whole.saturating_add(number.rounds_up.into());
-        let below_zero = number.negative && (number.whole > 0 || !number.exact);
-        if below_zero || micros > 86_400_000_000 { Err("must be from 0 to 86,400,000 ms".into()) } else { Ok(micros) }
     }
 
     pub fn amount(self) -> Result<serde_json::Number, Cause> {

@@ -15,6 +15,7 @@ use crate::config::UsageError;
 use crate::decode::{Decoded, Decoder, Metadata, Rows};
 use crate::pipeline::{Counts, Pipeline, Projection, Verdict};
 use crate::sources::kafka::{Cursor, EarlyRecords, FirstReadings, Letter, Sighting};
+use crate::status::sources::TopicSource;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, Mark};
 use crate::stores::kafka::{Context, Kafka, Partition, Topics, headers_size, offset_list};
 use crate::stores::{StoreError, StoreResult};
@@ -130,6 +131,17 @@ impl Feed {
 
     pub fn missing_topics(&self) -> Vec<String> {
         self.names.iter().filter(|name| !self.topics.contains_key(*name)).cloned().collect()
+    }
+
+    /// For the topics of which it has read a record, with whether each has had a value.
+    pub fn named_sources(&self) -> Vec<(TopicSource, bool)> {
+        let mut sources = Vec::new();
+        for (topic, Intake { decoder, readers }) in &self.intakes {
+            let named = (0..readers.len()).flat_map(|reader| decoder.named_sources(reader));
+            sources
+                .extend(named.filter_map(|(named, seen)| Some((TopicSource { topic: topic.clone(), named }, seen?))));
+        }
+        sources
     }
 
     /// Stops fetching, and gives the sinks up, without what they have not committed.
@@ -302,7 +314,7 @@ impl<'a> Run<'a> {
             }
             let decoded = decoded.get_or_insert_with(|| {
                 rows.clear();
-                record.payload().map_or(Ok(0..0), |value| self.decoder.decode(value, record, rows))
+                self.decoder.decode(record.payload(), record, rows)
             });
             let verdict =
                 Verdict::of(self.decoder.share(*reader, decoded, rows, read_at), |event| sink.projection.fold(event));

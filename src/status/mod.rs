@@ -4,6 +4,9 @@ pub mod agreement;
 mod health;
 pub mod heartbeat;
 mod redis_info;
+pub mod sources;
+
+use std::sync::Arc;
 
 use chrono::{DateTime, FixedOffset};
 use futures_util::future::join_all;
@@ -72,6 +75,8 @@ pub struct ProjectionStatus {
     pub differing_settings: Vec<String>,
     /// When its store was found to have lost it, unless all of it has been rebuilt since.
     pub lost_at: Option<DateTime<FixedOffset>>,
+    /// Sources in its settings that have never had a value, and are probably misspelt.
+    pub unused_sources: Vec<sources::TopicSource>,
     /// For people; the wording may change.
     pub notes: Vec<String>,
     lag: Option<i64>,
@@ -169,7 +174,7 @@ impl ProjectionStatus {
     async fn read(
         app: &App,
         kafka: &Kafka,
-        pipeline: &Pipeline,
+        pipeline: &Arc<Pipeline>,
         stored: StoreResult<Checkpoints>,
         log: &StoreResult<Log>,
     ) -> Self {
@@ -215,13 +220,19 @@ impl ProjectionStatus {
             Some(store) => store.peek().await.ok().flatten().map(|layout| (store, layout)),
             None => None,
         };
+        let mut notes = Vec::new();
+        if let Some((store, layout)) = &layout {
+            notes.extend(store.retention_note(layout));
+            notes.extend(store.data.notes(store).await.unwrap_or_default());
+        }
         let lost = stored.as_ref().ok().and_then(Beginning::of).filter(|beginning| beginning.lost);
         Self {
             name: pipeline.name.clone(),
             group: (!topics.is_empty()).then(|| kafka.group(&pipeline.group)),
             differing_settings: Vec::new(),
             lost_at: lost.map(|beginning| app.calendar.local(beginning.at)),
-            notes: layout.iter().filter_map(|(store, layout)| store.retention_note(layout)).collect(),
+            unused_sources: sources::unused(app, pipeline).await.unwrap_or_default(),
+            notes,
             lag: partitions.iter().map(|partition| partition.lag).sum::<Option<i64>>().filter(|_| failure.is_none()),
             rejected: partitions
                 .iter()

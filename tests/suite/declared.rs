@@ -82,11 +82,11 @@ fn a_record_that_lacks_a_value_or_passes_a_limit_is_rejected() {
         "item": "/sku", "id": "/id", "version": "/v", "weight": "/n", "multiplier": "/price", "label": "/title", "segments": { "shop": "/shop" },
     } }));
     let whole = |id: usize| sale("a", json!({ "id": id, "v": 1, "n": 1, "price": 1 }));
-    let longest = json!({ "id": "i".repeat(128), "shop": "s".repeat(256), "title": "t".repeat(2048) });
+    let longest = json!({ "id": "i".repeat(512), "shop": "s".repeat(256), "title": "t".repeat(2048) });
     let mut flaws: Vec<Value> =
         ["sku", "id", "v", "n", "price", "occurredAt"].iter().map(|key| json!({ *key: null })).collect();
     flaws.extend([
-        json!({ "sku": "x".repeat(129) }),
+        json!({ "sku": "x".repeat(513) }),
         json!({ "shop": "s".repeat(257) }),
         json!({ "title": "t".repeat(2049) }),
         json!({ "n": "many" }),

@@ -18,6 +18,7 @@ mod external;
 mod faults;
 mod files;
 mod harness;
+mod inputs;
 mod kafka;
 mod latency;
 mod losses;

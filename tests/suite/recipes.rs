@@ -24,27 +24,31 @@ fn shell(stack: &Stack, script: &str) -> Command {
     command
 }
 
-#[test]
-#[ignore = "needs scripts/test --full"]
-fn nginx_s_log_is_replayed_and_shipped_live() {
-    let stack = Stack::new(toml::from_str(&block("[mappings.nginx]")).unwrap());
+/// With the block that holds `format`, and its logs in the stack's folder.
+fn start_nginx(stack: &Stack, format: &str) -> (Api, Process) {
     let (dir, nginx) = (format!("{}/", stack.dir.path().display()), Api(free_port()));
-    let here = |text: String| text.replace("/var/log/nginx/", &dir);
     let temporary =
         ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {dir};")).concat();
     let server = format!("{temporary} server {{ listen 127.0.0.1:{}; return 200; }}", nginx.0);
+    let logging = block(format).replace("/var/log/nginx/", &dir);
     stack.write(
         "nginx.conf",
-        format!(
-            "daemon off; master_process off; pid {dir}pid; events {{}} http {{ {} {server} }}",
-            here(block("log_format"))
-        ),
+        format!("daemon off; master_process off; pid {dir}pid; events {{}} http {{ {logging} {server} }}"),
     );
     let process = Process::start(
         Command::new("nginx").args(["-e", "stderr", "-c", &format!("{dir}nginx.conf")]),
         stack.dir.path(),
     );
     process.wait_for_port(nginx.0);
+    (nginx, process)
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn nginx_s_log_is_replayed_and_shipped_live() {
+    let stack = Stack::new(toml::from_str(&block("[mappings.nginx]")).unwrap());
+    let here = |text: String| text.replace("/var/log/nginx/", "");
+    let (nginx, _process) = start_nginx(&stack, "log_format tallyd");
     nginx.reply("/rooms/7/?q=%22").unwrap();
     eventually(|| contains(&stack.read("tallyd.jsonl"), "rooms"));
     stack.cli("replay tallyd.jsonl --mapping nginx").exits(0);
@@ -59,6 +63,92 @@ fn nginx_s_log_is_replayed_and_shipped_live() {
     });
     assert_eq!(unsafe { libc::killpg(shipper.child.id() as i32, libc::SIGKILL) }, 0);
     routes.unwrap();
+}
+
+/// The answer at `path`, once the block that holds `command` has been run on a file of that name.
+fn after_recipe(mapping: &str, (name, content): (&str, &[u8]), command: &str, path: &str) -> Value {
+    let stack = Stack::offline(toml::from_str(&block(mapping)).unwrap());
+    stack.write(name, content);
+    for _ in 0..2 {
+        run(&mut shell(&stack, &block(command).replace("/var/log/nginx/", "")));
+    }
+    let _api = stack.start("serve");
+    stack.api.get(path)
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn nginx_s_plain_log_is_replayed() {
+    let stack = Stack::offline(json!({}));
+    let (nginx, _process) = start_nginx(&stack, "log_format timed");
+    nginx.request("GET", "/rooms/7;jsessionid=9F?q=%22", &[("User-Agent", "a \"b\" c")], "").unwrap();
+    let mut garbage = std::net::TcpStream::connect(("127.0.0.1", nginx.0)).unwrap();
+    std::io::Write::write_all(&mut garbage, b"\x16\x03\x01 \"\r\n").unwrap();
+    eventually(|| same(stack.read("access.log").lines().count(), 2));
+    let log = stack.read("access.log");
+    let answer = after_recipe(
+        "[mappings.nginx-plain]",
+        ("access.log", log.as_bytes()),
+        "--mapping nginx-plain",
+        "admin/latency/routes?sort=count",
+    );
+    assert_eq!(each(&answer["routes"], "route"), json!(["(unmatched)", "GET /rooms/{id}"]));
+}
+
+#[test]
+fn a_cloudfront_log_is_replayed() {
+    let time = local(*NOW).to_utc().format("%F\t%T");
+    let log = format!(
+        "#Version: 1.0\n#Fields: date time x-edge-location sc-bytes c-ip cs-method cs(Host) cs-uri-stem sc-status cs(Referer) cs-uri-query time-taken\n\
+        {time}\tICN54-C1\t392\t192.0.2.1\tGET\td1.example\t/rooms/7\t200\t-\t-\t0.042\n\
+        {time}\tICN54-C1\t900\t192.0.2.1\tGET\td1.example\t/rooms/8\t502\t-\ta=1\t1.250\n"
+    );
+    let file = ("E2EXAMPLE.2026-08-26-01.a1.gz", &crate::files::gzip(log.as_bytes())[..]);
+    let answer =
+        after_recipe("[mappings.cloudfront]", file, "--mapping cloudfront", &latency("?route=GET+/rooms/%7Bid%7D"));
+    assert_eq!(
+        json!([answer["count"], answer["errorCount"], answer["minMs"], answer["maxMs"]]),
+        json!([2, 1, 42.0, 1250.0])
+    );
+}
+
+#[test]
+fn a_google_forms_export_is_replayed() {
+    let export = "\"Timestamp\",\"What is your gender?\",\"Faculty\",\"Anything else?\"\n\
+        \"2026/08/26 3:04:05 PM GMT+9\",\"Woman\",\"Law\",\"Two\nlines, and a comma\"\n\"2026/08/26 3:04:05 오후 GMT+9\",\"Man\",\"Law\",\"\"\n\
+        \"2026/08/27 12:30:00 AM GMT+9\",\"Prefer not to say\",\"\",\"\"";
+    let answer = after_recipe(
+        "[mappings.survey]",
+        ("responses.csv", export.as_bytes()),
+        "--mapping survey",
+        "admin/forms/autumn-2026/statistics",
+    );
+    assert_eq!(each(&answer["results"][0]["buckets"], "key"), json!(["FEMALE", "MALE", "UNKNOWN"]));
+    assert_eq!(each(&answer["results"][3]["buckets"], "count").as_array().unwrap()[..2], [2, 1]);
+}
+
+#[test]
+fn a_debezium_table_s_inserts_updates_and_deletes_are_followed() {
+    let mut stack = Stack::new(json!({ "ranking": { "list_unknown": true } }));
+    let settings = block("[mappings.\"shop.public.reservation\"]")
+        .replace("shop.public.reservation", &stack.topic("reservations"));
+    stack.configure(toml::from_str(&settings).unwrap());
+    // Just before midnight on the database's clock, which as UTC would be the next day.
+    let wall_clock = (midnight(day(*NOW)) - 60 + 9 * HOUR) * 1_000_000;
+    let schema = json!({ "fields": [{ "field": "after", "fields": [{ "field": "created_at", "name": "io.debezium.time.MicroTimestamp" }] }] });
+    let change = |(at, (op, id, hotel)): (usize, (&str, u32, u32))| {
+        let row = json!({ "id": id, "hotel_id": hotel, "created_at": wall_clock, "cancelled_at": null });
+        let (before, after) = if op == "d" { (json!({ "id": id }), json!(null)) } else { (json!(null), row) };
+        let source = json!({ "ts_ms": *NOW * 1000 + at as i64 });
+        json!({ "schema": schema, "payload": { "op": op, "before": before, "after": after, "source": source } })
+            .to_string()
+    };
+    let changes = [("r", 1, 7), ("c", 2, 7), ("c", 3, 9), ("u", 1, 9), ("d", 2, 0)];
+    stack.send_raw("reservations", &Vec::from_iter(changes.into_iter().enumerate().map(change)));
+    let _tallyd = stack.start("run");
+    assert_eq!(stack.catches_up()["projections"][0]["rejected"], 0);
+    let answer = stack.api.until(&format!("accommodations/popular?date={}", day(*NOW - DAY)), "/items/0/score", 2);
+    assert_eq!(each(&answer["items"], "accommodationId"), json!(["9"]));
 }
 
 fn export_is_replayed(url: &str, command: &str, function: &str) {

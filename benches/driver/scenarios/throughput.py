@@ -17,6 +17,15 @@ TIMINGS = Workload("timings", 4_000_000)
 MANY_ROUTES = Workload("timings", 2_000_000, routes=1000)
 RESERVATIONS = Workload("reservations", 1_000_000)
 UUIDS = replace(RESERVATIONS, uuids=True)
+MAPPING = (
+    'type = "request.timed"',
+    'duration_unit = "s"',
+    'fields.method = "/http/verb"',
+    'fields.route = "/http/template"',
+    'fields.status = "/http/code"',
+    'fields.durationMs = ["upstream", "took"]',
+    'fields.occurredAt = "ts"',
+)
 
 # A peer reads a prefix that takes it some seconds, since the whole would take up to a quarter of an hour.
 PREFIXES = {
@@ -37,6 +46,22 @@ def timings(bench: Bench) -> None:
 def many_routes(bench: Bench) -> None:
     # Spring keeps no histograms, so the number of routes means little to it.
     compare(bench, race(bench, MANY_ROUTES, [*BINARIES, "bare", "streams"]), {})
+
+
+def mapped(bench: Bench) -> None:
+    if "tallyd" not in bench.only:
+        return
+    own, foreign = bench.topic(TIMINGS), bench.topic(replace(TIMINGS, foreign=True))
+    settings = [f'mappings."{foreign.source}".{line}' for line in MAPPING]
+    measures = {
+        "tallyd's own shape": partial(drain, Tallyd(bench), own),
+        "through a mapping": partial(drain, Tallyd(bench, settings=settings), foreign),
+    }
+    rates = {what: [run.rate for run in runs] for what, runs in bench.take_turns(measures).items()}
+    for what, runs in rates.items():
+        bench.report.figure(what, runs, "events/s")
+    own_rates, mapped_rates = rates.values()
+    bench.report.compare("mapped, over tallyd's own shape", mapped_rates, own_rates, at_least=0.8)
 
 
 def reservations(bench: Bench) -> None:

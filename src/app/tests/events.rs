@@ -12,7 +12,7 @@ static APP: LazyLock<Arc<App>> = LazyLock::new(|| {
     load("", &[]).unwrap()
 });
 
-struct Headers(&'static [(&'static str, &'static str)]);
+pub struct Headers(pub &'static [(&'static str, &'static str)]);
 
 impl Metadata for Headers {
     fn header(&self, name: &str) -> Option<&[u8]> {
@@ -20,7 +20,7 @@ impl Metadata for Headers {
     }
 }
 
-fn decoder(mapping: &str) -> Decoder {
+pub fn decoder(mapping: &str) -> Decoder {
     APP.decoder(&toml::from_str(mapping).unwrap(), &APP.typed_pipelines()).unwrap()
 }
 
@@ -29,9 +29,9 @@ fn type_names() -> Vec<&'static str> {
 }
 
 /// The record's events in tallyd's own shape, or why it is rejected.
-fn events(decoder: &Decoder, record: &str, metadata: &dyn Metadata, now: Moment) -> Result<Vec<Json>, String> {
+pub fn events(decoder: &Decoder, record: &str, metadata: &dyn Metadata, now: Moment) -> Result<Vec<Json>, String> {
     let (mut rows, mut events) = (Rows::default(), Vec::new());
-    let decoded = decoder.decode(record.as_bytes(), metadata, &mut rows);
+    let decoded = decoder.decode(Some(record.as_bytes()), metadata, &mut rows);
     let explain = |why: String| decoder.explain(why, record.as_bytes(), metadata);
     for (reader, pipeline) in APP.typed_pipelines().iter().enumerate() {
         match decoder.share(reader, &decoded, &rows, now) {
@@ -49,12 +49,12 @@ fn events(decoder: &Decoder, record: &str, metadata: &dyn Metadata, now: Moment)
 }
 
 /// The first event, or null if the record is ignored.
-fn decode_with(mapping: &str, record: &str, metadata: &dyn Metadata) -> Result<Json, String> {
+pub fn decode_with(mapping: &str, record: &str, metadata: &dyn Metadata) -> Result<Json, String> {
     Ok(events(&decoder(mapping), record, metadata, NOW)?.into_iter().next().unwrap_or_default())
 }
 
 /// One field, written as raw JSON into a good event.
-fn field(kind: &str, name: &str, written: &str) -> Result<Json, String> {
+pub fn field(kind: &str, name: &str, written: &str) -> Result<Json, String> {
     let rest = r#""reservationId":1,"formId":1,"applicationId":1,"route":"/","durationMs":1,"occurredAt":"2026-08-26""#;
     let record = format!(r#"{{"type":"{kind}",{rest},"{name}":{written}}}"#);
     let name = if name == "studentNumber" { "admissionYear" } else { name };
@@ -62,7 +62,7 @@ fn field(kind: &str, name: &str, written: &str) -> Result<Json, String> {
 }
 
 #[track_caller]
-fn refused(result: Result<Json, String>, cause: &str) {
+pub fn refused(result: Result<Json, String>, cause: &str) {
     assert!(result.as_ref().is_err_and(|error| error.contains(cause)), "{result:?} does not say {cause:?}");
 }
 
@@ -76,14 +76,14 @@ fn ids_in_any_form_are_one_and_keep_every_digit() {
         assert_eq!(id(digits).unwrap(), digits);
     }
     assert_eq!(id("\"12e45\"").unwrap(), "12e45");
-    let long = format!("\"{}\"", "가".repeat(43));
+    let long = format!("\"{}\"", "가".repeat(171));
     for (written, cause) in [
         ("4.5", "integer"),
         ("1.23e17", "rounded"),
         ("true", "integer"),
         ("\"\"", "missing"),
         ("\"a\\tb\"", "control"),
-        (&long, "128"),
+        (&long, "512"),
     ] {
         refused(id(written), cause);
     }

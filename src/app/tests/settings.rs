@@ -10,6 +10,7 @@ async fn the_environment_wins_and_keeps_text_as_text() {
         ("TALLYD_LATENCY__TOPICS", ""),
         ("TALLYD_STATISTICS__TOPICS", r#"["c"]"#),
         ("TALLYD_LATENCY__MAX_ROUTES", "5"),
+        ("TALLYD_LATENCY__EXCLUDE_SUBSTRINGS", "/a,/b"),
         ("TALLYD_HTTP__ADMIN_TOKEN", "123456"),
         ("TALLYD_PORT", "tcp://10.0.0.1:80"),
         ("TALLYD_API_SERVICE_HOST", "10.0.0.1"),
@@ -22,6 +23,7 @@ async fn the_environment_wins_and_keeps_text_as_text() {
     assert_eq!(config.kafka.properties["session.timeout.ms"], "6000");
     assert_eq!(app.input_topics(), ["a", "b", "accommodations", "c"]);
     assert_eq!(app.settings["latency"]["max_routes"], 5.into());
+    assert_eq!(app.settings["latency"]["exclude_substrings"], vec!["/a", "/b"].into());
     assert_eq!(config.http.admin_token.as_ref().unwrap(), "123456");
 }
 
@@ -40,6 +42,13 @@ async fn a_mistake_is_named_and_no_secret_is_quoted() {
         ("[kafka]\ndead_letter_topic = 'reservations'", None, "dead_letter_topic"),
         ("namespace = 'a{b}'", None, "namespace"),
         ("features = ['rankin']", None, "features"),
+        ("[kafka.properties]\ntopic.request.required.acks = 0", None, "topic.request.required.acks"),
+        ("[kafka.properties]\nlinger.ms = 1\nqueue.buffering.max.ms = 2", None, "linger.ms and queue.buffering.max.ms"),
+        ("[latency]\nroutes = ['/{*a}/b']", None, "latency.routes"),
+        ("[mappings.a]\npattern = '(?<path>'", None, "mappings.a: pattern"),
+        ("[mappings.a]\npattern = '(.*)'", None, "no named group"),
+        ("[mappings.a]\neach = 'key:'", None, "each"),
+        ("[mappings.a]\nfields.path = 'join:{a'", None, "fields.path"),
     ] {
         let error = load(text, environment.as_slice()).err().unwrap();
         assert!(error.contains(named) && !error.contains("hunter2"), "{error}");

@@ -80,7 +80,7 @@ impl Loader<'_> {
             target.finish(self.runtime)?;
             report.leaders = target.projection.leaders().filter(|_| self.dry_run);
         }
-        Ok(summary)
+        Ok(Summary { unused_sources: decoder.unused_in_files(), ..summary })
     }
 
     fn load(

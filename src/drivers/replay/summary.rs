@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::decode::NamedSource;
 use crate::pipeline::{Counts, Pipeline};
 
 const MAX_REASONS: usize = 50;
@@ -21,6 +22,9 @@ pub struct Summary {
     pub has_lines_without_ids: bool,
     #[serde(skip)]
     pub by_pipeline: Vec<PipelineSummary>,
+    /// Those of the settings that had no value in any record.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unused_sources: Vec<NamedSource>,
     /// In a dry run, the first few events as decoded.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub preview: Vec<Box<RawValue>>,

@@ -162,8 +162,14 @@ impl Target {
             let time = (self.pipeline.schema.inspect)(event)?.time;
             Ok::<_, String>(time.is_none_or(|time| job.range.contains(job.app.calendar.day_of(time))))
         };
+        // A line is remembered as a whole, so one of its events selects the others.
+        let is_any_selected = || match job.reading.share(job.reader, at) {
+            Share::Events(mut events) => events.any(|event| is_selected(event) == Ok(true)),
+            _ => false,
+        };
+        let is_all_selected = job.range.is_everything() || (self.without_ids().is_some() && is_any_selected());
         Ok(Verdict::of(job.reading.share(job.reader, at), |event| match counted_in {
-            _ if !job.range.is_everything() && !is_selected(event)? => Ok(Outcome::Ignored),
+            _ if !is_all_selected && !is_selected(event)? => Ok(Outcome::Ignored),
             Some(day) => Ok(Outcome::Applied(Some(day))),
             None => self.projection.fold(event),
         }))

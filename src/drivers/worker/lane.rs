@@ -18,6 +18,7 @@ use crate::config::UsageError;
 use crate::drivers::feed::{Feed, IDLE, MAX_AGE, Sink};
 use crate::metrics::METRICS;
 use crate::sources::kafka::{Cursor, DeadLetters, EarlyRecords};
+use crate::status::sources;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, Commit, Move};
 use crate::stores::kafka::{Kafka, Partition};
 use crate::stores::{StoreError, StoreResult};
@@ -214,6 +215,10 @@ impl Lane {
                     if feed.current_topics()? != feed.topics {
                         return Ok(());
                     }
+                }
+                if compare {
+                    // An unreachable Redis is reported by others.
+                    self.runtime.block_on(sources::note(&self.app.status, feed.named_sources())).ok();
                 }
                 let is_draining = feed.sinks.iter().any(Sink::is_full);
                 for sink in &mut feed.sinks {

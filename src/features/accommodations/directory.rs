@@ -141,7 +141,9 @@ impl Directory {
 
     /// The id, and the details if the accommodation is listed.
     fn read(&self, row: &Cells<'_>) -> StoreResult<(String, Option<Details>)> {
-        let text = |column: usize| row.text(column).map(|text| text.filter(|text| !text.is_empty()).map(str::to_owned));
+        let text = |column: usize| {
+            row.text(column).map(|text| text.filter(|text| Value::cell(text).is_some()).map(str::to_owned))
+        };
         let price = row.text(4)?.and_then(Value::cell).and_then(|price| price.amount().ok());
         let region = row.text(6)?.and_then(Value::cell).map(|region| region.as_written().to_owned());
         let details = Details { name: text(1)?, image_url: text(3)?, price, address: text(5)?, region };

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use super::tally::{Application, Statistics, Tally};
 use crate::calendar::Calendar;
+use crate::decode::Value;
 use crate::stores::StoreResult;
 use crate::stores::sql::{Cells, Select, Source, SourceSpec};
 
@@ -79,7 +80,10 @@ impl Sources {
         let mut forms = Vec::new();
         let add = |row: &Cells<'_>| {
             let time = |column: usize| row.time(column).map(|moment| moment.map(|moment| calendar.local(moment)));
-            let (form_id, title) = (row.text(0)?.unwrap_or_default().into(), row.text(1)?.map(Into::into));
+            let (form_id, title) = (
+                row.text(0)?.unwrap_or_default().into(),
+                row.text(1)?.filter(|title| Value::cell(title).is_some()).map(Into::into),
+            );
             forms.push(ListedForm { form_id, title, opens_at: time(2)?, closes_at: time(3)? });
             Ok(())
         };

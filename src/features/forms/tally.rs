@@ -9,20 +9,22 @@ use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::calendar::{Calendar, Moment};
+use crate::decode::Value;
 
 pub const UNKNOWN: &str = "UNKNOWN";
 pub const OLDER: &str = "OLDER";
 
 /// `None` is unknown. Gives its own result back unchanged, so stored values can pass through again.
 pub fn gender_of(text: Option<&str>) -> Option<&'static str> {
-    let text = text.map(str::trim).filter(|text| !text.is_empty())?;
+    let text = text.and_then(Value::cell)?.as_written();
     let text = if text.is_ascii() { Cow::Borrowed(text) } else { text.nfc().collect() };
-    let is_any = |names: [&str; 5]| names.iter().any(|name| name.eq_ignore_ascii_case(&text));
-    Some(match () {
-        () if is_any(["male", "m", "남", "남성", "남자"]) => "MALE",
-        () if is_any(["female", "f", "여", "여성", "여자"]) => "FEMALE",
-        () => "OTHER",
-    })
+    let is_any = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(&text));
+    match () {
+        () if is_any(&["male", "m", "man", "남", "남성", "남자"]) => Some("MALE"),
+        () if is_any(&["female", "f", "woman", "여", "여성", "여자"]) => Some("FEMALE"),
+        () if is_any(&["unknown", "null", "prefer not to say", "prefer_not_to_say"]) => None,
+        () => Some("OTHER"),
+    }
 }
 
 /// The whole unmasked result, as it is cached.
@@ -82,7 +84,7 @@ impl<'a> Tally<'a> {
 
     pub fn add(&mut self, application: &Application<'_>) {
         let day = self.calendar.day_of(application.submitted_at);
-        let faculty = application.faculty.map(str::trim).filter(|text| !text.is_empty()).unwrap_or(UNKNOWN);
+        let faculty = application.faculty.and_then(Value::cell).map_or(UNKNOWN, Value::as_written);
         let faculty =
             self.faculties.get_index_of(faculty).unwrap_or_else(|| self.faculties.insert_full(faculty.into()).0);
         let year = application.admission_year.filter(|year| (1950..=i64::from(day.year()) + 1).contains(year));

@@ -28,6 +28,6 @@ for d, day in ipairs(days) do
   redis.call('LTRIM', day.samples, '-' .. kept, -1)
   expire(day.segments, day.expiry)
   expire(day.samples, day.expiry)
-  index(day.name, '')
+  index(day.name, redis.call('HGET', PERIODS, day.name) or '')
 end
 return { 'done', lengths }

@@ -3,7 +3,12 @@
 use serde::Serialize;
 
 use crate::calendar::Moment;
-use crate::decode::{Cause, EventType, Fields, Inspected, Schema, Value, as_millis, fields};
+use crate::decode::{Cause, EventType, Fields, Inspected, NO_VALUE, Schema, Value, as_millis, fields};
+
+/// What a server logs for any value that it does not have.
+pub const NO_PATH: &str = "-";
+/// For a status that is a sentence, such as JMeter's "Non HTTP response code: …".
+const NO_RESPONSE: i64 = 599;
 
 fields! { Route "route", Path "path", Method "method", Status "status", DurationMs "durationMs" (Number), OccurredAt "occurredAt" }
 
@@ -30,22 +35,56 @@ pub struct Timing<'a> {
 impl<'a> Timing<'a> {
     #[inline]
     pub fn read(event: Fields<'a>) -> Result<Self, String> {
-        let route = event.optional(Field::Route, |value| value.word(2048))?;
-        let path = event.optional(Field::Path, |value| value.word(32_768))?;
-        if route.is_none() && path.is_none() {
-            return Err("route: is missing, and so is path".into());
-        }
-        let status = |value: Value<'a>| {
-            let status = u16::try_from(value.integer()?).ok().filter(|status| *status < 1000);
-            status.ok_or(Cause::Borrowed("must be from 0 to 999"))
+        let word = |field: Field, max_bytes: usize| {
+            event.optional(field, |value| {
+                value.word(max_bytes).and_then(|word| if word == NO_PATH { Err(NO_VALUE) } else { Ok(word) })
+            })
         };
+        let (route, mut path, mut method) =
+            (word(Field::Route, 2048)?, word(Field::Path, 32_768)?, word(Field::Method, 64)?);
+        if let Some((verb, target)) = path.and_then(request_line) {
+            (method, path) = (method.or(Some(verb)), Some(target));
+        }
+        if route.is_none() && path.is_none() {
+            let dash = event.optional(Field::Path, |_| Ok(NO_PATH))?.or(event.optional(Field::Route, |_| Ok(NO_PATH))?);
+            path = Some(dash.ok_or("route: is missing, and so is path")?);
+        }
         Ok(Self {
             route,
             path,
-            method: event.optional(Field::Method, |value| value.word(64))?,
+            method,
             status: event.optional(Field::Status, status)?,
             micros: event.required(Field::DurationMs, |value| value.micros(event.rules.duration_power))?,
             occurred_at: event.event_time(&[Field::OccurredAt])?,
         })
     }
+}
+
+/// The method and the target of `GET /rooms HTTP/1.1`.
+#[inline]
+fn request_line(text: &str) -> Option<(&str, &str)> {
+    let length =
+        text.bytes().take(20).position(|b| !b.is_ascii_uppercase() && b != b'-').filter(|length| *length > 2)?;
+    let (method, rest) = (&text[..length], text[length..].strip_prefix(' ')?);
+    match rest.rsplit_once(" HTTP/") {
+        Some((target, version)) if version.len() <= 3 => Some((method, target.trim())),
+        _ => rest.starts_with('/').then_some((method, rest)),
+    }
+}
+
+#[inline]
+fn status(value: Value<'_>) -> Result<u16, Cause> {
+    let number = value.integer().or_else(|cause| {
+        let Ok(text) = value.word(usize::MAX) else { return Err(cause) };
+        // nginx lists the status of each upstream that it tried.
+        let last = text.rsplit([',', ':']).next().unwrap_or_default().trim();
+        let is_list = text.contains(' ') && text.bytes().all(|b| b.is_ascii_digit() || b", :-".contains(&b));
+        match text.split_once(' ') {
+            _ if is_list => last.parse().or(Err(if last == "-" { NO_VALUE } else { cause })),
+            Some((first, _)) if first.starts_with(|c: char| c.is_ascii_digit()) => first.parse().or(Err(cause)),
+            Some(_) => Ok(NO_RESPONSE),
+            None => Err(cause),
+        }
+    })?;
+    u16::try_from(number).ok().filter(|status| *status < 1000).ok_or("must be from 0 to 999".into())
 }

@@ -31,7 +31,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     let retention = Retention::of([Unit::Day], settings.retention_days);
     let keyspace = Keyspace::for_writing(&context.config, NAME, FORMAT)?;
     let store = PeriodStore::new(NAME, keyspace, calendar, retention.clone(), Arc::new(Days(settings.clone())));
-    let meaning = ["topics", "max_samples", "max_routes", "include_prefixes", "exclude_substrings"];
+    let meaning = ["topics", "max_samples", "max_routes", "include_prefixes", "exclude_substrings", "routes"];
     let pipeline = Pipeline::new(NAME, &settings.topics, event::schema(), (&[NAME], &meaning), Store::Periods(store));
     let reader = Reader::new(Keyspace::for_reading(&context.config, NAME, FORMAT)?, calendar, retention, &settings);
     // A second lane doubles the decoding, which is most of the work.

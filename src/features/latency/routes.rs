@@ -37,6 +37,8 @@ struct LatencyHeading {
     state: Measured,
     /// False if the day starts before what is kept whole.
     complete: bool,
+    /// The day has reached `latency.max_routes`, so further routes count under `(other)`.
+    truncated: bool,
 }
 
 impl LatencyHeading {
@@ -46,7 +48,7 @@ impl LatencyHeading {
             (true, true) => Measured::Empty,
             (true, false) => Measured::Ok,
         };
-        Self { date, state, complete: day.complete }
+        Self { date, state, complete: day.complete, truncated: day.sum.is_truncated() }
     }
 }
 

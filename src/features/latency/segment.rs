@@ -50,6 +50,11 @@ impl Segment {
         Ok(Self { routes: routes.into_iter().chain(others).collect(), slots })
     }
 
+    /// Of a sum: whether routes have lost their names.
+    pub fn is_truncated(&self) -> bool {
+        self.routes.last().is_some_and(|(route, _)| route == OTHER_ROUTES)
+    }
+
     pub fn total(&self) -> Histogram {
         let mut total = Histogram::default();
         self.slots.values().for_each(|slot| total.merge(slot));

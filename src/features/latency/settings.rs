@@ -1,5 +1,6 @@
 //! `[latency]`
 
+use super::rules;
 use crate::config::{Settings, UsageError, check_range, check_retention, section, texts};
 
 section!(LatencySettings {
@@ -8,21 +9,29 @@ section!(LatencySettings {
     max_samples: u32 = 1000,
     max_routes: u32 = 1000,
     include_prefixes: Vec<String> = Vec::new(),
-    exclude_substrings: Vec<String> =
-        texts(&["data-collection-performance", "/api/v1/admin/latency", "/actuator", "/healthz", "/readyz"]),
+    exclude_substrings: Option<Vec<String>> = None,
+    routes: Vec<String> = Vec::new(),
 });
 
 impl LatencySettings {
     pub fn take(settings: &mut Settings) -> Result<Self, UsageError> {
-        let taken = settings.take(super::NAME, Self::default())?;
+        let mut taken =
+            settings.take_like(super::NAME, Self { exclude_substrings: Some(Vec::new()), ..Self::default() })?;
         check_retention("latency.retention_days", taken.retention_days)?;
         check_range("latency.max_samples", taken.max_samples, 1..=100_000)?;
         check_range("latency.max_routes", taken.max_routes, 1..=10_000)?;
-        if taken.exclude_substrings.iter().any(String::is_empty) {
+        if taken.exclude_substrings.iter().flatten().any(String::is_empty) {
             return Err(UsageError::in_settings(
                 "latency.exclude_substrings: an empty text would exclude every request",
             ));
         }
+        check_range("latency.routes, in number", taken.routes.len() as u32, 0..=1000)?;
+        if let Some(wrong) = taken.routes.iter().find(|template| !rules::is_template(template)) {
+            return Err(UsageError::in_settings(format_args!(
+                "latency.routes: {wrong:?} must be a path in which whole segments are {{name}}, or the last is {{*name}}"
+            )));
+        }
+        taken.routes.sort_by_key(|template| rules::vagueness(template));
         Ok(taken)
     }
 }

@@ -101,6 +101,9 @@ impl Writer {
         let compaction = async {
             let segments = days::read_segments(keyspace, day).await?;
             let sum = Segment::sum(&segments, self.settings.max_routes)?;
+            if sum.is_truncated() {
+                days::mark_truncated(keyspace, day).await?;
+            }
             let [_, .., last] = segments.as_slice() else { return Ok(()) };
             let mut call = Call::default();
             call.key(keyspace.key(days::segments(day))).arg(segments.len()).arg(&last[..ID_BYTES]).arg(sum.encode());
@@ -143,7 +146,7 @@ impl Projection for Writer {
             return Ok(Outcome::Expired);
         }
         self.route.clear();
-        rules::write_route(&timing, &mut self.route);
+        rules::write_route(&timing, &self.settings.routes, &mut self.route);
         self.add(day, minute / 5 * 300, &timing);
         Ok(Outcome::Applied(Some(day)))
     }
@@ -167,14 +170,14 @@ impl Projection for Writer {
         }
         let (mut call, keyspace) = (self.store.committing(&self.layout, moves), &self.store.keyspace);
         call.arg(self.settings.max_samples).arg(self.days.len());
-        let mut sizes: Vec<(NaiveDate, usize)> = Vec::new();
+        let mut sizes: Vec<(NaiveDate, usize, bool)> = Vec::new();
         for (date, day) in &mut self.days {
             let segment = Segment {
                 routes: day.routes.iter_mut().map(|(route, recorder)| (route.clone(), recorder.histogram())).collect(),
                 slots: day.slots.iter_mut().map(|(slot, recorder)| (*slot, recorder.histogram())).collect(),
             };
             let (segment, period) = (segment.encode(), Period::day(*date));
-            sizes.push((*date, segment.len()));
+            sizes.push((*date, segment.len(), day.routes.len() > self.settings.max_routes as usize));
             call.key(keyspace.key(days::segments(*date))).key(keyspace.key(days::samples(*date)));
             call.arg(period.to_string()).arg(expiry_arg(self.layout.retention.expiry(&self.store.calendar, period)));
             call.arg(segment).arg(day.samples.len());
@@ -187,7 +190,10 @@ impl Projection for Writer {
         if commit == Commit::Done {
             self.clear();
         }
-        for ((date, size), length) in sizes.into_iter().zip(lengths).filter(|(_, length)| *length > 1) {
+        // Compaction is also what notices that a day has too many routes.
+        for ((date, size, _), length) in
+            sizes.into_iter().zip(lengths).filter(|((.., has_many), length)| *has_many || *length > 1)
+        {
             self.uncompacted.insert(date, Instant::now());
             if length >= COMPACT_AT.0 || length * size >= COMPACT_AT.1 {
                 self.compact(date).await;

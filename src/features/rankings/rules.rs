@@ -66,7 +66,7 @@ impl DeclaredRules {
                 ))
             });
         let time = time.map(|time| vec![time]).unwrap_or_else(|| {
-            ["occurredAt", "timestamp:"].map(|source| add(source.into(), &[source.into()], Role::Plain)).into()
+            ["occurredAt", "timestamp:"].map(|source| add(source.into(), &[source.into()], Role::Implied)).into()
         });
         let mut segment = |(name, sources): (&String, &crate::config::Sources)| {
             (

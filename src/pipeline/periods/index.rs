@@ -62,7 +62,7 @@ pub(super) enum Change {
 }
 
 impl PeriodStore {
-    pub(super) async fn index(&self) -> StoreResult<HashMap<String, String>> {
+    pub async fn index(&self) -> StoreResult<HashMap<String, String>> {
         self.keyspace.scan("HSCAN", INDEX).await
     }
 

@@ -59,6 +59,11 @@ pub trait PeriodData: Send + Sync {
         period: Period,
     ) -> StoreResult<Option<(String, Amount)>>;
 
+    /// For the status.
+    async fn notes(&self, _store: &PeriodStore) -> StoreResult<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Brings all that was committed into the periods' keys.
     async fn settle(&self, _store: &PeriodStore, _layout: &Layout) -> StoreResult<()> {
         Ok(())

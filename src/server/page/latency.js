@@ -5,12 +5,13 @@ import { pointAt, timeChart } from "./charts.js";
 import { byId, html, patch } from "./dom.js";
 import { counted, day, duration, number } from "./format.js";
 import { Panel } from "./panel.js";
-import { caption, figure, incomplete, placeholder, scroller } from "./widgets.js";
+import { caption, figure, incomplete, notice, placeholder, scroller } from "./widgets.js";
 
 /**
  * @typedef {{count: number, errorCount: number} &
  *   Record<"avgMs" | "minMs" | "maxMs" | "p50Ms" | "p95Ms" | "p99Ms", number>} Figures
- * @typedef {Figures & {date: string, complete: boolean, recent: Figures & {sampleCount: number} | null}} Summary
+ * @typedef {Figures & {date: string, complete: boolean, truncated: boolean,
+ *   recent: Figures & {sampleCount: number} | null}} Summary
  * @typedef {Figures & {route: string}} Route
  * @typedef {Figures & {start: string}} Point
  */
@@ -51,7 +52,9 @@ export function startLatency(chosenDate) {
       state: "ok",
       content() {
         drawn = points;
-        return [!summary.complete && incomplete(), ...headline(summary), timeChart(points, body.clientWidth, cursor), ...routeTable(routes, sort, limit)];
+        return [!summary.complete && incomplete(), ...headline(summary), timeChart(points, body.clientWidth, cursor),
+          summary.truncated && notice("warn", "Too many routes.", "Those past latency.max_routes count under (other)."),
+          ...routeTable(routes, sort, limit)];
       },
     };
   }, { admin: true });

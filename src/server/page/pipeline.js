@@ -13,7 +13,8 @@ import { badge, caption, figure, notice, placeholder, scroller, table } from "./
  * @typedef {Progress & {topic: string, partition: number, position: number | null,
  *   end: number | null, lastRecordAt: string | null, gaps: Gap[]}} Partition
  * @typedef {Progress & {name: string, group: string | null, missingTopics: string[],
- *   differingSettings: string[], lostAt: string | null, notes: string[], partitions: Partition[]}} Projection
+ *   differingSettings: string[], lostAt: string | null, notes: string[],
+ *   unusedSources: {topic: string, field: string, source: string}[], partitions: Partition[]}} Projection
  * @typedef {{state: string, error: string | null}} Store
  * @typedef {{state: string, checkedAt: string, stores: Record<string, Store>,
  *   projections: Projection[]}} Status
@@ -58,7 +59,7 @@ function verdict({ group, stopped, missingTopics, differingSettings, lag, partit
 
 /** @type {(projection: Projection) => Element} */
 function projection(each) {
-  const { name, group, stopped, missingTopics, differingSettings, lostAt, notes, lag, rejected, partitions } = each;
+  const { name, group, stopped, missingTopics, differingSettings, lostAt, notes, unusedSources, lag, rejected, partitions } = each;
   const gaps = partitions.flatMap((partition) => partition.gaps.map((gap) => gapNotice(partition, gap)));
   // Gaps are stored with the positions, so without a position they may just not have been read.
   const gapsKnown = gaps.length > 0 || lag != null || partitions.some(({ position }) => position != null);
@@ -74,6 +75,8 @@ function projection(each) {
     missingTopics.length > 0 && notice("warn", "Missing in Kafka:", missingTopics.join(", ")),
     differingSettings.length > 0 && notice("warn", "Workers differ in:", differingSettings.join(", ")),
     lostAt && notice("bad", `Its data was lost by ${moment(lostAt)}.`, "The topics were read again; what came from files is gone."),
+    unusedSources.map(({ topic, field, source }) =>
+      notice("warn", `${source} has never had a value.`, `It is the source of ${field} in ${topic}. Is it misspelt?`)),
     notes.map((note) => html("p", { class: "footnote" }, note)),
     gaps,
     Boolean(rejected) && html("p", { class: "footnote" }, html("code", {}, "tallyd dead-letters"), " lists rejected records with their causes."),

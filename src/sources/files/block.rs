@@ -15,7 +15,7 @@ struct Entry {
     raw: Range<usize>,
     content: Range<usize>,
     ending: Ending,
-    /// `None` for JSON that is yet to be decoded.
+    /// `None` for a value that is yet to be decoded.
     decoded: Option<Decoded>,
 }
 
@@ -41,7 +41,7 @@ impl Block {
             let raw = self.keep(record.raw);
             let content =
                 if std::ptr::eq(record.raw, record.content) { raw.clone() } else { self.keep(record.content) };
-            let decoded = (!record.is_json()).then(|| record.decode(decoder, &mut self.rows));
+            let decoded = (!record.is_value()).then(|| record.decode(decoder, &mut self.rows));
             self.entries.push(Entry { line: record.line, raw, content, ending: record.ending, decoded });
         }
         Ok(())
@@ -52,7 +52,7 @@ impl Block {
         self.bytes.len() - bytes.len()..self.bytes.len()
     }
 
-    /// Decodes the JSON records, which is most of a replay's work.
+    /// Decodes the records that are no rows, which is most of a replay's work.
     pub fn decode(&mut self, decoder: &Decoder) {
         for entry in self.entries.iter_mut().filter(|entry| entry.decoded.is_none()) {
             entry.decoded = Some(entry.record(&self.bytes).decode(decoder, &mut self.rows));
@@ -71,6 +71,6 @@ impl Block {
 impl Entry {
     fn record<'a>(&self, bytes: &'a [u8]) -> Record<'a> {
         let (raw, content) = (&bytes[self.raw.clone()], &bytes[self.content.clone()]);
-        Record { line: self.line, raw, content, ending: self.ending, body: Body::Json }
+        Record { line: self.line, raw, content, ending: self.ending, body: Body::Value }
     }
 }

@@ -5,61 +5,36 @@ use std::io::BufRead;
 use anyhow::Result;
 use serde::de::IgnoredAny;
 
-use super::lines::{is_ended, read_part};
+use super::lines::{Lines, stop_reading};
 use super::{Body, Ending, Record, Records, Text};
 use crate::decode::MAX_RECORD_BYTES;
 
-/// Enough of a record for the decoder to see that it is too large.
-const KEPT_BYTES: usize = MAX_RECORD_BYTES + 4096;
+/// A file's fingerprint covers this much of a record.
+const FINGERPRINTED_BYTES: usize = MAX_RECORD_BYTES + 4096;
 
 fn record(line: u64, raw: &[u8], cut: bool) -> Option<Record<'_>> {
     let (ending, body) = if cut {
         (Ending::Cut, Body::Bad("the file ends in the middle of the JSON that starts here, or that is not JSON"))
     } else {
-        (Ending::Whole, Body::Json)
+        (Ending::Whole, Body::Value)
     };
-    Some(Record { line, raw, content: raw, ending, body })
+    Some(Record { line, raw, content: raw.get(..FINGERPRINTED_BYTES).unwrap_or(raw), ending, body })
 }
 
-/// A file may grow while it is read, and the rest of its last record must not pass for a new one.
-fn stop_reading(text: &mut Text) {
-    *text = Box::new(std::io::empty());
-}
-
-pub struct JsonLines {
-    text: Text,
-    line: Vec<u8>,
-    number: u64,
-}
-
-impl JsonLines {
-    pub fn new(text: Text) -> Self {
-        Self { text, line: Vec::new(), number: 0 }
-    }
-}
+pub struct JsonLines(pub Lines);
 
 impl Records for JsonLines {
     fn next(&mut self) -> Result<Option<Record<'_>>> {
-        self.line.clear();
-        while self.line.trim_ascii().is_empty() {
-            self.line.clear();
-            if read_part(&mut self.text, &mut self.line, KEPT_BYTES)? == 0 {
-                return Ok(None);
-            }
-            self.number += 1;
+        let lines = &mut self.0;
+        if !lines.advance()? {
+            return Ok(None);
         }
-        if self.line.len() >= KEPT_BYTES {
-            let mut rest = vec![self.line[self.line.len() - 1]];
-            while !is_ended(&std::mem::take(&mut rest)) && read_part(&mut self.text, &mut rest, KEPT_BYTES)? > 0 {}
-            return Ok(record(self.number, &self.line, false));
-        }
-        let is_last = !is_ended(&self.line);
-        if is_last {
-            stop_reading(&mut self.text);
+        if let Some(content) = lines.whole.get(..FINGERPRINTED_BYTES) {
+            return Ok(record(lines.number, lines.line(), false).map(|long| Record { content, ..long }));
         }
         // Any error, since the parser does not call it an early end when that is inside a number.
-        let cut = is_last && serde_json::from_slice::<IgnoredAny>(&self.line).is_err();
-        Ok(record(self.number, self.line.trim_ascii(), cut))
+        let cut = lines.is_unended && serde_json::from_slice::<IgnoredAny>(lines.line()).is_err();
+        Ok(record(lines.number, lines.line(), cut))
     }
 }
 
@@ -94,10 +69,8 @@ impl Records for JsonValues {
                 first_line = self.line;
                 continue;
             }
-            if self.value.len() < KEPT_BYTES {
-                // On one line, it can be saved among JSON Lines.
-                self.value.push(if !in_string && matches!(byte, b'\n' | b'\r') { b' ' } else { byte });
-            }
+            // On one line, it can be saved among JSON Lines.
+            self.value.push(if !in_string && matches!(byte, b'\n' | b'\r') { b' ' } else { byte });
             match byte {
                 _ if escaped => escaped = false,
                 b'\\' if in_string => escaped = true,

@@ -1,6 +1,8 @@
-//! Lines that end in LF, CRLF or CR, read without ever holding more than a limit.
+//! Lines that end in LF, CRLF or CR.
 
 use std::io::{BufRead, Result};
+
+use super::{Body, Ending, Record, Records, Text};
 
 /// Appends up to `limit` bytes, stopping after the first line break, and returns how many.
 pub fn read_part(text: &mut impl BufRead, line: &mut Vec<u8>, limit: usize) -> Result<usize> {
@@ -24,4 +26,60 @@ pub fn read_part(text: &mut impl BufRead, line: &mut Vec<u8>, limit: usize) -> R
 
 pub fn is_ended(line: &[u8]) -> bool {
     matches!(line.last(), Some(b'\n' | b'\r'))
+}
+
+/// A file may grow while it is read, and the rest of its last record must not pass for a new one.
+pub fn stop_reading(text: &mut Text) {
+    *text = Box::new(std::io::empty());
+}
+
+/// Those that are not blank.
+pub struct Lines {
+    text: Text,
+    pub whole: Vec<u8>,
+    pub number: u64,
+    /// This is the last line, and has no line break.
+    pub is_unended: bool,
+}
+
+impl Lines {
+    pub fn new(text: Text) -> Self {
+        Self { text, whole: Vec::new(), number: 0, is_unended: false }
+    }
+
+    /// Returns whether there is a further line.
+    pub fn advance(&mut self) -> Result<bool> {
+        self.whole.clear();
+        while self.line().is_empty() {
+            self.whole.clear();
+            if read_part(&mut self.text, &mut self.whole, usize::MAX)? == 0 {
+                return Ok(false);
+            }
+            self.number += 1;
+        }
+        self.is_unended = !is_ended(&self.whole);
+        if self.is_unended {
+            stop_reading(&mut self.text);
+        }
+        Ok(true)
+    }
+
+    pub fn line(&self) -> &[u8] {
+        self.whole.trim_ascii()
+    }
+}
+
+/// For a mapping's pattern, each line is a record.
+impl Records for Lines {
+    fn next(&mut self) -> anyhow::Result<Option<Record<'_>>> {
+        let has_line = self.advance()?;
+        let ending = if self.is_unended { Ending::Open } else { Ending::Whole };
+        Ok(has_line.then(|| Record {
+            line: self.number,
+            raw: self.line(),
+            content: self.line(),
+            ending,
+            body: Body::Value,
+        }))
+    }
 }

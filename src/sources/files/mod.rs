@@ -1,11 +1,13 @@
-//! Files of events: JSON Lines, a JSON array, CSV or TSV, told apart by their content and read as a
-//! stream.
+//! Files of events: JSON Lines, a JSON array, CSV, TSV or a W3C log, told apart by their content and
+//! read as a stream; or lines of text, for a mapping's pattern.
 
 mod block;
+mod bounds;
 mod json;
 mod lines;
 mod rejects;
 mod table;
+mod w3c;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, Read};
@@ -18,8 +20,11 @@ use indicatif::ProgressBar;
 pub use rejects::Rejects;
 
 pub use self::block::Block;
+use self::bounds::{Bounded, Gap};
 use self::json::{JsonLines, JsonValues};
+use self::lines::Lines;
 use self::table::{Header, Table};
+use self::w3c::W3cLog;
 use crate::decode::{Columns, Decoded, Decoder, NoMetadata, Rows};
 use crate::terminal::printable;
 
@@ -93,30 +98,40 @@ impl Input {
         self.has_bom.set(Encoding::for_bom(bytes.fill_buf()?).is_some()).ok();
         let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
         let text = builder.encoding(self.encoding()).strip_bom(true).utf8_passthru(true).build(bytes);
-        let records = recognise(&self.name, Box::new(BufReader::with_capacity(1 << 16, text)), decoder)?;
-        Ok(if self.encoding().is_some() { Box::new(Transcoded(records)) } else { records })
+        let (gap, is_transcoded) = (Gap::default(), self.encoding().is_some());
+        let text = Box::new(BufReader::with_capacity(1 << 16, Bounded(text, gap.clone())));
+        Ok(Box::new(Opened { records: recognise(&self.name, text, decoder)?, gap, is_transcoded }))
     }
 }
 
-/// Refuses the records in which decoding had to replace bytes.
-struct Transcoded(Box<dyn Records>);
+struct Opened {
+    records: Box<dyn Records>,
+    gap: Gap,
+    /// Then a record is refused if decoding had to replace bytes in it.
+    is_transcoded: bool,
+}
 
-impl Records for Transcoded {
+impl Records for Opened {
     fn next(&mut self) -> Result<Option<Record<'_>>> {
-        Ok(self.0.next()?.map(|record| match memchr::memmem::find(record.raw, "\u{fffd}".as_bytes()) {
-            Some(_) => Record { body: Body::Bad("the line is not in the encoding that --encoding names"), ..record },
-            None => record,
+        self.gap.close();
+        let is_garbled = |raw: &[u8]| self.is_transcoded && memchr::memmem::find(raw, "\u{fffd}".as_bytes()).is_some();
+        Ok(self.records.next()?.map(|record| match is_garbled(record.raw) {
+            true => Record { body: Body::Bad("the line is not in the encoding that --encoding names"), ..record },
+            false => record,
         }))
     }
 
     fn header(&self) -> &[u8] {
-        self.0.header()
+        self.records.header()
     }
 }
 
 /// Reads no further than it must, since the input may be a live log.
 fn recognise(name: &str, mut text: Text, decoder: &Arc<Decoder>) -> Result<Box<dyn Records>> {
-    let mut start: Vec<u8> = Vec::new();
+    if decoder.reads_lines() {
+        return Ok(Box::new(Lines::new(text)));
+    }
+    let (mut start, mut are_directives): (Vec<u8>, bool) = (Vec::new(), true);
     let whole = |start: Vec<u8>, text: Text| -> Text { Box::new(Cursor::new(start).chain(text)) };
     for _ in 0..MAX_TITLE_LINES {
         let from = start.len();
@@ -130,21 +145,26 @@ fn recognise(name: &str, mut text: Text, decoder: &Arc<Decoder>) -> Result<Box<d
                 return Ok(Box::new(JsonValues::new(whole(start, text))));
             }
             (b"{", _) => return Ok(Box::new(JsonValues::new(whole(start, text)))),
-            (_, [b'{', ..]) => return Ok(Box::new(JsonLines::new(whole(start, text)))),
-            _ => {}
+            (_, [b'{', ..]) => return Ok(Box::new(JsonLines(Lines::new(whole(start, text))))),
+            (_, line) if are_directives && w3c::field_names(line).is_some() => {
+                let fields = line.to_vec();
+                return Ok(Box::new(W3cLog::new(whole(start, text), &fields, decoder)?));
+            }
+            (_, line) => are_directives &= matches!(line, [] | [b'#', ..]),
         }
         if let Some(header) = Header::find(&start, decoder)? {
             return Ok(Box::new(Table::new(name, whole(start, text), &header, decoder)?));
         }
     }
     if start.trim_ascii().is_empty() && text.fill_buf()?.is_empty() {
-        return Ok(Box::new(JsonLines::new(text)));
+        return Ok(Box::new(JsonLines(Lines::new(text))));
     }
     if start.contains(&0) || std::str::from_utf8(&start).is_err() {
         bail!("it {NOT_UTF8}");
     }
     bail!(
-        "it is not JSON, and none of its first {MAX_TITLE_LINES} lines is a header with the columns {}",
+        "it is not JSON, and none of its first {MAX_TITLE_LINES} lines is a header with the columns {}; \
+        lines of text need a mapping with a pattern",
         decoder.wanted_columns()
     )
 }
@@ -185,21 +205,23 @@ pub enum Ending {
 }
 
 enum Body<'a> {
-    Json,
+    /// JSON, or a line for a pattern.
+    Value,
     Row(&'a csv::StringRecord, &'a Columns),
     Bad(&'a str),
 }
 
 impl<'a> Record<'a> {
-    pub fn is_json(&self) -> bool {
-        matches!(self.body, Body::Json)
+    /// Whether it could be a Kafka record's value as it stands, which a table's row cannot.
+    pub fn is_value(&self) -> bool {
+        matches!(self.body, Body::Value)
     }
 
     /// Appends its rows.
     pub fn decode(&self, decoder: &Decoder, rows: &mut Rows) -> Decoded {
         match self.body {
-            Body::Json => {
-                decoder.decode(self.raw, &NoMetadata, rows).map_err(|why| match std::str::from_utf8(self.raw) {
+            Body::Value => {
+                decoder.decode(Some(self.raw), &NoMetadata, rows).map_err(|why| match std::str::from_utf8(self.raw) {
                     Err(error) if error.error_len().is_some() => format!("the line {NOT_UTF8}"),
                     _ => why,
                 })

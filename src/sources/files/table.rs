@@ -4,7 +4,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 
 use super::lines::{is_ended, read_part};
@@ -13,12 +13,15 @@ use crate::decode::{Columns, Decoder, MAX_RECORD_BYTES, is_grouped};
 
 /// Past this, there is no telling where the next row starts.
 const MAX_ROW_BYTES: usize = 16 * MAX_RECORD_BYTES;
+/// More than a spreadsheet has.
+const MAX_COLUMNS: usize = 20_000;
 
 fn reader<R: Read>(text: R, delimiter: u8) -> csv::Reader<R> {
     ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text)
 }
 
-fn columns(row: &ByteRecord, decoder: &Decoder) -> Result<Option<Columns>> {
+pub fn columns(row: &ByteRecord, decoder: &Decoder) -> Result<Option<Columns>> {
+    ensure!(row.len() <= MAX_COLUMNS, "it has a line of over 20,000 columns");
     let names: Vec<_> = row.iter().map(String::from_utf8_lossy).collect();
     // "a, "b"" keeps its quotes, since they do not start the cell.
     decoder
@@ -32,12 +35,13 @@ pub struct Header {
 }
 
 impl Header {
+    /// Whether the last row of `start` is the header.
     pub fn find(start: &[u8], decoder: &Decoder) -> Result<Option<Self>> {
         for delimiter in *b",;\t" {
-            for (rows_above, row) in reader(start, delimiter).byte_records().flatten().enumerate() {
-                if columns(&row, decoder)?.is_some() {
-                    return Ok(Some(Self { delimiter, rows_above }));
-                }
+            if let Some((rows_above, row)) = reader(start, delimiter).byte_records().flatten().enumerate().last()
+                && columns(&row, decoder)?.is_some()
+            {
+                return Ok(Some(Self { delimiter, rows_above }));
             }
         }
         Ok(None)
@@ -169,8 +173,9 @@ impl Table {
     /// Where decimals have a comma, 1.234 may be a thousand and more.
     fn has_ambiguous_point(&mut self, line: u64) -> bool {
         let numbers = self.columns.numbers.iter().filter_map(|(field, at)| Some((field, self.cells.get(*at)?.trim())));
-        let has_decimal_comma =
-            |cell: &str| cell.rsplit_once(',').is_some_and(|(_, rest)| rest.len() != 3 && !rest.contains('.'));
+        let has_decimal_comma = |cell: &str| {
+            cell.rsplit_once(',').is_some_and(|(_, rest)| rest.len() != 3 && rest.bytes().all(|b| b.is_ascii_digit()))
+        };
         self.has_decimal_commas |= numbers.clone().any(|(_, cell)| has_decimal_comma(cell));
         let mut with_point = numbers.filter(|(_, cell)| is_grouped(cell, '.')).map(|(field, _)| field).peekable();
         let has_point = with_point.peek().is_some();

@@ -17,7 +17,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::{StoreError, StoreResult};
 use crate::calendar::Moment;
-use crate::config::{Config, KafkaSettings, UsageError};
+use crate::config::{Config, KafkaSettings, UsageError, property_name};
 use crate::decode::Metadata;
 use crate::util::lock;
 
@@ -127,10 +127,10 @@ fn client<X: ClientContext, C: FromClientConfigAndContext<X>>(
         ("socket.keepalive.enable", "true"),
         ("socket.nagle.disable", "true"),
     ];
-    for (name, value) in shared.iter().chain(defaults) {
-        config.set(*name, *value);
+    let given = settings.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    for (name, value) in shared.iter().chain(defaults).copied().chain(given) {
+        config.set(property_name(name), value);
     }
-    config.extend(settings.properties.clone());
     config.create_with_context(context).map_err(|error| match error {
         // The error's own message ends with the value, which may be a password.
         KafkaError::ClientConfig(_, cause, name, _) => UsageError(format!("kafka.properties: {name}: {cause}")),
