@@ -24,6 +24,7 @@ pub struct Metrics {
     pub store_up: IntGaugeVec,
     pub http_seconds: HistogramVec,
     pub http_refused: IntCounter,
+    pub ids_forgotten: IntCounter,
 }
 
 fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<C>) -> prometheus::Result<C> {
@@ -65,6 +66,10 @@ impl Metrics {
             store_up: gauge("store_up", "1 if the last probe of a store succeeded", &["store"])?,
             http_seconds: seconds("http_request_duration_seconds", "Time to answer", &["route", "status"])?,
             http_refused: add(&registry, IntCounter::new("http_refused_total", "Requests and connections shed"))?,
+            ids_forgotten: add(
+                &registry,
+                IntCounter::new("ids_forgotten_total", "Times that timings' ids were dropped early"),
+            )?,
             registry,
         })
     }

@@ -14,12 +14,14 @@ from pathlib import Path
 
 from .bench import CONTENDERS, Bench
 from .report import say
-from .scenarios import crashes, delays, large, rankings, reads, throughput
+from .scenarios import crashes, days, delays, large, rankings, reads, throughput
 from .tallyd import BINARIES
 
 SCENARIOS = {
     "timings": (throughput.timings, "Draining timings of 50 routes"),
     "routes": (throughput.many_routes, "Draining timings of 1,000 routes"),
+    "services": (throughput.services, "Draining timings of 12 services with 100 routes each"),
+    "ids": (throughput.ids, "Draining those timings with ids, a tenth of them duplicates"),
     "mapped": (throughput.mapped, "Draining timings through a mapping"),
     "reservations": (throughput.reservations, "Draining reservations"),
     "uuids": (throughput.uuids, "Draining reservations with UUIDs"),
@@ -34,6 +36,8 @@ SCENARIOS = {
     "ping": (delays.ping, "Another client's PING while a backlog drains"),
     "memory": (large.memory, "Memory as the backlog grows"),
     "replay": (large.replay, "Replaying a file"),
+    "days": (days.kept, "Keeping and reading whole days of 12 services with 100 routes each"),
+    "shuffled": (days.shuffled, "Replaying timings of 700 days in any order"),
     "kill": (crashes.kill, "kill -9 during a drain"),
 }
 

@@ -4,9 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta, timezone
 from typing import Any, Literal, Self
 
 from .processes import Failure
+
+SEOUL = timezone(timedelta(hours=9))
 
 Kind = Literal["timings", "reservations"]
 
@@ -28,6 +31,9 @@ class Workload:
     every_route: bool = False  # half of the timings go round the routes, so that none is left out
     uuids: bool = False
     foreign: bool = False  # timings that need a mapping
+    services: int = 0  # each has `routes` routes, whose names no other has
+    ids: bool = False  # timings have a requestId, and a tenth of them are duplicates
+    whole_days: bool = False  # the events end at the last midnight
 
     @property
     def hours(self) -> int:
@@ -46,10 +52,11 @@ class Backlog:
     exact: Counts = field(default_factory=dict)
     with_duplicates: Counts = field(default_factory=dict)
     cancellations: Counts = field(default_factory=dict)  # which both of those have taken off
+    ids: bool = False  # timings have a requestId
 
     @classmethod
     def from_truth(cls, kind: Kind, source: str, truth: dict[str, Any], copies: int = 1) -> Self:
-        """Reads what the tools print. Only timings, which have no id, count again in each copy."""
+        """Reads what the tools print. Only timings without ids count again in each copy."""
         exact = {key: count * copies for key, count in truth["exact"].items()}
         with_duplicates = {key: count + truth["duplicates"].get(key, 0) for key, count in exact.items()}
         events = truth["events"] * copies

@@ -5,11 +5,13 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .backlog import Backlog, Workload
+from .backlog import SEOUL, Backlog, Workload
 from .clients import Redis
 from .processes import TARGET, Command, Failure, run
 from .report import Report, say
@@ -84,7 +86,7 @@ class Bench:
             topic = self.empty_topic(workload.kind)
             for _ in range(copies):
                 truth = self._generate(workload, brokers=self.brokers, topic=topic)
-            backlog = Backlog.from_truth(workload.kind, topic, truth, copies)
+            backlog = replace(Backlog.from_truth(workload.kind, topic, truth, copies), ids=workload.ids)
             if truth["stored"] != backlog.events:
                 raise Failure(f"Kafka took {truth['stored']:,} of {backlog.events:,} events")
             self._topics[workload, copies] = backlog
@@ -123,11 +125,14 @@ class Bench:
     def _generate(self, workload: Workload, **destination: object) -> Any:
         first = self.scaled(workload.first or workload.count)
         say(f"generating {first:,} {workload.kind}")
-        until = int(self.now * 1000)
+        midnight = datetime.fromtimestamp(self.now, SEOUL).replace(hour=0, minute=0, second=0, microsecond=0)
+        until = int((midnight.timestamp() if workload.whole_days else self.now) * 1000)
         return self.tool(
             "generate",
             kind=workload.kind,
             routes=workload.routes,
+            services=workload.services,
+            ids=workload.ids,
             every_route=workload.every_route,
             uuids=workload.uuids,
             foreign=workload.foreign,

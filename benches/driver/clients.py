@@ -2,7 +2,10 @@
 
 import http.client
 import re
+import select
 import socket
+import time
+from collections.abc import Callable
 from typing import Any
 
 from .processes import Failure
@@ -51,10 +54,16 @@ class Redis:
         raise Failure(f"Redis answered {line!r}")
 
 
-def get(address: str, path: str, token: str | None = None) -> bytes:
+def get(address: str, path: str, token: str | None = None, meanwhile: Callable[[], object] | None = None) -> bytes:
+    """Calls `meanwhile` every 5 ms until the answer begins, and at least once."""
+    deadline = time.monotonic() + 30
     connection = http.client.HTTPConnection(address, timeout=30)
     try:
         connection.request("GET", path, headers={"Authorization": f"Bearer {token}"} if token else {})
+        while meanwhile and time.monotonic() < deadline:
+            meanwhile()
+            if select.select([connection.sock], [], [], 0.005)[0]:
+                break
         response = connection.getresponse()
         body = response.read()
     finally:

@@ -80,7 +80,7 @@ class Streams(Peer):
         return dict(json.loads(self.process.ask(f"counts {backlog.source}")))
 
     def _subscribe(self) -> None:
-        topics = " ".join(f"{backlog.kind} {backlog.source}" for backlog in self.backlogs)
+        topics = " ".join(f"{'timings-with-ids' if each.ids else each.kind} {each.source}" for each in self.backlogs)
         self.process.ask(f"start {self.namespace} {topics}")
 
 

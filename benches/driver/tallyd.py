@@ -22,6 +22,8 @@ TOKEN = "a-token-for-the-benchmark-only-0123456789"
 class Tallyd(Contender):
     """Each namespace has a PostgreSQL database of the same name."""
 
+    server: Child  # while it is serving
+
     def __init__(self, bench: Bench, name: str = "tallyd", settings: Sequence[str] = ()) -> None:
         super().__init__(bench)
         self._binary = BINARIES[name]
@@ -75,6 +77,7 @@ class Tallyd(Contender):
         command = self._command("serve", f'http.listen = "{address}"', f'http.admin_token = "{TOKEN}"')
         with Child(command, self.bench.folder / f"tallyd-serve-{self.namespace}.log") as server:
             server.await_ready(lambda: get(address, "/readyz"))
+            self.server = server
             yield address
 
     def replay(self, file: Path | str, *options: str) -> None:

@@ -29,6 +29,7 @@ pub struct Options {
 #[allow(dead_code, reason = "parsing the fields is the work being measured")]
 struct Timing<'a> {
     r#type: &'a str,
+    service: Option<&'a str>,
     method: &'a str,
     route: &'a str,
     status: u16,

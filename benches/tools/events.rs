@@ -1,6 +1,6 @@
 //! Seeded events, and the counts that they should lead to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::f64::consts::TAU;
 
 use chrono::{DateTime, FixedOffset, NaiveDate, SecondsFormat};
@@ -12,6 +12,8 @@ const ACCOMMODATIONS: u32 = 5_000;
 const FIRST_RESERVATION_ID: u64 = 100_000_000;
 /// How many earlier reservations a duplicate or a cancellation may refer to.
 const REMEMBERED: usize = 10_000;
+/// How many of the latest timings a duplicate may repeat.
+const RECENT: usize = 1_000;
 /// Asia/Seoul, which has no daylight saving time.
 const ZONE: FixedOffset = FixedOffset::east_opt(9 * 3600).unwrap();
 
@@ -27,6 +29,12 @@ pub struct Shape {
     kind: Kind,
     #[arg(long, default_value_t = 50)]
     routes: u32,
+    /// Timings name one of this many equally busy services, each with `routes` routes of its own
+    #[arg(long, default_value_t = 0)]
+    services: u32,
+    /// Timings have a `requestId`, which is their key too, and a tenth of them are duplicates
+    #[arg(long)]
+    ids: bool,
     /// Every other timing goes round the routes, so that none is left out
     #[arg(long)]
     every_route: bool,
@@ -40,6 +48,7 @@ pub struct Shape {
     seed: u64,
 }
 
+#[derive(Clone)]
 pub struct Event {
     pub key: Option<String>,
     pub value: String,
@@ -59,6 +68,8 @@ pub struct Generator {
     shape: Shape,
     rng: Rng,
     standing: Vec<Reservation>,
+    /// Timings with ids, and where each was counted.
+    recent: VecDeque<(Event, (NaiveDate, u32))>,
     events: u64,
     reservations: u64,
     exact: Counts,
@@ -72,6 +83,7 @@ impl Generator {
             shape,
             rng: Rng::with_seed(shape.seed),
             standing: Vec::new(),
+            recent: VecDeque::new(),
             events: 0,
             reservations: 0,
             exact: Counts::new(),
@@ -84,6 +96,7 @@ impl Generator {
         let at = DateTime::from_timestamp_millis(epoch_ms).expect("a time near the present").with_timezone(&ZONE);
         self.events += 1;
         match self.shape.kind {
+            Kind::Timings if !self.recent.is_empty() && self.rng.u8(0..10) == 0 => self.duplicate_timing(),
             Kind::Timings => self.timing(at),
             Kind::Reservations => match self.rng.u8(0..10) {
                 0 if !self.standing.is_empty() => self.duplicate(),
@@ -120,6 +133,8 @@ impl Generator {
         } else {
             self.skewed(self.shape.routes)
         };
+        let service = (self.shape.services > 0).then(|| self.rng.u32(0..self.shape.services));
+        let route = route + service.unwrap_or(0) * self.shape.routes;
         let median_us = f64::from(5_000 + route * 37 % 100 * 1_000);
         let micros = (median_us * (0.8 * self.normal()).exp()) as u64;
         let status = if self.rng.u8(0..200) == 0 { 500 } else { 200 };
@@ -130,18 +145,35 @@ impl Generator {
             let value = format!(r#"{{"ts":"{}","http":{http},"took":{seconds}.{fraction:06}}}"#, stamp(at));
             return Event { key: None, value };
         }
+        let key = self.shape.ids.then(|| uuid(self.events));
+        let service_field = service.map_or_else(String::new, |number| format!(r#","service":"service-{number}""#));
+        let id_field = key.as_ref().map_or_else(String::new, |id| format!(r#","requestId":"{id}""#));
         let value = format!(
             concat!(
                 r#"{{"type":"request.timed","method":"GET","route":"/api/v1/resource-{}/{{id}}","#,
-                r#""status":{},"durationMs":{}.{:03},"occurredAt":"{}"}}"#
+                r#""status":{},"durationMs":{}.{:03},"occurredAt":"{}"{}{}}}"#
             ),
             route,
             status,
             micros / 1_000,
             micros % 1_000,
-            stamp(at)
+            stamp(at),
+            service_field,
+            id_field
         );
-        Event { key: None, value }
+        let event = Event { key, value };
+        if self.shape.ids {
+            self.recent.truncate(RECENT - 1);
+            self.recent.push_front((event.clone(), (at.date_naive(), route)));
+        }
+        event
+    }
+
+    fn duplicate_timing(&mut self) -> Event {
+        let index = self.rng.usize(0..self.recent.len());
+        let (event, cell) = self.recent[index].clone();
+        *self.duplicates.entry(cell).or_default() += 1;
+        event
     }
 
     fn reservation(&mut self, at: DateTime<FixedOffset>) -> Event {

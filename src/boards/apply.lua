@@ -22,13 +22,6 @@ if layout_changed() or not is_at(0, arg()) or not is_at(records - 1, arg())
   return { 'conflict', {} }
 end
 
--- Passes over a list of so many values for each of its elements, and returns where that lies in ARGV.
-local function span(values)
-  local count = tonumber(arg()) * values
-  args_read = args_read + count
-  return args_read - count + 1, args_read
-end
-
 local first_slice, last_slice = span(1)
 local generation, stamp, max_segments = arg(), arg(), tonumber(arg())
 local first_label, last_label = span(2)

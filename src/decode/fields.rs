@@ -44,6 +44,11 @@ impl<'a> Fields<'a> {
         self.rows.info[self.row].is_delete(self.binding.heeds_deleted_flag)
     }
 
+    /// Kafka's timestamp. A line of a file has none.
+    pub fn sent_at(self) -> Option<Moment> {
+        self.rows.sent_at
+    }
+
     pub fn wrong(self, field: impl Into<usize>, cause: impl std::fmt::Display) -> String {
         format!("{}: {cause}", self.binding.schema.fields[field.into()].name)
     }

@@ -155,6 +155,11 @@ pub fn is_spreadsheet_rounded(text: &str) -> bool {
         })
 }
 
+/// `1.23E+05` does, and `1.2345E+03` does not.
+pub fn lacks_whole_digits(text: &str) -> bool {
+    split(text).is_none_or(|(_, _, fraction, exponent)| (fraction.len() as i64) < exponent.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::mapping::Kind;
 use super::value::{Shape, Value};
+use crate::calendar::Moment;
 
 /// A record's rows, or why it has none. A record that says nothing, as a tombstone, has an empty range.
 pub type Decoded = Result<Range<usize>, String>;
@@ -42,6 +43,8 @@ pub struct Rows {
     pub(super) info: Vec<RowInfo>,
     /// The first slot of the row that is being filled.
     filling: usize,
+    /// The timestamp of the Kafka record, if these are one's rows.
+    pub sent_at: Option<Moment>,
 }
 
 impl Rows {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
-use super::number::{Decimal, Scaled, is_grouped, is_spreadsheet_rounded, scale, without_commas};
+use super::number::{Decimal, Scaled, is_grouped, is_spreadsheet_rounded, lacks_whole_digits, scale, without_commas};
 
 pub type Cause = Cow<'static, str>;
 
@@ -124,6 +124,13 @@ impl<'a> Value<'a> {
         if self.shape == Shape::Boolean { Ok(self.text) } else { self.word(max_bytes) }
     }
 
+    /// As JSON, spreadsheets and databases write it.
+    pub fn boolean(self) -> Result<bool, Cause> {
+        let is_any = |spellings: [&str; 3]| spellings.iter().any(|one| one.eq_ignore_ascii_case(self.as_written()));
+        let is_true = is_any(["true", "t", "1"]);
+        (is_true || is_any(["false", "f", "0"])).then_some(is_true).ok_or("must be true or false".into())
+    }
+
     /// What stands in the place of a number or a time that there is not.
     pub(super) fn is_no_number(self) -> bool {
         !self.text.starts_with(|c: char| c.is_ascii_digit())
@@ -140,7 +147,10 @@ impl<'a> Value<'a> {
     }
 
     pub fn exact(self) -> Result<Decimal, Cause> {
-        if self.shape != Shape::Number && is_spreadsheet_rounded(self.text.trim()) {
+        if self.shape != Shape::Number
+            && is_spreadsheet_rounded(self.text.trim())
+            && lacks_whole_digits(self.text.trim())
+        {
             return Err(ROUNDED.into());
         }
         Ok(Decimal::parse(&self.decimal()?)?)

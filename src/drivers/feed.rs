@@ -314,6 +314,7 @@ impl<'a> Run<'a> {
             }
             let decoded = decoded.get_or_insert_with(|| {
                 rows.clear();
+                rows.sent_at = mark.time;
                 self.decoder.decode(record.payload(), record, rows)
             });
             let verdict =

@@ -19,6 +19,11 @@ impl Answer {
         Self { body: serde_json::to_vec(value).unwrap_or_default().into(), etag: None }
     }
 
+    /// Its sender names the content type.
+    pub fn text(text: String) -> Self {
+        Self { body: text.into(), etag: None }
+    }
+
     pub fn public(value: &impl Serialize) -> Self {
         Self::private(value).made_public()
     }

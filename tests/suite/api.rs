@@ -123,6 +123,7 @@ fn the_alert_rules_pass_their_tests_and_name_metrics_that_exist() {
     };
     promtool(["check", "rules", "alerts.yaml"]);
     promtool(["test", "rules", "alerts.test.yaml"]);
+    promtool(["test", "rules", "latency-alerts.test.yaml"]);
     let stack = Stack::new(json!({}));
     let _tallyd = stack.start("run");
     let words = include_str!("../../docker/alerts.yaml").split(|c: char| !c.is_alphanumeric() && c != '_');

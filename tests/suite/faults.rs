@@ -139,6 +139,9 @@ impl Round<'_> {
         let rankings = RankingModel::of(&self.stack.settings["rankings"], &traffic.orders);
         for api in self.apis {
             try_within(self.patience, || traffic.model.verify(api))?;
+            let (latency, from) = (&traffic.model.latency, (*NOW - DAY - 1500) / 300 * 300);
+            try_within(self.patience, || latency.verify_range(api, (from, from + DAY), "shop", "/r1", 300))?;
+            try_within(self.patience, || latency.verify_objectives(api))?;
             try_within(self.patience, || rankings.verify(api))?;
         }
         Ok(())
@@ -290,6 +293,7 @@ fn run_rounds(
         let settings = json!({ "redis": { "url": format!("redis://127.0.0.1:{}", proxy.port) }, "database": { "url": postgres.url() } });
         let mut stack = Stack::on(Broker::at(kafka.port), settings);
         stack.binary = binary.clone();
+        stack.configure(json!({ "latency": { "objectives": objectives() } }));
         stack.broker.create_topics(&[stack.topic("orders")], &[]);
         stack.declare(every_mode(&["day", "week", "24h"]));
         stack.declare(json!({ "versioned": { "periods": ["day", "all", "7d"] } }));

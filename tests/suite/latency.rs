@@ -56,7 +56,7 @@ fn many_small_commits_are_compacted_without_changing_a_figure() {
     for mut replay in replays.collect::<Vec<_>>() {
         assert_eq!(replay.exit_code_within(60), Some(0));
     }
-    let key = stack.key(&format!("{{latency}}:histograms:{}", day(*NOW)));
+    let key = stack.key(&format!("{{latency}}:routes:{}:(none)", day(*NOW)));
     assert!(stack.redis.get::<i64>(&["LLEN", &key]) < 64 && stack.redis.get::<i64>(&["TTL", &key]) > 0);
     let _api = stack.start("serve");
     Model::of(&events).verify(stack.api).unwrap();

@@ -30,6 +30,7 @@ mod rebuild;
 mod recipes;
 mod replay;
 mod retention;
+mod services;
 mod statistics;
 mod tls;
 mod upgrade;

@@ -3,13 +3,18 @@ use fastrand::Rng;
 use crate::harness::events::*;
 use crate::harness::*;
 
-/// Each file is committed as a batch of its own. A timing that is sent twice counts twice, so those
-/// are only moved about.
+/// Each file is committed as a batch of its own. A timing without an id that is sent twice counts twice, so
+/// those are only moved about.
 fn any_order_duplication_and_batching_gives_the_same_answers(database: impl Fn() -> Value) {
     for seed in 0..6 {
         let (mut events, mut rng) = (traffic(seed / 2, 1500), Rng::with_seed(seed));
         let original = events.clone();
-        events.extend(original.iter().filter(|event| event["type"] != "request.timed" && rng.bool()).cloned());
+        events.extend(
+            original
+                .iter()
+                .filter(|event| (event["type"] != "request.timed" || event["requestId"].is_u64()) && rng.bool())
+                .cloned(),
+        );
         rng.shuffle(&mut events);
         let (stack, mut rest, mut command) = (Stack::offline(database()), &events[..], "replay".to_owned());
         while !rest.is_empty() {

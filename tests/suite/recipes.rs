@@ -277,3 +277,23 @@ fn a_debezium_table_is_followed_as_its_rows_change() {
 fn a_player_stands_among_neighbours_of_all_time() {
     ranking_example_gives_its_answer("points");
 }
+
+#[test]
+fn three_requests_lead_from_a_slow_site_to_its_five_minutes() {
+    let page = include_str!("../../docs/latency.md").replace("2026-08-26", &day(*NOW - DAY).to_string());
+    let blocks = Vec::from_iter(page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1));
+    let (stack, deploy) = (Stack::offline(json!({})), midnight(day(*NOW - DAY)) + 14 * HOUR + 900);
+    let requests = |time: i64| {
+        let checkout = if time < deploy { 200.0 } else { 900.0 };
+        [("shop", "POST /checkout", checkout), ("shop", "GET /cart", 20.0), ("search", "GET /find", 60.0)]
+            .map(|(service, route, millis)| with(timing(route, millis, time), json!({ "service": service })))
+    };
+    stack.replay(&Vec::from_iter((-80..80).flat_map(|minute| requests(deploy + minute * 60))));
+    let _api = stack.start("serve");
+    let function = blocks[0].replace("8080", &stack.api.0.to_string());
+    for step in blocks[1..7].chunks(2) {
+        let answer = run(shell(&stack, &format!("{function}{}", step[0])).env("TOKEN", TOKEN).env("no_proxy", "*"));
+        let [answer, printed] = [&answer, step[1]].map(|json| serde_json::from_str::<Value>(json).unwrap());
+        assert!(has_printed(&answer, &printed), "got {answer}, the page has {printed}");
+    }
+}

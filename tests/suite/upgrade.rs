@@ -243,6 +243,22 @@ fn stored_reservations_can_be_cancelled_and_stored_cancellations_hold() {
 }
 
 #[test]
+fn days_of_format_1_have_no_service_and_no_detail_and_add_up_with_new_timings() {
+    let (mut stack, date) = (Fixture::load("format-1", "sqlite").stack, day(AUGUST_26));
+    stack.configure(json!({ "latency": { "detail_days": 36_500 } }));
+    let _api = stack.start("serve");
+    let detail = stack.api.reply(&format!("admin/latency/series?date={date}&route=/a")).unwrap().json();
+    assert_eq!(detail["code"], "OUT_OF_RETENTION");
+
+    let services = format!("admin/latency/services?date={date}&sort=count");
+    let before = stack.api.get(&services)["services"].take();
+    assert_eq!(each(&before, "service"), json!(["(none)"]));
+    stack.replay(&[timing("/a", 1.0, AUGUST_26), with(timing("/a", 1.0, AUGUST_26), json!({ "service": "shop" }))]);
+    let after = stack.api.until(&services, "/services/1/service", "shop")["services"].take();
+    assert_eq!(after[0]["count"], before[0]["count"].as_u64().unwrap() + 1);
+}
+
+#[test]
 fn check_status_and_a_dry_run_migrate_nothing() {
     for kind in ["sqlite", "postgres"] {
         let fixture = Fixture::load("format-1", kind);

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, timedelta
 from functools import partial
 
-from ..backlog import Backlog, Board, Workload, board, require_items
+from ..backlog import SEOUL, Backlog, Board, Workload, board, require_items
 from ..bench import CONTENDERS, Bench
 from ..clients import get
 from ..peers import Spring
@@ -20,7 +20,6 @@ from ..report import say
 from ..tallyd import BINARIES, Declared, Tallyd
 from .rankings import BOOKED
 
-SEOUL = timezone(timedelta(hours=9))
 RESERVATIONS = Workload("reservations", 100_000)
 FORM = "7"
 STATISTICS = f"/api/v1/forms/{FORM}/statistics"

@@ -15,6 +15,8 @@ from ..tallyd import BINARIES, Tallyd
 
 TIMINGS = Workload("timings", 4_000_000)
 MANY_ROUTES = Workload("timings", 2_000_000, routes=1000)
+SERVICES = Workload("timings", 2_000_000, routes=100, services=12)
+IDS = replace(SERVICES, count=1_000_000, ids=True)
 RESERVATIONS = Workload("reservations", 1_000_000)
 UUIDS = replace(RESERVATIONS, uuids=True)
 MAPPING = (
@@ -31,7 +33,7 @@ MAPPING = (
 PREFIXES = {
     "spring-plain": {"timings": 30_000, "reservations": 30_000},
     "spring-tuned": {"timings": 1_000_000, "reservations": 400_000},
-    "streams": {"timings": 1_000_000, "reservations": 400_000},
+    "streams": {"timings": 1_000_000, "ids": 400_000, "reservations": 400_000},
 }
 WARM_UP_SECONDS = 10
 
@@ -46,6 +48,14 @@ def timings(bench: Bench) -> None:
 def many_routes(bench: Bench) -> None:
     # Spring keeps no histograms, so the number of routes means little to it.
     compare(bench, race(bench, MANY_ROUTES, [*BINARIES, "bare", "streams"]), {})
+
+
+def services(bench: Bench) -> None:
+    compare(bench, race(bench, SERVICES, ["tallyd", "bare"]), {"bare": 0.7})
+
+
+def ids(bench: Bench) -> None:
+    compare(bench, race(bench, IDS, ["tallyd", "streams"]), {"streams": 1})
 
 
 def mapped(bench: Bench) -> None:
@@ -84,7 +94,8 @@ def redis_for_each(bench: Bench, workload: Workload, results: Results, at_most: 
 
 
 def backlog_for(bench: Bench, name: str, workload: Workload) -> Backlog:
-    return bench.topic(replace(workload, first=PREFIXES[name][workload.kind]) if name in PREFIXES else workload)
+    work = "ids" if workload.ids else workload.kind
+    return bench.topic(replace(workload, first=PREFIXES[name][work]) if name in PREFIXES else workload)
 
 
 def race(bench: Bench, workload: Workload, names: Iterable[str], tallyd: Tallyd | None = None) -> Results:

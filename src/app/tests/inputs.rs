@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::NOW;
 use super::events::{Headers, decode_with, decoder, events, field, refused};
-use crate::decode::{Metadata, NoMetadata};
+use crate::decode::{Metadata, NoMetadata, Value};
 
 const BOOKED: &str = "type = 'reservation.created'\n";
 
@@ -46,6 +46,12 @@ fn spellings_of_no_value_are_passed_over_and_other_early_times_are_not() {
     }
     refused(read("", &place("Ask us")), "price: is not a number");
     assert_eq!(read("absent = ['ask us']", &place("Ask us ")).unwrap()["price"], Json::Null);
+}
+
+#[test]
+fn an_exact_number_in_scientific_notation_needs_all_its_whole_digits() {
+    let units = |text: &str| Value::cell(text).unwrap().exact().ok()?.units(2);
+    assert_eq!(["1.234500E+03", "1.23E+05"].map(units), [Some(123_450), None]);
 }
 
 #[test]

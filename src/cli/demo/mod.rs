@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use chrono::SecondsFormat;
 use rdkafka::mocking::MockCluster;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -61,11 +62,13 @@ pub async fn run(options: &Options, given: &App, stop: CancellationToken) -> Res
     if address.ip().is_unspecified() {
         address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
     }
-    write!(std::io::stdout(), "{}", welcome(&app, &format!("http://{address}"), &token, &settings)?)?;
-    if !options.empty {
+    let deploy = (!options.empty).then(|| traffic::deploy_time(&app.calendar));
+    write!(std::io::stdout(), "{}", welcome(&app, &format!("http://{address}"), &token, &settings, deploy)?)?;
+    if let Some(deploy) = deploy {
         let (app, stop, runtime) = (app.clone(), stop.clone(), Handle::current());
         std::thread::spawn(move || {
-            send_traffic(&app, &runtime, &stop).inspect_err(|error| tracing::warn!("the sample traffic ended: {error}"))
+            send_traffic(&app, deploy, &runtime, &stop)
+                .inspect_err(|error| tracing::warn!("the sample traffic ended: {error}"))
         });
     }
     service::run_on(Some(listener), app, Roles::Run, stop).await?;
@@ -105,12 +108,17 @@ fn write_settings(text: &str, path: &Path) -> Result<tempfile::TempPath> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn welcome(app: &App, url: &str, token: &str, settings: &Path) -> Result<String> {
+fn welcome(app: &App, url: &str, token: &str, settings: &Path, deploy: Option<Moment>) -> Result<String> {
     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let (program, settings) =
         (quoted(&std::env::current_exe()?.to_string_lossy()), quoted(&settings.to_string_lossy()));
     let in_link: String = form_urlencoded::byte_serialize(token.as_bytes()).collect();
     let (now, bearer) = (app.calendar.stamp().to_rfc3339(), quoted(&format!("Authorization: Bearer {token}")));
+    let changes = deploy.map_or_else(String::new, |deploy| {
+        let at = app.calendar.local(deploy).to_utc().to_rfc3339_opts(SecondsFormat::Secs, true);
+        let request = format!("curl -H {bearer} '{url}/api/v1/admin/latency/changes?at={at}'");
+        format!("\nAsk what got slower after the deploy two hours ago:\n  {request}\n")
+    });
     Ok(format!(
         r#"
 tallyd is running. Its data is temporary: Ctrl-C stops it and removes everything.
@@ -126,15 +134,15 @@ Ask for the rankings and the response times:
   curl '{url}/api/v1/rankings/most-viewed?period=24h'
   curl '{url}/api/v1/rankings/revenue?period=week&segment=region:Seoul'
   curl -H {bearer} '{url}/api/v1/admin/latency'
-
+{changes}
 "#
     ))
 }
 
-fn send_traffic(app: &App, runtime: &Handle, stop: &CancellationToken) -> Result<()> {
+fn send_traffic(app: &App, deploy: Moment, runtime: &Handle, stop: &CancellationToken) -> Result<()> {
     let mut publisher = Publisher::new(&Kafka::new(&app.config)?, runtime)?;
     let mut publish = |(topic, event): traffic::Event| publisher.publish(topic, None, event.to_string().as_bytes());
-    let mut traffic = Traffic::new(&app.calendar);
+    let mut traffic = Traffic::new(&app.calendar, deploy);
     traffic.history().into_iter().try_for_each(&mut publish)?;
     while !stop.is_cancelled() {
         traffic.one_second().into_iter().try_for_each(&mut publish)?;

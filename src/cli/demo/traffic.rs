@@ -36,17 +36,20 @@ const LISTINGS: [(&str, &str, u32); 12] = [
     ("Namhae Terrace", "Namhae, Gyeongsangnam-do", 152_000),
 ];
 
-/// Method, route and median milliseconds, the busiest first.
-const ROUTES: [(&str, &str, f64); 8] = [
-    ("GET", "/rooms/{id}", 14.0),
-    ("GET", "/search", 62.0),
-    ("GET", "/rooms/{id}/reviews", 24.0),
-    ("GET", "/me", 6.0),
-    ("POST", "/reservations", 95.0),
-    ("POST", "/login", 48.0),
-    ("POST", "/payments", 240.0),
-    ("DELETE", "/reservations/{id}", 70.0),
+/// Service, method, route and median milliseconds, the busiest first.
+const ROUTES: [(&str, &str, &str, f64); 8] = [
+    ("catalog", "GET", "/rooms/{id}", 14.0),
+    ("catalog", "GET", "/search", 62.0),
+    ("catalog", "GET", "/rooms/{id}/reviews", 24.0),
+    ("accounts", "GET", "/me", 6.0),
+    ("booking", "POST", "/reservations", 95.0),
+    ("accounts", "POST", "/login", 48.0),
+    ("payments", "POST", SLOWED_ROUTE, 240.0),
+    ("booking", "DELETE", "/reservations/{id}", 70.0),
 ];
+
+/// It takes three times as long since the deploy.
+const SLOWED_ROUTE: &str = "/payments";
 
 /// Id, title and applicants so far. The last stays masked.
 const FORMS: [(&str, &str, u32); 3] =
@@ -56,8 +59,15 @@ const FACULTIES: [&str; 6] = ["Engineering", "Business", "Humanities", "Natural 
 
 pub struct Traffic<'a> {
     calendar: &'a Calendar,
+    deploy: Moment,
     rng: Rng,
     serial: u64,
+}
+
+/// Two hours ago, on a five-minute mark.
+pub fn deploy_time(calendar: &Calendar) -> Moment {
+    let now = calendar.now().0;
+    Moment(now - now.rem_euclid(5 * MINUTE) - 2 * Moment::HOUR)
 }
 
 fn region_of(address: &str) -> &str {
@@ -65,8 +75,8 @@ fn region_of(address: &str) -> &str {
 }
 
 impl<'a> Traffic<'a> {
-    pub fn new(calendar: &'a Calendar) -> Self {
-        Self { calendar, rng: Rng::with_seed(7), serial: 0 }
+    pub fn new(calendar: &'a Calendar, deploy: Moment) -> Self {
+        Self { calendar, deploy, rng: Rng::with_seed(7), serial: 0 }
     }
 
     pub fn history(&mut self) -> Vec<Event> {
@@ -92,14 +102,15 @@ impl<'a> Traffic<'a> {
                 events.push(self.submission(form, Moment(now.0 - age)));
             }
         }
+        // Today and the hours around the deploy are dense enough for a smooth chart. The rest is thin, so that the
+        // start is quick.
+        let dense_from = self.calendar.start_of(self.calendar.today(), 0).0.min(self.deploy.0 - Moment::HOUR);
         for time in (days_ago(7).0..now.0).step_by(MINUTE as usize).map(Moment) {
             let load = self.load(time);
             if self.rng.f64() < 0.2 + 0.4 * load {
                 events.extend(self.reservation(time));
             }
-            // Today is dense enough for a smooth chart; the days before are thin, so that the start is quick.
-            let count =
-                if time >= self.calendar.start_of(self.calendar.today(), 0) { 16.0 + 16.0 * load } else { 1.0 + load };
+            let count = if time.0 >= dense_from { 16.0 + 16.0 * load } else { 1.0 + load };
             events.extend((0..count.round() as u32).map(|_| self.timing(time, load)));
             events.push(self.view(time));
         }
@@ -156,12 +167,13 @@ impl<'a> Traffic<'a> {
     }
 
     fn timing(&mut self, time: Moment, load: f64) -> Event {
-        let (method, route, median) = ROUTES[self.skewed(ROUTES.len())];
+        let (service, method, route, usual) = ROUTES[self.skewed(ROUTES.len())];
+        let median = if route == SLOWED_ROUTE && time >= self.deploy { 3.0 * usual } else { usual };
         let spread = (0..4).map(|_| self.rng.f64() - 0.5).sum::<f64>();
         let micros = (median * 1000.0 * (0.8 + 0.5 * load) * (0.7 * spread).exp()).round();
         let timing = json!({
-            "type": "request.timed", "method": method, "route": route, "durationMs": micros / 1000.0,
-            "status": if self.rng.u16(..400) == 0 { 503 } else { 200 }, "occurredAt": time,
+            "type": "request.timed", "service": service, "method": method, "route": route, "occurredAt": time,
+            "durationMs": micros / 1000.0, "status": if self.rng.u16(..400) == 0 { 503 } else { 200 },
         });
         (TIMINGS, timing)
     }

@@ -120,7 +120,7 @@ impl Target {
             self.open(job.runtime)?;
         }
         let is_known_file = memory.as_mut().map(|memory| memory.pass(block, has_events)).transpose()?;
-        let mut progressed = Instant::now();
+        let (mut progressed, mut order, mut is_by_day) = (Instant::now(), Vec::from_iter(0..block.len()), false);
         while verdicts.len() < block.len() {
             let remembering = memory.as_mut().zip(self.store.as_ref());
             let mut lines = remembering.map(|(memory, store)| memory.counted(store)).transpose()?.flatten();
@@ -129,7 +129,8 @@ impl Target {
                 && !self.projection.is_full()
                 && !lines.as_ref().is_some_and(CountedLines::is_full)
             {
-                let (at, counted_in) = (verdicts.len(), lines.as_ref().and_then(|lines| lines.day_of(verdicts.len())));
+                let at = order[verdicts.len()];
+                let counted_in = lines.as_ref().and_then(|lines| lines.day_of(at));
                 let verdict = self.fold(job, at, counted_in)?;
                 if let Verdict::Taken(Outcome::Applied(Some(day))) = verdict {
                     first_day = first_day.min(Some(day)).or(Some(day));
@@ -137,6 +138,13 @@ impl Target {
                     lines.iter_mut().filter(|_| counted_in.is_none()).for_each(|lines| lines.add(at, day));
                 }
                 verdicts.push(verdict);
+            }
+            // A commit can remember only so many days, so the rest of a block that is scattered goes day by day.
+            if lines.as_ref().is_some_and(CountedLines::is_full) && !std::mem::replace(&mut is_by_day, true) {
+                order[verdicts.len()..].sort_by_cached_key(|at| {
+                    let events = job.reading.inspect(job.reader, &self.pipeline, *at);
+                    events.first().and_then(|event| event.time).map(|time| job.app.calendar.day_of(time))
+                });
             }
             if job.dry_run {
                 self.projection.pretend();
@@ -153,7 +161,9 @@ impl Target {
             }
             already_counted += known;
         }
-        Ok((verdicts, already_counted))
+        let mut placed = Vec::from_iter(order.into_iter().zip(verdicts));
+        placed.sort_by_key(|(at, _)| *at);
+        Ok((placed.into_iter().map(|(_, verdict)| verdict).collect(), already_counted))
     }
 
     fn fold(&mut self, job: &Job<'_>, at: usize, counted_in: Option<NaiveDate>) -> Result<Verdict> {

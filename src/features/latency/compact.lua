@@ -1,5 +1,5 @@
--- Replaces a day's first segments by their sum, which changes no figure.
--- KEYS: the day's segments
+-- Replaces a list's first segments by their sum, which changes no figure.
+-- KEYS: the list
 -- ARGV: how many were summed, the id of the last of them, the sum
 --
 -- Ids are never reused and any other compaction shifts them, so finding that id in its place proves

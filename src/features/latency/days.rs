@@ -1,52 +1,62 @@
-//! A day's keys, without their prefix.
+//! Response times as a keyspace of periods. Days hold what lasts, and hours the detail.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use chrono::NaiveDate;
 
+use super::keys::{self, List};
 use super::segment::Segment;
 use super::settings::LatencySettings;
 use super::writer::Writer;
-use crate::calendar::Period;
+use crate::calendar::{Moment, Period, Unit};
 use crate::decode::Amount;
 use crate::pipeline::Projection;
 use crate::pipeline::periods::{Layout, PeriodData, PeriodStore};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
 
-/// A day's value in the index, once it has reached `max_routes`.
-const TRUNCATED: &str = "truncated";
 static MARK: LazyLock<Script> = LazyLock::new(|| {
     let body = "local day, mark = arg(), arg()
         return redis.call('HGET', PERIODS, day) == '' and redis.call('HSET', PERIODS, day, mark) == 0";
     Script::new("allow-oom", body)
 });
+static READ_DAY: LazyLock<Script> = LazyLock::new(|| {
+    let body = "check_format() return { redis.call('HGET', PERIODS, arg()) or '', redis.call('HGETALL', key()),
+        redis.call('LRANGE', key(), 0, -1), redis.call('LRANGE', key(), 0, -1) }";
+    Script::new("no-writes", body)
+});
 
-/// List of segments, whose sum is the day.
-pub fn segments(day: NaiveDate) -> String {
-    format!("histograms:{day}")
+pub struct StoredDay {
+    pub is_truncated: bool,
+    /// With their numbers of timings.
+    pub services: BTreeMap<String, u64>,
+    pub format_1: Vec<Vec<u8>>,
+    pub objectives: Vec<Vec<u8>>,
 }
 
-/// List of milliseconds, published.
-pub fn samples(day: NaiveDate) -> String {
-    format!("api:response-time:{day}")
+pub async fn read_day(keyspace: &Keyspace, day: NaiveDate, with_objectives: bool) -> StoreResult<StoredDay> {
+    let (mut call, objectives) =
+        (Call::default(), if with_objectives { List::Objectives.name(day, "") } else { "nothing".into() });
+    call.key(keyspace.key(keys::services(day))).key(keyspace.key(keys::format_1(day))).key(keyspace.key(objectives));
+    let (mark, services, format_1, objectives): (String, _, _, _) =
+        keyspace.run(&READ_DAY, call.arg(Period::day(day).to_string())).await?;
+    Ok(StoredDay { is_truncated: !mark.is_empty(), services, format_1, objectives })
 }
 
-pub async fn read_segments(keyspace: &Keyspace, day: NaiveDate) -> StoreResult<Vec<Vec<u8>>> {
-    keyspace.redis.run(redis::cmd("LRANGE").arg(keyspace.key(segments(day))).arg(0).arg(-1)).await
+pub async fn read_list(keyspace: &Keyspace, name: &str) -> StoreResult<Vec<Vec<u8>>> {
+    keyspace.redis.run(redis::cmd("LRANGE").arg(keyspace.key(name)).arg(0).arg(-1)).await
 }
 
-fn truncation_note(day: NaiveDate, earlier_days: usize) -> String {
-    let earlier = if earlier_days > 0 { format!(", as have {earlier_days} earlier days") } else { String::new() };
-    format!(
-        "{day} has reached latency.max_routes{earlier}, so further routes count under (other); latency.routes can join them"
-    )
+fn truncation_note(day: NaiveDate, limit: &str) -> String {
+    format!("{day} has reached latency.{limit}, so further ones count under (other)")
 }
 
-pub async fn mark_truncated(keyspace: &Keyspace, day: NaiveDate) -> StoreResult<()> {
-    if keyspace.run(&MARK, Call::default().arg(Period::day(day).to_string()).arg(TRUNCATED)).await? {
-        tracing::warn!("{}", truncation_note(day, 0));
+/// A day's value in the index is the name of the first limit that it has reached.
+pub async fn mark_truncated(keyspace: &Keyspace, day: NaiveDate, limit: &str) -> StoreResult<()> {
+    if keyspace.run(&MARK, Call::default().arg(Period::day(day).to_string()).arg(limit)).await? {
+        tracing::warn!("{}", truncation_note(day, limit));
     }
     Ok(())
 }
@@ -56,27 +66,61 @@ pub struct Days(pub LatencySettings);
 #[async_trait]
 impl PeriodData for Days {
     fn writer(&self, store: PeriodStore) -> Box<dyn Projection> {
-        Box::new(Writer::new(store, &self.0))
+        let layout = store.new_layout();
+        Box::new(Writer::new(store, layout, &self.0))
     }
 
+    /// Not for long enough to tell whether a file was replayed before.
     fn has_ids(&self) -> bool {
         false
     }
 
-    async fn keys(&self, _keyspace: &Keyspace, day: Period) -> StoreResult<Vec<String>> {
-        Ok(vec![segments(day.first_day), samples(day.first_day)])
+    async fn keys(&self, keyspace: &Keyspace, period: Period) -> StoreResult<Vec<String>> {
+        let day = period.first_day;
+        let services: Vec<String> =
+            keyspace.redis.run(redis::cmd("HKEYS").arg(keyspace.key(keys::services(day)))).await?;
+        let of_all = |list: List| services.iter().map(move |service| list.name(day, service));
+        if period.unit == Unit::Hour {
+            return Ok(of_all(List::Detail(period.hour)).collect());
+        }
+        let others = [List::Objectives.name(day, ""), keys::format_1(day), keys::samples(day), keys::services(day)];
+        Ok(of_all(List::Routes).chain(of_all(List::Slots)).chain(others).collect())
     }
 
-    /// A damaged day counts as empty, so that a rebuild can replace it.
-    async fn total(&self, store: &PeriodStore, _layout: &Layout, day: Period) -> StoreResult<Option<(String, Amount)>> {
-        let sum = Segment::sum(&read_segments(&store.keyspace, day.first_day).await?, 0);
-        Ok(Some((format!("timings on {}", day.first_day), Amount::whole(sum.map_or(0, |sum| sum.total().count)))))
+    fn shared_keys(&self) -> &'static [&'static str] {
+        &[keys::PENDING, keys::IDS[0], keys::IDS[1], keys::IDS[2]]
+    }
+
+    /// What is damaged counts as empty, so that a rebuild can replace it.
+    async fn total(
+        &self,
+        store: &PeriodStore,
+        _layout: &Layout,
+        period: Period,
+    ) -> StoreResult<Option<(String, Amount)>> {
+        if period.unit != Unit::Day {
+            return Ok(None);
+        }
+        let stored = read_day(&store.keyspace, period.first_day, false).await?;
+        let old = stored.format_1.iter().flat_map(|bytes| Segment::decode_format_1(bytes, List::Routes, Moment(0)));
+        let old = old.flat_map(|segment| segment.cells).map(|cell| cell.histogram.count);
+        let count: u64 = old.chain(stored.services.into_values()).sum();
+        Ok(Some((format!("timings on {}", period.first_day), Amount::whole(count))))
     }
 
     async fn notes(&self, store: &PeriodStore) -> StoreResult<Vec<String>> {
-        let marked = store.index().await?.into_iter().filter(|(_, mark)| mark == TRUNCATED);
-        let days = Vec::from_iter(marked.filter_map(|(name, _)| Some(Period::parse(&name)?.first_day)));
-        Ok(days.iter().max().map(|latest| truncation_note(*latest, days.len() - 1)).into_iter().collect())
+        let marked = store.index().await?.into_iter().filter(|(_, mark)| mark.starts_with("max_"));
+        let days = BTreeMap::from_iter(marked.filter_map(|(name, mark)| Some((Period::parse(&name)?.first_day, mark))));
+        Ok(days.iter().rev().take(3).map(|(day, limit)| truncation_note(*day, limit)).collect())
+    }
+
+    async fn settle(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
+        Writer::new(store.clone(), layout.clone(), &self.0).write_pending().await
+    }
+
+    /// For what a killed process has left.
+    async fn tidy(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
+        self.settle(store, layout).await
     }
 
     fn periods_in_format_1(&self, date: NaiveDate) -> Vec<Period> {

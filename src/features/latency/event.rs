@@ -3,14 +3,17 @@
 use serde::Serialize;
 
 use crate::calendar::Moment;
-use crate::decode::{Cause, EventType, Fields, Inspected, NO_VALUE, Schema, Value, as_millis, fields};
+use crate::decode::{Cause, EventType, Fields, Id, Inspected, NO_VALUE, Schema, Value, as_millis, fields};
 
 /// What a server logs for any value that it does not have.
 pub const NO_PATH: &str = "-";
 /// For a status that is a sentence, such as JMeter's "Non HTTP response code: …".
 const NO_RESPONSE: i64 = 599;
 
-fields! { Route "route", Path "path", Method "method", Status "status", DurationMs "durationMs" (Number), OccurredAt "occurredAt" }
+fields! {
+    Route "route", Path "path", Method "method", Status "status", DurationMs "durationMs" (Number),
+    OccurredAt "occurredAt", Service "service" (Added), Failed "failed" (Added), RequestId "requestId" (Added),
+}
 
 pub fn schema() -> Schema {
     let timed = EventType { name: "request.timed", required: &[&["route", "path"], &["durationMs"], &["occurredAt"]] };
@@ -20,7 +23,7 @@ pub fn schema() -> Schema {
 }
 
 /// Has a `route`, a `path` or both.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Timing<'a> {
     pub route: Option<&'a str>,
@@ -30,16 +33,18 @@ pub struct Timing<'a> {
     #[serde(rename = "durationMs", serialize_with = "as_millis")]
     pub micros: u64,
     pub occurred_at: Moment,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<Id<'a>>,
 }
 
 impl<'a> Timing<'a> {
     #[inline]
     pub fn read(event: Fields<'a>) -> Result<Self, String> {
-        let word = |field: Field, max_bytes: usize| {
-            event.optional(field, |value| {
-                value.word(max_bytes).and_then(|word| if word == NO_PATH { Err(NO_VALUE) } else { Ok(word) })
-            })
-        };
+        let word = |field: Field, max_bytes: usize| event.optional(field, |value| stated(value)?.word(max_bytes));
         let (route, mut path, mut method) =
             (word(Field::Route, 2048)?, word(Field::Path, 32_768)?, word(Field::Method, 64)?);
         if let Some((verb, target)) = path.and_then(request_line) {
@@ -56,8 +61,20 @@ impl<'a> Timing<'a> {
             status: event.optional(Field::Status, status)?,
             micros: event.required(Field::DurationMs, |value| value.micros(event.rules.duration_power))?,
             occurred_at: event.event_time(&[Field::OccurredAt])?,
+            service: event.added(Field::Service, |value| stated(value)?.word(128))?,
+            failed: event.added(Field::Failed, |value| stated(value)?.boolean())?,
+            request_id: event.added(Field::RequestId, |value| stated(value)?.id())?,
         })
     }
+
+    pub fn is_error(&self) -> bool {
+        self.failed.unwrap_or(self.status.is_some_and(|status| status >= 500))
+    }
+}
+
+#[inline]
+fn stated(value: Value<'_>) -> Result<Value<'_>, Cause> {
+    if value.as_written() == NO_PATH { Err(NO_VALUE) } else { Ok(value) }
 }
 
 /// The method and the target of `GET /rooms HTTP/1.1`.

@@ -1,20 +1,73 @@
-//! Durations as answers give them.
+//! What the answers share.
 
+use chrono::{DateTime, FixedOffset, NaiveDate};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::histogram::{Histogram, nearest_rank};
+use super::totals::Totals;
+use crate::calendar::Calendar;
+
+/// `unavailable`: Redis is unreachable. Unless `ok`, counts are 0 and times null.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Measured {
+    Ok,
+    Empty,
+    Unavailable,
+}
+
+impl Measured {
+    pub fn new(is_available: bool, is_empty: bool) -> Self {
+        match (is_available, is_empty) {
+            (false, _) => Self::Unavailable,
+            (true, true) => Self::Empty,
+            (true, false) => Self::Ok,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = LatencyHeading)]
+pub struct Heading<'a> {
+    /// That of `from`.
+    date: NaiveDate,
+    from: DateTime<FixedOffset>,
+    /// Excluded.
+    to: DateTime<FixedOffset>,
+    service: Option<&'a str>,
+    state: Measured,
+    /// False if part of the range is not kept, or may lack timings.
+    complete: bool,
+    /// A limit was reached, so some routes or services count under `(other)`.
+    truncated: bool,
+}
+
+impl<'a> Heading<'a> {
+    pub fn of(totals: &'a Totals, calendar: &Calendar) -> Self {
+        let selection = &totals.selection;
+        Self {
+            date: calendar.day_of(selection.from),
+            from: calendar.local(selection.from),
+            to: calendar.local(selection.to),
+            service: selection.service.as_deref(),
+            state: Measured::new(totals.is_available, totals.is_empty()),
+            complete: totals.is_complete,
+            truncated: totals.is_truncated,
+        }
+    }
+}
 
 /// Percentiles are nearest-rank, within 1%; the rest is exact to the microsecond.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Figures {
     pub count: u64,
-    /// Status 500 and above.
-    error_count: u64,
+    /// Those that failed, or else have a status of 500 or above.
+    pub error_count: u64,
     pub avg_ms: Option<f64>,
     min_ms: Option<f64>,
-    max_ms: Option<f64>,
+    pub max_ms: Option<f64>,
     p50_ms: Option<f64>,
     p90_ms: Option<f64>,
     pub p95_ms: Option<f64>,

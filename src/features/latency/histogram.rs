@@ -36,20 +36,57 @@ pub fn nearest_rank(count: u64, percent: u8) -> u64 {
 }
 
 impl Histogram {
-    pub fn merge(&mut self, other: &Self) {
+    /// Of microseconds in rising order, each with whether it was an error.
+    pub fn of_sorted(timings: impl Iterator<Item = (u64, bool)>) -> Self {
+        let mut all = Self::default();
+        for (micros, is_error) in timings {
+            (all.count, all.errors, all.sum) =
+                (all.count + 1, all.errors + u64::from(is_error), all.sum + u128::from(micros));
+            (all.min, all.max) = (all.min.min(micros), micros);
+            match all.buckets.last_mut() {
+                Some((bucket, count)) if *bucket == bucket_of(micros) => *count += 1,
+                _ => all.buckets.push((bucket_of(micros), 1)),
+            }
+        }
+        all
+    }
+
+    /// One that has no durations.
+    pub fn of_counts(count: u64, errors: u64) -> Self {
+        Self { count, errors, min: 0, ..Self::default() }
+    }
+
+    /// For storing: each bucket becomes its distance from the one before, which mostly takes one byte.
+    pub fn pack(&mut self) {
+        self.buckets.iter_mut().fold(0, |before, (bucket, _)| std::mem::replace(bucket, bucket.wrapping_sub(before)));
+    }
+
+    pub fn unpack(&mut self) {
+        for at in 1..self.buckets.len() {
+            self.buckets[at].0 = self.buckets[at].0.wrapping_add(self.buckets[at - 1].0);
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        if self.count == 0 {
+            return *self = other;
+        }
         self.count = self.count.saturating_add(other.count);
         self.errors = self.errors.saturating_add(other.errors);
         self.sum = self.sum.saturating_add(other.sum);
         (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
-        let mut merged = Vec::with_capacity(self.buckets.len().max(other.buckets.len()));
-        let mut ours = self.buckets.iter().copied().peekable();
-        for &(bucket, count) in &other.buckets {
-            merged.extend(std::iter::from_fn(|| ours.next_if(|(own, _)| *own < bucket)));
-            let own = ours.next_if(|(own, _)| *own == bucket).map_or(0, |(_, count)| count);
-            merged.push((bucket, count.saturating_add(own)));
+        // Mostly it has the other's buckets already.
+        let (known, mut at) = (self.buckets.len(), 0);
+        for (bucket, count) in other.buckets {
+            at += self.buckets[at..known].iter().take_while(|(own, _)| *own < bucket).count();
+            match self.buckets[..known].get_mut(at) {
+                Some((own, sum)) if *own == bucket => *sum = sum.saturating_add(count),
+                _ => self.buckets.push((bucket, count)),
+            }
         }
-        merged.extend(ours);
-        self.buckets = merged;
+        if self.buckets.len() > known {
+            self.buckets.sort_by_key(|(bucket, _)| *bucket);
+        }
     }
 
     pub fn percentile(&self, percent: u8) -> Option<u64> {
@@ -59,33 +96,6 @@ impl Histogram {
             left == 0
         })?;
         Some(middle_of(*bucket).max(self.min).min(self.max))
-    }
-
-    pub fn size(&self) -> usize {
-        size_of::<Self>() + size_of_val(self.buckets.as_slice())
-    }
-}
-
-/// A histogram being filled. Adding is a push; the counting is done once, at the end.
-#[derive(Default)]
-pub struct Recorder {
-    totals: Histogram,
-    buckets: Vec<u16>,
-}
-
-impl Recorder {
-    pub fn add(&mut self, micros: u64, is_error: bool) {
-        let totals = &mut self.totals;
-        totals.errors += u64::from(is_error);
-        totals.sum += u128::from(micros);
-        (totals.min, totals.max) = (totals.min.min(micros), totals.max.max(micros));
-        self.buckets.push(bucket_of(micros));
-    }
-
-    pub fn histogram(&mut self) -> Histogram {
-        self.buckets.sort_unstable();
-        let buckets = self.buckets.chunk_by(u16::eq).map(|run| (run[0], run.len() as u64)).collect();
-        Histogram { count: self.buckets.len() as u64, buckets, ..self.totals }
     }
 }
 
@@ -105,22 +115,24 @@ mod tests {
     #[test]
     fn merging_parts_gives_the_histogram_of_the_whole() {
         let mut rng = fastrand::Rng::with_seed(2);
-        let (mut whole, mut parts) = (Recorder::default(), [(); 5].map(|()| Recorder::default()));
-        for _ in 0..2000 {
-            let (micros, is_error) = (rng.u64(..1_000_000) >> rng.u8(..12), rng.bool());
-            whole.add(micros, is_error);
-            parts[rng.usize(..4)].add(micros, is_error);
-        }
+        let mut all = Vec::from_iter((0..2000).map(|_| (rng.u64(..1_000_000) >> rng.u8(..12), rng.bool())));
+        let of = |timings: &mut [(u64, bool)]| {
+            timings.sort_unstable();
+            Histogram::of_sorted(timings.iter().copied())
+        };
         let mut merged = Histogram::default();
-        parts.iter_mut().for_each(|part| merged.merge(&part.histogram()));
-        assert_eq!(merged, whole.histogram());
+        for mut part in all.chunks_mut(333).map(of) {
+            part.pack();
+            part.unpack();
+            merged.absorb(part);
+        }
+        assert_eq!(merged, of(&mut all));
     }
 
     #[test]
     fn percentiles_are_nearest_rank() {
-        let mut recorder = Recorder::default();
-        assert_eq!(recorder.histogram().percentile(50), None);
-        (1..=10).for_each(|micros| recorder.add(micros, false));
-        assert_eq!([50, 90, 95].map(|percent| recorder.histogram().percentile(percent)), [Some(5), Some(9), Some(10)]);
+        assert_eq!(Histogram::default().percentile(50), None);
+        let histogram = Histogram::of_sorted((1..=10).map(|micros| (micros, false)));
+        assert_eq!([50, 90, 95].map(|percent| histogram.percentile(percent)), [Some(5), Some(9), Some(10)]);
     }
 }

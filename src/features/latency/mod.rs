@@ -1,14 +1,23 @@
-//! Response times: per day, a capped list of raw samples and mergeable histograms in Redis.
+//! Response times: mergeable histograms by service, route and five minutes, and a day's latest raw samples.
 
+mod batch;
+mod changes;
+mod compaction;
 mod days;
 mod event;
 mod figures;
+mod gauges;
 mod histogram;
+mod keys;
+mod objective;
+mod objectives;
 mod reader;
 mod routes;
 mod rules;
 mod segment;
+mod selection;
 mod settings;
+mod totals;
 mod writer;
 
 use std::sync::Arc;
@@ -28,16 +37,27 @@ const NAME: &str = "latency";
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
     let (settings, calendar) = (LatencySettings::take(settings)?, &context.calendar);
-    let retention = Retention::of([Unit::Day], settings.retention_days);
+    let mut retention = Retention::of([Unit::Day], settings.retention_days);
+    retention.raise(Unit::Hour, settings.detail_days.min(settings.retention_days));
     let keyspace = Keyspace::for_writing(&context.config, NAME, FORMAT)?;
     let store = PeriodStore::new(NAME, keyspace, calendar, retention.clone(), Arc::new(Days(settings.clone())));
-    let meaning = ["topics", "max_samples", "max_routes", "include_prefixes", "exclude_substrings", "routes"];
+    let meaning = [
+        "topics",
+        "max_samples",
+        "max_routes",
+        "include_prefixes",
+        "exclude_substrings",
+        "routes",
+        "max_services",
+        "dedupe_window",
+        "objectives",
+    ];
     let pipeline = Pipeline::new(NAME, &settings.topics, event::schema(), (&[NAME], &meaning), Store::Periods(store));
     let reader = Reader::new(Keyspace::for_reading(&context.config, NAME, FORMAT)?, calendar, retention, &settings);
     // A second lane doubles the decoding, which is most of the work.
     Ok(Feature {
         pipelines: vec![Pipeline { lanes: 2, ..pipeline }],
-        routes: routes::routes(reader),
+        routes: routes::routes(&reader),
         sources: Vec::new(),
     })
 }

@@ -1,94 +1,203 @@
-//! Reads a day's response times.
+//! Reads response times one list at a time, so that neither Redis nor this process holds much at once.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
+use axum::http::Uri;
 use chrono::NaiveDate;
+use tokio::sync::Semaphore;
 
-use super::days;
+use super::keys::{self, List, NO_SERVICE};
 use super::segment::Segment;
+use super::selection::Selection;
 use super::settings::LatencySettings;
-use crate::calendar::{Calendar, Period};
+use super::totals::{Grouping, Totals};
+use super::{NAME, days};
+use crate::calendar::{Calendar, Moment, Period};
 use crate::metrics::METRICS;
 use crate::pipeline::periods::{Coverage, Retention};
-use crate::stores::redis::{Call, Keyspace, Script};
+use crate::stores::redis::Keyspace;
 use crate::stores::{Outage, StoreError, StoreResult};
-use crate::web::{Code, Problem, Recent};
+use crate::web::{Answer, Code, Problem, Recent};
 
-static READ: LazyLock<Script> = LazyLock::new(|| {
-    let body = "check_format() return { redis.call('HMGET', META, 'layout', 'kept'),
-        redis.call('LRANGE', key(), 0, -1), redis.call('LRANGE', key(), 0, -1) }";
-    Script::new("no-writes", body)
-});
-
-#[derive(Default)]
-pub struct Day {
-    pub available: bool,
-    pub complete: bool,
-    pub sum: Segment,
-    /// Sorted, in microseconds.
-    pub samples: Vec<u64>,
-}
+/// A point for each day.
+pub const WHOLE_DAY: u16 = u16::MAX;
 
 pub struct Reader {
-    keyspace: Keyspace,
+    pub keyspace: Keyspace,
     pub calendar: Calendar,
+    pub settings: LatencySettings,
     retention: Retention,
-    settings: LatencySettings,
-    recent: Recent<NaiveDate, Day>,
+    recent: Recent<String, Answer>,
+    /// For ranges of up to a day and for longer ones, so that the short ones never wait for those.
+    turns: [Semaphore; 2],
     outage: Outage,
+}
+
+/// How much of a day's part of the answer is stored.
+#[derive(PartialEq)]
+enum Stored {
+    All,
+    Some,
+    Nothing,
 }
 
 impl Reader {
     pub fn new(keyspace: Keyspace, calendar: &Calendar, retention: Retention, settings: &LatencySettings) -> Arc<Self> {
-        METRICS.fallbacks.with_label_values(&[super::NAME]);
+        METRICS.fallbacks.with_label_values(&[NAME]);
         Arc::new(Self {
             keyspace,
             calendar: calendar.clone(),
             retention,
             settings: settings.clone(),
-            recent: Recent::new(|day: &Day| day.sum.size() + size_of_val(day.samples.as_slice())),
+            recent: Recent::new(Answer::size),
+            turns: [Semaphore::new(8), Semaphore::new(2)],
             outage: Outage::new("reading response times"),
         })
     }
 
-    /// Today by default.
-    pub async fn day(self: &Arc<Self>, date: Option<NaiveDate>) -> Result<(NaiveDate, Arc<Day>), Problem> {
-        let date = date.unwrap_or_else(|| self.calendar.today());
-        if self.retention.expiry(&self.calendar, Period::day(date)) <= self.calendar.now() {
-            let days = self.settings.retention_days;
-            return Err(
-                Code::OutOfRetention.because(format!("response times are kept for {days} days after their day ends"))
-            );
+    /// Requests that are alike share one answer for a moment.
+    pub async fn answer<F>(self: Arc<Self>, uri: Uri, make: fn(Arc<Self>, Uri) -> F) -> Result<Answer, Problem>
+    where
+        F: Future<Output = Result<Answer, Problem>> + Send + 'static,
+    {
+        // Asked every time, so that an answer kept from a moment ago never hides an outage.
+        match self.keyspace.redis.run::<()>(redis::cmd("EXISTS").arg(self.keyspace.key("meta"))).await {
+            Ok(()) => self.recent.get(uri.to_string(), |_| make(self.clone(), uri)).await.map(Arc::unwrap_or_clone),
+            Err(_) => make(self, uri).await,
         }
-        let reader = self.clone();
-        let fetch = async move { reader.fetch(date).await.or_else(|error| reader.without_redis(error)) };
-        // Asked every time, so that a day kept from a moment ago never hides an outage.
-        let day = match self.keyspace.redis.run::<()>(redis::cmd("EXISTS").arg(self.keyspace.key("meta"))).await {
-            Ok(()) => self.recent.get(date, |_| fetch).await?,
-            Err(error) => self.without_redis(error)?.into(),
-        };
-        if !day.available {
-            METRICS.fallbacks.with_label_values(&[super::NAME]).inc();
-        }
-        Ok((date, day))
     }
 
-    fn without_redis(&self, error: StoreError) -> Result<Day, Problem> {
-        self.outage.begin(Problem::unless_overloaded(error)?);
-        Ok(Day::default())
+    /// `None` while Redis is unavailable.
+    pub fn unless_down<T>(&self, read: StoreResult<T>) -> Result<Option<T>, Problem> {
+        match read {
+            Ok(read) => {
+                self.outage.end();
+                Ok(Some(read))
+            }
+            Err(error) => {
+                self.outage.begin(Problem::unless_overloaded(error)?);
+                METRICS.fallbacks.with_label_values(&[NAME]).inc();
+                Ok(None)
+            }
+        }
     }
 
-    async fn fetch(&self, date: NaiveDate) -> StoreResult<Day> {
-        let mut call = Call::default();
-        call.key(self.keyspace.key(days::segments(date))).key(self.keyspace.key(days::samples(date)));
-        let (meta, segments, samples): (_, Vec<Vec<u8>>, Vec<f64>) = self.keyspace.run(&READ, &call).await?;
-        let mut samples: Vec<u64> = samples.iter().map(|millis| (millis * 1000.0).round() as u64).collect();
+    pub async fn coverage(&self) -> StoreResult<Coverage> {
+        let meta = redis::cmd("HMGET").arg(self.keyspace.key("meta")).arg("layout").arg("kept").to_owned();
+        self.keyspace.redis.run(&meta).await.map(Coverage::parse)
+    }
+
+    /// Sorted, in microseconds.
+    pub async fn samples(&self, day: NaiveDate) -> StoreResult<Vec<u64>> {
+        let all = redis::cmd("LRANGE").arg(self.keyspace.key(keys::samples(day))).arg(0).arg(-1).to_owned();
+        let millis: Vec<f64> = self.keyspace.redis.run(&all).await?;
+        let mut samples: Vec<u64> = millis.iter().map(|millis| (millis * 1000.0).round() as u64).collect();
         samples.sort_unstable();
-        let (sum, complete) = (
-            Segment::sum(&segments, self.settings.max_routes)?,
-            Coverage::parse(meta).is_whole(Period::day(date), &self.calendar),
-        );
-        self.outage.end();
-        Ok(Day { available: true, complete, sum, samples })
+        Ok(samples)
+    }
+
+    fn has_expired(&self, period: Period) -> bool {
+        self.retention.expiry(&self.calendar, period) <= self.calendar.now()
+    }
+
+    pub async fn totals(&self, selection: Selection, grouping: Grouping) -> Result<Totals, Problem> {
+        let LatencySettings { retention_days, detail_days, .. } = self.settings;
+        if selection.days(&self.calendar).all(|day| self.has_expired(Period::day(day))) {
+            let why = format!("response times are kept for {retention_days} days after their day ends");
+            return Err(Code::OutOfRetention.because(why));
+        }
+        let _turn =
+            self.turns[usize::from(selection.to.0 - selection.from.0 > Moment::DAY + Moment::HOUR)].acquire().await;
+        match self.unless_down(self.fetch(&selection, grouping).await)? {
+            None => Ok(Totals::new(selection, grouping)),
+            Some(Some(totals)) => Ok(totals),
+            Some(None) => Err(Code::OutOfRetention.because(format!(
+                "a route's five-minute figures are kept for {} days, and not for days that an earlier release stored; \
+                ask for whole days",
+                detail_days.min(retention_days)
+            ))),
+        }
+    }
+
+    /// `None`: it takes detail, and none is there.
+    async fn fetch(&self, selection: &Selection, grouping: Grouping) -> StoreResult<Option<Totals>> {
+        let revision =
+            |coverage: &Coverage| coverage.layout.as_ref().map(|layout| (layout.revision.clone(), layout.is_ready()));
+        for _ in 0..5 {
+            let (coverage, mut stored) = (self.coverage().await?, Vec::new());
+            let mut totals = Totals::new(selection.clone(), grouping);
+            for day in selection.days(&self.calendar) {
+                let of_day;
+                (totals, of_day) = self.add_day(totals, day, &coverage).await?;
+                stored.push(of_day);
+            }
+            // Otherwise a rebuild was swapped in meanwhile.
+            if revision(&self.coverage().await?) == revision(&coverage) {
+                (totals.is_available, totals.is_complete) = (true, stored.iter().all(|of_day| *of_day == Stored::All));
+                return Ok(stored.iter().any(|of_day| *of_day != Stored::Nothing).then_some(totals));
+            }
+        }
+        Err(StoreError::Overloaded("the response times keep being replaced".into()))
+    }
+
+    /// The least lists that tell what is asked of that day.
+    fn lists(&self, Totals { selection, grouping, .. }: &Totals, day: NaiveDate) -> Vec<List> {
+        let (start, end) = (self.calendar.start_of(day, 0), self.calendar.start_of(day, 1));
+        let by_slot =
+            selection.from > start || selection.to < end || grouping.step.is_some_and(|step| step != WHOLE_DAY);
+        let hour = |time: Moment| ((time.0 - start.0) / Moment::HOUR) as u8;
+        match (by_slot, grouping.route || selection.route.is_some()) {
+            (false, _) => vec![List::Routes],
+            (true, false) => vec![List::Slots],
+            (true, true) => (hour(selection.from.max(start))..=hour(Moment(selection.to.min(end).0 - 1)))
+                .map(List::Detail)
+                .collect(),
+        }
+    }
+
+    async fn add_day(&self, mut totals: Totals, day: NaiveDate, coverage: &Coverage) -> StoreResult<(Totals, Stored)> {
+        let (lists, start) = (self.lists(&totals, day), self.calendar.start_of(day, 0));
+        let Some(&first) = lists.first().filter(|list| !self.has_expired(list.period(day))) else {
+            return Ok((totals, Stored::Nothing));
+        };
+        let (stored, is_detail) = (days::read_day(&self.keyspace, day, false).await?, matches!(first, List::Detail(_)));
+        totals.is_truncated |= stored.is_truncated;
+        let is_whole =
+            [Period::day(day), first.period(day)].iter().all(|period| coverage.is_whole(*period, &self.calendar));
+        let how_much = match (is_detail && !stored.format_1.is_empty(), is_whole) {
+            (true, _) if stored.services.is_empty() => Stored::Nothing,
+            (false, true) => Stored::All,
+            _ => Stored::Some,
+        };
+        if !is_detail && totals.selection.has_service(NO_SERVICE) {
+            let decode = move |bytes: &[u8]| Segment::decode_format_1(bytes, first, start);
+            totals = self.add_list(totals, (NO_SERVICE, start), stored.format_1, decode).await?;
+        }
+        for service in stored.services.keys() {
+            for list in if totals.selection.has_service(service) { &lists[..] } else { &[] } {
+                let segments = days::read_list(&self.keyspace, &list.name(day, service)).await?;
+                totals = self.add_list(totals, (service, start), segments, Segment::decode).await?;
+            }
+        }
+        Ok((totals, how_much))
+    }
+
+    /// Off the threads that answer requests.
+    async fn add_list(
+        &self,
+        mut totals: Totals,
+        (service, day_start): (&str, Moment),
+        segments: Vec<Vec<u8>>,
+        decode: impl Fn(&[u8]) -> StoreResult<Segment> + Send + 'static,
+    ) -> StoreResult<Totals> {
+        if segments.is_empty() {
+            return Ok(totals);
+        }
+        let (service, max_routes) = (service.to_owned(), self.settings.max_routes);
+        let adding = tokio::task::spawn_blocking(move || {
+            totals.add(&service, day_start, Segment::sum(segments.iter().map(|stored| decode(stored)), max_routes)?);
+            Ok(totals)
+        });
+        adding.await.unwrap_or_else(|error| Err(StoreError::Transient(error.to_string())))
     }
 }

@@ -1,4 +1,4 @@
-//! `GET /api/v1/admin/latency`, `…/routes` and `…/series`
+//! `GET /api/v1/admin/latency`, `…/routes`, `…/series` and `…/services`
 
 use std::sync::Arc;
 
@@ -6,93 +6,119 @@ use axum::extract::State;
 use axum::http::Uri;
 use chrono::{DateTime, FixedOffset, NaiveDate};
 use serde::Serialize;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::figures::{Figures, RecentFigures};
-use super::reader::{Day, Reader};
-use crate::calendar::Moment;
-use crate::web::UnknownParameters::Skipped;
-use crate::web::{Answer, Problem, Query, Routes};
+use super::figures::{Figures, Heading, RecentFigures};
+use super::reader::{Reader, WHOLE_DAY};
+use super::segment::{SLOT, SLOTS_PER_HOUR};
+use super::selection::Selection;
+use super::totals::Grouping;
+use super::{NAME, changes, gauges, objectives};
+use crate::web::UnknownParameters::{Refused, Skipped};
+use crate::web::{Answer, Code, Problem, Query, Routes};
 
-pub fn routes(reader: Arc<Reader>) -> Routes {
-    let all = [routes!(latency_summary), routes!(latency_routes), routes!(latency_series)];
-    all.into_iter()
-        .fold(Routes::default(), |routes, route| routes.add(super::NAME, Skipped, &reader, route))
-        .with_schema::<Sort>()
+const MAX_POINTS: i64 = 10_000;
+
+pub fn routes(reader: &Arc<Reader>) -> Routes {
+    let all = [
+        (Skipped, routes!(latency_summary)),
+        (Skipped, routes!(latency_routes)),
+        (Skipped, routes!(latency_series)),
+        (Refused, routes!(latency_services)),
+        (Refused, routes!(changes::latency_changes)),
+        (Refused, routes!(objectives::latency_objectives)),
+        (Refused, routes!(gauges::latency_metrics)),
+    ];
+    let add = |routes: Routes, (unknown, route)| routes.add(NAME, unknown, reader, route);
+    all.into_iter().fold(Routes::default(), add).with_schema::<Sort>()
 }
 
-/// `unavailable`: Redis is unreachable. Unless `ok`, counts are 0 and times null.
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-enum Measured {
-    Ok,
-    Empty,
-    Unavailable,
-}
-
-#[derive(Serialize, ToSchema)]
-struct LatencyHeading {
-    date: NaiveDate,
-    state: Measured,
-    /// False if the day starts before what is kept whole.
-    complete: bool,
-    /// The day has reached `latency.max_routes`, so further routes count under `(other)`.
-    truncated: bool,
-}
-
-impl LatencyHeading {
-    fn new(date: NaiveDate, day: &Day, is_empty: bool) -> Self {
-        let state = match (day.available, is_empty) {
-            (false, _) => Measured::Unavailable,
-            (true, true) => Measured::Empty,
-            (true, false) => Measured::Ok,
-        };
-        Self { date, state, complete: day.complete, truncated: day.sum.is_truncated() }
-    }
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it describes what `Selection::of` reads")]
+struct Selecting {
+    /// Today by default
+    date: Option<NaiveDate>,
+    /// In place of date: a date, or a time on a five-minute mark
+    from: Option<String>,
+    /// A date, included, or a time on a five-minute mark, excluded; today by default
+    to: Option<String>,
+    /// All by default
+    service: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 struct LatencySummary<'a> {
     #[serde(flatten)]
-    heading: LatencyHeading,
+    heading: Heading<'a>,
     route: Option<&'a str>,
     #[serde(flatten)]
     figures: Figures,
-    /// Null when `route` is given.
+    /// Null unless all of one day is asked for.
     recent: Option<RecentFigures>,
 }
 
-/// A day's response times, of all routes or of one
+/// Response times, of all routes or of one
 #[utoipa::path(get, path = "/api/v1/admin/latency", tag = "latency",
-    params(
-        ("date" = Option<NaiveDate>, Query, description = "Today by default"),
-        ("route" = Option<String>, Query, description = "A name as in the list of routes"),
-    ),
+    params(Selecting, ("route" = Option<String>, Query, description = "A name as in the list of routes")),
     responses((status = 200, description = "The figures", body = LatencySummary)))]
 async fn latency_summary(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
-    let query = Query::of(&uri);
-    let (route, (date, day)) = (query.text("route")?, reader.day(query.date()?).await?);
-    let histogram = match route {
-        None => day.sum.total(),
-        Some(route) => {
-            day.sum.routes.iter().find(|(name, _)| name == route).map(|(_, of)| of.clone()).unwrap_or_default()
-        }
+    reader.answer(uri, summary).await
+}
+
+async fn summary(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
+    let (query, calendar) = (Query::of(&uri), &reader.calendar);
+    let totals = reader.totals(Selection::of(&query, calendar)?.with_route(&query)?, Grouping::default()).await?;
+    let Selection { from, to, service, route } = &totals.selection;
+    let day = calendar.day_of(*from);
+    let is_one_day = (*from, *to) == (calendar.start_of(day, 0), calendar.start_of(day, 1));
+    let recent = match is_one_day && service.is_none() && route.is_none() {
+        true if totals.is_available => reader.unless_down(reader.samples(day).await)?,
+        is_wanted => is_wanted.then(Vec::new),
     };
-    let (heading, recent) = (
-        LatencyHeading::new(date, &day, histogram.count == 0),
-        route.is_none().then(|| RecentFigures::of(&day.samples)),
-    );
-    Ok(Answer::private(&LatencySummary { heading, route, figures: (&histogram).into(), recent }))
+    Ok(Answer::private(&LatencySummary {
+        heading: Heading::of(&totals, calendar),
+        route: route.as_deref(),
+        figures: totals.rows().first().map_or(&Default::default(), |row| row.histogram).into(),
+        recent: recent.map(|samples| RecentFigures::of(&samples)),
+    }))
 }
 
 #[derive(Clone, Copy, ToSchema)]
 #[schema(rename_all = "lowercase")]
 enum Sort {
     Count,
+    Errors,
     Avg,
     P95,
     P99,
+    Max,
+}
+
+impl Sort {
+    /// Keeps the order of those that are equal.
+    fn greatest_first<T>(query: &Query<'_>, rows: &mut [T], figures: fn(&T) -> &Figures) -> Result<(), Problem> {
+        let options = [
+            ("count", Self::Count),
+            ("errors", Self::Errors),
+            ("avg", Self::Avg),
+            ("p95", Self::P95),
+            ("p99", Self::P99),
+            ("max", Self::Max),
+        ];
+        let sort = query.choice("sort", &options)?.unwrap_or(Self::P95);
+        let size = |figures: &Figures| match sort {
+            Self::Count => figures.count as f64,
+            Self::Errors => figures.error_count as f64,
+            Self::Avg => figures.avg_ms.unwrap_or(0.0),
+            Self::P95 => figures.p95_ms.unwrap_or(0.0),
+            Self::P99 => figures.p99_ms.unwrap_or(0.0),
+            Self::Max => figures.max_ms.unwrap_or(0.0),
+        };
+        rows.sort_by(|a, b| size(figures(b)).total_cmp(&size(figures(a))));
+        Ok(())
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -105,34 +131,70 @@ struct RouteFigures<'a> {
 #[derive(Serialize, ToSchema)]
 struct LatencyRoutes<'a> {
     #[serde(flatten)]
-    heading: LatencyHeading,
+    heading: Heading<'a>,
+    /// How many there are, without the limit.
+    total: usize,
     routes: Vec<RouteFigures<'a>>,
 }
 
-/// A day's routes, the greatest first
+/// The routes, the greatest first
 #[utoipa::path(get, path = "/api/v1/admin/latency/routes", tag = "latency",
     params(
-        ("date" = Option<NaiveDate>, Query, description = "Today by default"),
+        Selecting,
+        ("q" = Option<String>, Query, description = "A part of the name, in any letter case"),
         ("sort" = Option<Sort>, Query, description = "p95 by default"),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 2000, description = "50 by default"),
     ),
     responses((status = 200, description = "The routes", body = LatencyRoutes)))]
 async fn latency_routes(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
-    let query = Query::of(&uri);
-    let sort =
-        query.choice("sort", &[("count", Sort::Count), ("avg", Sort::Avg), ("p95", Sort::P95), ("p99", Sort::P99)])?;
-    let (limit, (date, day)) = (query.limit(50, 2000)?, reader.day(query.date()?).await?);
-    let size = |route: &RouteFigures<'_>| match sort.unwrap_or(Sort::P95) {
-        Sort::Count => route.figures.count as f64,
-        Sort::Avg => route.figures.avg_ms.unwrap_or(0.0),
-        Sort::P95 => route.figures.p95_ms.unwrap_or(0.0),
-        Sort::P99 => route.figures.p99_ms.unwrap_or(0.0),
-    };
-    let mut routes: Vec<RouteFigures<'_>> =
-        day.sum.routes.iter().map(|(route, of)| RouteFigures { route, figures: of.into() }).collect();
-    routes.sort_by(|a, b| size(b).total_cmp(&size(a)).then(a.route.cmp(b.route)));
+    reader.answer(uri, by_route).await
+}
+
+async fn by_route(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
+    let (query, grouping) = (Query::of(&uri), Grouping { route: true, ..Grouping::default() });
+    let (limit, part) = (query.limit(50, 2000)?, query.text("q")?.map(str::to_lowercase));
+    let totals = reader.totals(Selection::of(&query, &reader.calendar)?, grouping).await?;
+    let rows = totals
+        .rows()
+        .into_iter()
+        .filter(|row| part.as_ref().is_none_or(|part| row.route.to_lowercase().contains(part)));
+    let mut routes = Vec::from_iter(rows.map(|row| RouteFigures { route: row.route, figures: row.histogram.into() }));
+    Sort::greatest_first(&query, &mut routes, |route| &route.figures)?;
+    let total = routes.len();
     routes.truncate(limit);
-    Ok(Answer::private(&LatencyRoutes { heading: LatencyHeading::new(date, &day, routes.is_empty()), routes }))
+    Ok(Answer::private(&LatencyRoutes { heading: Heading::of(&totals, &reader.calendar), total, routes }))
+}
+
+#[derive(Serialize, ToSchema)]
+struct ServiceFigures<'a> {
+    service: &'a str,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+#[derive(Serialize, ToSchema)]
+struct LatencyServices<'a> {
+    #[serde(flatten)]
+    heading: Heading<'a>,
+    services: Vec<ServiceFigures<'a>>,
+}
+
+/// The services, the greatest first
+#[utoipa::path(get, path = "/api/v1/admin/latency/services", tag = "latency",
+    params(Selecting, ("sort" = Option<Sort>, Query, description = "p95 by default")),
+    responses((status = 200, description = "The services", body = LatencyServices)))]
+async fn latency_services(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
+    reader.answer(uri, by_service).await
+}
+
+async fn by_service(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
+    let (query, grouping) = (Query::of(&uri), Grouping { service: true, ..Grouping::default() });
+    let totals = reader.totals(Selection::of(&query, &reader.calendar)?, grouping).await?;
+    let rows = totals.rows().into_iter();
+    let mut services =
+        Vec::from_iter(rows.map(|row| ServiceFigures { service: row.service, figures: row.histogram.into() }));
+    Sort::greatest_first(&query, &mut services, |service| &service.figures)?;
+    Ok(Answer::private(&LatencyServices { heading: Heading::of(&totals, &reader.calendar), services }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -143,20 +205,35 @@ struct Point {
 }
 
 #[derive(Serialize, ToSchema)]
-struct LatencySeries {
+struct LatencySeries<'a> {
     #[serde(flatten)]
-    heading: LatencyHeading,
+    heading: Heading<'a>,
+    route: Option<&'a str>,
     points: Vec<Point>,
 }
 
-/// A day's response times, for each five minutes that had a request
+/// Response times for each step that had a request
 #[utoipa::path(get, path = "/api/v1/admin/latency/series", tag = "latency",
-    params(("date" = Option<NaiveDate>, Query, description = "Today by default")),
+    params(
+        Selecting,
+        ("route" = Option<String>, Query, description = "A name as in the list of routes"),
+        ("step" = Option<String>, Query, description = "5m (the default), 1h or 1d"),
+    ),
     responses((status = 200, description = "The points, in order", body = LatencySeries)))]
 async fn latency_series(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
-    let (date, day) = reader.day(Query::of(&uri).date()?).await?;
-    let start = |slot: i64| reader.calendar.local(Moment(slot.saturating_mul(Moment::SECOND)));
-    let points: Vec<Point> =
-        day.sum.slots.iter().map(|(slot, of)| Point { start: start(*slot), figures: of.into() }).collect();
-    Ok(Answer::private(&LatencySeries { heading: LatencyHeading::new(date, &day, points.is_empty()), points }))
+    reader.answer(uri, by_step).await
+}
+
+async fn by_step(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
+    let (query, calendar) = (Query::of(&uri), &reader.calendar);
+    let selection = Selection::of(&query, calendar)?.with_route(&query)?;
+    let step = query.choice("step", &[("5m", 1), ("1h", SLOTS_PER_HOUR), ("1d", WHOLE_DAY)])?.unwrap_or(1);
+    if (selection.to.0 - selection.from.0) / SLOT / i64::from(step) > MAX_POINTS {
+        return Err(Code::InvalidParameter.because("step gives over 10,000 points in this range; take a longer one"));
+    }
+    let totals = reader.totals(selection, Grouping { step: Some(step), ..Grouping::default() }).await?;
+    let rows = totals.rows().into_iter();
+    let points = rows.map(|row| Point { start: calendar.local(row.start), figures: row.histogram.into() }).collect();
+    let (heading, route) = (Heading::of(&totals, calendar), totals.selection.route.as_deref());
+    Ok(Answer::private(&LatencySeries { heading, route, points }))
 }

@@ -125,11 +125,10 @@ fn is_address(segment: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::calendar::Moment;
     use crate::config::Settings;
 
     fn timing<'a>(method: Option<&'a str>, route: Option<&'a str>, path: Option<&'a str>, status: u16) -> Timing<'a> {
-        Timing { method, route, path, status: Some(status), micros: 1, occurred_at: Moment(0) }
+        Timing { method, route, path, status: Some(status), ..Timing::default() }
     }
 
     #[test]

@@ -1,68 +1,92 @@
-//! What one commit adds to a day. Merging is done here and not in Lua, so a commit of any size is one
-//! push to a list; when the list grows long, its segments are replaced by their sum.
+//! What one commit adds to a list. Merging is done here and not in Lua, so adding any number of timings is one
+//! push; now and then a list's segments are replaced by their sum.
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Histogram;
+use super::keys::{List, OTHER};
+use crate::calendar::Moment;
 use crate::stores::{StoreError, StoreResult};
 
-pub const OTHER_ROUTES: &str = "(other)";
+/// Five minutes. A day's slots are numbered from its start.
+pub const SLOT: i64 = 300 * Moment::SECOND;
+pub const SLOTS_PER_HOUR: u16 = 12;
 /// A stored segment starts with this many random bytes, by which a script can know it.
 pub const ID_BYTES: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Segment {
-    /// In order of first appearance.
-    pub routes: Vec<(String, Histogram)>,
-    /// By the Unix time at which five minutes start.
-    pub slots: BTreeMap<i64, Histogram>,
+    /// Of routes or objectives, in order of first appearance.
+    pub names: Vec<String>,
+    pub cells: Vec<Cell>,
+}
+
+/// In a list that is not by name, or not by five minutes, that number is 0.
+#[derive(Serialize, Deserialize)]
+pub struct Cell {
+    pub name: u32,
+    pub slot: u16,
+    pub histogram: Histogram,
+}
+
+pub fn with_id(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, uuid::Uuid::new_v4().as_bytes().to_vec()).unwrap_or_default()
+}
+
+pub fn after_id<'a, T: Deserialize<'a>>(stored: &'a [u8]) -> StoreResult<T> {
+    postcard::from_bytes(stored.get(ID_BYTES..).unwrap_or_default())
+        .map_err(|_| StoreError::Transient("a day's histograms are damaged; rebuild that day".into()))
 }
 
 impl Segment {
-    pub fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, uuid::Uuid::new_v4().as_bytes().to_vec()).unwrap_or_default()
+    pub fn encode(mut self) -> Vec<u8> {
+        self.cells.iter_mut().for_each(|cell| cell.histogram.pack());
+        with_id(&self)
     }
 
-    /// The first `max_routes` routes keep their names. That depends only on the list's order, so every
-    /// reader and every compaction agrees on which they are.
-    pub fn sum(stored: &[Vec<u8>], max_routes: u32) -> StoreResult<Self> {
-        let mut routes: IndexMap<String, Histogram> = IndexMap::new();
-        let mut others = Histogram::default();
-        let mut slots: BTreeMap<i64, Histogram> = BTreeMap::new();
-        for bytes in stored {
-            let segment: Self = postcard::from_bytes(bytes.get(ID_BYTES..).unwrap_or_default())
-                .map_err(|_| StoreError::Transient("a day's histograms are damaged; rebuild that day".into()))?;
-            for (route, histogram) in segment.routes {
-                if route != OTHER_ROUTES && (routes.len() < max_routes as usize || routes.contains_key(&route)) {
-                    routes.entry(route).or_default().merge(&histogram);
-                } else {
-                    others.merge(&histogram);
-                }
+    pub fn decode(stored: &[u8]) -> StoreResult<Self> {
+        let mut segment: Self = after_id(stored)?;
+        segment.cells.iter_mut().for_each(|cell| cell.histogram.unpack());
+        Ok(segment)
+    }
+
+    /// Format 1 had a day's routes and its five minutes in one list.
+    pub fn decode_format_1(stored: &[u8], list: List, day_start: Moment) -> StoreResult<Self> {
+        let (routes, slots): (Vec<(String, Histogram)>, BTreeMap<i64, Histogram>) = after_id(stored)?;
+        if list == List::Slots {
+            let slot = |seconds: i64| (seconds.saturating_sub(day_start.seconds()) / 300) as u16;
+            let cells = slots.into_iter().map(|(seconds, histogram)| Cell { name: 0, slot: slot(seconds), histogram });
+            return Ok(Self { names: vec![String::new()], cells: cells.collect() });
+        }
+        let cell = |(name, (route, histogram))| (route, Cell { name, slot: 0, histogram });
+        let (names, cells) = (0..).zip(routes).map(cell).unzip();
+        Ok(Self { names, cells })
+    }
+
+    /// The first `max_names` names stay. That depends only on the list's order, so every reader and every
+    /// compaction agrees on which they are.
+    pub fn sum(segments: impl Iterator<Item = StoreResult<Self>>, max_names: u32) -> StoreResult<Self> {
+        let (mut names, mut cells) = (IndexSet::<String>::new(), BTreeMap::<(u32, u16), Histogram>::new());
+        for segment in segments {
+            let (segment, mut places) = (segment?, Vec::new());
+            for name in segment.names {
+                let has_room = names.len() - usize::from(names.contains(OTHER)) < max_names as usize;
+                places.push(names.insert_full(if has_room || names.contains(&name) { name } else { OTHER.into() }).0);
             }
-            for (slot, histogram) in segment.slots {
-                slots.entry(slot).or_default().merge(&histogram);
+            for Cell { name, slot, histogram } in segment.cells {
+                let place = places.get(name as usize).copied().unwrap_or_default();
+                cells.entry((place as u32, slot)).or_default().absorb(histogram);
             }
         }
-        let others = (others.count > 0).then(|| (OTHER_ROUTES.to_owned(), others));
-        Ok(Self { routes: routes.into_iter().chain(others).collect(), slots })
+        let cells = cells.into_iter().map(|((name, slot), histogram)| Cell { name, slot, histogram });
+        Ok(Self { names: names.into_iter().collect(), cells: cells.collect() })
     }
 
-    /// Of a sum: whether routes have lost their names.
+    /// Of a sum: whether some have lost their names.
     pub fn is_truncated(&self) -> bool {
-        self.routes.last().is_some_and(|(route, _)| route == OTHER_ROUTES)
-    }
-
-    pub fn total(&self) -> Histogram {
-        let mut total = Histogram::default();
-        self.slots.values().for_each(|slot| total.merge(slot));
-        total
-    }
-
-    pub fn size(&self) -> usize {
-        let routes: usize = self.routes.iter().map(|(route, histogram)| route.len() + histogram.size()).sum();
-        routes + self.slots.values().map(Histogram::size).sum::<usize>()
+        self.names.iter().any(|name| name == OTHER)
     }
 }

@@ -1,124 +1,177 @@
-//! The projection of timings into Redis.
+//! The projection of timings into Redis. A batch that touches more keys than one script should is written in
+//! steps: its commit stores the later ones, and any process can then write those.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use chrono::NaiveDate;
-use foldhash::HashMap;
-use indexmap::IndexMap;
 
+use super::batch::{Batch, IdHash, Part};
+use super::compaction::Compactor;
 use super::event::Timing;
-use super::histogram::Recorder;
-use super::segment::{ID_BYTES, Segment};
+use super::keys::{self, List, NO_SERVICE, OTHER};
+use super::segment::{ID_BYTES, SLOT, after_id, with_id};
 use super::settings::LatencySettings;
 use super::{days, rules};
 use crate::calendar::{Moment, Period};
 use crate::decode::Fields;
+use crate::metrics::METRICS;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::pipeline::{Outcome, Projection};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
-use crate::stores::redis::{Call, Script, expiry_arg};
+use crate::stores::redis::{Script, expiry_arg};
 
 static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new("", include_str!("commit.lua")));
-static COMPACT: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("compact.lua")));
 
-const MAX_TIMINGS: usize = 200_000;
-/// Roughly the microseconds that a batch costs Redis: each sample is one, a route less, a day more.
-const MAX_COST: usize = 10_000;
-/// A day is compacted at this many segments, at about this many bytes of them, or once it is quiet.
-const COMPACT_AT: (usize, usize, Duration) = (64, 1 << 20, Duration::from_secs(2));
+/// Roughly the microseconds that a step costs Redis.
+const MAX_COST: usize = 8000;
 
+fn cost(part: &Part) -> usize {
+    15 + part.samples.len() + part.segments.iter().map(|(_, segment)| 10 + segment.len() / 400).sum::<usize>()
+}
+
+/// The day that the latest timing fell in, which the next one mostly shares.
 #[derive(Default)]
 struct Day {
-    routes: IndexMap<String, Recorder, foldhash::fast::RandomState>,
-    slots: HashMap<i64, Recorder>,
-    samples: VecDeque<u64>,
+    span: Range<i64>,
+    date: NaiveDate,
+    expiry: Moment,
+}
+
+enum Step<'a> {
+    /// With the steps that are left pending.
+    Commit(&'a [Move], &'a [Vec<u8>]),
+    Pending(&'a [u8]),
+}
+
+enum Written {
+    As(Commit),
+    /// Nothing, since Redis has the ids at these places.
+    Known(Vec<usize>),
 }
 
 pub struct Writer {
     store: PeriodStore,
     layout: Layout,
     settings: LatencySettings,
-    days: BTreeMap<NaiveDate, Day>,
-    timings: usize,
-    cost: usize,
+    batch: Batch,
+    /// Of the batch's timings with ids.
+    latest_sent: Moment,
+    day: Day,
     route: String,
-    /// The latest timing's minute, day and expiry, which the next one mostly shares.
-    minute: (i64, NaiveDate, Moment),
-    /// Days with more than one segment, and when this writer last added one.
-    uncompacted: BTreeMap<NaiveDate, Instant>,
+    compactor: Compactor,
+    may_have_pending: bool,
 }
 
 impl Writer {
-    pub fn new(store: PeriodStore, settings: &LatencySettings) -> Self {
-        let (days, timings, cost, route, minute, uncompacted) = Default::default();
-        Self {
-            layout: store.new_layout(),
-            store,
-            settings: settings.clone(),
-            days,
-            timings,
-            cost,
-            route,
-            minute,
-            uncompacted,
-        }
+    pub fn new(store: PeriodStore, layout: Layout, settings: &LatencySettings) -> Self {
+        let (batch, latest_sent, day, route, may_have_pending) = Default::default();
+        let (compactor, settings) = (Compactor::new(&store.keyspace, settings.max_routes), settings.clone());
+        Self { store, layout, settings, batch, latest_sent, day, route, compactor, may_have_pending }
     }
 
-    fn expiry(&self, day: NaiveDate) -> Moment {
-        self.layout.retention.expiry(&self.store.calendar, Period::day(day))
+    fn expiry(&self, period: Period) -> Moment {
+        self.layout.retention.expiry(&self.store.calendar, period)
     }
 
-    /// Under the name in `self.route`.
-    fn add(&mut self, date: NaiveDate, slot: i64, timing: &Timing<'_>) {
-        let is_error = timing.status.is_some_and(|status| status >= 500);
-        let day = self.days.entry(date).or_insert_with(|| {
-            self.cost += 50;
-            Day::default()
-        });
-        let at = day.routes.get_index_of(&self.route).unwrap_or_else(|| {
-            self.cost += self.route.len() / 256 + day.routes.len() % 2;
-            day.routes.insert_full(self.route.clone(), Recorder::default()).0
-        });
-        day.routes[at].add(timing.micros, is_error);
-        day.slots.entry(slot).or_default().add(timing.micros, is_error);
-        if day.samples.len() == self.settings.max_samples as usize {
-            day.samples.pop_front();
-        } else {
-            self.cost += 1;
-        }
-        day.samples.push_back(timing.micros);
-        self.timings += 1;
+    fn id_hash(&self, id: &str, service: &str, time: Moment) -> IdHash {
+        let whole = [id.as_bytes(), service.as_bytes(), self.route.as_bytes(), &time.0.to_be_bytes()].join(&0);
+        let [hash @ .., _, _, _, _] = xxhash_rust::xxh3::xxh3_128(&whole).to_be_bytes();
+        hash
     }
 
-    /// A failure costs only memory until the next try, so it stops nothing.
-    async fn compact(&mut self, day: NaiveDate) {
-        self.uncompacted.remove(&day);
-        let keyspace = &self.store.keyspace;
-        let compaction = async {
-            let segments = days::read_segments(keyspace, day).await?;
-            let sum = Segment::sum(&segments, self.settings.max_routes)?;
-            if sum.is_truncated() {
-                days::mark_truncated(keyspace, day).await?;
+    fn steps(&self) -> Vec<Vec<Part>> {
+        let now = self.store.calendar.now();
+        let (mut steps, mut sum) = (vec![Vec::new()], 2 * self.batch.ids.len().min(MAX_COST / 4));
+        for part in self.batch.parts(&self.settings, |day| self.expiry(List::Detail(0).period(day)) > now) {
+            sum += cost(&part);
+            match steps.last_mut() {
+                Some(step) if sum <= MAX_COST || step.is_empty() => step.push(part),
+                _ => {
+                    sum = cost(&part);
+                    steps.push(vec![part]);
+                }
             }
-            let [_, .., last] = segments.as_slice() else { return Ok(()) };
-            let mut call = Call::default();
-            call.key(keyspace.key(days::segments(day))).arg(segments.len()).arg(&last[..ID_BYTES]).arg(sum.encode());
-            keyspace.run::<()>(&COMPACT, &call).await
-        };
-        if let Err(error) = compaction.await {
-            tracing::debug!("latency: {day} is not compacted: {error}");
         }
+        steps
     }
 
-    /// Compacts the days to which this writer has added nothing for `quiet`.
-    async fn compact_quiet(&mut self, quiet: Duration) -> StoreResult<()> {
-        while let Some((&day, _)) = self.uncompacted.iter().find(|(_, written)| written.elapsed() >= quiet) {
-            self.compact(day).await;
+    async fn run(&self, step: &Step<'_>, parts: &[Part]) -> StoreResult<(String, Vec<usize>, bool)> {
+        let (keyspace, settings) = (&self.store.keyspace, &self.settings);
+        let (moves, later, id, ids): (_, _, &[u8], _) = match step {
+            Step::Commit(moves, later) => {
+                (*moves, *later, b"", Vec::from_iter(self.batch.ids.keys().map(|id| &id[..])))
+            }
+            Step::Pending(id) => (&[][..], &[][..], id, Vec::new()),
+        };
+        let mut call = self.store.committing(&self.layout, moves);
+        for name in [keys::PENDING].into_iter().chain(keys::IDS) {
+            call.key(keyspace.key(name));
         }
+        call.arg(id).arg(settings.max_samples).arg(settings.max_services).arg(settings.max_ids);
+        call.arg(settings.dedupe_window.as_secs()).arg(self.latest_sent.seconds());
+        call.arg(ids.len()).arg(ids).arg(later.len()).arg(later).arg(parts.len());
+        for part in parts {
+            let day = Period::day(part.day);
+            call.key(keyspace.key(keys::services(part.day))).key(keyspace.key(keys::samples(part.day)));
+            call.arg(day.to_string()).arg(expiry_arg(self.expiry(day))).arg(&part.service).arg(part.count);
+            call.arg(part.samples.len()).arg(Vec::from_iter(part.samples.iter().map(|micros| *micros as f64 / 1000.0)));
+            call.arg(part.segments.len());
+            for (list, segment) in &part.segments {
+                let period = list.period(part.day);
+                call.key(keyspace.key(list.name(part.day, &part.service)));
+                call.arg(period.to_string()).arg(expiry_arg(self.expiry(period))).arg(&segment[..]);
+            }
+        }
+        keyspace.run(&COMMIT, &call).await
+    }
+
+    async fn write(&mut self, step: Step<'_>, mut parts: Vec<Part>) -> StoreResult<Written> {
+        let (reply, numbers, has_forgotten) = loop {
+            match self.run(&step, &parts).await? {
+                (reply, left_out, _) if reply == "full" => {
+                    parts
+                        .iter_mut()
+                        .zip(0..)
+                        .filter(|(_, at)| left_out.contains(at))
+                        .for_each(|(part, _)| part.service = OTHER.into());
+                }
+                (reply, known, _) if reply == "known" => return Ok(Written::Known(known)),
+                other => break other,
+            }
+        };
+        let commit = Commit::from_reply(&reply)?;
+        if commit == Commit::Done {
+            self.compactor.note(&parts, &numbers);
+            for part in parts.iter().filter(|part| part.service == OTHER) {
+                days::mark_truncated(&self.store.keyspace, part.day, "max_services").await.ok();
+            }
+        }
+        if has_forgotten {
+            METRICS.ids_forgotten.inc();
+            tracing::warn!(
+                "latency: ids were forgotten before dedupe_window allows, so a repeat may count twice; raise latency.max_ids"
+            );
+        }
+        Ok(Written::As(commit))
+    }
+
+    /// Returns once no step is pending, or the layout has changed.
+    pub async fn write_pending(&mut self) -> StoreResult<()> {
+        let first = redis::cmd("LINDEX").arg(self.store.keyspace.key(keys::PENDING)).arg(0).to_owned();
+        let mut refused: Option<Vec<u8>> = None;
+        while let Some(stored) = self.store.keyspace.redis.run::<Option<Vec<u8>>>(&first).await? {
+            // Had another process written it, it would be gone.
+            if refused.is_some_and(|refused| refused == stored) {
+                break;
+            }
+            let parts: Vec<Part> = after_id(&stored)?;
+            let written = self.write(Step::Pending(&stored[..ID_BYTES]), parts).await?;
+            refused = (!matches!(written, Written::As(Commit::Done))).then_some(stored);
+        }
+        self.may_have_pending = false;
         Ok(())
     }
 }
@@ -127,8 +180,8 @@ impl Writer {
 impl Projection for Writer {
     async fn open(&mut self) -> StoreResult<()> {
         self.clear();
-        (self.layout, self.minute) = (self.store.open().await?, Default::default());
-        Ok(())
+        (self.layout, self.day) = (self.store.open().await?, Day::default());
+        self.write_pending().await
     }
 
     fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String> {
@@ -136,28 +189,35 @@ impl Projection for Writer {
         if !rules::is_measured(&timing, &self.settings) {
             return Ok(Outcome::Ignored);
         }
-        let minute = timing.occurred_at.seconds() / 60;
-        if minute != self.minute.0 {
-            let day = self.store.calendar.day_of(timing.occurred_at);
-            self.minute = (minute, day, if day == self.minute.1 { self.minute.2 } else { self.expiry(day) });
+        let (time, calendar) = (timing.occurred_at, &self.store.calendar);
+        if !self.day.span.contains(&time.0) {
+            let date = calendar.day_of(time);
+            let span = calendar.start_of(date, 0).0..calendar.start_of(date, 1).0;
+            self.day = Day { span, date, expiry: self.expiry(Period::day(date)) };
         }
-        let (_, day, expiry) = self.minute;
-        if expiry <= event.now {
+        if self.day.expiry <= event.now {
             return Ok(Outcome::Expired);
         }
         self.route.clear();
         rules::write_route(&timing, &self.settings.routes, &mut self.route);
-        self.add(day, minute / 5 * 300, &timing);
-        Ok(Outcome::Applied(Some(day)))
+        let service = timing.service.unwrap_or(NO_SERVICE);
+        let is_new = timing.request_id.as_ref().is_none_or(|id| {
+            self.latest_sent = self.latest_sent.max(event.sent_at().unwrap_or(time).min(event.now));
+            self.batch.add_id(self.id_hash(id.as_str(), service, time))
+        });
+        if is_new {
+            let slot = ((time.0 - self.day.span.start) / SLOT).clamp(0, 511) as u16;
+            self.batch.add((self.day.date, slot), service, &self.route, (timing.micros, timing.is_error()));
+        }
+        Ok(Outcome::Applied(Some(self.day.date)))
     }
 
     fn is_full(&self) -> bool {
-        self.timings >= MAX_TIMINGS || self.cost >= MAX_COST
+        self.batch.is_full(&self.settings)
     }
 
     fn clear(&mut self) {
-        self.days.clear();
-        (self.timings, self.cost) = (0, 0);
+        self.batch.clear();
     }
 
     async fn checkpoints(&mut self) -> StoreResult<Checkpoints> {
@@ -165,49 +225,44 @@ impl Projection for Writer {
     }
 
     async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit> {
-        if self.days.is_empty() && moves.is_empty() {
+        if self.batch.is_empty() && moves.is_empty() {
             return Ok(Commit::Done);
         }
-        let (mut call, keyspace) = (self.store.committing(&self.layout, moves), &self.store.keyspace);
-        call.arg(self.settings.max_samples).arg(self.days.len());
-        let mut sizes: Vec<(NaiveDate, usize, bool)> = Vec::new();
-        for (date, day) in &mut self.days {
-            let segment = Segment {
-                routes: day.routes.iter_mut().map(|(route, recorder)| (route.clone(), recorder.histogram())).collect(),
-                slots: day.slots.iter_mut().map(|(slot, recorder)| (*slot, recorder.histogram())).collect(),
-            };
-            let (segment, period) = (segment.encode(), Period::day(*date));
-            sizes.push((*date, segment.len(), day.routes.len() > self.settings.max_routes as usize));
-            call.key(keyspace.key(days::segments(*date))).key(keyspace.key(days::samples(*date)));
-            call.arg(period.to_string()).arg(expiry_arg(self.layout.retention.expiry(&self.store.calendar, period)));
-            call.arg(segment).arg(day.samples.len());
-            for micros in &day.samples {
-                call.arg(*micros as f64 / 1000.0);
+        // Steps that cannot be written must not pile up.
+        if self.may_have_pending {
+            self.write_pending().await?;
+        }
+        loop {
+            let mut steps = self.steps().into_iter();
+            let (first, later) = (steps.next().unwrap_or_default(), Vec::from_iter(steps.map(|step| with_id(&step))));
+            match self.write(Step::Commit(moves, &later), first).await? {
+                Written::Known(places) => self.batch.drop_known(&places),
+                Written::As(Commit::Done) => {
+                    self.clear();
+                    // The batch is committed whatever happens here; the next call meets the error again.
+                    self.may_have_pending = !later.is_empty();
+                    if self.may_have_pending {
+                        self.write_pending().await.ok();
+                    }
+                    self.compactor.compact_grown().await;
+                    return Ok(Commit::Done);
+                }
+                Written::As(refusal) => return Ok(refusal),
             }
         }
-        let (reply, lengths): (String, Vec<usize>) = keyspace.run(&COMMIT, &call).await?;
-        let commit = Commit::from_reply(&reply)?;
-        if commit == Commit::Done {
-            self.clear();
-        }
-        // Compaction is also what notices that a day has too many routes.
-        for ((date, size, _), length) in
-            sizes.into_iter().zip(lengths).filter(|((.., has_many), length)| *has_many || *length > 1)
-        {
-            self.uncompacted.insert(date, Instant::now());
-            if length >= COMPACT_AT.0 || length * size >= COMPACT_AT.1 {
-                self.compact(date).await;
-            }
-        }
-        Ok(commit)
     }
 
     async fn tick(&mut self) -> StoreResult<()> {
-        self.compact_quiet(COMPACT_AT.2).await
+        self.compactor.compact_waiting().await;
+        Ok(())
     }
 
     async fn finish(&mut self) -> StoreResult<()> {
-        self.compact_quiet(Duration::ZERO).await
+        if self.may_have_pending {
+            self.write_pending().await?;
+        }
+        self.compactor.compact_all().await;
+        Ok(())
     }
 
     async fn mark_gap(&mut self, until: Moment) -> StoreResult<()> {

@@ -17,6 +17,13 @@ local function key()
   return KEYS[keys_read]
 end
 
+-- Passes over a list of so many values for each of its elements, and returns where that lies in ARGV.
+local function span(values)
+  local count = tonumber(arg()) * values
+  args_read = args_read + count
+  return args_read - count + 1, args_read
+end
+
 local META, HOLD, PERIODS = key(), key(), key()
 local FORMAT, ZONE, LAYOUT, SHARED_EXPIRY, HOLDER = arg(), arg(), arg(), arg(), arg()
 

@@ -153,15 +153,20 @@ pub fn random_event(rng: &mut Rng, scale: u64) -> Value {
                 json!({ "type": "form.changed", "formId": rng.u8(..5).to_string(), "occurredAt": *NOW - age * DAY });
             with(form, json!({ "opensAt": *NOW - age * DAY, "closesAt": *NOW - DAY }))
         }
-        _ => {
-            let millis = (2f64.powf(rng.f64() * 22.0)).round() / 1000.0;
-            let time = *NOW - rng.i64(0..3) * DAY - rng.i64(0..3000);
-            with(
-                timing(&format!("/r{}", rng.u8(..6)), millis, time),
-                json!({ "status": if rng.u8(..20) == 0 { 500 } else { 200 } }),
-            )
-        }
+        _ => random_timing(rng, scale),
     }
+}
+
+/// A third have an id, and with it the same content each time.
+pub fn random_timing(rng: &mut Rng, scale: u64) -> Value {
+    let id = (rng.u8(..3) == 0).then(|| rng.u64(..scale / 4 + 1));
+    let own = &mut Rng::with_seed(id.unwrap_or_else(|| rng.u64(..)));
+    let (millis, time) =
+        ((2f64.powf(own.f64() * 22.0)).round() / 1000.0, *NOW - own.i64(0..3) * DAY - own.i64(0..3000));
+    let (status, failed) = (if own.u8(..20) == 0 { 500 } else { 200 }, (own.u8(..10) == 0).then(|| own.bool()));
+    let service = own.choice([None, Some("shop"), Some("검색")]);
+    let timed = timing(&format!("/r{}", own.u8(..6)), millis, time);
+    with(timed, json!({ "status": status, "failed": failed, "service": service, "requestId": id }))
 }
 
 pub fn traffic(seed: u64, count: u64) -> Vec<Value> {

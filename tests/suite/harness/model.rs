@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use chrono::{Datelike, NaiveDate};
 
-use super::events::{day, local, monday};
-use super::{Api, Check, Value, each, json, same};
+use super::events::{day, monday};
+use super::{Api, Check, LatencyModel, Value, json, same};
 
 #[derive(Default)]
 pub struct Model {
@@ -14,8 +14,7 @@ pub struct Model {
     /// Each reservation's newest `reservation.changed`.
     changes: HashMap<String, Value>,
     cancelled: HashSet<String>,
-    /// By day, route and five minutes: microseconds, and whether it was an error.
-    timings: BTreeMap<(NaiveDate, String, i64), Vec<(u64, bool)>>,
+    pub latency: LatencyModel,
     forms: HashMap<String, Value>,
     submissions: BTreeMap<String, HashMap<String, Value>>,
     withdrawals: HashMap<(String, String), i64>,
@@ -51,14 +50,7 @@ impl Model {
             }
             "reservation.changed" => keep_newest(&mut self.changes, text("reservationId"), event, "occurredAt"),
             "reservation.cancelled" => drop(self.cancelled.insert(text("reservationId"))),
-            "request.timed" => {
-                let (at, micros) =
-                    (time("occurredAt"), (event["durationMs"].as_f64().unwrap() * 1000.0).round() as u64);
-                self.timings
-                    .entry((day(at), text("route"), at / 300 * 300))
-                    .or_default()
-                    .push((micros, event["status"] == 500));
-            }
+            "request.timed" => self.latency.add(event),
             "form.changed" => keep_newest(&mut self.forms, text("formId"), event, "occurredAt"),
             "application.submitted" => keep_newest(
                 self.submissions.entry(text("formId")).or_default(),
@@ -74,7 +66,7 @@ impl Model {
     }
 
     pub fn verify(&self, api: Api) -> Check {
-        self.verify_latency(api)?;
+        self.latency.verify(api)?;
         self.verify_ranking(api)?;
         self.forms
             .keys()
@@ -121,42 +113,6 @@ impl Model {
                     expected.to_string(),
                 ),
             )?;
-        }
-        Ok(())
-    }
-
-    fn verify_latency(&self, api: Api) -> Check {
-        for date in self.timings.keys().map(|(date, ..)| *date).collect::<BTreeSet<_>>() {
-            let of_day = || self.timings.iter().filter(move |((day, ..), _)| *day == date);
-            let summary = api.try_get(&format!("admin/latency?date={date}"))?;
-            let count: usize = of_day().map(|(_, values)| values.len()).sum();
-            about(format_args!("count on {date}"), same(&summary["count"], count))?;
-            about(date, figures(&summary, of_day().flat_map(|(_, values)| values)))?;
-            about("samples", same(&summary["recent"]["sampleCount"], count.min(1000)))?;
-
-            let routes = api.try_get(&format!("admin/latency/routes?date={date}&limit=2000"))?["routes"].take();
-            same(
-                routes.as_array().unwrap().len(),
-                of_day().map(|((_, route, _), _)| route).collect::<BTreeSet<_>>().len(),
-            )?;
-            for row in routes.as_array().unwrap() {
-                about(
-                    &row["route"],
-                    figures(
-                        row,
-                        of_day().filter(|((_, route, _), _)| row["route"] == *route).flat_map(|(_, values)| values),
-                    ),
-                )?;
-            }
-            let points = api.try_get(&format!("admin/latency/series?date={date}"))?["points"].take();
-            let slots: BTreeSet<i64> = of_day().map(|((.., slot), _)| *slot).collect();
-            same(each(&points, "start"), slots.iter().map(|slot| local(*slot).to_rfc3339()).collect::<Value>())?;
-            for (point, slot) in points.as_array().unwrap().iter().zip(slots) {
-                about(
-                    &point["start"],
-                    figures(point, of_day().filter(|((.., of), _)| *of == slot).flat_map(|(_, values)| values)),
-                )?;
-            }
         }
         Ok(())
     }
@@ -225,26 +181,4 @@ fn buckets(people: &[&Value], key: impl Fn(&Value) -> String, by_count: bool) ->
     counts.sort_by_key(|(key, count)| if by_count { usize::MAX - count } else { usize::from(key != "OLDER") });
     let ratio = |count: usize| (count as f64 * 1000.0 / people.len() as f64).round() / 1000.0;
     counts.into_iter().map(|(key, count)| json!({ "key": key, "count": count, "ratio": ratio(count) })).collect()
-}
-
-fn figures<'a>(got: &Value, requests: impl Iterator<Item = &'a (u64, bool)>) -> Check {
-    let (mut micros, errors): (Vec<u64>, Vec<bool>) = requests.copied().unzip();
-    micros.sort_unstable();
-    same(
-        (&got["count"], &got["errorCount"]),
-        (&json!(micros.len()), &json!(errors.iter().filter(|error| **error).count())),
-    )?;
-    let mean = micros.iter().sum::<u64>() as f64 / micros.len() as f64;
-    let rank = |percent: usize| micros[(micros.len() * percent).div_ceil(100) - 1] as f64;
-    let exact = [("avgMs", mean, 0.501), ("minMs", micros[0] as f64, 0.001), ("maxMs", rank(100), 0.001)];
-    let close = [("p50Ms", 50), ("p90Ms", 90), ("p95Ms", 95), ("p99Ms", 99)]
-        .map(|(field, percent)| (field, rank(percent), rank(percent) / 100.0));
-    match exact
-        .iter()
-        .chain(&close)
-        .find(|(field, expected, slack)| (got[field].as_f64().unwrap() * 1000.0 - expected).abs() > *slack)
-    {
-        Some((field, expected, _)) => Err(format!("{field} is {}, not {}", got[field], expected / 1000.0)),
-        None => Ok(()),
-    }
 }

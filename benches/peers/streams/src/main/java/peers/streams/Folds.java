@@ -22,18 +22,19 @@ import org.apache.kafka.streams.state.Stores;
 /**
  * The topology, in a form that spares Kafka Streams its usual costs. Each task counts its own
  * partition and a reader adds the tasks up, so nothing is repartitioned. Counts stay in cached
- * in-memory stores with their changelogs, and go to no output topic. Only the reservations seen,
- * which grow without bound, are in RocksDB.
+ * in-memory stores with their changelogs, and go to no output topic. Only the reservations and
+ * request ids seen, which grow without bound, are in RocksDB.
  */
 final class Folds {
     private static final ZoneId ZONE = ZoneId.of("Asia/Seoul");
     private static final ObjectMapper JSON =
             new ObjectMapper().disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES);
     private static final String SEEN = "seen";
+    private static final String REQUESTS = "requests";
 
     private Folds() {}
 
-    record Timing(String method, String route, int status, double durationMs, String occurredAt) {}
+    record Timing(String method, String route, int status, double durationMs, String occurredAt, String requestId) {}
 
     record Reservation(String type, long reservationId, long accommodationId, String reservedAt) {}
 
@@ -43,11 +44,12 @@ final class Folds {
     }
 
     static void add(Topology topology, String kind, String topic, Map<Integer, Long> positions) {
-        boolean timings = kind.equals("timings");
+        boolean ids = kind.equals("timings-with-ids");
+        boolean timings = ids || kind.equals("timings");
         String fold = topic + "-fold";
         ProcessorSupplier<byte[], byte[], Void, Void> supplier = () -> {
             if (timings) {
-                return new Histograms(topic, positions);
+                return new Histograms(topic, positions, ids);
             }
             return new Scores(topic, positions);
         };
@@ -56,6 +58,11 @@ final class Folds {
         var counts = Stores.keyValueStoreBuilder(
                 Stores.inMemoryKeyValueStore(countsStore(topic)), Serdes.String(), Serdes.Long());
         topology.addStateStore(counts.withCachingEnabled(), fold);
+        if (ids) {
+            var requests = Stores.keyValueStoreBuilder(
+                    Stores.persistentKeyValueStore(REQUESTS), Serdes.String(), Serdes.String());
+            topology.addStateStore(requests, fold);
+        }
         if (!timings) {
             var seen = Stores.keyValueStoreBuilder(
                     Stores.persistentKeyValueStore(SEEN), Serdes.Long(), Serdes.String());
@@ -103,17 +110,35 @@ final class Folds {
         }
     }
 
-    /** A logarithmic histogram for each day and route, with 64 buckets to a doubling. */
+    /**
+     * A logarithmic histogram for each day and route, with 64 buckets to a doubling. With ids, each
+     * request counts once, which relies on records keyed by request.
+     */
     private static final class Histograms extends Fold {
         private static final double SCALE = 64 / Math.log(2);
 
-        Histograms(String topic, Map<Integer, Long> positions) {
+        private final boolean ids;
+        private KeyValueStore<String, String> requests;
+
+        Histograms(String topic, Map<Integer, Long> positions, boolean ids) {
             super(topic, positions);
+            this.ids = ids;
+        }
+
+        @Override
+        public void init(ProcessorContext<Void, Void> context) {
+            super.init(context);
+            if (ids) {
+                this.requests = context.getStateStore(REQUESTS);
+            }
         }
 
         @Override
         void apply(byte[] value) throws IOException {
             Timing event = JSON.readValue(value, Timing.class);
+            if (ids && requests.putIfAbsent(event.requestId(), "") != null) {
+                return;
+            }
             int bucket = (int) Math.ceil(Math.log(Math.max(1, event.durationMs() * 1000)) * SCALE);
             count(day(event.occurredAt()) + "|" + event.method() + " " + event.route() + "#" + bucket, 1);
         }

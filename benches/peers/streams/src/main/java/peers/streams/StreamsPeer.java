@@ -13,7 +13,7 @@ import java.util.Map;
  * line gets one line in reply.
  *
  * <pre>
- * start NAMESPACE timings|reservations TOPIC [timings|reservations TOPIC]
+ * start NAMESPACE timings|timings-with-ids|reservations TOPIC [KIND TOPIC]
  * progress TOPIC
  * counts TOPIC
  * stop

@@ -1,0 +1,59 @@
+//! The keys, without their prefix.
+
+use chrono::NaiveDate;
+use serde::{Deserialize, Serialize};
+
+use crate::calendar::{Period, Unit};
+
+/// The service of a timing that names none, and of all that format 1 stored.
+pub const NO_SERVICE: &str = "(none)";
+/// Stands for the routes or the services past a limit.
+pub const OTHER: &str = "(other)";
+
+/// List of the steps that a wide batch has left to be written; see `writer.rs`.
+pub const PENDING: &str = "pending";
+/// The newer and the older set of ids, and a hash that says when the newer was begun; see `commit.lua`.
+pub const IDS: [&str; 3] = ["ids:new", "ids:old", "ids:turned"];
+
+/// A list of segments, whose sum is what it holds.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum List {
+    /// A service's day, by route.
+    Routes,
+    /// A service's day, by five minutes.
+    Slots,
+    /// This hour of a service, by route and five minutes.
+    Detail(u8),
+    /// The day of all services, by objective and five minutes.
+    Objectives,
+}
+
+impl List {
+    pub fn period(self, day: NaiveDate) -> Period {
+        if let Self::Detail(hour) = self { Period::of(Unit::Hour, day, hour) } else { Period::day(day) }
+    }
+
+    pub fn name(self, day: NaiveDate, service: &str) -> String {
+        match self {
+            Self::Routes => format!("routes:{day}:{service}"),
+            Self::Slots => format!("slots:{day}:{service}"),
+            Self::Detail(hour) => format!("detail:{day}T{hour:02}:{service}"),
+            Self::Objectives => format!("objectives:{day}"),
+        }
+    }
+}
+
+/// Hash: each service's number of timings.
+pub fn services(day: NaiveDate) -> String {
+    format!("services:{day}")
+}
+
+/// List of milliseconds, published.
+pub fn samples(day: NaiveDate) -> String {
+    format!("api:response-time:{day}")
+}
+
+/// List of the segments of format 1, which is read as it is.
+pub fn format_1(day: NaiveDate) -> String {
+    format!("histograms:{day}")
+}

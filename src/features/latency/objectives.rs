@@ -1,0 +1,142 @@
+//! `GET /api/v1/admin/latency/objectives`
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::Uri;
+use chrono::{DateTime, FixedOffset};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::days;
+use super::figures::Measured;
+use super::objective::{LOOKED_AT, Objective};
+use super::reader::Reader;
+use super::segment::{SLOT, Segment};
+use super::selection::{Selection, mark_before};
+use crate::calendar::{Moment, Period};
+use crate::stores::StoreResult;
+use crate::web::{Answer, Problem};
+
+/// An objective's counts in its window, which ends with the current five minutes.
+pub struct Attainment<'a> {
+    pub name: &'a str,
+    pub objective: &'a Objective,
+    window: Selection,
+    /// In order: each five minutes' start, requests and bad requests.
+    slots: Vec<(Moment, u64, u64)>,
+    pub is_complete: bool,
+}
+
+impl Attainment<'_> {
+    /// The requests from that time on, and the bad ones.
+    fn since(&self, time: Moment) -> (u64, u64) {
+        self.slots
+            .iter()
+            .filter(|(start, ..)| *start >= time)
+            .fold((0, 0), |sum, slot| (sum.0 + slot.1, sum.1 + slot.2))
+    }
+
+    /// All requests, and the good ones.
+    pub fn counts(&self) -> (u64, u64) {
+        let (total, bad) = self.since(self.window.from);
+        (total, total - bad)
+    }
+
+    fn budget_used(&self, since: Moment) -> Option<f64> {
+        let (total, bad) = self.since(since);
+        (total > 0).then(|| bad as f64 / ((1.0 - self.objective.target) * total as f64))
+    }
+
+    pub fn ratio(&self) -> Option<f64> {
+        let (total, good) = self.counts();
+        (total > 0).then(|| good as f64 / total as f64)
+    }
+
+    pub fn budget_left(&self) -> Option<f64> {
+        self.budget_used(self.window.from).map(|used| 1.0 - used)
+    }
+
+    /// Over so many whole minutes before the current five, and those.
+    pub fn burn_rate(&self, minutes: i64) -> Option<f64> {
+        self.budget_used(Moment(self.window.to.0 - SLOT - minutes * 60 * Moment::SECOND))
+    }
+}
+
+pub async fn attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>>> {
+    let (calendar, settings, coverage) = (&reader.calendar, &reader.settings, reader.coverage().await?);
+    let to = Moment(mark_before(calendar.now()).0 + SLOT);
+    let mut all = Vec::from_iter(settings.objectives.iter().map(|(name, objective)| {
+        let from = Moment(to.0 - i64::from(objective.window_days(settings.retention_days)) * Moment::DAY);
+        let is_complete = coverage.is_whole(Period::day(calendar.day_of(from)), calendar);
+        Attainment { name, objective, window: Selection::between(from, to), slots: Vec::new(), is_complete }
+    }));
+    let Some(from) = all.iter().map(|one| one.window.from).min() else { return Ok(all) };
+    for day in Selection::between(from, to).days(calendar) {
+        let (stored, start) = (days::read_day(&reader.keyspace, day, true).await?, calendar.start_of(day, 0));
+        let sum = Segment::sum(stored.objectives.iter().map(|bytes| Segment::decode(bytes)), u32::MAX)?;
+        for one in all.iter_mut().filter(|one| one.window.from < calendar.start_of(day, 1)) {
+            let (name, mut looked_at) = (sum.names.iter().position(|name| *name == one.objective.digest()), 0);
+            for cell in sum.cells.iter().filter(|cell| Some(cell.name as usize) == name) {
+                match Moment(start.0 + i64::from(cell.slot) * SLOT) {
+                    _ if cell.slot == LOOKED_AT => looked_at = cell.histogram.count,
+                    time if (one.window.from..to).contains(&time) => {
+                        one.slots.push((time, cell.histogram.count, cell.histogram.errors));
+                    }
+                    _ => {}
+                }
+            }
+            one.is_complete &= stored.format_1.is_empty() && looked_at == stored.services.values().sum::<u64>();
+        }
+    }
+    Ok(all)
+}
+
+/// The three shares are null while there is no request.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ObjectiveFigures<'a> {
+    name: &'a str,
+    total: u64,
+    good: u64,
+    ratio: Option<f64>,
+    target: f64,
+    budget_left: Option<f64>,
+    burn_rate1h: Option<f64>,
+    /// The window's start; if the counts are not complete, that of their first five minutes, or null.
+    since: Option<DateTime<FixedOffset>>,
+    /// False if some of the window's timings were stored without this objective, or are missing.
+    complete: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct LatencyObjectives<'a> {
+    state: Measured,
+    objectives: Vec<ObjectiveFigures<'a>>,
+}
+
+/// How the objectives stand
+#[utoipa::path(get, path = "/api/v1/admin/latency/objectives", tag = "latency",
+    responses((status = 200, description = "The objectives, by name", body = LatencyObjectives)))]
+pub async fn latency_objectives(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
+    reader.answer(uri, list).await
+}
+
+async fn list(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
+    let all = reader.unless_down(attainments(&reader).await)?;
+    let objectives = Vec::from_iter(all.iter().flatten().map(|one| {
+        let since = if one.is_complete { Some(one.window.from) } else { one.slots.first().map(|(start, ..)| *start) };
+        ObjectiveFigures {
+            name: one.name,
+            total: one.counts().0,
+            good: one.counts().1,
+            ratio: one.ratio(),
+            target: one.objective.target,
+            budget_left: one.budget_left(),
+            burn_rate1h: one.burn_rate(60),
+            since: since.map(|time| reader.calendar.local(time)),
+            complete: one.is_complete,
+        }
+    }));
+    Ok(Answer::private(&LatencyObjectives { state: Measured::new(all.is_some(), objectives.is_empty()), objectives }))
+}
