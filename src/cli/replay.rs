@@ -116,8 +116,9 @@ fn in_words(counts: Counts, already_counted: u64) -> String {
 }
 
 impl<'a> Printed<'a> {
-    /// Also warns of expired records.
+    /// Also warns of expired records, and of sources that had no value.
     pub fn new(summary: &'a Summary) -> Result<Self> {
+        summary.unused_sources.iter().for_each(|source| tracing::warn!("{}", source.never_had_a_value()));
         let mut rankings = Vec::new();
         for own in &summary.by_pipeline {
             if own.counts.expired > 0 {
@@ -132,8 +133,7 @@ impl<'a> Printed<'a> {
     }
 
     pub fn for_people(&self) -> String {
-        let unused = self.summary.unused_sources.iter();
-        let mut text: String = unused.map(|source| printable(&source.never_had_a_value()) + "\n").collect();
+        let mut text = String::new();
         for ranking in &self.rankings {
             text += &format!("{}: {}\n", ranking.name, in_words(ranking.counts, 0));
             text.extend(ranking.reasons.iter().map(|(reason, count)| format!("  {count} × {}\n", printable(reason))));

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio::runtime::Runtime;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::service::{self, Roles};
 use crate::app::App;
@@ -15,8 +16,16 @@ use crate::stores::sql::Access;
 
 /// Stops when it is dropped.
 pub struct Running {
-    _stop: DropGuard,
-    _runtime: Runtime,
+    stop: CancellationToken,
+    runtime: Option<Runtime>,
+}
+
+impl Drop for Running {
+    /// Like the process, it does not wait long for a consumer to close.
+    fn drop(&mut self) {
+        self.stop.cancel();
+        self.runtime.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(6)));
+    }
 }
 
 /// `clock` holds Unix seconds.
@@ -26,5 +35,5 @@ pub fn run_with_clock(settings: &str, clock: Arc<AtomicI64>) -> Result<Running> 
     })?;
     let (runtime, stop) = (Runtime::new()?, CancellationToken::new());
     runtime.spawn(service::run(app, Roles::Run, stop.clone()));
-    Ok(Running { _stop: stop.drop_guard(), _runtime: runtime })
+    Ok(Running { stop, runtime: Some(runtime) })
 }

@@ -131,7 +131,6 @@ fn describe(key: &str, error: &serde_path_to_error::Error<toml::de::Error>, vari
     let message = error.inner().message();
     let cause = match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid")) {
         Some((_, "u32")) => "must be a whole number, 0 or more".into(),
-        Some((_, "a duration")) => "must be a duration in quotes, such as \"60s\"".into(),
         Some((_, expected)) => format!("must be {expected}"),
         None => message.into(),
     };

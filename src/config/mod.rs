@@ -1,5 +1,6 @@
 //! The settings that all features share, with their defaults. A feature's own are in its folder.
 
+pub mod duration;
 mod kafka_properties;
 mod load;
 mod mapping;

@@ -46,7 +46,9 @@ fn one(text: &str, power: i32) -> Nanos {
     }
     match text.split(':').collect::<Vec<_>>()[..] {
         // .NET's TimeSpan
-        [hours, minutes, seconds] => with_units(&format!("{hours}h{minutes}m{seconds}s")),
+        [hours, minutes, seconds] if !hours.contains('.') && !minutes.contains('.') => {
+            with_units(&format!("{hours}h{minutes}m{seconds}s"))
+        }
         _ if text.ends_with(char::is_alphabetic) => with_units(text),
         _ => number(&without_commas(text)?, power),
     }

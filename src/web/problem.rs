@@ -48,7 +48,7 @@ pub struct Problem {
     title: &'static str,
     status: u16,
     /// Stable, unlike `detail`.
-    code: Code,
+    pub code: Code,
     detail: String,
 }
 

@@ -66,6 +66,18 @@ fn a_record_s_elements_count_together_or_not_at_all() {
 }
 
 #[test]
+fn a_line_that_spans_two_days_counts_once_in_each() {
+    let stack = with_mapping(json!({ "each": "all" }));
+    stack.write("f", json!({ "all": [timing("/a", 1.0, *NOW - DAY), timing("/a", 1.0, *NOW)] }).to_string());
+    for options in [format!(" --until {}", day(*NOW - DAY)), String::new(), String::new()] {
+        stack.cli(&format!("replay f --mapping theirs{options}")).exits(0);
+    }
+    let _api = stack.start("serve");
+    let points = stack.api.get(&format!("admin/latency/series?step=1d&from={}", day(*NOW - DAY)))["points"].take();
+    assert_eq!(each(&points, "count"), json!([1, 1]));
+}
+
+#[test]
 fn a_cloud_event_without_a_value_is_no_tombstone() {
     let mut stack = Stack::ranking_orders(json!({ "r": { "item": "outer:subject", "where": { "type:": "viewed" } } }));
     let topic = stack.topic("orders");

@@ -88,6 +88,7 @@ fn routes_are_searched_and_sorted_and_wrong_ranges_are_named() {
         format!("?from={today}T10:01:00"),
         format!("?date={today}&from={today}"),
         format!("?to={today}"),
+        format!("?from={}&to={}", day(*NOW - DAY), today.format("%Y/%m/%d")),
         format!("?from={today}&to={}", day(*NOW - DAY)),
         format!("?from=2000-01-01&to={today}"),
         format!("/series?from={}", day(*NOW - 40 * DAY)),
@@ -108,7 +109,7 @@ fn routes_are_searched_and_sorted_and_wrong_ranges_are_named() {
 
 #[test]
 fn detail_expires_before_the_days_and_a_partial_range_says_so() {
-    let stack = Stack::offline(json!({ "latency": { "detail_days": 1, "retention_days": 5 } }));
+    let mut stack = Stack::offline(json!({ "latency": { "detail_days": 1, "retention_days": 5 } }));
     stack.replay(&[0, 3].map(|age| of("a", "/r", 1.0, *NOW - age * DAY)));
     let _api = stack.start("serve");
     let (old, gone) = (day(*NOW - 3 * DAY), day(*NOW - 9 * DAY));
@@ -125,6 +126,10 @@ fn detail_expires_before_the_days_and_a_partial_range_says_so() {
     {
         assert_eq!(code(&stack, &path), "OUT_OF_RETENTION", "{path}");
     }
+    drop(_api);
+    stack.configure(json!({ "latency": { "detail_days": 5 } }));
+    let _api = stack.start("serve");
+    assert_eq!(code(&stack, &format!("/series?date={old}&route=/r")), "OUT_OF_RETENTION");
     let detail = stack.redis.keys(&stack.key("{latency}:detail:*"));
     assert_eq!(
         Vec::from_iter(detail.iter().map(|key| stack.redis.get::<i64>(&["EXPIRETIME", key]))),
@@ -169,6 +174,25 @@ fn a_repeat_counts_once_across_partitions_and_a_restart() {
     let _tallyd = stack.start("run");
     stack.catches_up();
     assert_eq!(stack.api.get(&format!("admin/latency?from={}", day(*NOW - DAY)))["count"], 5);
+}
+
+#[test]
+fn ids_do_not_keep_a_day_that_was_dropped_from_being_filled_again() {
+    let mut stack = Stack::new(json!({}));
+    let time = *NOW - 3 * DAY;
+    stack.write("f", lines(&[with(timing("/r", 1.0, time), json!({ "requestId": 1 }))]));
+    let is_refilled = |stack: &Stack| {
+        stack.cli("replay f").exits(0);
+        let services = stack.key(&format!("{{latency}}:services:{}", day(time)));
+        assert_eq!(stack.redis.get::<Vec<u32>>(&["HVALS", &services]), [1]);
+    };
+    is_refilled(&stack);
+    stack.cli(&format!("replay --rebuild --only latency --yes --since {}", day(time))).exits(0);
+    is_refilled(&stack);
+    stack.configure(json!({ "latency": { "retention_days": 1 } }));
+    stack.cli("prune --yes").exits(0);
+    stack.configure(json!({ "latency": { "retention_days": 7 } }));
+    is_refilled(&stack);
 }
 
 #[test]

@@ -122,13 +122,19 @@ impl Fixture {
         contents
     }
 
-    /// Of every key but the cached statistics; the greatest number where there is none.
+    /// Of every key but the caches' own; the greatest number where there is none.
     fn expiries(&self) -> BTreeMap<String, i64> {
         let expiry = |key: String| match self.stack.redis.get::<i64>(&["EXPIRETIME", &key]) {
             -1 => (key, i64::MAX),
             expiry => (key, expiry),
         };
-        self.stack.redis.keys("*").into_iter().filter(|key| !key.contains(":statistics:")).map(expiry).collect()
+        self.stack
+            .redis
+            .keys("*")
+            .into_iter()
+            .filter(|key| !key.contains(":statistics:") && !key.ends_with(":changes"))
+            .map(expiry)
+            .collect()
     }
 
     /// The formats become the current ones, and nothing that anyone can see changes.

@@ -72,6 +72,7 @@ fn a_duration_s_own_unit_wins() {
     for (written, cause) in [
         ("3 parsecs", "nor a duration"),
         ("PT", "nor a duration"),
+        ("1.02:03:04", "nor a duration"),
         ("-5ms", "from 0"),
         ("25h", "from 0"),
         ("1,234 ms", "ambiguous"),

@@ -36,6 +36,8 @@ async fn a_mistake_is_named_and_no_secret_is_quoted() {
         ("", Some(("TALLYD_LATENCY__MAX_ROUTES", "many")), "TALLYD_LATENCY__MAX_ROUTES"),
         ("[http]\nadmin_token = hunter2", None, "line 2"),
         ("[ranking]\ncache_ttl = 60", None, "such as \"60s\""),
+        ("[latency]\ndedupe_window = '18446744073709551615s 1000000000ns'", None, "latency.dedupe_window"),
+        ("[latency.objectives.a]\nunder_ms = 300\ntarget = 99", None, "latency.objectives.a.target"),
         ("time_zone = 'Seoul'", None, "time_zone"),
         ("[statistics]\nrelease_step = 0", None, "statistics.release_step"),
         ("[kafka.properties]\nenable.auto.commit = true", None, "enable.auto.commit"),

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use super::Reading;
 use crate::app::App;
 use crate::calendar::DateRange;
-use crate::decode::{Fields, Share};
+use crate::decode::Share;
 use crate::pipeline::periods::{CountedLines, FileMemory, Layout, PeriodStore};
 use crate::pipeline::{Invalidator, Outcome, Pipeline, Projection, Staging, Verdict};
 use crate::stores::checkpoint::{Commit, Move};
@@ -131,11 +131,10 @@ impl Target {
             {
                 let at = order[verdicts.len()];
                 let counted_in = lines.as_ref().and_then(|lines| lines.day_of(at));
-                let verdict = self.fold(job, at, counted_in)?;
+                let verdict = self.fold(job, at, lines.as_mut());
                 if let Verdict::Taken(Outcome::Applied(Some(day))) = verdict {
                     first_day = first_day.min(Some(day)).or(Some(day));
                     known += u64::from(counted_in.is_some());
-                    lines.iter_mut().filter(|_| counted_in.is_none()).for_each(|lines| lines.add(at, day));
                 }
                 verdicts.push(verdict);
             }
@@ -166,23 +165,26 @@ impl Target {
         Ok((placed.into_iter().map(|(_, verdict)| verdict).collect(), already_counted))
     }
 
-    fn fold(&mut self, job: &Job<'_>, at: usize, counted_in: Option<NaiveDate>) -> Result<Verdict> {
-        // An event without a time, such as a cancellation, belongs with what it refers to, wherever that is.
-        let is_selected = |event: Fields<'_>| {
-            let time = (self.pipeline.schema.inspect)(event)?.time;
-            Ok::<_, String>(time.is_none_or(|time| job.range.contains(job.app.calendar.day_of(time))))
-        };
-        // A line is remembered as a whole, so one of its events selects the others.
-        let is_any_selected = || match job.reading.share(job.reader, at) {
-            Share::Events(mut events) => events.any(|event| is_selected(event) == Ok(true)),
-            _ => false,
-        };
-        let is_all_selected = job.range.is_everything() || (self.without_ids().is_some() && is_any_selected());
-        Ok(Verdict::of(job.reading.share(job.reader, at), |event| match counted_in {
-            _ if !is_all_selected && !is_selected(event)? => Ok(Outcome::Ignored),
-            Some(day) => Ok(Outcome::Applied(Some(day))),
-            None => self.projection.fold(event),
-        }))
+    fn fold(&mut self, job: &Job<'_>, at: usize, mut lines: Option<&mut CountedLines>) -> Verdict {
+        let has_several = job.reading.block.decoded(at).as_ref().is_ok_and(|rows| rows.len() > 1);
+        let counted_in = lines.as_ref().and_then(|lines| lines.day_of(at));
+        Verdict::of(job.reading.share(job.reader, at), |event| {
+            let day =
+                || (self.pipeline.schema.inspect)(event).map(|it| it.time.map(|time| job.app.calendar.day_of(time)));
+            // An event without a time, such as a cancellation, belongs with what it refers to, wherever that is.
+            if !job.range.is_everything() && day()?.is_some_and(|day| !job.range.contains(day)) {
+                return Ok(Outcome::Ignored);
+            }
+            let known = match &lines {
+                Some(lines) if has_several && counted_in.is_some() => day()?.filter(|day| lines.counts_in(at, *day)),
+                _ => counted_in,
+            };
+            let outcome = if known.is_some() { Outcome::Applied(known) } else { self.projection.fold(event)? };
+            if let (Outcome::Applied(Some(day)), Some(lines), None) = (outcome, &mut lines, known) {
+                lines.add(at, day);
+            }
+            Ok(outcome)
+        })
     }
 
     /// `false`: the batch is dropped, and has to be folded again.

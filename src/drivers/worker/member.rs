@@ -39,7 +39,8 @@ impl ConsumerContext for Assignments {
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         let is_final = matches!(rebalance, Rebalance::Assign(_))
             || matches!(consumer.rebalance_protocol(), RebalanceProtocol::Cooperative);
-        if let (true, Ok(assigned)) = (is_final, consumer.assignment()) {
+        // While the consumer closes, librdkafka may never answer for its assignment.
+        if is_final && let Ok(assigned) = consumer.assignment() {
             // This consumer reads nothing; if the pause fails, what it fetches is dropped.
             consumer.pause(&assigned).ok();
             let elements = assigned.elements();

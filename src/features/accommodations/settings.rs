@@ -12,7 +12,7 @@ section!(RankingSettings {
     accommodation_topics: Vec<String> = texts(&["accommodations"]),
     periods: Vec<String> = texts(&ALWAYS_KEPT),
     retention_days: u32 = 35,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::config::duration")]
     cache_ttl: Duration = Duration::from_secs(60),
     list_unknown: bool = false,
     listed_statuses: Vec<String> = texts(&["ACTIVE"]),

@@ -6,7 +6,7 @@ use crate::config::{Settings, UsageError, check_cache_ttl, check_range, section,
 
 section!(StatisticsSettings {
     topics: Vec<String> = texts(&["applications"]),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::config::duration")]
     cache_ttl: Duration = Duration::from_secs(30 * 60),
     min_applicants: u32 = 3,
     release_step: u32 = 5,

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::Uri;
 use chrono::{Days, NaiveDateTime};
-use humantime_serde::re::humantime::parse_duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -17,6 +16,7 @@ use super::segment::SLOT;
 use super::selection::{Selection, mark_before};
 use super::totals::Grouping;
 use crate::calendar::{Calendar, Moment, in_zone};
+use crate::config::duration;
 use crate::web::{Answer, Code, Problem, Query};
 
 #[derive(Serialize, ToSchema)]
@@ -58,7 +58,7 @@ pub async fn latency_changes(State(reader): State<Arc<Reader>>, uri: Uri) -> Res
 /// In microseconds.
 fn length(query: &Query<'_>, name: &str, most_days: i64) -> Result<Option<i64>, Problem> {
     let read = |text: &str| {
-        let micros = parse_duration(text).ok().and_then(|length| i64::try_from(length.as_micros()).ok());
+        let micros = duration::parse(text).and_then(|length| i64::try_from(length.as_micros()).ok());
         let wrong = || {
             Code::InvalidParameter.because(format!("{name} must be a multiple of 5m up to {most_days}d, such as 1h"))
         };

@@ -60,14 +60,15 @@ if #left_out > 0 then
 end
 
 -- When the newer ids become the older ones, those are forgotten. That is due once the log is two windows past
--- them, one for a repeat to be sent in and one for its partition to lag; or early, when the newer set is full.
+-- them, one for a repeat to be sent in and one for its partition to lag, and a window has passed by the clock too.
+-- It comes early when the newer set is full.
 local is_early = false
 if first_id <= last_id then
   local turned, now = call('HMGET', TURNED, 'latest', 'in_log', 'by_clock'), now_seconds()
   latest = math.max(latest, tonumber(turned[1]) or 0)
-  local is_past = latest - (tonumber(turned[2]) or 0) >= 2 * window
-  if is_past and now - (tonumber(turned[3]) or 0) >= window or call('SCARD', NEW) + last_id - first_id >= max_ids / 2 then
-    is_early = call('UNLINK', OLD) == 1 and not is_past
+  local is_due = latest - (tonumber(turned[2]) or 0) >= 2 * window and now - (tonumber(turned[3]) or 0) >= window
+  if is_due or call('SCARD', NEW) + last_id - first_id >= max_ids / 2 then
+    is_early = call('UNLINK', OLD) == 1 and not is_due
     redis.pcall('RENAME', NEW, OLD)
     call('HSET', TURNED, 'in_log', latest, 'by_clock', now)
   end

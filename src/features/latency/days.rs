@@ -10,10 +10,10 @@ use super::keys::{self, List};
 use super::segment::Segment;
 use super::settings::LatencySettings;
 use super::writer::Writer;
-use crate::calendar::{Moment, Period, Unit};
+use crate::calendar::{DateRange, Moment, Period, Unit};
 use crate::decode::Amount;
 use crate::pipeline::Projection;
-use crate::pipeline::periods::{Layout, PeriodData, PeriodStore};
+use crate::pipeline::periods::{Layout, PeriodData, PeriodStore, StagedKeys};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
 
@@ -116,6 +116,11 @@ impl PeriodData for Days {
 
     async fn settle(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
         Writer::new(store.clone(), layout.clone(), &self.0).write_pending().await
+    }
+
+    /// The rebuild has seen the topics' ids too, and has none of a file whose timings it drops.
+    async fn merge_shared(&self, _: &PeriodStore, _: &StagedKeys, _: DateRange) -> StoreResult<Vec<(String, String)>> {
+        Ok(keys::IDS.map(|name| (name.into(), name.into())).into())
     }
 
     /// For what a killed process has left.

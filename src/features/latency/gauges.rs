@@ -14,7 +14,7 @@ use super::objectives::attainments;
 use super::reader::Reader;
 use super::segment::SLOT;
 use super::selection::{Selection, mark_before};
-use super::totals::Grouping;
+use super::totals::{Grouping, Totals};
 use crate::calendar::Moment;
 use crate::web::{Answer, Code, Problem};
 
@@ -65,13 +65,17 @@ pub async fn latency_metrics(State(reader): State<Arc<Reader>>, uri: Uri) -> Res
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], reader.answer(uri, gauges).await?))
 }
 
+fn unless_gone(totals: Result<Totals, Problem>) -> Result<Option<Totals>, Problem> {
+    totals.map(Some).or_else(|problem| if problem.code == Code::OutOfRetention { Ok(None) } else { Err(problem) })
+}
+
 async fn gauges(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
     let to = mark_before(reader.calendar.now());
     let last = |route: bool| {
         reader.totals(Selection::between(Moment(to.0 - SLOT), to), Grouping { service: true, route, step: None })
     };
     // With a retention of 0 days, the five minutes before midnight are gone by then.
-    let (services, routes) = (last(false).await.ok(), last(true).await.ok());
+    let (services, routes) = (unless_gone(last(false).await)?, unless_gone(last(true).await)?);
     let objectives = reader.unless_down(attainments(&reader).await)?;
     // Prometheus takes a gauge that is missing for one that has no value, and a failed scrape for what it is.
     let objectives = objectives.filter(|_| services.iter().chain(&routes).all(|totals| totals.is_available));

@@ -12,10 +12,10 @@ use super::days;
 use super::figures::Measured;
 use super::objective::{LOOKED_AT, Objective};
 use super::reader::Reader;
-use super::segment::{SLOT, Segment};
+use super::segment::{Cell, SLOT, Segment};
 use super::selection::{Selection, mark_before};
 use crate::calendar::{Moment, Period};
-use crate::stores::StoreResult;
+use crate::stores::{StoreError, StoreResult};
 use crate::web::{Answer, Problem};
 
 /// An objective's counts in its window, which ends with the current five minutes.
@@ -23,12 +23,19 @@ pub struct Attainment<'a> {
     pub name: &'a str,
     pub objective: &'a Objective,
     window: Selection,
-    /// In order: each five minutes' start, requests and bad requests.
+    /// In order: each five minutes' start, requests and bad requests. Those that no burn rate reaches are one.
     slots: Vec<(Moment, u64, u64)>,
     pub is_complete: bool,
 }
 
 impl Attainment<'_> {
+    fn add(&mut self, start: Moment, count: u64, bad: u64) {
+        match self.slots.first_mut().filter(|_| start.0 < self.window.to.0 - 7 * Moment::HOUR) {
+            Some(old) => *old = (old.0, old.1 + count, old.2 + bad),
+            None => self.slots.push((start, count, bad)),
+        }
+    }
+
     /// The requests from that time on, and the bad ones.
     fn since(&self, time: Moment) -> (u64, u64) {
         self.slots
@@ -72,17 +79,23 @@ pub async fn attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>>> {
         Attainment { name, objective, window: Selection::between(from, to), slots: Vec::new(), is_complete }
     }));
     let Some(from) = all.iter().map(|one| one.window.from).min() else { return Ok(all) };
+    let _turn = reader.turns[0].acquire().await;
     for day in Selection::between(from, to).days(calendar) {
         let (stored, start) = (days::read_day(&reader.keyspace, day, true).await?, calendar.start_of(day, 0));
-        let sum = Segment::sum(stored.objectives.iter().map(|bytes| Segment::decode(bytes)), u32::MAX)?;
+        let segments = stored.objectives;
+        let sum = tokio::task::spawn_blocking(move || {
+            Segment::sum(segments.iter().map(|bytes| Segment::decode(bytes)), u32::MAX)
+        });
+        let sum = sum.await.map_err(|error| StoreError::Transient(error.to_string()))??;
         for one in all.iter_mut().filter(|one| one.window.from < calendar.start_of(day, 1)) {
-            let (name, mut looked_at) = (sum.names.iter().position(|name| *name == one.objective.digest()), 0);
-            for cell in sum.cells.iter().filter(|cell| Some(cell.name as usize) == name) {
-                match Moment(start.0 + i64::from(cell.slot) * SLOT) {
-                    _ if cell.slot == LOOKED_AT => looked_at = cell.histogram.count,
-                    time if (one.window.from..to).contains(&time) => {
-                        one.slots.push((time, cell.histogram.count, cell.histogram.errors));
-                    }
+            let (digest, mut looked_at) = (one.objective.digest(), 0);
+            let name = sum.names.iter().position(|name| *name == digest).unwrap_or(sum.names.len()) as u32;
+            // A sum's cells are in the order of their names.
+            let own = sum.cells[sum.cells.partition_point(|cell| cell.name < name)..].iter();
+            for Cell { slot, histogram, .. } in own.take_while(|cell| cell.name == name) {
+                match Moment(start.0 + i64::from(*slot) * SLOT) {
+                    _ if *slot == LOOKED_AT => looked_at = histogram.count,
+                    time if (one.window.from..to).contains(&time) => one.add(time, histogram.count, histogram.errors),
                     _ => {}
                 }
             }

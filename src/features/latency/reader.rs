@@ -29,7 +29,7 @@ pub struct Reader {
     retention: Retention,
     recent: Recent<String, Answer>,
     /// For ranges of up to a day and for longer ones, so that the short ones never wait for those.
-    turns: [Semaphore; 2],
+    pub turns: [Semaphore; 2],
     outage: Outage,
 }
 
@@ -164,10 +164,13 @@ impl Reader {
         totals.is_truncated |= stored.is_truncated;
         let is_whole =
             [Period::day(day), first.period(day)].iter().all(|period| coverage.is_whole(*period, &self.calendar));
-        let how_much = match (is_detail && !stored.format_1.is_empty(), is_whole) {
-            (true, _) if stored.services.is_empty() => Stored::Nothing,
-            (false, true) => Stored::All,
-            _ => Stored::Some,
+        let has_timings = !stored.services.is_empty() || !stored.format_1.is_empty();
+        let how_much = if is_whole && (!is_detail || stored.format_1.is_empty()) {
+            Stored::All
+        } else if is_detail && has_timings && !self.has_detail(day).await? {
+            Stored::Nothing
+        } else {
+            Stored::Some
         };
         if !is_detail && totals.selection.has_service(NO_SERVICE) {
             let decode = move |bytes: &[u8]| Segment::decode_format_1(bytes, first, start);
@@ -180,6 +183,12 @@ impl Reader {
             }
         }
         Ok((totals, how_much))
+    }
+
+    async fn has_detail(&self, day: NaiveDate) -> StoreResult<bool> {
+        let hours = Vec::from_iter((0..26).map(|hour| List::Detail(hour).period(day).to_string()));
+        let listed = redis::cmd("HMGET").arg(self.keyspace.key("periods")).arg(hours).to_owned();
+        Ok(self.keyspace.redis.run::<Vec<Option<String>>>(&listed).await?.iter().any(Option::is_some))
     }
 
     /// Off the threads that answer requests.

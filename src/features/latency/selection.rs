@@ -22,6 +22,10 @@ pub fn mark_before(time: Moment) -> Moment {
     Moment(time.0.div_euclid(SLOT) * SLOT)
 }
 
+fn names_a_time(text: &str) -> bool {
+    text.contains(':') || text.bytes().all(|b| b.is_ascii_digit())
+}
+
 impl Selection {
     pub fn between(from: Moment, to: Moment) -> Self {
         Self { from, to, service: None, route: None }
@@ -30,15 +34,17 @@ impl Selection {
     /// Today by default.
     pub fn of(query: &Query<'_>, calendar: &Calendar) -> Result<Self, Problem> {
         let wrong = |why: &str| Err(Code::InvalidParameter.because(why));
-        let bound =
-            |name: &str, days_after: u32| match query.text(name)?.map(parse_date) {
-                Some(Ok(day)) => Ok(Some(calendar.start_of(day, days_after))),
-                _ => match query.moment(name, calendar)? {
-                    Some(time) if time != mark_before(time) => Err(Code::InvalidParameter
-                        .because(format!("{name} must be a date, or a time on a five-minute mark"))),
-                    time => Ok(time),
-                },
-            };
+        let bound = |name: &str, days_after: u32| match query.text(name)?.map(parse_date) {
+            Some(Ok(day)) => Ok(Some(calendar.start_of(day, days_after))),
+            _ => match query.moment(name, calendar)? {
+                // A date in another spelling must not pass for its midnight.
+                Some(time) if time != mark_before(time) || !query.text(name)?.is_some_and(names_a_time) => {
+                    Err(Code::InvalidParameter
+                        .because(format!("{name} must be YYYY-MM-DD, or a time on a five-minute mark")))
+                }
+                time => Ok(time),
+            },
+        };
         let whole = |day: NaiveDate| (calendar.start_of(day, 0), calendar.start_of(day, 1));
         let (from, to) = match (query.date()?, bound("from", 0)?, bound("to", 1)?) {
             (day, None, None) => whole(day.unwrap_or_else(|| calendar.today())),

@@ -12,7 +12,7 @@ section!(LatencySettings {
     retention_days: u32 = 7,
     detail_days: u32 = 7,
     max_services: u32 = 200,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "crate::config::duration")]
     dedupe_window: Duration = Duration::from_secs(600),
     max_ids: u32 = 5_000_000,
     objectives: BTreeMap<String, Objective> = BTreeMap::new(),

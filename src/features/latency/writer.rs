@@ -77,8 +77,11 @@ impl Writer {
     }
 
     fn id_hash(&self, id: &str, service: &str, time: Moment) -> IdHash {
+        // What was remembered of a day before it expired must not keep it from being filled again.
+        let has_expired = self.layout.expired_before.is_some_and(|day| self.day.date < day);
+        let seed = if has_expired { self.layout.generation.into() } else { 0 };
         let whole = [id.as_bytes(), service.as_bytes(), self.route.as_bytes(), &time.0.to_be_bytes()].join(&0);
-        let [hash @ .., _, _, _, _] = xxhash_rust::xxh3::xxh3_128(&whole).to_be_bytes();
+        let [hash @ .., _, _, _, _] = xxhash_rust::xxh3::xxh3_128_with_seed(&whole, seed).to_be_bytes();
         hash
     }
 

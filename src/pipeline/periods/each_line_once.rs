@@ -59,9 +59,17 @@ pub struct CountedLines {
 impl CountedLines {
     /// The day that the block's line counts in, if it does.
     pub fn day_of(&self, line: usize) -> Option<NaiveDate> {
+        self.has(&self.any_day, line).then(|| self.before.keys().copied().find(|day| self.counts_in(line, *day)))?
+    }
+
+    /// A line of several events may count in several days.
+    pub fn counts_in(&self, line: usize, day: NaiveDate) -> bool {
+        self.before.get(&day).is_some_and(|bitmap| self.has(bitmap, line))
+    }
+
+    fn has(&self, bitmap: &[u8], line: usize) -> bool {
         let at = self.block_start + line;
-        let has = |bitmap: &Vec<u8>| bitmap.get(at / 8).is_some_and(|byte| byte & 1 << (at % 8) != 0);
-        has(&self.any_day).then(|| self.before.iter().find(|(_, bitmap)| has(bitmap)).map(|(day, _)| *day))?
+        bitmap.get(at / 8).is_some_and(|byte| byte & 1 << (at % 8) != 0)
     }
 
     pub fn add(&mut self, line: usize, day: NaiveDate) {

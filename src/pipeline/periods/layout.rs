@@ -1,6 +1,7 @@
 //! What all writers of a keyspace must agree on. It is stored beside the data, and every script that
 //! writes compares it, so a writer that has missed a change writes nothing.
 
+use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
 use super::Retention;
@@ -20,6 +21,8 @@ pub struct Layout {
     /// Rises with the retention. A period that begins then, or begins anew, holds no event of an earlier
     /// generation, so none must be taken out of it.
     pub generation: u16,
+    /// Earlier days had expired when the retention was raised.
+    pub expired_before: Option<NaiveDate>,
     pub definition: Option<Definition>,
     pub(super) stage: Stage,
     /// Makes each layout differ from all before it.
@@ -49,7 +52,16 @@ pub(super) enum Stage {
 impl Layout {
     pub fn new(retention: Retention, definition: Option<Definition>) -> Self {
         let (salt, revision) = (unique_token(), unique_token());
-        Self { retention, salt, generation: 0, definition, stage: Stage::Ready, revision, text: String::new() }
+        Self {
+            retention,
+            salt,
+            generation: 0,
+            expired_before: None,
+            definition,
+            stage: Stage::Ready,
+            revision,
+            text: String::new(),
+        }
     }
 
     pub fn parse(text: &str) -> StoreResult<Self> {

@@ -220,6 +220,8 @@ impl PeriodStore {
     ) -> StoreResult<bool> {
         let new = old.changed(|new| {
             (new.retention, new.revision) = (retention, unique_token());
+            let horizon = (change == Change::Extend).then(|| old.retention.horizon(self.calendar.today()));
+            new.expired_before = old.expired_before.max(horizon);
             new.generation = old.generation.saturating_add((change == Change::Extend).into());
         });
         if change == Change::Extend {
