@@ -15,8 +15,8 @@ tests:
         values: 1x30
       - series: 'tallyd_projection_stopped{projection="latency"}'
         values: 0x30
-      - series: 'tallyd_gaps_total{projection="latency"}'
-        values: 2x30
+      - series: 'tallyd_projection_problem{projection="latency", state="gap"}'
+        values: 0x30
       - series: 'tallyd_records_total{projection="latency", outcome="applied"}'
         values: 0+1000x30
       - series: 'tallyd_records_total{projection="latency", outcome="rejected"}'
@@ -88,11 +88,21 @@ tests:
           - exp_labels: {severity: critical, projection: ranking}
             exp_annotations: {summary: "ranking has stopped. tallyd status says why."}
 
-  - name: a single gap
+  - name: a gap that a worker finds before it is first scraped, and its long catch-up
     interval: 1m
     input_series:
-      - series: 'tallyd_gaps_total{projection="ranking"}'
-        values: 0x4 1x10
+      - series: 'tallyd_projection_problem{projection="ranking", state="gap"}'
+        values: _x5 1x10
+      - series: 'tallyd_projection_problem{projection="ranking", state="behind"}'
+        values: _x5 1x10
+      - series: 'tallyd_store_losses_total{projection="latency"}'
+        values: _x5 1x10
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing", alertname!~"TallydNoWorker|TallydGap"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="TallydBehind"}', value: 1}
+          - {labels: '{alertname="TallydStoreLost"}', value: 1}
     alert_rule_test:
       - {alertname: TallydGap, eval_time: 4m, exp_alerts: []}
       - alertname: TallydGap

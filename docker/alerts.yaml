@@ -31,14 +31,24 @@ groups:
         annotations:
           summary: "{{ $labels.projection }} has stopped. tallyd status says why."
 
+      - alert: TallydBehind
+        expr: max by (projection) (tallyd_projection_problem{state="behind"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The figures of {{ $labels.projection }} are late. tallyd status says why."
+
+      # A gauge, since a gap is mostly found at the start, before a counter's 0 has been scraped.
       - alert: TallydGap
-        expr: sum by (projection) (increase(tallyd_gaps_total[1h])) > 0
+        expr: max by (projection) (tallyd_projection_problem{state="gap"}) == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.projection }} has a gap, so records may be missing. tallyd status names the offsets."
 
       - alert: TallydStoreLost
-        expr: sum by (projection) (increase(tallyd_store_losses_total[1h])) > 0
+        expr: >-
+          sum by (projection) (increase(tallyd_store_losses_total[1h])) > 0
+          or sum by (projection) (tallyd_store_losses_total unless tallyd_store_losses_total offset 1h) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.projection }} lost its data and reads its topics again. Replay what came from files."

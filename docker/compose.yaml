@@ -1,6 +1,7 @@
 # The whole stack on one machine. Only the API is published, on loopback.
 #
 #   export TALLYD_HTTP__ADMIN_TOKEN=$(openssl rand -hex 16)
+#   export TALLYD_HTTP__INGEST_TOKEN=$(openssl rand -hex 16)   # opens POST /api/v1/events and /v1/traces
 #   docker compose -f docker/compose.yaml up --build --wait
 name: tallyd
 
@@ -13,6 +14,8 @@ x-tallyd: &tallyd
     TALLYD_REDIS__URL: redis://redis:6379
     TALLYD_DATABASE__URL: postgres://tallyd:${POSTGRES_PASSWORD:-tallyd}@postgres:5432/tallyd
     TALLYD_HTTP__ADMIN_TOKEN: ${TALLYD_HTTP__ADMIN_TOKEN:?set it to a secret of your choice}
+    TALLYD_HTTP__INGEST_TOKEN: # from the shell, if it is set there
+    TALLYD_LATENCY__OTLP_TOPICS: otlp_spans
     TALLYD_TIME_ZONE: ${TALLYD_TIME_ZONE:-Asia/Seoul}
     TALLYD_LOG__FORMAT: json
   depends_on:
@@ -79,6 +82,7 @@ services:
         day=86400000
         create reservations 4 $$((42 * day))
         create request-timings 4 $$((8 * day))
+        create otlp_spans 4 $$((8 * day))
         create accommodations 1 -1
         create applications 4 -1
         create tallyd.dead-letters 1 $$((14 * day))

@@ -26,7 +26,10 @@ need() {
       postgres) have initdb postgres psql || { apt+=(postgresql); brew+=(postgresql@17); } ;;
       mariadb) have mariadbd mariadb-install-db mariadb || { apt+=(mariadb-server); brew+=(mariadb); } ;;
       java) have javac mvn || { apt+=(default-jdk-headless maven); brew+=(openjdk maven); } ;;
-      chromium) have chromedriver || { apt+=(chromium chromium-driver); brew+=(google-chrome chromedriver); } ;;
+      go) have go || { apt+=(golang-go); brew+=(go); } ;;
+      chromium) have chromium || have chromium-browser || have google-chrome || [[ -d "/Applications/Google Chrome.app" ]] ||
+        { apt+=(chromium); brew+=(google-chrome); } ;;
+      node) have node npm || { apt+=(nodejs npm); brew+=(node); } ;;
       nginx) have nginx || { apt+=(nginx-light); brew+=(nginx); } ;;
       promtool) have promtool || { apt+=(prometheus); brew+=(prometheus); } ;;
       python) python3 -c 'import ensurepip' 2>/dev/null || { apt+=(python3-venv); brew+=(python); } ;;

@@ -15,7 +15,7 @@
 //! | `boards` | the ranking engine |
 //! | `pipeline`, `web` | what features share: fold and commit, retention, staging, eviction; answers and routes |
 //! | `sources` | records in Kafka and in files |
-//! | `stores` | connections to Kafka, Redis and SQL; checkpoints |
+//! | `stores` | connections to Kafka, Redis, SQL and a schema registry; checkpoints |
 //! | `decode` | format, envelope, sources, values |
 //! | `calendar`, `config`, `metrics`, `terminal`, `util` | periods; shared settings; counters; safe text; small helpers |
 #![deny(unsafe_code)]

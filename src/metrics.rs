@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
+pub const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metrics' names are valid"));
 
 pub struct Metrics {
@@ -16,7 +18,9 @@ pub struct Metrics {
     pub store_losses: IntCounterVec,
     pub settings_differ: IntGaugeVec,
     pub lag: IntGaugeVec,
+    pub delay: IntGaugeVec,
     pub stopped: IntGaugeVec,
+    pub problems: IntGaugeVec,
     pub commit_seconds: HistogramVec,
     pub cache_requests: IntCounterVec,
     pub queries: IntCounterVec,
@@ -50,6 +54,12 @@ impl Metrics {
             store_losses: counter("store_losses_total", "Times that a store lost its checkpoints", &["projection"])?,
             settings_differ: gauge("settings_differ", "1 while workers' settings differ in meaning", &["projection"])?,
             lag: gauge("partition_lag", "Offsets not yet counted", &["projection", "topic", "partition"])?,
+            delay: gauge(
+                "partition_delay_seconds",
+                "For how long a record has waited",
+                &["projection", "topic", "partition"],
+            )?,
+            problems: gauge("projection_problem", "1 while a projection is in that state", &["projection", "state"])?,
             stopped: gauge(
                 "projection_stopped",
                 "1 while a projection or one of its partitions waits",

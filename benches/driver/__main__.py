@@ -9,12 +9,13 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
 from .bench import CONTENDERS, Bench
 from .report import say
-from .scenarios import crashes, days, delays, large, rankings, reads, throughput
+from .scenarios import crashes, days, delays, formats, forms, large, rankings, reads, throughput
 from .tallyd import BINARIES
 
 SCENARIOS = {
@@ -23,15 +24,18 @@ SCENARIOS = {
     "services": (throughput.services, "Draining timings of 12 services with 100 routes each"),
     "ids": (throughput.ids, "Draining those timings with ids, a tenth of them duplicates"),
     "mapped": (throughput.mapped, "Draining timings through a mapping"),
+    "formats": (formats.binary, "Draining timings as Avro, Protobuf and OTLP"),
+    "ingest": (formats.ingest, "Publishing timings over HTTP"),
     "reservations": (throughput.reservations, "Draining reservations"),
     "uuids": (throughput.uuids, "Draining reservations with UUIDs"),
     "views": (rankings.views, "Draining views of 5,000 pages into a ranking without ids"),
+    "revenue": (rankings.revenue, "Draining order lines with versions into revenue by region"),
     "retention": (rankings.retention, "Redis's time for a reservation as retention grows"),
-    "ten": (rankings.ten, "Ten rankings of one topic"),
+    "ten": (rankings.ten, "Ten rankings of one topic, on one Redis and on a Redis Cluster"),
     "window": (rankings.window, "Another client's PING while a 30d window is built, read and written"),
     "reads": (reads.warm, "Warm reads"),
     "boards": (reads.declared, "Warm reads of a declared ranking"),
-    "cold": (reads.cold, "Cold statistics"),
+    "cold": (forms.cold, "Cold statistics"),
     "freshness": (delays.freshness, "From produced to stored, at 10,000 events/s"),
     "ping": (delays.ping, "Another client's PING while a backlog drains"),
     "memory": (large.memory, "Memory as the backlog grows"),
@@ -40,29 +44,52 @@ SCENARIOS = {
     "shuffled": (days.shuffled, "Replaying timings of 700 days in any order"),
     "kill": (crashes.kill, "kill -9 during a drain"),
 }
+# These are left to `all`, or to being named, so that the default run takes under 25 minutes on two cores.
+EXTRA = {
+    "ids",
+    "mapped",
+    "ingest",
+    "reservations",
+    "retention",
+    "window",
+    "cold",
+    "memory",
+    "replay",
+    "days",
+    "shuffled",
+}
+EXTRA_CONTENDER = "spring-plain"
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "".join(f"\n  {name:14}{title}" for name, (_, title) in SCENARIOS.items())
+    def listing(names: Iterable[str]) -> str:
+        return "".join(f"\n  {name:14}{SCENARIOS[name][1]}" for name in names)
+
+    usual = [name for name in SCENARIOS if name not in EXTRA]
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description="Measures tallyd beside its peers and the bare limits. A missed target is not an error.",
-        epilog=f"scenarios:{listing}\n\ncontenders: {', '.join(CONTENDERS)}"
+        epilog=f"default scenarios, which take under 25 minutes on two cores:{listing(usual)}"
+        f"\n\nfurther scenarios:{listing(name for name in SCENARIOS if name in EXTRA)}"
+        f"\n\ncontenders: {', '.join(CONTENDERS)}"
         "\n\nbaseline is the binary that TALLYD_BASELINE names, and is left out if that is unset.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help="default: all")
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help="`all` runs every scenario and contender")
     parser.add_argument("--runs", type=int, default=3, metavar="N", help="runs for each median; default: 3")
-    parser.add_argument("--only", default=",".join(CONTENDERS), metavar="CONTENDER,...", help="default: all")
+    parser.add_argument("--only", metavar="CONTENDER,...", help=f"default: all but {EXTRA_CONTENDER}")
     parser.add_argument("--scale", type=float, default=1, metavar="F", help="multiplies the number of events")
     arguments = parser.parse_intermixed_args()
-    arguments.only = set(arguments.only.split(","))
-    if unknown := (set(arguments.scenarios) - set(SCENARIOS)) | (arguments.only - set(CONTENDERS)):
+    everything = "all" in arguments.scenarios
+    contenders = [name for name in CONTENDERS if everything or name != EXTRA_CONTENDER]
+    arguments.only = set(arguments.only.split(",") if arguments.only else contenders)
+    if unknown := (set(arguments.scenarios) - {"all", *SCENARIOS}) | (arguments.only - set(CONTENDERS)):
         parser.error(f"unknown: {', '.join(sorted(unknown))}; --help lists the scenarios and contenders")
     if arguments.runs < 1 or not 0 < arguments.scale <= 100:
         parser.error("--runs must be 1 or more, and --scale above 0 and at most 100")
     if "baseline" not in BINARIES:
         arguments.only.discard("baseline")
+    arguments.scenarios = list(SCENARIOS) if everything else arguments.scenarios or usual
     return arguments
 
 
@@ -81,7 +108,7 @@ def main() -> int:
     try:
         with ExitStack() as cleanup:
             bench = Bench(folder, cleanup, arguments.runs, arguments.only, arguments.scale)
-            for name in arguments.scenarios or SCENARIOS:
+            for name in arguments.scenarios:
                 scenario, title = SCENARIOS[name]
                 start = time.monotonic()
                 say(f"== {name}")

@@ -4,16 +4,16 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta, timezone
+from datetime import date, timedelta, timezone
 from typing import Any, Literal, Self
 
 from .processes import Failure
 
 SEOUL = timezone(timedelta(hours=9))
 
-Kind = Literal["timings", "reservations"]
+Kind = Literal["timings", "reservations", "orders"]
 
-# By `<date>|<route or accommodation>`.
+# By `<date>|<route, accommodation or product>`.
 Counts = Mapping[str, int]
 # Scores and their items, the greatest first.
 Board = list[tuple[int, str]]
@@ -33,6 +33,7 @@ class Workload:
     foreign: bool = False  # timings that need a mapping
     services: int = 0  # each has `routes` routes, whose names no other has
     ids: bool = False  # timings have a requestId, and a tenth of them are duplicates
+    encoding: str = "json"  # of timings; or avro, protobuf or otlp
     whole_days: bool = False  # the events end at the last midnight
 
     @property
@@ -53,6 +54,7 @@ class Backlog:
     with_duplicates: Counts = field(default_factory=dict)
     cancellations: Counts = field(default_factory=dict)  # which both of those have taken off
     ids: bool = False  # timings have a requestId
+    segments: Mapping[str, Counts] = field(default_factory=dict)  # `exact`, by `<field>:<value>`
 
     @classmethod
     def from_truth(cls, kind: Kind, source: str, truth: dict[str, Any], copies: int = 1) -> Self:
@@ -68,6 +70,20 @@ def added(*parts: Counts) -> Counts:
     for part in parts:
         total.update(part)
     return total
+
+
+def by_week(counts: Counts) -> Counts:
+    """Under the dates of their Mondays."""
+    weeks: Counter[str] = Counter()
+    for key, count in counts.items():
+        day = date.fromisoformat(key[:10])
+        weeks[f"{day - timedelta(days=day.weekday())}{key[10:]}"] += count
+    return weeks
+
+
+def by_page(timings: Backlog) -> Counts:
+    """A timing stands for a view, and its route for the page."""
+    return {key.replace("|GET ", "|"): count for key, count in timings.exact.items()}
 
 
 def board(counts: Counts) -> Board:

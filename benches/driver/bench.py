@@ -26,6 +26,7 @@ CONTENDERS = {
     "spring-plain": "plain Spring",
     "spring-tuned": "tuned Spring",
     "streams": "Kafka Streams",
+    "flink": "Flink",
 }
 
 
@@ -136,6 +137,7 @@ class Bench:
             every_route=workload.every_route,
             uuids=workload.uuids,
             foreign=workload.foreign,
+            encoding=workload.encoding,
             count=self.scaled(workload.count),
             first=first,
             since=until - workload.hours * 3_600_000,

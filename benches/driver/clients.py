@@ -5,10 +5,14 @@ import re
 import select
 import socket
 import time
-from collections.abc import Callable
+from binascii import crc_hqx
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 from .processes import Failure
+
+SLOTS = 16_384
 
 
 class Redis:
@@ -29,14 +33,14 @@ class Redis:
     def cpu_seconds(self) -> float:
         return sum(map(float, re.findall(r"^used_cpu_(?:sys|user):([\d.]+)", self.call("INFO", "cpu"), re.MULTILINE)))
 
-    def counts_by_day(self, prefix: str) -> dict[str, int]:
-        """The sorted sets or hashes named `<prefix><date>`, as counts by `<date>|<member>`."""
+    def counts_by_day(self, prefix: str, suffix: str = "") -> dict[str, int]:
+        """The sorted sets or hashes named `<prefix><date><suffix>`, as counts by `<date>|<member>`."""
         counts = {}
-        for key in self.call("KEYS", f"{prefix}????-??-??"):
+        for key in self.call("KEYS", f"{prefix}????-??-??{suffix}"):
             is_hash = self.call("TYPE", key) == "hash"
             flat = self.call("HGETALL", key) if is_hash else self.call("ZRANGE", key, 0, -1, "WITHSCORES")
             for member, count in zip(flat[::2], flat[1::2]):
-                counts[f"{key.removeprefix(prefix)}|{member}"] = int(count)
+                counts[f"{key.removeprefix(prefix).removesuffix(suffix)}|{member}"] = int(count)
         return counts
 
     def _reply(self) -> Any:
@@ -52,6 +56,17 @@ class Redis:
             case b"*":
                 return [self._reply() for _ in range(int(rest))]
         raise Failure(f"Redis answered {line!r}")
+
+
+def slots_of(shard: int, shards: int) -> range:
+    return range(SLOTS * shard // shards, SLOTS * (shard + 1) // shards)
+
+
+def owner(shards: Sequence[Redis], key: str) -> Redis:
+    """Of a single Redis, or of the primaries of a cluster that is divided by `slots_of`."""
+    tag = key.partition("{")[2].partition("}")[0] or key
+    slot = crc_hqx(tag.encode(), 0) % SLOTS
+    return next(shard for number, shard in enumerate(shards) if slot in slots_of(number, len(shards)))
 
 
 def get(address: str, path: str, token: str | None = None, meanwhile: Callable[[], object] | None = None) -> bytes:
@@ -71,3 +86,13 @@ def get(address: str, path: str, token: str | None = None, meanwhile: Callable[[
     if response.status != 200:
         raise Failure(f"GET {path} answered {response.status}: {body[:300]!r}")
     return body
+
+
+def post(address: str, path: str, headers: dict[str, str], body: bytes) -> bytes:
+    with closing(http.client.HTTPConnection(address, timeout=30)) as connection:
+        connection.request("POST", path, body, headers)
+        response = connection.getresponse()
+        answer = response.read()
+    if response.status != 200:
+        raise Failure(f"POST {path} answered {response.status}: {answer[:300]!r}")
+    return answer

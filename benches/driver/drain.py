@@ -2,12 +2,13 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .backlog import Backlog, Counts, require_counts
+from .backlog import Backlog, Counts, by_week, require_counts
 from .bench import Bench
+from .clients import Redis
 from .processes import Child
 
 POLL_SECONDS = 0.02
@@ -22,6 +23,7 @@ class Contender(ABC):
 
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
+        self.shards: Sequence[Redis] = [bench.redis]  # or the primaries of a cluster
         self.namespace = ""
         self.backlogs: Sequence[Backlog] = ()
 
@@ -38,7 +40,8 @@ class Contender(ABC):
         self.stop()
 
     def reset(self, *backlogs: Backlog) -> None:
-        self.bench.redis.call("FLUSHALL", "SYNC")
+        for shard in self.shards:
+            shard.call("FLUSHALL", "SYNC")
         self.namespace = self.bench.fresh_name("run")
         self.backlogs = backlogs
 
@@ -65,8 +68,24 @@ class Contender(ABC):
 class Drain:
     rate: float  # events a second
     resident_mb: float = 0  # the peak
-    redis_bytes: int = 0
-    redis_micros: float = 0  # of its CPU, for each event
+    shard_bytes: Sequence[int] = ()
+    shard_micros: Sequence[float] = ()  # of each one's CPU, for each event
+
+    @property
+    def redis_bytes(self) -> int:
+        return sum(self.shard_bytes)
+
+    @property
+    def redis_micros(self) -> float:
+        return sum(self.shard_micros)
+
+
+def require_boards(redis: Redis, prefix: str, daily: Counts, segments: Mapping[str, Counts]) -> None:
+    """Checks a ranking's daily and weekly boards, overall and of those segments."""
+    places = [(prefix, "", daily), *((f"{prefix}segment:", f":{name}", counts) for name, counts in segments.items())]
+    for start, end, counts in places:
+        require_counts(redis.counts_by_day(f"{start}day:", end), counts)
+        require_counts(redis.counts_by_day(f"{start}week:", end), by_week(counts))
 
 
 def watch(contender: Contender) -> Iterator[list[int]]:
@@ -91,16 +110,16 @@ def drain(contender: Contender, backlog: Backlog, rest: float = 0) -> Drain:
 
     The contender then idles for `rest` seconds before its counts and Redis's memory are read.
     """
-    redis = contender.bench.redis
+    shards = contender.shards
     samples: list[tuple[float, int]] = []
     resident = 0
     with contender.consuming(backlog):
-        cpu_before = redis.cpu_seconds()
+        cpu_before = [shard.cpu_seconds() for shard in shards]
         samples.append((time.perf_counter(), 0))
         for (done,) in watch(contender):
             samples.append((time.perf_counter(), done))
             resident = max(resident, contender.process.resident_bytes())
-        cpu = redis.cpu_seconds() - cpu_before
+        micros = [(shard.cpu_seconds() - before) * 1e6 / backlog.events for shard, before in zip(shards, cpu_before)]
         time.sleep(rest)
         contender.check(backlog)
 
@@ -109,6 +128,11 @@ def drain(contender: Contender, backlog: Backlog, rest: float = 0) -> Drain:
     under_way = [sample for sample in samples if sample[1] < backlog.events - 1]
     start, skipped = next((sample for sample in under_way if sample[1] >= backlog.events / 10), under_way[-1])
     rate = (backlog.events - skipped) / (samples[-1][0] - start)
+    return Drain(rate, resident / 1e6, [empty(shard) for shard in shards], micros)
+
+
+def empty(redis: Redis) -> int:
+    """Returns the bytes that this freed."""
     filled = redis.used_bytes()
     redis.call("FLUSHALL", "SYNC")
-    return Drain(rate, resident / 1e6, filled - redis.used_bytes(), cpu * 1e6 / backlog.events)
+    return filled - redis.used_bytes()

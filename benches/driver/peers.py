@@ -4,21 +4,24 @@ import json
 from abc import abstractmethod
 from typing import Self
 
-from .backlog import Backlog, Counts
+from .backlog import Backlog, Counts, by_page
 from .bench import Bench
-from .drain import Contender
+from .drain import Contender, require_boards
 from .processes import ROOT, Child, free_port
 
-# Left alone, a JVM may take a quarter of the machine's memory, which would flatter tallyd. The
-# parallel collector is the one made for throughput. Standard output is kept for replies.
-JVM_OPTIONS = ["-Xmx512m", "-XX:+UseParallelGC", "-XX:-UsePerfData", "-Xlog:disable", "-Xlog:all=warning:stderr"]
+# The parallel collector is the one made for throughput. Standard output is kept for replies.
+JVM_OPTIONS = ["-XX:+UseParallelGC", "-XX:-UsePerfData", "-Xlog:disable", "-Xlog:all=warning:stderr"]
 
 
 class Peer(Contender):
+    # Left alone, a JVM may take a quarter of the machine's memory, which would flatter tallyd.
+    heap = "512m"
+
     def __init__(self, bench: Bench, module: str, *arguments: str) -> None:
         super().__init__(bench)
         jar = ROOT / f"benches/peers/{module}/target/{module}.jar"
-        self._command = ["java", *JVM_OPTIONS, f"-Djava.io.tmpdir={bench.folder}", "-jar", jar, *arguments]
+        options = [*JVM_OPTIONS, f"-Xmx{self.heap}", f"-Djava.io.tmpdir={bench.folder}"]
+        self._command = ["java", *options, "-jar", jar, *arguments]
         self._log = bench.folder / f"{bench.fresh_name(module)}.log"
 
     def __enter__(self) -> Self:
@@ -84,5 +87,27 @@ class Streams(Peer):
         self.process.ask(f"start {self.namespace} {topics}")
 
 
+class Flink(Peer):
+    """Ranks one topic, and takes timings as views. Its boards are named as tallyd's are."""
+
+    heap = "1g"  # It holds the ids, which the others keep outside their heaps or not at all.
+
+    def __init__(self, bench: Bench) -> None:
+        super().__init__(bench, "flink", bench.brokers, bench.redis.url, str(bench.folder / "flink-checkpoints"))
+
+    def counts(self, backlog: Backlog) -> Counts:
+        return self.bench.redis.counts_by_day(f"{self.namespace}:day:")
+
+    def check(self, backlog: Backlog) -> None:
+        daily = by_page(backlog) if backlog.kind == "timings" else backlog.exact
+        require_boards(self.bench.redis, f"{self.namespace}:", daily, backlog.segments)
+
+    def _subscribe(self) -> None:
+        (backlog,) = self.backlogs
+        self.process.ask(f"start {self.namespace} {backlog.kind} {backlog.source}")
+
+
 def peer(bench: Bench, name: str) -> Peer:
+    if name == "flink":
+        return Flink(bench)
     return Streams(bench) if name == "streams" else Spring(bench, name.removeprefix("spring-"))

@@ -4,11 +4,12 @@ import os
 import pwd
 import shutil
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from .clients import Redis
+from .clients import Redis, slots_of
 from .processes import ENVIRONMENT, ROOT, Child, Failure, free_port, run
 
 
@@ -18,12 +19,31 @@ def start_kafka(folder: Path, cleanup: ExitStack) -> str:
     return cleanup.enter_context(broker).read_line(timeout=300)
 
 
-def start_redis(folder: Path, cleanup: ExitStack) -> Redis:
+def start_redis(folder: Path, cleanup: ExitStack, *options: object) -> Redis:
     port = free_port()
     program = shutil.which("redis-server") or "valkey-server"
-    command = [program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
+    command = [program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder, *options]
     cleanup.enter_context(Child(command, folder / "redis.log")).await_ready(lambda: Redis(port).call("PING"))
     return Redis(port)
+
+
+def start_cluster(folder: Path, cleanup: ExitStack, size: int) -> list[Redis]:
+    """Primaries with equal shares of the slots, and no replicas."""
+    shards: list[Redis] = []
+    for number in range(size):
+        bus, slots = free_port(), slots_of(number, size)
+        options = ["--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-config-file", f"nodes-{bus}.conf"]
+        shard = start_redis(folder, cleanup, *options)
+        shard.call("CLUSTER", "ADDSLOTSRANGE", slots[0], slots[-1])
+        for other in shards:
+            other.call("CLUSTER", "MEET", "127.0.0.1", shard.port, bus)
+        shards.append(shard)
+    deadline = time.monotonic() + 30
+    while not all("cluster_state:ok" in shard.call("CLUSTER", "INFO") for shard in shards):
+        if time.monotonic() > deadline:
+            raise Failure("the Redis Cluster did not form in 30 s")
+        time.sleep(0.1)
+    return shards
 
 
 class Postgres:

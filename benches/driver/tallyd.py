@@ -9,8 +9,8 @@ from pathlib import Path
 
 from .backlog import Backlog, Counts, Kind, require_counts
 from .bench import Bench
-from .clients import get
-from .drain import Contender
+from .clients import get, owner
+from .drain import Contender, require_boards
 from .processes import TARGET, Child, Command, Failure, free_port, run
 
 BINARIES = {"tallyd": Path(os.environ.get("TALLYD") or TARGET / "release/tallyd").resolve()}
@@ -20,12 +20,15 @@ TOKEN = "a-token-for-the-benchmark-only-0123456789"
 
 
 class Tallyd(Contender):
-    """Each namespace has a PostgreSQL database of the same name."""
+    """Each namespace has a PostgreSQL database of the same name, unless another is given."""
 
     server: Child  # while it is serving
 
-    def __init__(self, bench: Bench, name: str = "tallyd", settings: Sequence[str] = ()) -> None:
+    def __init__(
+        self, bench: Bench, name: str = "tallyd", settings: Sequence[str] = (), database: str | None = None
+    ) -> None:
         super().__init__(bench)
+        self._database = database
         self._binary = BINARIES[name]
         self._settings = settings
 
@@ -52,11 +55,11 @@ class Tallyd(Contender):
 
     def progress(self, backlog: Backlog) -> int:
         """The mean of the projections. The last event is not done while sums wait in a journal."""
-        redis, prefixes = self.bench.redis, self.prefixes(backlog.kind)
-        flat = [word for prefix in prefixes for word in redis.call("HGETALL", f"{prefix}checkpoints")]
+        shards = {prefix: owner(self.shards, prefix) for prefix in self.prefixes(backlog.kind)}
+        flat = [word for prefix, shard in shards.items() for word in shard.call("HGETALL", f"{prefix}checkpoints")]
         partitions = (value for field, value in zip(flat[::2], flat[1::2]) if field.startswith(f"{backlog.source}:"))
-        done = sum(int(json.loads(checkpoint)["next"]) for checkpoint in partitions) // len(prefixes)
-        if done == backlog.events and redis.call("EXISTS", *(f"{prefix}journal" for prefix in prefixes)):
+        done = sum(int(json.loads(checkpoint)["next"]) for checkpoint in partitions) // len(shards)
+        if done == backlog.events and any(shard.call("EXISTS", f"{prefix}journal") for prefix, shard in shards.items()):
             return done - 1
         return done
 
@@ -71,10 +74,11 @@ class Tallyd(Contender):
         return counts
 
     @contextmanager
-    def serving(self) -> Iterator[str]:
-        """Runs the read API, and yields its address."""
+    def serving(self, *settings: str) -> Iterator[str]:
+        """Runs the read API, and yields its address. With further settings, it knows the topics too."""
         address = f"127.0.0.1:{free_port()}"
-        command = self._command("serve", f'http.listen = "{address}"', f'http.admin_token = "{TOKEN}"')
+        own = (*settings, *self._subscriptions()) if settings else ()
+        command = self._command("serve", f'http.listen = "{address}"', f'http.admin_token = "{TOKEN}"', *own)
         with Child(command, self.bench.folder / f"tallyd-serve-{self.namespace}.log") as server:
             server.await_ready(lambda: get(address, "/readyz"))
             self.server = server
@@ -84,6 +88,13 @@ class Tallyd(Contender):
         summary = json.loads(run([*self._command("replay"), file, *options, "--json"]))
         if summary["expired"] or summary["rejected"]:
             raise Failure(f"replay did not apply every event: {summary}")
+
+    def send(self, file: Path | str, *options: str) -> None:
+        """Publishes to the topic of its backlog. A rejected record makes the command fail."""
+        # As the other backlogs are: even over the partitions, and in batches that a live producer could fill.
+        producer = {"sticky.partitioning.linger.ms": 0, "batch.num.messages": 1000}
+        settings = (f'kafka.properties."{name}" = "{value}"' for name, value in producer.items())
+        run([*self._command("send", *settings, *self._subscriptions()), file, *options])
 
     def _subscriptions(self) -> list[str]:
         def topics(kind: Kind) -> str:
@@ -97,12 +108,14 @@ class Tallyd(Contender):
         ]
 
     def _command(self, name: str, *settings: str) -> Command:
+        urls = ",".join(shard.url for shard in self.shards)
         common = (
             f'namespace = "{self.namespace}"',
             'time_zone = "Asia/Seoul"',
             f'kafka.brokers = "{self.bench.brokers}"',
-            f'redis.url = "{self.bench.redis.url}"',
-            f'database.url = "{self.bench.postgres.url(self.namespace)}"',
+            f'redis.url = "{urls}"',
+            f"redis.cluster = {json.dumps(len(self.shards) > 1)}",
+            f'database.url = "{self._database or self.bench.postgres.url(self.namespace)}"',
         )
         config = self.bench.folder / f"tallyd-{name}-{self.namespace}.toml"
         config.write_text("\n".join((*common, *self._settings, *settings, "")))
@@ -127,17 +140,13 @@ class Declared(Tallyd):
     def prefixes(self, kind: Kind) -> list[str]:
         return [f"{self.namespace}:{{rankings:{each.name}}}:" for each in self._rankings]
 
-    def counts(self, backlog: Backlog) -> Counts:
-        """By `<ranking>|<date>|<item>`."""
-        return {
-            f"{each.name}|{key}": score
-            for each, prefix in zip(self._rankings, self.prefixes(backlog.kind))
-            for key, score in self.bench.redis.counts_by_day(f"{prefix}day:").items()
-        }
-
     def check(self, backlog: Backlog) -> None:
-        scores = {f"{each.name}|{key}": n for each in self._rankings for key, n in each.expected(backlog).items()}
-        require_counts(self.counts(backlog), scores)
+        for each, prefix in zip(self._rankings, self.prefixes(backlog.kind)):
+            shard = owner(self.shards, prefix)
+            if any(line.startswith("periods") for line in each.settings):
+                require_counts(shard.counts_by_day(f"{prefix}day:"), each.expected(backlog))
+            else:
+                require_boards(shard, prefix, each.expected(backlog), backlog.segments)
 
     def _subscriptions(self) -> list[str]:
         topics = json.dumps([backlog.source for backlog in self.backlogs])

@@ -17,6 +17,7 @@
   <description>What teams would run instead of tallyd, for the benchmark</description>
 
   <modules>
+    <module>flink</module>
     <module>spring</module>
     <module>streams</module>
   </modules>

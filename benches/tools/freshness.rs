@@ -58,7 +58,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     // One event for each partition shows when the worker has joined its group.
     for partition in 0..PARTITIONS {
-        writer.send(&generator.event_at(epoch_ms), Some(partition))?;
+        writer.send(None, generator.event_at(epoch_ms).value.as_bytes(), Some(partition))?;
     }
     let deadline = Instant::now() + PATIENCE;
     while stored(&mut connection, options)? != Some([1; PARTITIONS]) {
@@ -78,7 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut waits = Vec::with_capacity(events.len());
     while seen.iter().sum::<usize>() < PARTITIONS + events.len() {
         while sent < events.len() && due(sent) <= Instant::now() {
-            writer.send(&events[sent], Some(sent % PARTITIONS))?;
+            writer.send(None, events[sent].value.as_bytes(), Some(sent % PARTITIONS))?;
             sent += 1;
         }
         let next = stored(&mut connection, options)?.unwrap_or(seen);

@@ -11,8 +11,6 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 
-use crate::events::Event;
-
 pub const PARTITIONS: usize = 4;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -62,12 +60,12 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Without a partition, the event's key picks one.
-    pub fn send(&self, event: &Event, partition: Option<usize>) -> Result<()> {
+    /// Without a partition, the key picks one.
+    pub fn send(&self, key: Option<&str>, value: &[u8], partition: Option<usize>) -> Result<()> {
         loop {
-            let mut record: BaseRecord<'_, str, str> = BaseRecord::to(&self.topic);
-            record.key = event.key.as_deref();
-            record.payload = Some(event.value.as_str());
+            let mut record: BaseRecord<'_, str, [u8]> = BaseRecord::to(&self.topic);
+            record.key = key;
+            record.payload = Some(value);
             record.partition = partition.map(|partition| partition as i32);
             match self.producer.send(record) {
                 Ok(()) => return Ok(()),

@@ -4,6 +4,7 @@
 mod bare_reader;
 mod bare_server;
 mod delays;
+mod encodings;
 mod events;
 mod freshness;
 mod generate;

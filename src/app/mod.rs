@@ -1,18 +1,23 @@
 //! Puts the features together from the settings. Nothing here connects until it is used.
 
+mod routing;
+
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexSet;
+pub use routing::{Outgoing, Router};
 
 use crate::calendar::{Calendar, Moment};
-use crate::config::{Config, MappingSettings, Settings, UsageError};
-use crate::decode::{Decoder, Schema};
+use crate::config::{Config, Format, MappingSettings, Settings, UsageError};
+use crate::decode::{Decoder, NamedSource, Schema, SchemaSource};
 use crate::features::{Build, Context, accommodations, forms, latency, rankings};
 use crate::metrics::METRICS;
 use crate::pipeline::periods::Catalog;
 use crate::pipeline::{Pipeline, Store};
 use crate::stores::redis::Keyspace;
+use crate::stores::registry::Registry;
 use crate::stores::sql::{Access, Database, Source};
 use crate::stores::{StoreError, StoreResult};
 use crate::web::{Routes, Tokens};
@@ -35,6 +40,9 @@ pub struct App {
     pub tokens: Tokens,
     /// `None` if no feature needs one.
     pub database: Option<Database>,
+    pub registry: Option<Registry>,
+    /// Where traces that come over HTTP are published.
+    pub trace_topic: Option<String>,
     /// Where workers say how they are, and the same for those who ask.
     pub status: Keyspace,
     pub status_reader: Keyspace,
@@ -42,6 +50,7 @@ pub struct App {
     /// Also of the features that are left out, whose events a mapping may still name.
     schemas: Vec<Arc<Schema>>,
     sources: Vec<Source>,
+    named_sources: OnceLock<HashMap<String, Vec<(String, NamedSource)>>>,
 }
 
 impl App {
@@ -63,6 +72,7 @@ impl App {
         };
         let (mut pipelines, mut routes, mut schemas, mut sources) =
             (Vec::new(), Routes::default(), Vec::new(), Vec::new());
+        let mut mappings = Vec::new();
         let mut unused_queries = context.config.database.queries.clone();
         for (name, build) in FEATURES {
             let feature = build(&mut settings, &context)?;
@@ -72,6 +82,7 @@ impl App {
                 pipelines.extend(feature.pipelines.into_iter().map(Arc::new));
                 routes = routes.merge(feature.routes);
                 sources.extend(feature.sources);
+                mappings.extend(feature.mappings);
             }
         }
         if let Some(query) = unused_queries.keys().next() {
@@ -81,7 +92,13 @@ impl App {
         pipelines.sort_by_key(|pipeline| (!pipeline.schema.has_types(), pipeline.periods().is_none()));
         pipelines.iter().for_each(|pipeline| METRICS.add_projection(&pipeline.name));
 
-        let Context { config, calendar, worker_database, catalog, tokens, .. } = context;
+        let Context { mut config, calendar, worker_database, catalog, tokens, .. } = context;
+        let trace_topic = mappings.iter().find(|(_, it)| it.format == Format::Otlp).map(|(topic, _)| topic.clone());
+        if let Some((topic, _)) = mappings.iter().find(|(topic, _)| config.mappings.contains_key(topic)) {
+            return Err(UsageError::in_settings(format_args!("mappings.{topic}: that topic has a built-in mapping")));
+        }
+        config.mappings.extend(mappings);
+        let registry = config.schema_registry.url.as_deref().map(Registry::new).transpose()?;
         let needs_database = pipelines.iter().any(|pipeline| !matches!(pipeline.store, Store::Periods(_)));
         let (database, status_reader) =
             (needs_database.then_some(worker_database), Keyspace::for_reading(&config, "status", 1)?);
@@ -94,11 +111,14 @@ impl App {
             routes,
             tokens,
             database,
+            registry,
+            trace_topic,
             status,
             status_reader,
             catalog,
             schemas,
             sources,
+            named_sources: OnceLock::new(),
         };
         app.config.check_topics(&app.input_topics())?;
         for name in app.config.mappings.keys() {
@@ -112,6 +132,15 @@ impl App {
         Vec::from_iter(self.pipelines.iter().flat_map(|pipeline| pipeline.topics.clone()).collect::<IndexSet<String>>())
     }
 
+    pub fn readers_of(&self, topic: &str) -> Vec<Arc<Pipeline>> {
+        self.pipelines.iter().filter(|pipeline| pipeline.reads(topic)).cloned().collect()
+    }
+
+    /// Whether JSON or lines of text can be published to it.
+    pub fn takes_text(&self, topic: &str) -> bool {
+        self.config.mappings.get(topic).is_none_or(|mapping| mapping.format.is_json())
+    }
+
     /// Those that take tallyd's own event types.
     pub fn typed_pipelines(&self) -> Vec<Arc<Pipeline>> {
         self.pipelines.iter().filter(|pipeline| pipeline.schema.has_types()).cloned().collect()
@@ -120,7 +149,8 @@ impl App {
     /// Each of `readers` is known to it by its place there.
     pub fn decoder(&self, mapping: &MappingSettings, readers: &[Arc<Pipeline>]) -> Result<Decoder, String> {
         let readers: Vec<Arc<Schema>> = readers.iter().map(|pipeline| pipeline.schema.clone()).collect();
-        Decoder::new(&self.config, mapping, &self.schemas, &readers)
+        let registry = self.registry.clone().map(|registry| Arc::new(registry) as Arc<dyn SchemaSource>);
+        Decoder::new(&self.config, mapping, &self.schemas, &readers, registry)
     }
 
     /// With the mapping of that name, if there is one.
@@ -128,6 +158,21 @@ impl App {
         let mapping = self.config.mappings.get(topic).cloned().unwrap_or_default();
         self.decoder(&mapping, readers)
             .map_err(|cause| UsageError::in_settings(format_args!("mappings.{topic}: {cause}")))
+    }
+
+    /// The sources that the settings name for the pipeline, each with its topic. Finding them compiles mappings.
+    pub fn named_sources(&self, pipeline: &Pipeline) -> Result<&[(String, NamedSource)], UsageError> {
+        if self.named_sources.get().is_none() {
+            let mut all = HashMap::<String, Vec<_>>::new();
+            for (pipeline, topic) in self.pipelines.iter().flat_map(|it| it.topics.iter().map(move |topic| (it, topic)))
+            {
+                let decoder = self.topic_decoder(topic, std::slice::from_ref(pipeline))?;
+                let named = decoder.named_sources(0).map(|(named, _)| (topic.clone(), named));
+                all.entry(pipeline.name.clone()).or_default().extend(named);
+            }
+            self.named_sources.set(all).ok();
+        }
+        Ok(self.named_sources.get().and_then(|all| all.get(&pipeline.name)).map_or(&[], Vec::as_slice))
     }
 
     /// A digest of each setting that decides what the pipeline stores.

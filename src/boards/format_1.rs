@@ -33,7 +33,7 @@ pub async fn migrate(store: &PeriodStore, layout: &Layout, mondays: &[NaiveDate]
 }
 
 impl Migration<'_> {
-    /// Returns the number of entries, as does the next.
+    /// Appends the entries to `out`, and returns how many.
     fn reservations(&self, monday: NaiveDate, stem: &[u8], lines: &[u8], out: &mut Vec<u8>) -> usize {
         let mut count = 0;
         for (last_byte, place) in lines.split(|byte| *byte == b'\n').filter_map(<[u8]>::split_first) {

@@ -7,7 +7,7 @@ if layout_changed() or not expect(journal, 'list') then
   return { '', 0, 0, records }
 end
 local length = redis.call('LLEN', journal)
-while #records < math.min(length, 256) and bytes < 1000000 do
+while #records < math.min(length, 256) and bytes < 2000000 do
   local record = redis.call('LINDEX', journal, #records)
   records[#records + 1], bytes = record, bytes + #record
   if record:byte(17) == 1 then

@@ -29,7 +29,7 @@ const MAX_ENTRY_BYTES: usize = 256 << 10;
 const MAX_SUMS: usize = 20_000;
 const MAX_SUM_BYTES: usize = 2 << 20;
 /// While a backlog drains, the journal gathers for this long, so that one `ZINCRBY` stands for many records.
-const SETTLE_EVERY: Duration = Duration::from_millis(400);
+const SETTLE_EVERY: Duration = Duration::from_millis(800);
 
 /// The day that the latest time fell in, which the next one mostly shares.
 #[derive(Default)]

@@ -1,7 +1,6 @@
 //! `tallyd check`
 
 use anyhow::Result;
-use rdkafka::admin::{AdminOptions, ResourceSpecifier};
 use serde::Serialize;
 
 use super::Exit;
@@ -12,7 +11,8 @@ use crate::calendar::Unit;
 use crate::pipeline::Pipeline;
 use crate::status::{RedisInfo, probe_redis};
 use crate::stores::StoreError;
-use crate::stores::kafka::{Kafka, TIMEOUT};
+use crate::stores::kafka::Kafka;
+use crate::stores::sql::Database;
 use crate::terminal::printable;
 
 const DAY_MILLIS: i64 = 86_400_000;
@@ -66,16 +66,30 @@ impl Report {
 pub async fn run(options: &Options, app: &App) -> Result<Exit> {
     let (mut report, kafka) = (Report::default(), Kafka::new(&app.config)?);
     report.add(Level::Ok, "settings", "they parse", "");
-    if app.config.http.admin_token.is_none() && options.roles != Some(Roles::Worker) {
+    if !app.config.http.opens_admin_routes() && options.roles != Some(Roles::Worker) {
         report.add(Level::Warning, "settings", "admin routes answer 403", "set http.admin_token");
     }
     check_kafka(&mut report, app, &kafka).await?;
+    if let Some(registry) = app.registry.clone() {
+        match tokio::task::spawn_blocking(move || registry.probe()).await? {
+            Ok(()) => report.add(Level::Ok, "schema registry", "it answers", ""),
+            Err(cause) => report.add(Level::Error, "schema registry", cause, "start it, or mend schema_registry.url"),
+        }
+    }
     check_redis(&mut report, app).await;
     match (app.verify_database().await, app.try_queries().await) {
         (Err(error), _) | (_, Ok(Err(error))) => report.unusable("database", &error, "start it, or mend database.url"),
         (_, Err(error)) => report.add(Level::Error, "database", error, "mend the query, or grant SELECT on its tables"),
         _ if app.database.is_none() => {}
         _ => report.add(Level::Ok, "database", "it answers, and has what tallyd reads", ""),
+    }
+    if let Some(Err(error)) = app.database.as_ref().map(Database::has_room) {
+        report.add(
+            Level::Error,
+            "database",
+            format!("its folder takes no further megabyte: {error}"),
+            "free some space, or let tallyd write there",
+        );
     }
     if let Some(warning) = options.roles.unwrap_or(Roles::Worker).sqlite_warning(app) {
         report.add(Level::Warning, "database", warning, "use `tallyd run`, or PostgreSQL in database.url");
@@ -119,25 +133,16 @@ async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()
             "create it, unless workers may create topics",
         );
     }
-    let resources: Vec<_> =
-        inputs.iter().filter(|name| topics.contains_key(*name)).map(|name| ResourceSpecifier::Topic(name)).collect();
-    let configs = kafka
-        .admin()?
-        .describe_configs(&resources, &AdminOptions::new().request_timeout(Some(TIMEOUT)))
-        .await
-        .unwrap_or_default();
-    let mut configs = configs.into_iter();
+    let settings = kafka.topic_settings(&inputs).await?;
     for name in &inputs {
         let subject = format!("topic {name}");
         let Some(topic) = topics.get(name) else {
             report.add(Level::Error, &subject, "it is missing", "create it, or take it out of the settings' topics");
             continue;
         };
-        let config = configs.next().and_then(Result::ok);
-        let setting = |name: &str| config.as_ref()?.get(name)?.value.as_deref();
+        let setting = |key: &str| settings.get(name)?.get(key).map(String::as_str);
         let limit = |name: &str| setting(name)?.parse::<i64>().ok().filter(|limit| *limit >= 0);
-        let ours =
-            app.pipelines.iter().filter(|pipeline| pipeline.topics.contains(name)).filter_map(|p| days_needed(p)).max();
+        let ours = app.pipelines.iter().filter(|pipeline| pipeline.reads(name)).filter_map(|p| days_needed(p)).max();
         let loss = "so a lost Redis or a rebuild would not get all figures back";
         match (ours, setting("cleanup.policy")) {
             (Some(_), None) => report.add(
@@ -221,11 +226,26 @@ async fn check_redis(report: &mut Report, app: &App) {
                     "run `tallyd replay --rebuild`",
                 );
             }
-            if infos.iter().any(|info| info.get("aof_enabled") == "0")
-                && config("save").await.is_some_and(|save| save.is_empty())
-            {
-                let message = "it has no persistence, so after a restart only what Kafka still holds comes back";
-                report.add(Level::Warning, "Redis", message, "set appendonly yes");
+            if infos.iter().any(|info| info.get("maxmemory_policy").is_empty()) {
+                let mend = "see that maxmemory-policy is noeviction where it is hosted";
+                report.add(Level::Warning, "Redis", "it does not tell whether it evicts keys", mend);
+            }
+            if infos.iter().any(|info| info.get("aof_enabled") != "1") {
+                let loss = "after a restart only what Kafka still holds comes back";
+                match config("save").await.as_deref() {
+                    Some("") => report.add(
+                        Level::Warning,
+                        "Redis",
+                        format!("it has no persistence, so {loss}"),
+                        "set appendonly yes",
+                    ),
+                    None => {
+                        let message =
+                            format!("it shows no append-only file, and hides its snapshots; without any, {loss}");
+                        report.add(Level::Warning, "Redis", message, "switch persistence on where it is hosted");
+                    }
+                    Some(_) => {}
+                }
             }
         }
     }

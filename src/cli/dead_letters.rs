@@ -1,21 +1,43 @@
-//! `tallyd dead-letters`
+//! `tallyd dead-letters`. It prints as it reads, a page at a time.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{IsTerminal, Write};
 
-use anyhow::Result;
-use chrono::{DateTime, FixedOffset};
+use anyhow::{Context, Result};
 use serde::Serialize;
+use tokio::runtime::Handle;
 
 use super::Exit;
 use super::output::{Format, or_dash, table};
 use crate::app::App;
-use crate::sources::kafka::{StoredLetter, read_letters};
+use crate::calendar::Moment;
+use crate::config::{UsageError, duration};
+use crate::decode::{Decoder, TimeRules};
+use crate::sources::kafka::{LetterSummary, StoredLetter, read_letters};
+use crate::status::resolved;
 use crate::stores::kafka::Kafka;
-use crate::terminal::printable;
+use crate::terminal::{printable, printable_json};
+
+const PAGE_LETTERS: usize = 10_000;
+const PAGE_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Only records of this topic
+    #[arg(long, value_name = "TOPIC")]
+    topic: Option<String>,
+    /// Only those rejected since this date or time, or within this long, such as 2h
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only those whose cause holds this text
+    #[arg(long, value_name = "TEXT")]
+    error: Option<String>,
+    /// Those that are resolved too
+    #[arg(long, conflicts_with = "resolve")]
+    all: bool,
+    /// Mark the chosen ones as dealt with, once they are printed
+    #[arg(long)]
+    resolve: bool,
     /// Print the records' values, one a line, to be mended and sent again
     #[arg(long, conflicts_with = "json")]
     export: bool,
@@ -24,57 +46,199 @@ pub struct Options {
 }
 
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Letter {
-    topic: Option<String>,
-    partition: Option<i32>,
-    offset: Option<i64>,
-    rejected_at: Option<DateTime<FixedOffset>>,
-    error: Option<String>,
-    truncated: bool,
+struct Listed {
+    #[serde(flatten)]
+    summary: LetterSummary,
+    /// Null if Redis cannot tell.
+    resolved: Option<bool>,
+    #[serde(skip)]
+    id: u128,
+    #[serde(skip)]
+    exported: Option<Exported>,
 }
 
-pub fn run(options: &Options, app: &App) -> Result<Exit> {
-    let (mut letters, mut seen, mut truncated) = (Vec::new(), HashSet::new(), 0);
-    let mut out = std::io::stdout();
-    read_letters(&Kafka::new(&app.config)?, &mut HashMap::new(), |letter| {
-        let StoredLetter { topic, partition, offset, rejected_at, error, truncated: is_cut, value } = letter;
-        // After a crash or a lost store a record is rejected again. A recreated topic reuses offsets. Several
-        // rankings may each have a cause of their own.
-        let origin = format!("{topic:?}{partition:?}{offset:?}{:?}", error.as_ref().filter(|_| !options.export));
-        if !seen.insert(xxhash_rust::xxh3::xxh3_128(&[origin.as_bytes(), value].concat())) {
+impl Listed {
+    /// One that is exported in part, or as garbage, has not been dealt with.
+    fn is_shown_whole(&self) -> bool {
+        self.exported.as_ref().is_none_or(|exported| !exported.is_undecodable && !self.summary.truncated)
+    }
+}
+
+struct Exported {
+    record_id: u128,
+    line: Vec<u8>,
+    is_undecodable: bool,
+}
+
+struct Listing<'a> {
+    options: &'a Options,
+    app: &'a App,
+    runtime: &'a Handle,
+    since: Option<Moment>,
+    /// By topic.
+    decoders: HashMap<String, Decoder>,
+    page: Vec<Listed>,
+    page_bytes: usize,
+    /// Of letters, or when exporting of records. After a crash or a lost store a record is rejected again.
+    printed: HashSet<u128>,
+    knows_resolved: bool,
+    resolved: usize,
+    truncated: usize,
+    undecodable: usize,
+}
+
+pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
+    let since = |text: &str| {
+        let ago =
+            duration::parse(text).and_then(|ago| app.calendar.now().0.checked_sub(ago.as_micros().try_into().ok()?));
+        let time = TimeRules::typed(text, app.calendar.zone).or(ago.map(Moment));
+        time.ok_or_else(|| UsageError("--since: must be a date, a time, or a duration such as 2h".into()))
+    };
+    let since = options.since.as_deref().map(since).transpose()?;
+    let (decoders, page, page_bytes, printed, resolved, truncated, undecodable) = Default::default();
+    let mut listing = Listing {
+        options,
+        app,
+        runtime,
+        since,
+        decoders,
+        page,
+        page_bytes,
+        printed,
+        knows_resolved: true,
+        resolved,
+        truncated,
+        undecodable,
+    };
+    read_letters(&Kafka::new(&app.config)?, &mut HashMap::new(), |letter| listing.add(&letter))?;
+    listing.finish().map(|()| Exit::Done)
+}
+
+impl Listing<'_> {
+    fn add(&mut self, letter: &StoredLetter<'_>) -> Result<()> {
+        let Options { topic, error, export, .. } = self.options;
+        let has_cause = |part: &String| letter.error.as_ref().is_some_and(|cause| cause.contains(part));
+        if (topic.is_some() && *topic != letter.topic)
+            || letter.rejected_at < self.since
+            || !error.iter().all(has_cause)
+        {
             return Ok(());
         }
-        if options.export {
-            truncated += u64::from(is_cut);
-            // JSON has line breaks only where a space will do.
-            let line: Vec<u8> =
-                value.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect();
-            let line = if out.is_terminal() { printable(&String::from_utf8_lossy(&line)).into() } else { line };
-            return Ok(out.write_all(&[&line[..], b"\n"].concat())?);
+        let exported = export.then(|| self.export(letter)).transpose()?;
+        self.page_bytes +=
+            exported.as_ref().map_or(0, |it| it.line.len()) + letter.error.as_ref().map_or(0, String::len);
+        self.page.push(Listed {
+            summary: letter.summary(&self.app.calendar),
+            resolved: None,
+            id: letter.id(),
+            exported,
+        });
+        if self.page.len() < PAGE_LETTERS && self.page_bytes < PAGE_BYTES { Ok(()) } else { self.print_page() }
+    }
+
+    fn export(&mut self, letter: &StoredLetter<'_>) -> Result<Exported> {
+        let topic = letter.topic.as_deref().unwrap_or_default();
+        // With its readers, a Protobuf field is spelt as they expect it.
+        let readers = self.app.readers_of(topic);
+        let topic = if readers.is_empty() { "" } else { topic };
+        if !self.decoders.contains_key(topic) {
+            self.decoders.insert(topic.into(), self.app.topic_decoder(topic, &readers)?);
         }
-        let rejected_at = rejected_at.map(|time| app.calendar.local(time));
-        letters.push(Letter { topic, partition, offset, rejected_at, error, truncated: is_cut });
-        anyhow::Ok(())
-    })?;
-    if truncated > 0 {
-        tracing::warn!("{truncated} of these were too large for the dead-letter topic, and are cut");
+        let json = self.decoders[topic].binary_as_json(letter.value, letter.metadata);
+        let value = json.as_ref().ok().and_then(Option::as_ref).map_or(letter.value, String::as_bytes);
+        // JSON has line breaks only where a space will do.
+        let line = value.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect();
+        Ok(Exported { record_id: letter.record_id(), line, is_undecodable: json.is_err() })
     }
-    if !options.export {
-        letters.sort_by(|a, b| (&a.topic, a.partition, a.offset).cmp(&(&b.topic, b.partition, b.offset)));
-        options.format.print(&letters, |letters| for_people(letters))?;
+
+    /// Takes the page's letters that are to be shown.
+    fn chosen(&mut self) -> Result<Vec<Listed>> {
+        let mut page = std::mem::take(&mut self.page);
+        let ids = Vec::from_iter(page.iter().filter(|_| self.knows_resolved).map(|letter| letter.id));
+        match self.runtime.block_on(resolved::look_up(&self.app.status, &ids)) {
+            Ok(found) => page.iter_mut().zip(found).for_each(|(letter, found)| letter.resolved = Some(found)),
+            Err(error) if self.options.resolve => return Err(error.into()),
+            Err(error) => {
+                self.knows_resolved = false;
+                tracing::warn!("which letters are resolved is not known, so these are all of them: {error}");
+            }
+        }
+        page.retain(|letter| self.options.all || letter.resolved != Some(true));
+        Ok(page)
     }
-    Ok(Exit::Done)
+
+    fn print_page(&mut self) -> Result<()> {
+        let (mut page, was_empty, stdout) = (self.chosen()?, self.printed.is_empty(), std::io::stdout());
+        let ids = Vec::from_iter(
+            page.iter().filter(|letter| self.options.resolve && letter.is_shown_whole()).map(|letter| letter.id),
+        );
+        page.retain(|letter| self.printed.insert(letter.exported.as_ref().map_or(letter.id, |it| it.record_id)));
+        let mut text: Vec<u8> = Vec::new();
+        if self.options.export {
+            for (summary, exported) in page.iter().filter_map(|it| Some((&it.summary, it.exported.as_ref()?))) {
+                self.truncated += usize::from(summary.truncated);
+                self.undecodable += usize::from(exported.is_undecodable);
+                match stdout.is_terminal() {
+                    true => text.extend(printable(&String::from_utf8_lossy(&exported.line)).bytes()),
+                    false => text.extend(&exported.line),
+                }
+                text.push(b'\n');
+            }
+        } else if !page.is_empty() {
+            page.sort_by_cached_key(|Listed { summary, .. }| {
+                (summary.topic.clone(), summary.partition, summary.offset)
+            });
+            text = match self.options.format.json {
+                true => {
+                    let array = printable_json(&serde_json::to_string_pretty(&page)?);
+                    format!("{}{}", if was_empty { '[' } else { ',' }, array[1..array.len() - 1].trim_end())
+                }
+                false => table(["TOPIC", "PARTITION", "OFFSET", "REJECTED AT", "CAUSE"], page.iter().map(row)) + "\n",
+            }
+            .into();
+        }
+        let written = stdout.lock().write_all(&text).and_then(|()| stdout.lock().flush());
+        match written {
+            // As text, since a broken pipe would pass for a success.
+            Err(error) if self.options.resolve => anyhow::bail!("{error}; only {} were resolved", self.resolved),
+            written => written?,
+        }
+        let marked = self.runtime.block_on(resolved::add(&self.app.status, &ids));
+        marked.with_context(|| format!("only the first {} were resolved", self.resolved))?;
+        (self.resolved, self.page_bytes) =
+            (self.resolved + page.iter().filter(|letter| letter.is_shown_whole()).count(), 0);
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<()> {
+        self.print_page()?;
+        let ending = match (self.options.export, self.options.format.json, self.printed.is_empty()) {
+            (false, true, true) => "[]\n",
+            (false, true, false) => "\n]\n",
+            (false, false, true) => "No rejected records.\n",
+            _ => "",
+        };
+        write!(std::io::stdout(), "{ending}")?;
+        if self.truncated > 0 {
+            tracing::warn!("{} of these were too large for the dead-letter topic, and are cut", self.truncated);
+        }
+        if self.undecodable > 0 {
+            tracing::warn!(
+                "{} of these are binary and cannot be decoded, so their lines are not their bytes",
+                self.undecodable
+            );
+        }
+        if self.options.resolve {
+            tracing::info!("{} are now resolved; none that was exported in part is", self.resolved);
+        }
+        Ok(())
+    }
 }
 
-fn for_people(letters: &[Letter]) -> String {
-    let row = |letter: &Letter| {
-        let time = or_dash(letter.rejected_at.map(|time| time.format("%F %T")));
-        let cause = format!("{}{}", or_dash(letter.error.as_ref()), if letter.truncated { " (cut)" } else { "" });
-        [or_dash(letter.topic.as_ref()), or_dash(letter.partition), or_dash(letter.offset), time, cause]
-    };
-    match letters {
-        [] => "No rejected records.".into(),
-        _ => table(["TOPIC", "PARTITION", "OFFSET", "REJECTED AT", "CAUSE"], letters.iter().map(row)),
-    }
+fn row(Listed { summary, resolved, .. }: &Listed) -> [String; 5] {
+    let remarks = [(summary.truncated, " (cut)"), (*resolved == Some(true), " (resolved)")];
+    let remarks = String::from_iter(remarks.into_iter().filter_map(|(holds, remark)| holds.then_some(remark)));
+    let time = or_dash(summary.rejected_at.map(|time| time.format("%F %T")));
+    let cause = or_dash(summary.error.as_ref()) + &remarks;
+    [or_dash(summary.topic.as_ref()), or_dash(summary.partition), or_dash(summary.offset), time, cause]
 }

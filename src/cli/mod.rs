@@ -3,6 +3,7 @@
 mod check;
 mod dead_letters;
 mod demo;
+mod erase;
 mod explain;
 mod file_options;
 mod output;
@@ -11,8 +12,10 @@ mod rebuild;
 mod replay;
 mod send;
 mod service;
+mod signals;
 mod status;
 pub mod testing;
+mod token;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -20,15 +23,16 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use tokio::runtime::Runtime;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use tokio::signal::unix::SignalKind;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use self::service::Roles;
+use self::signals::stop_on_signal;
 use crate::app::App;
 use crate::calendar::Moment;
 use crate::config::{LogFormat, LogLevel, LogSettings, Settings, UsageError};
@@ -41,7 +45,8 @@ const EXAMPLES: &str = "Examples:
   tallyd replay export.csv --type reservation.created
 
 Any setting can come from the environment, as TALLYD_KAFKA__BROKERS does for kafka.brokers.
-Exit status: 0 done, 1 failed, 2 wrong usage or settings, 3 done but some records were rejected.";
+Exit status: 0 done, 1 failed, 2 wrong usage or settings, 3 done but some records were rejected,
+4 the status is degraded.";
 
 /// Exact rankings, response times and form statistics from events on Kafka
 #[derive(Parser)]
@@ -56,6 +61,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Task(Box<Task>),
+    /// Print a script that completes tallyd's commands in a shell
+    #[command(after_help = "Example:\n  source <(tallyd completions bash)")]
+    Completions { shell: Shell },
+}
+
+/// The commands that read the settings.
+#[derive(Subcommand)]
+enum Task {
     /// Run everything on this machine, with a built-in broker and sample traffic
     #[command(after_help = "Examples:\n  tallyd demo\n  TALLYD_HTTP__LISTEN=127.0.0.1:9000 tallyd demo --empty")]
     Demo(demo::Options),
@@ -77,7 +92,9 @@ enum Command {
     #[command(after_help = replay::EXAMPLES)]
     Replay(replay::Options),
     /// List the rejected records, each with its cause
-    #[command(after_help = "Examples:\n  tallyd dead-letters\n  tallyd dead-letters --export > to-mend.jsonl")]
+    #[command(
+        after_help = "Examples:\n  tallyd dead-letters\n  tallyd dead-letters --error reservedAt --export --resolve > to-mend.jsonl"
+    )]
     DeadLetters(dead_letters::Options),
     /// Say whether a ranking counts an id
     #[command(after_help = "Example:\n  tallyd explain reservations r-1001")]
@@ -85,6 +102,12 @@ enum Command {
     /// Remove what is kept beyond the settings' retention, and rankings that are no longer declared
     #[command(after_help = "Examples:\n  tallyd prune\n  tallyd prune --yes")]
     Prune(prune::Options),
+    /// Remove an applicant for good
+    #[command(after_help = "Example:\n  tallyd erase --form 7 --application a-1001")]
+    Erase(erase::Options),
+    /// Print a token that opens only some routes
+    #[command(after_help = "Example:\n  tallyd token --scope forms:7 --expires 30d")]
+    Token(token::Options),
     /// Show each store's state and each partition's lag
     #[command(after_help = "Example:\n  tallyd status --json | jq '.projections[].lag'")]
     Status(output::Format),
@@ -99,6 +122,7 @@ enum Exit {
     Done = 0,
     Failed = 1,
     Rejected = 3,
+    Degraded = 4,
 }
 
 impl Exit {
@@ -109,7 +133,7 @@ impl Exit {
 
 pub fn main() -> ExitCode {
     // Set up by librdkafka instead, OpenSSL would free its state at exit, under threads that still use it.
-    openssl_sys::init();
+    openssl::init();
     match run(Cli::parse()) {
         Ok(exit) => ExitCode::from(exit as u8),
         // Whoever reads the output has seen enough, as `head` does.
@@ -126,9 +150,13 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<Exit> {
-    let only_looks = match &cli.command {
-        Command::Replay(options) => options.dry_run,
-        command => matches!(command, Command::Status(_) | Command::Check(_)),
+    let task = match cli.command {
+        Command::Task(task) => *task,
+        Command::Completions { shell } => return print_completions(shell),
+    };
+    let only_looks = match &task {
+        Task::Replay(options) => options.dry_run,
+        task => matches!(task, Task::Status(_) | Task::Check(_)),
     };
     let app = App::new(
         Settings::load(cli.config.as_deref())?,
@@ -137,43 +165,46 @@ fn run(cli: Cli) -> Result<Exit> {
     )?;
     start_log(&app.config.log);
     let runtime = Runtime::new()?;
-    let exit = dispatch(cli.command, &app, &runtime);
+    let exit = dispatch(task, cli.config, &app, &runtime);
     // A Kafka client whose broker is down may never finish closing.
     runtime.shutdown_background();
     exit
 }
 
-fn dispatch(command: Command, app: &Arc<App>, runtime: &Runtime) -> Result<Exit> {
-    let _context = runtime.enter();
-    let service =
-        |roles: Roles| runtime.block_on(service::run(app.clone(), roles, stop_on_signal()?)).map(|()| Exit::Done);
-    match command {
-        Command::Demo(options) => runtime.block_on(demo::run(&options, app, stop_on_signal()?)),
-        Command::Run => service(Roles::Run),
-        Command::Worker => service(Roles::Worker),
-        Command::Serve => service(Roles::Serve),
-        Command::Send(options) => send::run(&options, app, runtime.handle()),
-        Command::Replay(options) => replay::run(&options, app, runtime.handle()),
-        Command::DeadLetters(options) => dead_letters::run(&options, app),
-        Command::Explain(options) => runtime.block_on(explain::run(&options, app)),
-        Command::Prune(options) => runtime.block_on(prune::run(&options, app)),
-        Command::Status(format) => runtime.block_on(status::run(format, app)),
-        Command::Check(options) => runtime.block_on(check::run(&options, app)),
-    }
+fn print_completions(shell: Shell) -> Result<Exit> {
+    // Given standard output, `generate` would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tallyd", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(Exit::Done)
 }
 
-fn stop_on_signal() -> Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let stop = CancellationToken::new();
-    let guard = stop.clone().drop_guard();
-    tokio::spawn(async move {
-        let _guard = guard;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+fn dispatch(task: Task, config: Option<PathBuf>, app: &Arc<App>, runtime: &Runtime) -> Result<Exit> {
+    let _context = runtime.enter();
+    let service = |roles: Roles| {
+        signals::read_tokens_on_hangup(config, app.tokens.clone())?;
+        runtime.block_on(service::run(app.clone(), roles, stop_on_signal()?)).map(|()| Exit::Done)
+    };
+    match task {
+        Task::Demo(options) => {
+            // It goes with its terminal. Under `nohup` it has none, and SIGHUP has to stay ignored.
+            let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+            let stop = signals::stop_on(&kinds[..if std::io::stdout().is_terminal() { 3 } else { 2 }])?;
+            runtime.block_on(demo::run(&options, app, stop))
         }
-    });
-    Ok(stop)
+        Task::Run => service(Roles::Run),
+        Task::Worker => service(Roles::Worker),
+        Task::Serve => service(Roles::Serve),
+        Task::Send(options) => send::run(&options, app, runtime.handle()),
+        Task::Replay(options) => replay::run(&options, app, runtime.handle()),
+        Task::DeadLetters(options) => dead_letters::run(&options, app, runtime.handle()),
+        Task::Erase(options) => erase::run(&options, app, runtime.handle()),
+        Task::Token(options) => token::run(&options, app),
+        Task::Explain(options) => runtime.block_on(explain::run(&options, app)),
+        Task::Prune(options) => runtime.block_on(prune::run(&options, app)),
+        Task::Status(format) => runtime.block_on(status::run(format, app)),
+        Task::Check(options) => runtime.block_on(check::run(&options, app)),
+    }
 }
 
 fn start_log(settings: &LogSettings) {

@@ -10,12 +10,10 @@ use tokio::runtime::Handle;
 use super::Exit;
 use super::file_options::FileOptions;
 use super::output::Format;
-use crate::app::App;
+use crate::app::{App, Outgoing, Router};
 use crate::config::UsageError;
-use crate::decode::{Decoder, NoMetadata, Rows, Share};
+use crate::decode::{NoMetadata, Rows};
 use crate::drivers::replay::Files;
-use crate::pipeline::Pipeline;
-use crate::sources::files::Record;
 use crate::sources::kafka::Publisher;
 use crate::stores::kafka::Kafka;
 
@@ -36,25 +34,13 @@ struct Summary {
     rejected: u64,
 }
 
-/// What is to be published. Without a value of its own, that is the record as it stands.
-struct Outgoing<'a> {
-    topic: &'a str,
-    key: Option<String>,
-    value: Option<String>,
-}
-
-struct Router<'a> {
-    app: &'a App,
-    options: &'a FileOptions,
-    readers: &'a [Arc<Pipeline>],
-    decoder: &'a Decoder,
-}
-
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     let Files { inputs, mapping, readers, mut rejects } = options.files.open(app, &[])?;
     let (decoder, kafka) = (Arc::new(app.decoder(&mapping, &readers).map_err(UsageError)?), Kafka::new(&app.config)?);
-    kafka.topics(&app.input_topics())?;
-    let router = Router { app, options: &options.files, readers: &readers, decoder: &decoder };
+    // Fails at once if Kafka is down.
+    kafka.any_broker()?;
+    let router =
+        Router { app, readers: &readers, decoder: &decoder, mapping: options.files.mapping.as_deref(), topic: None };
     let (mut publisher, mut summary) = (Publisher::new(&kafka, runtime)?, Summary::default());
     let (progress, mut rows) = (ProgressBar::hidden(), Rows::default());
     let mut send_all = || {
@@ -63,7 +49,9 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
             let header = records.header().to_vec();
             while let Some(record) = records.next().with_context(|| input.name.clone())? {
                 summary.read += 1;
-                match router.route(&record, &mut rows) {
+                rows.clear();
+                let is_value = record.is_value() && options.files.one_type.is_none();
+                match router.route(&record.decode(&decoder, &NoMetadata, &mut rows), &rows, is_value) {
                     Ok(all) if all.is_empty() => summary.ignored += 1,
                     Ok(all) => all.iter().try_for_each(|Outgoing { topic, key, value }| {
                         publisher.publish(topic, key.as_deref(), value.as_ref().map_or(record.raw, String::as_bytes))
@@ -91,51 +79,4 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
         format!("{} read: {} sent, {} ignored, {} rejected", s.read, s.sent, s.ignored, s.rejected)
     })?;
     Ok(Exit::after(summary.rejected))
-}
-
-impl<'a> Router<'a> {
-    fn route(&self, record: &Record<'_>, rows: &mut Rows) -> Result<Vec<Outgoing<'a>>, String> {
-        rows.clear();
-        let (decoded, mut all) = (record.decode(self.decoder, rows), Vec::<Outgoing<'a>>::new());
-        for (reader, pipeline) in self.readers.iter().enumerate() {
-            let events = match self.decoder.share(reader, &decoded, rows, self.app.calendar.now()) {
-                Share::Events(events) => events,
-                Share::Rejected(why) => return Err(pipeline.rejection(why)),
-                Share::Ignored | Share::Nothing => continue,
-            };
-            for event in events {
-                let inspected = (pipeline.schema.inspect)(event).map_err(|why| pipeline.rejection(why))?;
-                let (topic, as_it_stands) = self.destination(pipeline, record.is_value(), event.type_name())?;
-                if !as_it_stands || all.iter().all(|other| other.topic != topic) {
-                    all.push(Outgoing { topic, key: inspected.key, value: (!as_it_stands).then(inspected.json) });
-                }
-            }
-        }
-        Ok(all)
-    }
-
-    /// The topic, and whether that reads the record as it stands; if not, it goes in tallyd's own shape.
-    fn destination(&self, pipeline: &'a Pipeline, is_value: bool, type_name: &str) -> Result<(&'a str, bool), String> {
-        let (topics, mappings, named) = (&pipeline.topics, &self.app.config.mappings, self.options.mapping.as_ref());
-        let as_it_stands = is_value && self.options.one_type.is_none();
-        let of_mapping = topics.iter().find(|topic| as_it_stands && Some(*topic) == named);
-        let unmapped = topics.iter().find(|topic| !mappings.contains_key(*topic));
-        if !pipeline.schema.has_types() {
-            let usual = topics
-                .iter()
-                .find(|topic| mappings.contains_key(*topic))
-                .or(unmapped)
-                .filter(|_| is_value && named.is_none());
-            let why = "none of its topics reads this record as it stands; store it with `tallyd replay`";
-            return of_mapping
-                .or(usual)
-                .map(|topic| (topic.as_str(), true))
-                .ok_or_else(|| pipeline.rejection(why.into()));
-        }
-        match (of_mapping, unmapped) {
-            (Some(topic), _) => Ok((topic, true)),
-            (None, Some(topic)) => Ok((topic, as_it_stands && named.is_none())),
-            (None, None) => Err(format!("type: the settings have no topic without a mapping for {type_name}")),
-        }
-    }
 }

@@ -5,40 +5,45 @@ use anyhow::Result;
 use super::Exit;
 use super::output::{Format, or_dash, table};
 use crate::app::App;
-use crate::status::{PartitionStatus, ProjectionStatus, Status, StoreState, StoreStatus, agreement};
+use crate::status::heartbeat::NO_WORKER;
+use crate::status::{PartitionStatus, ProjectionStatus, Status, StatusProblem, StoreState};
 use crate::stores::checkpoint::Beginning;
 use crate::stores::kafka::Kafka;
 use crate::terminal::printable;
 
-/// Fails only if a store is unavailable, since then part of the answer is missing.
 pub async fn run(format: Format, app: &App) -> Result<Exit> {
     let status = Status::read(app, &Kafka::new(&app.config)?).await;
     format.print(&status, for_people)?;
-    Ok(if stores(&status).iter().any(|(_, store)| store.error.is_some()) { Exit::Failed } else { Exit::Done })
-}
-
-fn stores(status: &Status) -> [(&'static str, &StoreStatus); 3] {
-    [("Kafka", &status.stores.kafka), ("Redis", &status.stores.redis), ("database", &status.stores.database)]
+    // Before the first worker starts, or between two, no figure stands still unless a record waits.
+    let is_at_rest = status.projections.iter().all(|projection| projection.lag == Some(0));
+    Ok(match &status.problems {
+        all if all.iter().all(|problem| is_at_rest && problem.cause.ends_with(NO_WORKER)) => Exit::Done,
+        // Then part of the answer is missing.
+        _ if status.stores.by_name().iter().any(|(_, store)| store.error.is_some()) => Exit::Failed,
+        _ => Exit::Degraded,
+    })
 }
 
 fn for_people(status: &Status) -> String {
-    let used = stores(status).into_iter().filter(|(_, store)| store.state != StoreState::Unused);
+    let used = status.stores.by_name().into_iter().filter(|(_, store)| store.state != StoreState::Unused);
     let stores = used.map(|(name, store)| [name.into(), store.error.clone().unwrap_or("ok".into())]);
     let partitions = status
         .projections
         .iter()
         .flat_map(|projection| projection.partitions.iter().map(|partition| row(projection, partition)));
-    let notes: Vec<String> = status.projections.iter().flat_map(notes).map(|note| printable(&note)).collect();
+    let problem = |StatusProblem { state, subject, cause, mend }: &StatusProblem| {
+        let state =
+            if ["gap", "missing", "differing"].contains(state) { String::new() } else { format!(" is {state}") };
+        [format!("{subject}{state}: {cause}"), format!("  mend: {mend}")]
+    };
+    let lines = status.problems.iter().flat_map(problem).chain(status.projections.iter().flat_map(notes));
+    let notes: Vec<String> = lines.map(|line| printable(&line)).collect();
     let header = ["PROJECTION", "PARTITION", "POSITION", "LAG", "REJECTED", "LAST RECORD", "STATE"];
     format!("{}\n\n{}\n\n{}", table(["STORE", "STATE"], stores), table(header, partitions), notes.join("\n"))
 }
 
 fn row(projection: &ProjectionStatus, partition: &PartitionStatus) -> [String; 7] {
-    let state = match (&partition.stopped, &projection.stopped) {
-        (_, Some(_)) => "stopped".into(),
-        (Some(why), None) => format!("stopped: {why}"),
-        (None, None) => "reading".into(),
-    };
+    let state = if projection.stopped.is_some() { "stopped" } else { partition.state.name() };
     let (name, last) = (
         format!("{}:{}", partition.topic, partition.partition),
         partition.last_record_at.map(|time| time.format("%F %T")),
@@ -50,18 +55,15 @@ fn row(projection: &ProjectionStatus, partition: &PartitionStatus) -> [String; 7
         or_dash(partition.lag),
         or_dash(partition.rejected),
         or_dash(last),
-        state,
+        state.into(),
     ]
 }
 
 fn notes(projection: &ProjectionStatus) -> Vec<String> {
     let name = &projection.name;
-    let mut notes: Vec<String> = projection.stopped.iter().map(|why| format!("{name} is stopped: {why}")).collect();
-    notes.extend(projection.missing_topics.iter().map(|topic| format!("{name} waits for the missing topic {topic}")));
-    notes.extend(projection.lost_at.map(|time| format!("{name}, on {}: {}", time.format("%F %T"), Beginning::LOST)));
-    if !projection.differing_settings.is_empty() {
-        notes.push(format!("{name}: {}", agreement::describe(&projection.differing_settings)));
-    }
+    let mut notes = Vec::from_iter(
+        projection.lost_at.map(|time| format!("{name}, on {}: {}", time.format("%F %T"), Beginning::LOST)),
+    );
     let unused = projection.unused_sources.iter();
     notes.extend(unused.map(|source| format!("{name}, in {}: {}", source.topic, source.named.never_had_a_value())));
     notes.extend(projection.notes.iter().cloned());

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use super::UsageError;
+use super::{UsageError, secrets};
 
 /// The settings as they were written. Each part of tallyd takes its own keys out.
 #[derive(Clone)]
@@ -26,21 +26,27 @@ struct Variable {
     text: String,
 }
 
+/// A file that the settings consist of, or name.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let mut text = String::new();
+    let read = std::fs::File::open(path).and_then(|file| {
+        encoding_rs_io::DecodeReaderBytesBuilder::new()
+            .strip_bom(true)
+            .build(file)
+            .take(16 << 20)
+            .read_to_string(&mut text)
+    });
+    read.map(|_| text).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
 impl Settings {
     /// Without a `path`, `./tallyd.toml` is read if it is there.
     pub fn load(path: Option<&Path>) -> Result<Self, UsageError> {
-        let mut text = String::new();
-        if let Some(path) = path.or(Some(Path::new("tallyd.toml")).filter(|path| path.exists())) {
-            std::fs::File::open(path)
-                .and_then(|file| {
-                    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file);
-                    decoder.by_ref().take(16 << 20).read_to_string(&mut text)
-                })
-                .map_err(|error| UsageError(format!("cannot read the settings in {}: {error}", path.display())))?;
-        }
+        let path = path.or(Some(Path::new("tallyd.toml")).filter(|path| path.exists()));
+        let text = path.map(read_text).transpose().map_err(|cause| UsageError(format!("the settings: {cause}")))?;
         let environment =
             std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-        Self::parse(&text, environment)
+        Self::parse(&text.unwrap_or_default(), environment)
     }
 
     pub fn parse(text: &str, environment: impl IntoIterator<Item = (String, String)>) -> Result<Self, UsageError> {
@@ -50,10 +56,50 @@ impl Settings {
             UsageError::in_settings(format_args!("line {}: {}", before.matches('\n').count() + 1, error.message()))
         })?;
         if let Some(Value::Table(properties)) = table.get_mut("kafka").and_then(|kafka| kafka.get_mut("properties")) {
-            *properties = flatten("", std::mem::take(properties));
+            // All of librdkafka's values are text.
+            let as_text =
+                |(name, value): (String, Value)| (name, value.as_str().map_or(value.to_string(), Into::into).into());
+            *properties = flatten("", std::mem::take(properties)).into_iter().map(as_text).collect();
+        }
+        // Unquoted, `answers.shirt` is a table too.
+        let mappings = table.get_mut("mappings").and_then(Value::as_table_mut).into_iter().flatten();
+        for fields in mappings.filter_map(|(_, mapping)| mapping.get_mut("fields")?.as_table_mut()) {
+            *fields = flatten("", std::mem::take(fields));
         }
         let variable = |(name, text): (String, String)| Some(Variable { path: path_of(&name)?, name, text });
-        Ok(Self { table, variables: environment.into_iter().filter_map(variable).collect(), taken: Table::new() })
+        let variables = environment.into_iter().filter_map(variable).collect();
+        let mut settings = Self { table, variables, taken: Table::new() };
+        settings.read_secrets().map_err(UsageError::in_settings)?;
+        Ok(settings)
+    }
+
+    /// Puts each secret that is named by its file where the secret itself would stand.
+    fn read_secrets(&mut self) -> Result<(), String> {
+        for secret in secrets::SECRETS.map(super::texts) {
+            let (name, key) = (secret.join("."), &secret[secret.len() - 1]);
+            let is_variable = self.variables.iter().any(|variable| variable.path == secret);
+            let of_variable =
+                self.variables.extract_if(.., |it| secrets::named_by(&it.path).as_ref() == Some(&secret)).last();
+            let mut table = Some(&mut self.table);
+            for parent in &secret[..secret.len() - 1] {
+                table = table.and_then(|table| table.get_mut(parent)?.as_table_mut());
+            }
+            let written = table.as_mut().and_then(|table| table.remove(&format!("{key}_file")));
+            let is_written = table.is_some_and(|table| table.contains_key(key));
+            let file = match (of_variable, written) {
+                (Some(variable), _) if is_variable => {
+                    return Err(format!("{}: {name} has a variable too", variable.name));
+                }
+                (Some(variable), _) => variable.text,
+                (None, Some(_)) if is_written => return Err(format!("{name}_file: {name} is set too; remove one")),
+                (None, Some(Value::String(file))) if !is_variable => file,
+                (None, Some(_)) if !is_variable => return Err(format!("{name}_file: must be a path")),
+                _ => continue,
+            };
+            let value = secrets::read(&secret, &file).map_err(|cause| format!("{name}_file: {cause}"))?;
+            insert(&mut self.table, &secret, value).ok_or_else(|| format!("{}: must be a table", secret[0]))?;
+        }
+        Ok(())
     }
 
     /// The value of a top-level key; `default` if neither the file nor the environment has it.
@@ -100,7 +146,9 @@ impl Settings {
         for Variable { name, path, text } in &variables {
             let wrong = |cause: &str| UsageError::in_settings(format_args!("{name}: {cause}"));
             let default = path.iter().skip(depth).try_fold(defaults, |table, key| table.get(key));
-            let value = typed(text, default).map_err(wrong)?;
+            // A token may hold commas, so only JSON makes a list of them.
+            let tokens = serde_json::from_str::<Vec<String>>(text).ok().filter(|_| secrets::may_be_a_list(path));
+            let value = tokens.map_or_else(|| typed(text, default), |tokens| Ok(tokens.into())).map_err(wrong)?;
             insert(&mut self.table, path, value).ok_or_else(|| wrong("names no setting"))?;
         }
         let written = self.table.remove(key).map(serde_path_to_error::deserialize).transpose();
@@ -137,13 +185,11 @@ fn describe(key: &str, error: &serde_path_to_error::Error<toml::de::Error>, vari
     UsageError::in_settings(format_args!("{path}{origin}: {cause}"))
 }
 
-/// librdkafka's names hold dots, which TOML reads as nesting unless they are quoted, and all its
-/// values are text.
+/// For names that hold dots, which TOML reads as nesting unless they are quoted.
 fn flatten(prefix: &str, properties: Table) -> Table {
     let entries = properties.into_iter().flat_map(|(key, value)| match value {
         Value::Table(nested) => flatten(&format!("{prefix}{key}."), nested),
-        Value::String(_) => Table::from_iter([(format!("{prefix}{key}"), value)]),
-        other => Table::from_iter([(format!("{prefix}{key}"), Value::String(other.to_string()))]),
+        value => Table::from_iter([(format!("{prefix}{key}"), value)]),
     });
     entries.collect()
 }

@@ -1,6 +1,7 @@
 //! A `[mappings.NAME]` table as it is written; `decode::Decoder` gives it meaning.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
@@ -8,12 +9,17 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MappingSettings {
+    // Left out while unset, so that workers of an earlier release are not taken to differ.
+    #[serde(skip_serializing_if = "Format::is_json")]
+    pub format: Format,
+    pub schema_file: Option<PathBuf>,
+    pub message: Option<String>,
     pub envelope: Envelope,
     #[serde(rename = "type")]
     pub one_type: Option<String>,
-    pub type_from: Option<Sources>,
+    pub type_from: Option<OneOrMore>,
     pub types: BTreeMap<String, String>,
-    pub fields: BTreeMap<String, Sources>,
+    pub fields: BTreeMap<String, OneOrMore>,
     pub each: Option<String>,
     pub pattern: Option<String>,
     pub absent: Vec<String>,
@@ -24,18 +30,37 @@ pub struct MappingSettings {
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-#[serde(untagged, expecting = "a source or a list of sources")]
-pub enum Sources {
+#[serde(untagged, expecting = "a text or a list of texts")]
+pub enum OneOrMore {
     One(String),
-    FirstOf(Vec<String>),
+    More(Vec<String>),
 }
 
-impl Sources {
+impl OneOrMore {
     pub fn as_slice(&self) -> &[String] {
         match self {
-            Self::One(source) => std::slice::from_ref(source),
-            Self::FirstOf(sources) => sources,
+            Self::One(text) => std::slice::from_ref(text),
+            Self::More(texts) => texts,
         }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// And, with a schema registry, whatever is in its framing.
+    #[default]
+    Json,
+    Avro,
+    Protobuf,
+    /// Only in the mapping that `latency.otlp_topics` stands for.
+    #[serde(skip_deserializing)]
+    Otlp,
+}
+
+impl Format {
+    pub fn is_json(&self) -> bool {
+        *self == Self::Json
     }
 }
 

@@ -4,6 +4,7 @@ pub mod duration;
 mod kafka_properties;
 mod load;
 mod mapping;
+mod secrets;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -12,8 +13,8 @@ use std::time::Duration;
 
 use chrono_tz::Tz;
 pub use kafka_properties::property_name;
-pub use load::Settings;
-pub use mapping::{Envelope, MappingSettings, Sources};
+pub use load::{Settings, read_text};
+pub use mapping::{DurationUnit, Envelope, Format, MappingSettings, OneOrMore};
 use serde::{Deserialize, Serialize};
 
 /// Wrong settings or usage: the process exits with status 2.
@@ -49,6 +50,7 @@ pub struct Config {
     pub namespace: String,
     pub time_zone: Tz,
     pub kafka: KafkaSettings,
+    pub schema_registry: RegistrySettings,
     pub redis: RedisSettings,
     pub database: DatabaseSettings,
     pub http: HttpSettings,
@@ -63,7 +65,14 @@ section!(KafkaSettings {
     properties: BTreeMap<String, String> = BTreeMap::new(),
 });
 
-section!(RedisSettings { url: String = "redis://127.0.0.1:6379".into(), cluster: bool = false });
+section!(RegistrySettings { url: Option<String> = None });
+
+section!(RedisSettings {
+    url: String = "redis://127.0.0.1:6379".into(),
+    cluster: bool = false,
+    sentinels: Vec<String> = Vec::new(),
+    master_name: Option<String> = None,
+});
 
 /// As the tables are named in the SQL that tallyd is written with.
 pub const TABLE_PREFIX: &str = "tallyd_";
@@ -78,12 +87,44 @@ section!(DatabaseSettings {
 
 section!(HttpSettings {
     listen: String = "127.0.0.1:8080".into(),
-    admin_token: Option<String> = None,
+    admin_token: Option<OneOrMore> = None,
+    ingest_token: Option<OneOrMore> = None,
+    jwt_secret: Option<String> = None,
     cors_origins: Vec<String> = Vec::new(),
+    // A load balancer must close a connection first, and Google's keep theirs for 600 s.
+    #[serde(with = "duration")]
+    idle_timeout: Duration = Duration::from_secs(620),
 });
+
+impl HttpSettings {
+    pub fn opens_admin_routes(&self) -> bool {
+        self.admin_token.is_some() || self.jwt_secret.is_some()
+    }
+
+    fn check_secrets(&self) -> Result<(), String> {
+        let [admin, ingest] = [&self.admin_token, &self.ingest_token].map(|set| set.as_ref().map(OneOrMore::as_slice));
+        let is_token = |token: &String| !token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic());
+        for (name, tokens) in [("admin", admin), ("ingest", ingest)] {
+            if tokens.is_some_and(|tokens| tokens.is_empty() || !tokens.iter().all(is_token)) {
+                return Err(format!(
+                    "http.{name}_token: must be ASCII without spaces; leave it out to switch {name} routes off"
+                ));
+            }
+        }
+        if admin.zip(ingest).is_some_and(|(admin, ingest)| admin.iter().any(|token| ingest.contains(token))) {
+            return Err("http.ingest_token: is also an admin token, so every sender could read everything".into());
+        }
+        match &self.jwt_secret {
+            Some(secret) if secret.len() < 32 => Err("http.jwt_secret: must have at least 32 bytes".into()),
+            _ => Ok(()),
+        }
+    }
+}
 
 section!(WorkerSettings {
     listen: Option<String> = None,
+    #[serde(with = "duration")]
+    max_delay: Duration = Duration::from_secs(30),
 });
 
 section!(LogSettings { format: LogFormat = LogFormat::Text, level: LogLevel = LogLevel::Info });
@@ -138,6 +179,7 @@ impl Config {
             namespace: settings.take("namespace", "tallyd".into())?,
             time_zone: settings.take("time_zone", Tz::Asia__Seoul)?,
             kafka: settings.take("kafka", Default::default())?,
+            schema_registry: settings.take("schema_registry", Default::default())?,
             redis: settings.take("redis", Default::default())?,
             database: settings.take("database", Default::default())?,
             http: settings.take("http", Default::default())?,
@@ -180,10 +222,18 @@ impl Config {
                 return Err(format!("{name}.listen: must be HOST:PORT, such as 127.0.0.1:8080"));
             }
         }
-        if self.http.admin_token.iter().any(|token| token.is_empty() || !token.bytes().all(|b| b.is_ascii_graphic())) {
-            return Err(
-                "http.admin_token: must be ASCII without spaces; leave it out to switch admin routes off".into()
-            );
+        self.http.check_secrets()?;
+        for (name, value) in
+            [("http.idle_timeout", self.http.idle_timeout), ("worker.max_delay", self.worker.max_delay)]
+        {
+            if !(1..=86_400).contains(&value.as_secs()) {
+                return Err(format!("{name}: must be from 1s to 24h"));
+            }
+        }
+        match (self.redis.sentinels.is_empty(), &self.redis.master_name) {
+            (true, Some(_)) => return Err("redis.master_name: is only used with redis.sentinels".into()),
+            (false, _) if self.redis.cluster => return Err("redis.sentinels: exclude redis.cluster".into()),
+            _ => {}
         }
         let is_origin = |origin: &str| origin.split_once("://").is_some_and(|(_, host)| is_name(host, ".-:[]"));
         if let Some(origin) = self.http.cors_origins.iter().find(|origin| *origin != "*" && !is_origin(origin)) {

@@ -121,14 +121,16 @@ impl Columns {
         let column_of = |slots: &[usize]| slots.iter().find_map(|slot| columns.iter().find(|c| c.slot == *slot));
         let (mut missing, mut numbers) = (Vec::new(), Vec::new());
         for binding in &mapping.readers {
-            for ((field, slots), named) in binding.schema.fields.iter().zip(&binding.slots).zip(&binding.named) {
+            for ((field, slots), named) in binding.fields.iter().zip(&binding.slots).zip(&binding.named) {
                 let is_in_tables = slots.iter().any(|slot| columns_read(&mapping.sources[*slot]).is_some());
                 if *named && is_in_tables && !supplies(&names, mapping, slots) && !missing.contains(&field.name) {
                     missing.push(field.name.clone());
                 }
                 match (column_of(slots), field.role) {
                     (Some(column), Role::Number) => numbers.push((field.name.clone(), column.at)),
-                    (Some(_), Role::Added) if !named => repeated.retain(|(slot, _)| !slots.contains(slot)),
+                    (Some(_), Role::Added | Role::Members) if !named => {
+                        repeated.retain(|(slot, _)| !slots.contains(slot))
+                    }
                     _ => {}
                 }
             }

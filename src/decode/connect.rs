@@ -56,17 +56,20 @@ fn wall_clock(type_name: &str, value: &Json) -> Option<NaiveDateTime> {
     Some(as_if_utc.naive_utc())
 }
 
-/// The bytes are the unscaled value: big-endian, in two's complement.
 fn decimal(encoded: &Json, scale: Option<i64>) -> Option<Json> {
-    let bytes = BASE64_STANDARD.decode(encoded.as_str()?).ok().filter(|bytes| bytes.len() <= 16)?;
+    decimal_text(&BASE64_STANDARD.decode(encoded.as_str()?).ok()?, scale?).map(Into::into)
+}
+
+/// The bytes are the unscaled value: big-endian, in two's complement.
+pub fn decimal_text(bytes: &[u8], scale: i64) -> Option<String> {
     let sign: i128 = if *bytes.first()? >= 0x80 { -1 } else { 0 };
-    let unscaled = bytes.iter().fold(sign, |number, byte| number << 8 | i128::from(*byte));
-    let amount = match scale? {
-        scale @ 0..=38 => Amount { units: unscaled, decimals: scale as u8 },
-        scale => Amount {
+    let unscaled = bytes.iter().try_fold(sign, |number, byte| Some(number.checked_mul(256)? | i128::from(*byte)))?;
+    let amount = match scale {
+        0..=38 => Amount { units: unscaled, decimals: scale as u8 },
+        _ => Amount {
             units: unscaled.checked_mul(10i128.checked_pow(scale.checked_neg()?.try_into().ok()?)?)?,
             decimals: 0,
         },
     };
-    Some(amount.to_string().into())
+    Some(amount.to_string())
 }

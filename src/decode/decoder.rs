@@ -11,9 +11,10 @@ use utoipa::ToSchema;
 
 use super::derived::Derived;
 use super::fields::{Fields, Rules};
+use super::formats::Content;
 use super::mapping::Mapping;
 use super::record::{Metadata, RecordReader};
-use super::{Columns, Decoded, Rows, Schema, TimeRules, envelope};
+use super::{AvroSchema, Columns, Decoded, Failure, Rows, Schema, SchemaSource, TimeRules, envelope};
 use crate::calendar::Moment;
 use crate::config::{Config, MappingSettings};
 
@@ -31,7 +32,7 @@ pub struct Decoder {
 }
 
 /// One that the settings name for a field. If it never has a value, it is probably misspelt.
-#[derive(PartialEq, Serialize, ToSchema)]
+#[derive(Clone, PartialEq, Serialize, ToSchema)]
 pub struct NamedSource {
     pub field: String,
     pub source: String,
@@ -60,6 +61,7 @@ impl Decoder {
         settings: &MappingSettings,
         catalog: &[Arc<Schema>],
         readers: &[Arc<Schema>],
+        registry: Option<Arc<dyn SchemaSource>>,
     ) -> Result<Self, String> {
         if settings.time_format.as_ref().is_some_and(|format| StrftimeItems::new(format).parse().is_err()) {
             return Err("time_format: is not a strftime pattern, such as %d/%m/%Y %H:%M".into());
@@ -77,7 +79,7 @@ impl Decoder {
             mapping.readers.iter().flat_map(|reader| &reader.written).map(|(.., slot)| *slot).collect();
         Ok(Self {
             rules: Rules { times, duration_power: settings.duration_unit.to_micros(), home_zone: config.time_zone },
-            records: RecordReader::new(settings, &mapping)?,
+            records: RecordReader::new(settings, &mapping, registry)?,
             derived: Derived::new(&mapping.sources, &settings.absent),
             watched: watched.into_iter().map(|slot| (slot, AtomicBool::new(false))).collect(),
             has_read: AtomicBool::new(false),
@@ -91,11 +93,33 @@ impl Decoder {
         self.records.reads_lines()
     }
 
-    /// Appends the record's rows. `value` is `None` in a tombstone.
-    pub fn decode(&self, value: Option<&[u8]>, metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
-        let range = self.records.read(value, metadata, rows)?;
-        self.complete(range.clone(), rows);
-        Ok(range)
+    /// Appends a Kafka record's rows. `value` is `None` in a tombstone. The outer error says why the record
+    /// cannot be read for now.
+    #[inline]
+    pub fn decode(&self, value: Option<&[u8]>, metadata: &dyn Metadata, rows: &mut Rows) -> Result<Decoded, String> {
+        match self.records.read_record(value, metadata, rows) {
+            Ok(range) => Ok(Ok(self.complete(range, rows))),
+            Err(Failure::Rejected(why)) => Ok(Err(why)),
+            Err(Failure::Unavailable(cause)) => Err(cause),
+        }
+    }
+
+    /// The same for JSON or a line of text, from a file or a request.
+    pub fn decode_line(&self, line: &[u8], metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
+        self.records.read_line(line, metadata, rows).map(|range| self.complete(range, rows))
+    }
+
+    /// A Kafka record's value as JSON; `None` if it is text already.
+    pub fn binary_as_json(&self, value: &[u8], metadata: &dyn Metadata) -> Result<Option<String>, Failure> {
+        self.records.formats.open(Some(value), metadata, |content| match content {
+            Content::Text(Some(text)) if text.len() == value.len() => Ok(None),
+            content => content.into_json().map(Some),
+        })
+    }
+
+    /// For an Avro container file.
+    pub fn avro_schema(&self, text: &str) -> Result<AvroSchema, String> {
+        AvroSchema::parse(text, &[], &self.records.formats.style)
     }
 
     pub fn decode_cells<'a>(
@@ -106,12 +130,11 @@ impl Decoder {
     ) -> Decoded {
         let row = rows.add(self.mapping.sources.len());
         columns.fill(cell, rows);
-        self.complete(row..row + 1, rows);
-        Ok(row..row + 1)
+        Ok(self.complete(row..row + 1, rows))
     }
 
-    fn complete(&self, range: Range<usize>, rows: &mut Rows) {
-        for row in range {
+    fn complete(&self, range: Range<usize>, rows: &mut Rows) -> Range<usize> {
+        for row in range.clone() {
             let flag = rows.get(row, self.mapping.deleted_slot);
             rows.info[row].flagged = flag.is_some_and(|flag| flag.as_written().eq_ignore_ascii_case("true"));
             self.derived.complete(row, rows);
@@ -125,6 +148,7 @@ impl Decoder {
                 rows.info[row].kind = self.mapping.kind_of(rows.first(row, &self.mapping.type_slots), &rows.info[row]);
             }
         }
+        range
     }
 
     /// A reader's sources, each with whether it has had a value; `None` until a record has been read.
@@ -132,7 +156,7 @@ impl Decoder {
         let binding = &self.mapping.readers[reader];
         binding.written.iter().map(|(field, source, slot)| {
             // A declared ranking's field is named with its sources.
-            let field = binding.schema.fields[*field].name.split(" (").next().unwrap_or_default().into();
+            let field = binding.fields[*field].name.split(" (").next().unwrap_or_default().into();
             let has_had_value = self.watched.iter().any(|(watched, seen)| watched == slot && seen.load(Relaxed));
             (NamedSource { field, source: source.clone() }, self.has_read.load(Relaxed).then_some(has_had_value))
         })
@@ -152,7 +176,8 @@ impl Decoder {
 
     /// A rejection's message, with what the record seems to be if that explains it.
     pub fn explain(&self, message: String, value: &[u8], metadata: &dyn Metadata) -> String {
-        match envelope::recognise(value, metadata, self.records.envelope) {
+        let framing = self.records.formats.unread_framing(value, metadata).map(Into::into);
+        match framing.or_else(|| envelope::recognise(value, metadata, self.records.envelope)) {
             Some(hint) => format!("{hint} ({message})"),
             None => message,
         }
@@ -169,7 +194,7 @@ impl Decoder {
     }
 
     fn fields<'a>(&'a self, reader: usize, rows: &'a Rows, row: usize, now: Moment) -> Fields<'a> {
-        Fields { rules: &self.rules, binding: &self.mapping.readers[reader], rows, row, now }
+        Fields { rules: &self.rules, binding: &self.mapping.readers[reader], rows, row, now, is_trial: false }
     }
 
     /// `now` is when the record counts as read, which decides what lies in the future.
@@ -203,7 +228,7 @@ impl Decoder {
             };
             // One bad event rejects the whole record, so all are checked before any is taken.
             if range.len() > 1
-                && let Err(why) = (self.mapping.readers[owner].schema.inspect)(self.fields(owner, rows, row, now))
+                && let Err(why) = self.fields(owner, rows, row, now).inspect()
             {
                 return reject(owner, format!("element {}: {why}", row - range.start + 1));
             }

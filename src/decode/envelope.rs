@@ -62,6 +62,18 @@ pub enum Zoneless {
     Left,
 }
 
+impl Zoneless {
+    pub fn warn_if_utc(&self) {
+        let Self::Utc(warning) = self else { return };
+        warning.call_once(|| {
+            tracing::warn!(
+                "a Debezium timestamp has no zone, and is read as UTC; set time_zone in the mapping to that of the \
+                database's clock, even if it is \"UTC\""
+            );
+        });
+    }
+}
+
 /// The record without the `schema` and `payload` that Connect's JSON converter wraps it in.
 #[inline]
 pub fn outer<'a>(envelope: Envelope, text: &'a str, zoneless: &Zoneless) -> Result<Cow<'a, str>, String> {
@@ -73,16 +85,8 @@ pub fn outer<'a>(envelope: Envelope, text: &'a str, zoneless: &Zoneless) -> Resu
         return Ok(text.into());
     }
     let (schema, payload) = (members.json("schema").unwrap_or_default(), members.json("payload").unwrap_or("null"));
-    if let Zoneless::Utc(warning) = zoneless
-        && !warning.is_completed()
-        && connect::has_zoneless_times(schema)
-    {
-        warning.call_once(|| {
-            tracing::warn!(
-                "a Debezium timestamp has no zone, and is read as UTC; set time_zone in the mapping to that of the \
-                database's clock, even if it is \"UTC\""
-            );
-        });
+    if matches!(zoneless, Zoneless::Utc(warning) if !warning.is_completed()) && connect::has_zoneless_times(schema) {
+        zoneless.warn_if_utc();
     }
     let wall_clocks = matches!(zoneless, Zoneless::WallClock) && connect::has_zoneless_times(schema);
     if !wall_clocks && !connect::has_decimals_or_dates(schema) {
@@ -154,13 +158,6 @@ fn debezium<'a>(change: &Members<'a>) -> Result<Option<Opened<'a>>, String> {
 
 /// What a record that could not be read seems to be, and the mend.
 pub fn recognise(value: &[u8], metadata: &dyn Metadata, mapped_as: Envelope) -> Option<String> {
-    if matches!(value, [0, _, _, _, _, ..]) {
-        return Some(
-            "the record looks like Avro, Protobuf or JSON Schema behind a schema-registry prefix; \
-            tallyd reads plain JSON"
-                .into(),
-        );
-    }
     if mapped_as != Envelope::None || value.len() > MAX_RECORD_BYTES {
         return None;
     }

@@ -5,7 +5,7 @@ use serde::Serializer;
 
 use super::mapping::Binding;
 use super::value::Shape;
-use super::{Cause, Id, NO_VALUE, Rows, TimeRules, Value};
+use super::{Cause, Id, Inspected, NO_VALUE, Rows, TimeRules, Value};
 use crate::calendar::Moment;
 use crate::metrics::METRICS;
 
@@ -29,11 +29,18 @@ pub struct Fields<'a> {
     pub(super) row: usize,
     /// When the record counts as read.
     pub now: Moment,
+    /// It will be read again to be counted, so what is skipped is not metered now.
+    pub(super) is_trial: bool,
 }
 
 impl<'a> Fields<'a> {
     /// The cause for which a record may be good if it is read again later.
     pub const TOO_FAR_AHEAD: &'static str = "is more than 24 hours in the future";
+
+    /// Reads the event without counting it.
+    pub fn inspect(self) -> Result<Inspected<'a>, String> {
+        (self.binding.schema.inspect)(Self { is_trial: true, ..self })
+    }
 
     /// One of the schema's event types.
     pub fn type_name(self) -> &'static str {
@@ -50,7 +57,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn wrong(self, field: impl Into<usize>, cause: impl std::fmt::Display) -> String {
-        format!("{}: {cause}", self.binding.schema.fields[field.into()].name)
+        format!("{}: {cause}", self.binding.fields[field.into()].name)
     }
 
     /// From the first of its sources that has a value.
@@ -93,13 +100,31 @@ impl<'a> Fields<'a> {
         read: impl Fn(Value<'a>) -> Result<T, Cause>,
     ) -> Result<Option<T>, String> {
         let field = field.into();
-        self.optional(field, read).or_else(|why| {
-            if self.binding.named[field] {
-                return Err(why);
-            }
-            METRICS.skipped_fields.with_label_values(&[&self.binding.schema.fields[field].name]).inc();
-            Ok(None)
-        })
+        self.optional(field, read).or_else(|why| self.skip(field, why).map(|()| None))
+    }
+
+    /// Passes over what cannot be read of such a field; or, if a mapping names it, gives `why` back.
+    pub fn skip(self, field: impl Into<usize>, why: String) -> Result<(), String> {
+        let field = field.into();
+        if self.binding.named[field] {
+            return Err(why);
+        }
+        if self.is_trial {
+            return Ok(());
+        }
+        let skipped = METRICS.skipped_fields.with_label_values(&[&self.binding.fields[field].name]);
+        if skipped.get() == 0 {
+            tracing::warn!("an event counts without a field, and further such are only counted in the metrics: {why}");
+        }
+        skipped.inc();
+        Ok(())
+    }
+
+    /// The keys that the mapping names within a field, each with its own place among the fields.
+    pub fn members(self, field: impl Into<usize>) -> impl Iterator<Item = (&'a str, usize)> {
+        let (all, field) = (&self.binding.fields, field.into());
+        (self.binding.schema.fields.len()..all.len())
+            .filter_map(move |at| Some((all[field].member(&all[at].name)?, at)))
     }
 
     pub fn id(self, field: impl Into<usize> + Copy) -> Result<Id<'a>, String> {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::rows::RowInfo;
-use super::schema::{Role, Schema};
+use super::schema::{FieldSpec, Role, Schema};
 use super::source::{DELETED_FLAG, Source};
 use super::value::{Shape, Value};
-use crate::config::{Envelope, MappingSettings, Sources};
+use crate::config::{Envelope, MappingSettings, OneOrMore};
 
 /// An event type, and which of the decoder's readers takes it, if any does.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,6 +19,8 @@ pub struct Kind {
 /// One schema's fields.
 pub struct Binding {
     pub schema: Arc<Schema>,
+    /// The schema's, and after them the members that the mapping names.
+    pub fields: Vec<FieldSpec>,
     /// By field: the slots to try, in order.
     pub slots: Vec<Vec<usize>>,
     /// By field: the settings say where it is.
@@ -53,7 +55,7 @@ impl Mapping {
             let reader = readers.iter().position(|reader| Arc::ptr_eq(reader, schema));
             schema.types.iter().map(move |event| Kind { name: event.name, reader })
         });
-        let all_sources = settings.fields.values().chain(&settings.type_from).flat_map(Sources::as_slice);
+        let all_sources = settings.fields.values().chain(&settings.type_from).flat_map(OneOrMore::as_slice);
         let heeds_deleted_flag = !all_sources.flat_map(|text| Source::parse(text)).any(|s| s.reads_deleted_flag());
         let (sources, bindings, type_slots, one_type, deleted_slot, types) = Default::default();
         let mut mapping = Self {
@@ -71,7 +73,9 @@ impl Mapping {
         let written = |name: &str| settings.fields.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|e| e.1);
         let of_events = || catalog.iter().filter(|schema| schema.has_types()).flat_map(|schema| &schema.fields);
         for (name, sources) in &settings.fields {
-            if !of_events().map(|field| field.name.as_str()).chain(["type"]).any(|n| n.eq_ignore_ascii_case(name)) {
+            let is_field =
+                of_events().map(|field| field.name.as_str()).chain(["type"]).any(|n| n.eq_ignore_ascii_case(name));
+            if !is_field && !of_events().any(|field| field.member(name).is_some()) {
                 return Err(format!("fields.{name}: no event has such a field"));
             }
             parse_all(sources.as_slice()).map_err(|cause| format!("fields.{name}: {cause}"))?;
@@ -80,10 +84,15 @@ impl Mapping {
         for schema in readers {
             let (schema, slots, named, written_sources) = (schema.clone(), Vec::new(), Vec::new(), Vec::new());
             let heeds_deleted_flag = heeds_deleted_flag || !schema.has_types();
+            let members =
+                settings.fields.iter().filter(|(name, _)| schema.fields.iter().any(|it| it.member(name).is_some()));
+            let members = members
+                .map(|(name, sources)| FieldSpec { sources: Some(sources.as_slice().into()), ..FieldSpec::new(name) });
+            let fields = Vec::from_iter(schema.fields.iter().cloned().chain(members));
             let mut binding =
-                Binding { schema: schema.clone(), slots, named, written: written_sources, heeds_deleted_flag };
-            for (at, field) in schema.fields.iter().enumerate() {
-                let named = field.sources.as_deref().or(written(&field.name).map(Sources::as_slice));
+                Binding { schema, fields: fields.clone(), slots, named, written: written_sources, heeds_deleted_flag };
+            for (at, field) in fields.iter().enumerate() {
+                let named = field.sources.as_deref().or(written(&field.name).map(OneOrMore::as_slice));
                 let mut sources = named.map_or(Ok(vec![Source::Body(vec![field.name.clone()])]), parse_all)?;
                 sources.extend((has_envelope && field.name == "occurredAt").then_some(Source::EnvelopeTime));
                 binding.heeds_deleted_flag &= !sources.iter().any(Source::reads_deleted_flag);

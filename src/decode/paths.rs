@@ -52,8 +52,17 @@ impl Paths {
         }
     }
 
+    /// The same, for JSON that tallyd has written itself, and so need not check.
     #[inline]
-    fn child(&self, name: &str) -> Option<&Self> {
+    pub fn fill_value(&self, json: &str, rows: &mut Rows) {
+        match self.slot {
+            Some(slot) if self.children.is_empty() => rows.set_json(slot, json),
+            _ => drop(self.fill(json, rows)),
+        }
+    }
+
+    #[inline]
+    pub fn child(&self, name: &str) -> Option<&Self> {
         self.children.iter().find(|(wanted, _)| wanted == name).map(|(_, child)| child)
     }
 }

@@ -1,6 +1,7 @@
 //! Fills a row's slots from a Kafka record, or from a line of a file.
 
-use std::sync::Once;
+use std::ops::Range;
+use std::sync::{Arc, Once};
 
 use chrono::{DateTime, Utc};
 use regex::Regex;
@@ -8,6 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::envelope::{self, Opened, Zoneless};
+use super::formats::{Content, Datum, Failure, Formats, Members, SchemaSource, Style, otlp};
 use super::mapping::Mapping;
 use super::paths::{self, Paths, not_json};
 use super::rows::{Decoded, Rows};
@@ -41,9 +43,16 @@ pub struct NoMetadata;
 
 impl Metadata for NoMetadata {}
 
+/// What sources read from beside a record's value.
+struct Beside<'a> {
+    metadata: &'a dyn Metadata,
+    /// As JSON, if it is in a registry's framing; or why that cannot be read.
+    key: Option<Result<String, String>>,
+}
+
 pub struct RecordReader {
     pub envelope: Envelope,
-    zoneless: Zoneless,
+    pub formats: Formats,
     /// For records that are lines of text. Its groups are the columns.
     pattern: Option<(Regex, Columns)>,
     /// The way to the array whose elements are the events.
@@ -67,7 +76,11 @@ fn compile_pattern(pattern: &str, mapping: &Mapping) -> Result<(Regex, Columns),
 }
 
 impl RecordReader {
-    pub fn new(settings: &MappingSettings, mapping: &Mapping) -> Result<Self, String> {
+    pub fn new(
+        settings: &MappingSettings,
+        mapping: &Mapping,
+        registry: Option<Arc<dyn SchemaSource>>,
+    ) -> Result<Self, String> {
         if settings.pattern.is_some() && (settings.each.is_some() || settings.envelope != Envelope::None) {
             return Err("pattern: is for lines of text, so it excludes each and envelope".into());
         }
@@ -77,15 +90,21 @@ impl RecordReader {
             Ok(Source::Body(steps)) if steps.len() <= 64 => Ok(steps),
             _ => Err("each: must be a key or a JSON pointer, or \"/\" for a record that is the array"),
         });
-        let mut reader = Self {
-            envelope: settings.envelope,
+        let each = each.transpose()?;
+        let style = Style {
+            epoch_is_local: settings.epoch_is_local,
+            names: mapping.sources.iter().flat_map(Source::steps).chain(each.iter().flatten()).cloned().collect(),
             zoneless: match (settings.time_zone, settings.epoch_is_local) {
                 (Some(_), _) => Zoneless::WallClock,
                 (None, true) => Zoneless::Left,
                 (None, false) => Zoneless::Utc(Once::new()),
             },
+        };
+        let mut reader = Self {
+            envelope: settings.envelope,
+            formats: Formats::new(settings, style, registry)?,
             pattern: pattern.map_err(|cause| format!("pattern: {cause}"))?,
-            each: each.transpose()?,
+            each,
             width: mapping.sources.len(),
             body: Paths::default(),
             outer: Paths::default(),
@@ -110,30 +129,86 @@ impl RecordReader {
         self.pattern.is_some()
     }
 
-    /// `value` is `None` in a tombstone.
-    pub fn read(&self, value: Option<&[u8]>, metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
+    /// A record of a topic, in any format. `value` is `None` in a tombstone.
+    #[inline]
+    pub fn read_record(
+        &self,
+        value: Option<&[u8]>,
+        metadata: &dyn Metadata,
+        rows: &mut Rows,
+    ) -> Result<Range<usize>, Failure> {
+        let reads_key = value.is_some() && self.others.iter().any(|(_, source)| matches!(source, Source::Key(_)));
+        let key = match if reads_key { self.formats.key(metadata) } else { Ok(None) } {
+            Ok(json) => json.map(Ok),
+            Err(Failure::Rejected(why)) => Some(Err(format!("the key cannot be read: {why}"))),
+            Err(unavailable) => return Err(unavailable),
+        };
+        let beside = &Beside { metadata, key };
+        self.formats.open(value, metadata, |content| match content {
+            Content::Text(bytes) => self.read_text(bytes, beside, rows),
+            Content::Datum(datum) => self.read_datum(&datum, beside, rows),
+            Content::Spans(bytes) => self.read_spans(bytes, beside, rows),
+        })
+    }
+
+    /// JSON or a line of text, whatever the format of the mapping's topic.
+    pub fn read_line(&self, line: &[u8], metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
+        self.read_text(Some(line), &Beside { metadata, key: None }, rows)
+    }
+
+    #[inline]
+    fn read_text(&self, value: Option<&[u8]>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
         let text = match value {
-            None | Some([]) if envelope::is_event_without_data(self.envelope, metadata) => "{}",
+            None | Some([]) if envelope::is_event_without_data(self.envelope, beside.metadata) => "{}",
             None => return Ok(0..0),
             Some(value) if value.len() > MAX_RECORD_BYTES => return Err("the record is over 1 MiB".into()),
             Some(value) => std::str::from_utf8(value).or(Err("the record is not UTF-8 text"))?,
         };
-        let text = envelope::outer(self.envelope, text.strip_prefix('\u{feff}').unwrap_or(text), &self.zoneless)?;
-        let Some(opened) = envelope::open(self.envelope, &text, metadata)? else { return Ok(0..0) };
+        self.read_json(text.strip_prefix('\u{feff}').unwrap_or(text), None, beside, rows)
+    }
+
+    #[inline]
+    fn read_datum(&self, datum: &Datum<'_>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
+        let is_flat = self.envelope == Envelope::None && self.each.is_none() && self.pattern.is_none();
+        if !is_flat || !self.outer.is_empty() || self.digest_slot.is_some() {
+            return self.read_json(&datum.json()?, Some(datum), beside, rows);
+        }
+        let row = rows.add(self.width);
+        self.fill_others(&Opened::default(), Some(datum), beside, rows);
+        datum.fill(&self.body, rows).map(|()| row..row + 1)
+    }
+
+    /// Each server span is a row.
+    fn read_spans(&self, bytes: &[u8], beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
+        // The first row holds what the spans share, and is no event.
+        let row = rows.add(self.width);
+        self.fill_others(&Opened::default(), None, beside, rows);
+        let members = &mut Members::new(&self.body, rows);
+        otlp::Encoding::of(bytes).each_server_span(bytes, otlp::MAX_SERVER_SPANS, |service, span| {
+            members.rows.add_copy(row, self.width);
+            otlp::fill(service, &span, members)
+        })?;
+        Ok(row + 1..rows.info.len())
+    }
+
+    /// `datum` is what the text was written from, if anything.
+    #[inline]
+    fn read_json(&self, text: &str, datum: Option<&Datum<'_>>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
+        let text = envelope::outer(self.envelope, text, &self.formats.style.zoneless)?;
+        let Some(opened) = envelope::open(self.envelope, &text, beside.metadata)? else { return Ok(0..0) };
         let row = rows.add(self.width);
         rows.info[row].deleted = opened.deleted;
         if !self.outer.is_empty() && self.pattern.is_none() {
             self.outer.fill(&text, rows).map_err(not_json)?;
         }
-        for (slot, source) in &self.others {
-            self.fill_other(*slot, source, &opened, metadata, rows);
-        }
+        self.fill_others(&opened, datum, beside, rows);
         if let Some((regex, columns)) = &self.pattern {
             let groups = regex.captures(text.trim_ascii()).ok_or("the line does not match the mapping's pattern")?;
             columns.fill(|at| groups.get(at + 1).map(|group| group.as_str()), rows);
             return Ok(row..row + 1);
         }
-        let digest = self.digest_slot.map(|slot| (slot, digest::of_json(&opened.body)));
+        let stable = datum.filter(|_| self.digest_slot.is_some()).map(Datum::stable_json).transpose()?.flatten();
+        let digest = self.digest_slot.map(|slot| (slot, digest::of_json(stable.as_deref().unwrap_or(&opened.body))));
         let fill = |json: &str, place: usize, rows: &mut Rows| {
             digest.iter().for_each(|(slot, record)| rows.set(*slot, Shape::Text, &digest::of_element(*record, place)));
             self.fill_body(json, rows)
@@ -161,6 +236,20 @@ impl RecordReader {
         }
     }
 
+    #[inline]
+    fn fill_others(&self, opened: &Opened<'_>, datum: Option<&Datum<'_>>, beside: &Beside<'_>, rows: &mut Rows) {
+        for (slot, source) in &self.others {
+            match (source, &beside.key, datum) {
+                (Source::Key(steps), Some(Ok(json)), _) => self.fill_key(*slot, steps, json, true, rows),
+                (Source::Key(_), Some(Err(why)), _) => rows.set(*slot, Shape::Unreadable, why),
+                (Source::EnvelopeType, _, Some(datum)) if self.envelope == Envelope::None => {
+                    rows.set(*slot, Shape::Text, &datum.type_name().unwrap_or_default());
+                }
+                _ => self.fill_other(*slot, source, opened, beside.metadata, rows),
+            }
+        }
+    }
+
     fn fill_other(&self, slot: usize, source: &Source, opened: &Opened<'_>, metadata: &dyn Metadata, rows: &mut Rows) {
         let bytes = match source {
             Source::Header(name) => metadata.header(name),
@@ -179,18 +268,20 @@ impl RecordReader {
         match (bytes.map(std::str::from_utf8), source) {
             (None, _) => {}
             (Some(Err(_)), _) => rows.set(slot, Shape::Unreadable, "is not UTF-8 text"),
-            (Some(Ok(key)), Source::Key(steps)) => self.fill_key(slot, steps, key, rows),
+            (Some(Ok(key)), Source::Key(steps)) => {
+                // Kafka Connect writes a key as JSON, like the value.
+                let is_json = matches!(self.envelope, Envelope::Connect | Envelope::Debezium)
+                    && key.trim_start().starts_with(['{', '"'])
+                    && serde_json::from_str::<IgnoredAny>(key).is_ok();
+                self.fill_key(slot, steps, key, is_json, rows);
+            }
             (Some(Ok(text)), _) => rows.set(slot, Shape::Text, text),
         }
     }
 
-    /// Kafka Connect writes a key as JSON, like the value.
-    fn fill_key(&self, slot: usize, steps: &[String], key: &str, rows: &mut Rows) {
-        let is_converted = matches!(self.envelope, Envelope::Connect | Envelope::Debezium)
-            && key.trim_start().starts_with(['{', '"'])
-            && serde_json::from_str::<IgnoredAny>(key).is_ok();
+    fn fill_key(&self, slot: usize, steps: &[String], key: &str, is_json: bool, rows: &mut Rows) {
         match envelope::outer(self.envelope, key, &Zoneless::Left) {
-            Ok(json) if is_converted => Paths::single(steps, slot).fill_if_json(&json, rows),
+            Ok(json) if is_json => Paths::single(steps, slot).fill_if_json(&json, rows),
             _ if steps.is_empty() => rows.set(slot, Shape::Text, key),
             _ => Paths::single(steps, slot).fill_if_json(key, rows),
         }

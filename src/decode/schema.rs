@@ -26,6 +26,7 @@ macro_rules! fields {
 }
 pub(crate) use fields;
 
+#[derive(Clone)]
 pub struct FieldSpec {
     pub name: String,
     /// `None`: it stands under its own name, unless a mapping says otherwise.
@@ -40,6 +41,8 @@ pub enum Role {
     Number,
     /// Added to an event after its release. Producers may already send something else under that name.
     Added,
+    /// Added too, and an object. A mapping may give its members sources of their own, as `NAME.KEY`.
+    Members,
     /// Its sources are defaults, which no setting names.
     Implied,
 }
@@ -47,6 +50,11 @@ pub enum Role {
 impl FieldSpec {
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), sources: None, role: Role::Plain }
+    }
+
+    /// The key, if `name` is that of one of this field's members.
+    pub(super) fn member<'a>(&self, name: &'a str) -> Option<&'a str> {
+        name.strip_prefix(&self.name)?.strip_prefix('.').filter(|key| self.role == Role::Members && !key.is_empty())
     }
 
     pub fn with_role(self, role: Role) -> Self {

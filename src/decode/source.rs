@@ -12,7 +12,7 @@ pub enum Source {
     Header(String),
     Key(Vec<String>),
     Timestamp,
-    /// A CloudEvent's `type`, or `deleted`.
+    /// A CloudEvent's `type`, `deleted`, or the name of an Avro record or a Protobuf message.
     EnvelopeType,
     /// A CloudEvent's `time`.
     EnvelopeTime,
@@ -72,6 +72,14 @@ impl Source {
                 Self::Join(parts.into_iter().map(|(text, source)| (text, source.outside())).collect(), end)
             }
             other => other,
+        }
+    }
+
+    /// The keys that lead to it.
+    pub fn steps(&self) -> &[String] {
+        match self {
+            Self::Body(steps) | Self::Outer(steps) | Self::Key(steps) => steps,
+            _ => &[],
         }
     }
 

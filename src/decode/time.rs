@@ -21,6 +21,13 @@ pub struct TimeRules {
 }
 
 impl TimeRules {
+    /// A date or a time that someone has typed. A short number is more likely a mistake than a time in 1970.
+    pub fn typed(text: &str, zone: Tz) -> Option<Moment> {
+        let is_short_number = text.len() < 9 && text.bytes().all(|b| b.is_ascii_digit());
+        let moment = Self { zone, format: None, epoch_is_local: false }.read(&Value::cell(text)?).ok()?;
+        (!is_short_number && moment <= Moment::LAST_WRITTEN).then_some(moment)
+    }
+
     pub fn read(&self, value: &Value<'_>) -> Result<Moment, Cause> {
         // The usual form, which chrono reads fastest. It would put a leap second in the next minute.
         if self.format.is_none()

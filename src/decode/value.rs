@@ -124,6 +124,12 @@ impl<'a> Value<'a> {
         if self.shape == Shape::Boolean { Ok(self.text) } else { self.word(max_bytes) }
     }
 
+    /// Text that holds a JSON array or object is that, as in a table's cell or a database's column.
+    pub fn json(self) -> serde_json::Value {
+        let is_compound = self.as_written().starts_with(['[', '{']);
+        is_compound.then(|| serde_json::from_str(self.text).ok()).flatten().unwrap_or_else(|| self.text.into())
+    }
+
     /// As JSON, spreadsheets and databases write it.
     pub fn boolean(self) -> Result<bool, Cause> {
         let is_any = |spellings: [&str; 3]| spellings.iter().any(|one| one.eq_ignore_ascii_case(self.as_written()));

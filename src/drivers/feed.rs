@@ -14,7 +14,7 @@ use crate::calendar::{Calendar, Moment};
 use crate::config::UsageError;
 use crate::decode::{Decoded, Decoder, Metadata, Rows};
 use crate::pipeline::{Counts, Pipeline, Projection, Verdict};
-use crate::sources::kafka::{Cursor, EarlyRecords, FirstReadings, Letter, Sighting};
+use crate::sources::kafka::{Cursor, EarlyRecords, FirstReadings, Letter, Obstacle, Sighting};
 use crate::status::sources::TopicSource;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, Mark};
 use crate::stores::kafka::{Context, Kafka, Partition, Topics, headers_size, offset_list};
@@ -34,14 +34,16 @@ pub struct Sink {
     /// All sinks of a feed have the same partitions, in the same order.
     pub cursors: Vec<Cursor>,
     pub counts: Counts,
+    /// The records before which partitions have stopped, since their schemas are not to be had.
+    pub unavailable: Vec<Obstacle>,
     letters: Vec<Letter>,
     letter_bytes: usize,
 }
 
 impl Sink {
     pub fn new(pipeline: &Arc<Pipeline>, projection: Box<dyn Projection>) -> Self {
-        let (cursors, counts, letters, letter_bytes) = Default::default();
-        Self { pipeline: pipeline.clone(), projection, cursors, counts, letters, letter_bytes }
+        let (cursors, counts, unavailable, letters, letter_bytes) = Default::default();
+        Self { pipeline: pipeline.clone(), projection, cursors, counts, unavailable, letters, letter_bytes }
     }
 
     pub fn is_full(&self) -> bool {
@@ -51,6 +53,12 @@ impl Sink {
     pub fn take_letters(&mut self) -> Vec<Letter> {
         self.letter_bytes = 0;
         std::mem::take(&mut self.letters)
+    }
+
+    #[cold]
+    fn stop_before(&mut self, cursor: usize, offset: i64, cause: String) {
+        self.cursors[cursor].limit = offset;
+        self.unavailable.push(Obstacle { partition: self.cursors[cursor].partition.clone(), offset, cause });
     }
 
     #[cold]
@@ -103,9 +111,8 @@ impl Feed {
             let shares = |other: &Pipeline| {
                 other.group == member.group || (other.schema.has_types() && member.schema.has_types())
             };
-            let readers = Vec::from_iter(
-                app.pipelines.iter().filter(|other| other.topics.contains(topic) && shares(other)).cloned(),
-            );
+            let readers =
+                Vec::from_iter(app.pipelines.iter().filter(|other| other.reads(topic) && shares(other)).cloned());
             Ok((topic.clone(), Intake { decoder: app.topic_decoder(topic, &readers)?, readers }))
         };
         Ok(Self {
@@ -161,8 +168,7 @@ impl Feed {
         let exists =
             |partition: &&Partition| self.topics.get(&partition.topic).is_some_and(|t| partition.number < t.partitions);
         let partitions: Vec<Partition> = partitions.iter().filter(exists).cloned().collect();
-        let firsts = self.kafka.offsets(&partitions, Offset::Beginning)?;
-        let bounds = Vec::from_iter(firsts.into_iter().zip(self.kafka.offsets(&partitions, Offset::End)?));
+        let bounds = self.kafka.bounds(&partitions)?;
         for (sink, stored) in self.sinks.iter_mut().zip(stored) {
             for (partition, bounds) in partitions.iter().zip(&bounds) {
                 let (text, id) = (stored.get(&partition.to_string()), self.topics[&partition.topic].id.clone());
@@ -305,18 +311,21 @@ impl<'a> Run<'a> {
     ) -> Sighting {
         let hash = xxhash_rust::xxh3::xxh3_64(record.payload().unwrap_or_default()) as u32;
         let mark = Mark { offset: record.offset(), time: record.record_time(), hash };
-        let (mut decoded, mut overall): (Option<Decoded>, Sighting) = (None, Sighting::AtLimit);
+        let (mut decoded, mut overall): (Option<Result<Decoded, String>>, Sighting) = (None, Sighting::AtLimit);
         for (sink, reader) in sinks.iter_mut().zip(&self.readers) {
+            if sink.cursors[self.cursor].awaits(mark.offset) {
+                let decoded = decoded.get_or_insert_with(|| {
+                    rows.clear();
+                    rows.sent_at = mark.time;
+                    self.decoder.decode(record.payload(), record, rows)
+                });
+                if let Err(cause) = decoded {
+                    sink.stop_before(self.cursor, mark.offset, cause.clone());
+                }
+            }
             let sighting = sink.cursors[self.cursor].see(mark, now);
             overall = overall.max(sighting);
-            if sighting != Sighting::Take {
-                continue;
-            }
-            let decoded = decoded.get_or_insert_with(|| {
-                rows.clear();
-                rows.sent_at = mark.time;
-                self.decoder.decode(record.payload(), record, rows)
-            });
+            let (Sighting::Take, Some(Ok(decoded))) = (sighting, &decoded) else { continue };
             let verdict =
                 Verdict::of(self.decoder.share(*reader, decoded, rows, read_at), |event| sink.projection.fold(event));
             sink.counts.add(&verdict);

@@ -6,7 +6,7 @@ pub mod latency;
 pub mod rankings;
 
 use crate::calendar::Calendar;
-use crate::config::{Config, Settings, UsageError};
+use crate::config::{Config, MappingSettings, Settings, UsageError};
 use crate::pipeline::Pipeline;
 use crate::pipeline::periods::Catalog;
 use crate::stores::sql::{Database, Source};
@@ -25,11 +25,14 @@ pub struct Context {
     pub tokens: Tokens,
 }
 
+#[derive(Default)]
 pub struct Feature {
     pub pipelines: Vec<Pipeline>,
     pub routes: Routes,
     /// The queries that its answers are read from.
     pub sources: Vec<Source>,
+    /// By topic, those that its settings stand for.
+    pub mappings: Vec<(String, MappingSettings)>,
 }
 
 pub type Build = fn(&mut Settings, &Context) -> Result<Feature, UsageError>;

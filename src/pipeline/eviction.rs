@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
+use super::transaction::last_seq;
 use super::{Outcome, Projection};
 use crate::decode::Fields;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
@@ -104,8 +105,7 @@ impl Invalidator {
         let (seq, id): (i64, String) = serde_json::from_str(&from).unwrap_or_default();
         let name = Param::text(self.name);
         let read = async |mut connection: PooledConnection| {
-            let sql = "select seq from tallyd_pipelines where name = $1";
-            let went_back = connection.number(sql, std::slice::from_ref(&name)).await? < seq;
+            let went_back = last_seq(&mut connection, self.name).await? < seq;
             let (seq, id) = if went_back { (0, "") } else { (seq, id.as_str()) };
             let sql = format!(
                 "select seq, id from tallyd_changes where projection = $1 and (seq, id) > ($2, $3) \

@@ -2,19 +2,24 @@
 //! worker, `replay`, `--rebuild`, `status`, `check` and `prune` drive any of them alike.
 
 mod eviction;
+mod people;
 pub mod periods;
 mod projection;
 mod sql_staging;
 mod staging;
+mod table;
 mod tables;
+mod transaction;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use eviction::{Evictor, Invalidator, TheirKeys, TopicEvictions};
+pub use people::People;
 pub use projection::{Counts, Outcome, Projection, Verdict};
 pub use staging::{Hold, Side, Staging, keep_holding};
-pub use tables::{Table, TableRows, TableSet, Tables, digest};
+pub use table::{Table, TableRows, TableSet, digest};
+pub use tables::Tables;
 
 use self::periods::{PeriodStore, RedisStaging};
 use self::sql_staging::SqlStaging;
@@ -69,6 +74,10 @@ impl Store {
 }
 
 impl Pipeline {
+    pub fn reads(&self, topic: &str) -> bool {
+        self.topics.iter().any(|own| own == topic)
+    }
+
     /// With one lane, in a group of its own name. `meaning` names keys of the settings' table at `table`.
     pub fn new(
         name: &str,

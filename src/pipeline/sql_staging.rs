@@ -4,19 +4,22 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::tables::{NOTE, begin, finish};
+use super::people;
+use super::transaction::{NOTE, begin, finish, last_seq, note_changes};
 use super::{Hold, Projection, Side, Staging, Table, Tables};
 use crate::calendar::{Calendar, DateRange, Moment};
 use crate::decode::Amount;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::sql::{Connection, Param};
-use crate::util::unique_token;
+use crate::util::{lock, unique_token};
 
 pub struct SqlStaging {
     tables: Tables,
     hold: Arc<SqlHold>,
     range: DateRange,
+    /// That of the last commit before it began.
+    first_seq: i64,
     /// The range's first instant, and the first after it.
     bounds: (Option<Moment>, Option<Moment>),
 }
@@ -32,7 +35,7 @@ impl Hold for SqlHold {
     async fn set(&self, millis: i64, renewal: bool) -> StoreResult<bool> {
         let may = if renewal { "held_by = $1 and held_until > $4" } else { "(held_by = $1 or held_until <= $4)" };
         let sql = format!(
-            "update tallyd_pipelines set held_by = $1, held_until = $2 where name = $3 and {may} returning held_until"
+            "update tallyd_locks set held_by = $1, held_until = $2 where name = $3 and {may} returning held_until"
         );
         let (now, name) = (Moment::now().0, self.tables.set.name);
         let params = [Param::text(&self.token), Param::int(now + millis * 1000), Param::text(name), Param::int(now)];
@@ -54,12 +57,13 @@ impl SqlStaging {
             );
             connection.script(&sql).await?;
         }
+        let first_seq = last_seq(&mut connection, tables.set.name).await?;
         tables.staged = true;
         tables.keep(connection, ())?;
         let bounds =
             (range.since.map(|day| calendar.start_of(day, 0)), range.until.map(|day| calendar.start_of(day, 1)));
         let hold = Arc::new(SqlHold { tables: live.on_new_connection(), token: unique_token() });
-        Ok(Self { tables, hold, range, bounds })
+        Ok(Self { tables, hold, range, first_seq, bounds })
     }
 
     fn in_range(&self, table: &Table) -> String {
@@ -106,8 +110,20 @@ impl Staging for SqlStaging {
 
     async fn prepare(&mut self) -> StoreResult<()> {
         let mut connection = self.tables.take_connection().await?;
+        if let Some((_, table)) = self.tables.people() {
+            people::purge_staged(&mut connection, table, self.first_seq).await?;
+        }
         for table in self.tables.set.tables {
-            let name = table.name;
+            let (name, columns, key) = (table.name, table.columns(), table.key.join(", "));
+            // A row that is only there because of others must not take the live one's place: a private form
+            // whose own event has left the topic would become public.
+            let keep = format!(
+                "insert into {name}_staged as t ({columns}) select {columns} from {name} \
+                where ({key}) in (select {key} from {name}_staged where {} is null) {}",
+                table.time,
+                table.on_conflict()
+            );
+            connection.script(&keep).await?;
             // What a row says of the time before the range is not the rebuild's to change.
             for (column, from) in table.earliest.iter().filter_map(|column| Some((column, self.bounds.0?.0))) {
                 let same_row =
@@ -141,6 +157,15 @@ impl Staging for SqlStaging {
                 for table in self.tables.set.tables {
                     self.replace(&mut connection, table, seq).await?;
                 }
+                if let Some((people, table)) = self.tables.people() {
+                    // An erasure has no time, so it reaches beyond any range.
+                    let erasures = lock(&self.tables.staged_erasures).clone();
+                    note_changes(&mut connection, name, erasures.iter().map(|[id, _]| id.as_str()).collect(), seq)
+                        .await?;
+                    people::erase(&mut connection, table, &erasures, seq).await?;
+                    people.recount(&mut connection, table, name, seq).await?;
+                    people.tidy(&mut connection, name, seq).await?;
+                }
                 finish(&mut connection, name, moves).await?
             }
         };
@@ -148,6 +173,10 @@ impl Staging for SqlStaging {
     }
 
     async fn discard(&mut self) -> StoreResult<()> {
-        self.hold.release().await
+        self.hold.release().await?;
+        // As a replay's end does, so that whom it erased does not wait for a worker.
+        let mut live = self.tables.on_new_connection();
+        live.open().await?;
+        live.finish().await
     }
 }

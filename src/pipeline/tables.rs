@@ -1,89 +1,23 @@
-//! A projection into SQL tables. A feature declares how its rows merge; from that come both the fold
-//! of a batch and the upsert, so that the two cannot disagree.
+//! A projection into SQL tables.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::collections::{BTreeMap, btree_map};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::{Outcome, Projection};
-use crate::calendar::Moment;
+use super::people::{self, Key, Keys, People};
+use super::transaction::{begin, finish, insert, note_changes, stored};
+use super::{Outcome, Projection, Table, TableSet};
 use crate::decode::Fields;
-use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
-use crate::stores::sql::{Connection, Database, Param, Row, within};
+use crate::stores::sql::{Connection, Database, Dialect, Param, within};
+use crate::stores::{Outage, StoreResult};
 use crate::util::lock;
 
 const MAX_ROWS: usize = 4000;
-const ROWS_PER_STATEMENT: usize = 250;
+const MAX_BYTES: usize = 8 << 20;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// A row is its `key`, `version`, `newest` and `earliest` columns, in that order.
-pub struct Table {
-    pub name: &'static str,
-    pub key: &'static [&'static str],
-    /// Of two rows, the one with the greater version gives these and the `newest` columns. At a tie
-    /// it is the later one. Null is the least version.
-    pub version: &'static [&'static str],
-    pub newest: &'static [&'static str],
-    /// Keep their least value that is not null.
-    pub earliest: &'static [&'static str],
-    /// The time by which a rebuild selects rows.
-    pub time: &'static str,
-    /// What a rebuild's total counts, and the condition for it.
-    pub total: (&'static str, &'static str),
-}
-
-/// Each with its index in [`TableSet::tables`].
-pub type TableRows = Vec<(usize, Vec<Param>)>;
-
-/// A change of a row evicts the id in its first key column.
-pub struct TableSet {
-    /// The projection's.
-    pub name: &'static str,
-    pub tables: &'static [Table],
-    pub rows: fn(Fields<'_>) -> Result<TableRows, String>,
-}
-
-/// Orders two events of one time by their content, so that their order of arrival does not matter.
-pub fn digest(event_json: &str) -> Param {
-    Param::int((xxhash_rust::xxh3::xxh3_64(event_json.as_bytes()) >> 1) as i64)
-}
-
-impl Table {
-    pub(super) fn columns(&self) -> String {
-        [self.key, self.version, self.newest, self.earliest].concat().join(", ")
-    }
-
-    /// Both rows are without their key.
-    fn merge(&self, kept: &mut [Param], new: Vec<Param>) {
-        let wins = new[..self.version.len()] >= kept[..self.version.len()];
-        for (at, (kept, new)) in kept.iter_mut().zip(new).enumerate() {
-            let follows_version = at < self.version.len() + self.newest.len();
-            if if follows_version { wins } else { !new.is_null() && (kept.is_null() || new < *kept) } {
-                *kept = new;
-            }
-        }
-    }
-
-    /// [`Self::merge`] in SQL, for a table named `t`.
-    pub(super) fn on_conflict(&self) -> String {
-        let version =
-            |of: &str| self.version.iter().map(|column| format!("{of}.{column}")).collect::<Vec<_>>().join(", ");
-        let wins = format!("t.{} is null or ({}) >= ({})", self.version[0], version("excluded"), version("t"));
-        let set = |column: &str, when: &str| {
-            format!("{column} = case when {when} then excluded.{column} else t.{column} end")
-        };
-        let newest = self.version.iter().chain(self.newest).map(|column| set(column, &wins));
-        let earliest = self.earliest.iter().map(|c| set(c, &format!("t.{c} is null or excluded.{c} < t.{c}")));
-        format!(
-            "on conflict ({}) do update set {}",
-            self.key.join(", "),
-            newest.chain(earliest).collect::<Vec<_>>().join(", ")
-        )
-    }
-}
 
 #[derive(Clone)]
 pub struct Tables {
@@ -94,17 +28,35 @@ pub struct Tables {
     /// Writes go to a rebuild's temporary tables.
     pub(super) staged: bool,
     batch: BTreeMap<(usize, Vec<Param>), Vec<Param>>,
+    /// Of the texts that have been folded.
+    bytes: usize,
+    /// Whom the batch erases.
+    erasures: Keys,
+    /// Whom a rebuild will erase when it swaps. Clones share them.
+    pub(super) staged_erasures: Arc<Mutex<Keys>>,
+    is_open: bool,
+    scrub_at: Instant,
+    scrubbing: Arc<Outage>,
 }
-
-/// The head and the tail of the statement that notes changed ids.
-pub(super) const NOTE: (&str, &str) = (
-    "insert into tallyd_changes (projection, id, seq)",
-    "on conflict (projection, id) do update set seq = excluded.seq",
-);
 
 impl Tables {
     pub fn new(database: &Database, set: &'static TableSet) -> Self {
-        Self { database: database.clone(), set, connection: Arc::default(), staged: false, batch: BTreeMap::new() }
+        let (connection, staged, batch, bytes, erasures, staged_erasures, is_open) = Default::default();
+        let (scrub_at, scrubbing) =
+            (Instant::now(), Arc::new(Outage::new("scrubbing erased people from SQLite's files")));
+        Self {
+            database: database.clone(),
+            set,
+            connection,
+            staged,
+            batch,
+            bytes,
+            erasures,
+            staged_erasures,
+            is_open,
+            scrub_at,
+            scrubbing,
+        }
     }
 
     pub(super) fn on_new_connection(&self) -> Self {
@@ -125,24 +77,65 @@ impl Tables {
         Ok(result)
     }
 
+    /// With their table.
+    pub(super) fn people(&self) -> Option<(&'static People, &'static Table)> {
+        self.set.people.as_ref().map(|people| (people, &self.set.tables[people.table]))
+    }
+
+    /// The people whom the batch writes or erases, and those of them who are to have no row.
+    async fn people_in_batch(&self, connection: &mut Connection) -> StoreResult<(Keys, Keys)> {
+        let rows = self.batch.keys().filter(|(of, _)| self.people().is_some_and(|(people, _)| people.table == *of));
+        let keys = Keys::from_iter(rows.map(|(_, key)| key_of(key)).chain(self.erasures.iter().cloned()));
+        let mut erased = if keys.is_empty() { Keys::new() } else { people::erased_among(connection, &keys).await? };
+        erased.extend(self.erasures.iter().chain(keys.intersection(&lock(&self.staged_erasures))).cloned());
+        Ok((keys, erased))
+    }
+
+    async fn write_staged(&self, connection: &mut Connection) -> StoreResult<Commit> {
+        let (_, erased) = self.people_in_batch(connection).await?;
+        self.upsert(connection, "_staged", &erased).await?;
+        if let Some((_, table)) = self.people() {
+            people::delete(connection, table, "_staged", &self.erasures).await?;
+            lock(&self.staged_erasures).extend(self.erasures.iter().cloned());
+        }
+        Ok(Commit::Done)
+    }
+
     async fn write(&self, connection: &mut Connection, moves: &[Move]) -> StoreResult<Commit> {
         if self.staged {
-            return self.upsert(connection, "_staged").await.map(|()| Commit::Done);
+            return self.write_staged(connection).await;
         }
         let seq = match begin(connection, self.set.name, moves, None).await? {
             Ok(seq) => seq,
             Err(refusal) => return Ok(refusal),
         };
-        self.upsert(connection, "").await?;
-        let ids: BTreeSet<&Param> = self.batch.keys().map(|(_, key)| &key[0]).collect();
-        let notes = ids.into_iter().map(|id| vec![Param::text(self.set.name), id.clone(), Param::int(seq)]);
-        insert(connection, NOTE, notes.collect()).await?;
+        let ids = self.batch.keys().filter_map(|(_, key)| key[0].as_text());
+        note_changes(
+            connection,
+            self.set.name,
+            ids.chain(self.erasures.iter().map(|[id, _]| id.as_str())).collect(),
+            seq,
+        )
+        .await?;
+        let (keys, erased) = self.people_in_batch(connection).await?;
+        if let Some((people, table)) = self.people().filter(|_| !keys.is_empty()) {
+            people.count(connection, table, &keys, -1).await?;
+            self.upsert(connection, "", &erased).await?;
+            people::erase(connection, table, &self.erasures, seq).await?;
+            people.count(connection, table, &keys, 1).await?;
+            people.tidy(connection, self.set.name, seq).await?;
+        } else {
+            self.upsert(connection, "", &erased).await?;
+        }
         finish(connection, self.set.name, moves).await
     }
 
-    async fn upsert(&self, connection: &mut Connection, suffix: &str) -> StoreResult<()> {
+    async fn upsert(&self, connection: &mut Connection, suffix: &str, erased: &Keys) -> StoreResult<()> {
         for (index, table) in self.set.tables.iter().enumerate() {
-            let rows = self.batch.iter().filter(|((of, _), _)| *of == index);
+            let rows = self
+                .batch
+                .iter()
+                .filter(|((of, key), _)| *of == index && (erased.is_empty() || !erased.contains(&key_of(key))));
             let rows = rows.map(|((_, key), rest)| [key.as_slice(), rest].concat()).collect();
             let head = format!("insert into {}{suffix} as t ({})", table.name, table.columns());
             insert(connection, (&head, &table.on_conflict()), rows).await?;
@@ -155,13 +148,27 @@ impl Tables {
 impl Projection for Tables {
     async fn open(&mut self) -> StoreResult<()> {
         self.clear();
-        Ok(())
+        // Unlike a read, this waits for a migration.
+        self.keep(self.take_connection().await?, ())?;
+        self.is_open = true;
+        self.database.learn_repertoire().await
     }
 
     fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String> {
-        for (index, mut key) in (self.set.rows)(event)? {
+        let rows = (self.set.rows)(event)?;
+        // The database would refuse the whole batch.
+        let texts = rows.iter().flat_map(|(_, row)| row).filter_map(Param::as_text);
+        if !texts.clone().all(|text| self.database.can_store(text)) {
+            return Err("a text holds a character that the database's encoding lacks; use one in UTF8".into());
+        }
+        self.bytes += texts.map(str::len).sum::<usize>();
+        for (index, mut key) in rows {
             let table = &self.set.tables[index];
             let rest = key.split_off(table.key.len());
+            if rest.is_empty() {
+                self.erasures.insert(key_of(&key));
+                continue;
+            }
             match self.batch.entry((index, key)) {
                 btree_map::Entry::Occupied(mut kept) => table.merge(kept.get_mut(), rest),
                 btree_map::Entry::Vacant(free) => drop(free.insert(rest)),
@@ -171,11 +178,13 @@ impl Projection for Tables {
     }
 
     fn is_full(&self) -> bool {
-        self.batch.len() >= MAX_ROWS
+        self.batch.len() + self.erasures.len() >= MAX_ROWS || self.bytes >= MAX_BYTES
     }
 
     fn clear(&mut self) {
         self.batch.clear();
+        self.erasures.clear();
+        self.bytes = 0;
     }
 
     async fn checkpoints(&mut self) -> StoreResult<Checkpoints> {
@@ -190,7 +199,7 @@ impl Projection for Tables {
     }
 
     async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit> {
-        if self.batch.is_empty() && moves.is_empty() {
+        if self.batch.is_empty() && self.erasures.is_empty() && moves.is_empty() {
             return Ok(Commit::Done);
         }
         let mut connection = self.take_connection().await?;
@@ -200,58 +209,28 @@ impl Projection for Tables {
         }
         self.keep(connection, commit)
     }
-}
 
-async fn stored(connection: &mut Connection, name: &str) -> StoreResult<Checkpoints> {
-    let sql = "select source, checkpoint from tallyd_checkpoints where projection = $1";
-    let pair = |row: &dyn Row| Ok((row.text(0)?.unwrap_or_default().into(), row.text(1)?.unwrap_or_default().into()));
-    Ok(connection.all(sql, &[Param::text(name)], pair).await?.into_iter().collect())
-}
-
-/// Opens a transaction that no other commit of the projection `name` overlaps, and returns its sequence number;
-/// or says why it must not go on. Only `holder` may commit during its hold, and only then.
-///
-/// The number follows the clock, so that it still rises after the database was restored from a copy.
-pub(super) async fn begin(
-    connection: &mut Connection,
-    name: &str,
-    moves: &[Move],
-    holder: Option<&str>,
-) -> StoreResult<Result<i64, Commit>> {
-    connection.begin().await?;
-    let sql = "update tallyd_pipelines set seq = case when seq < $1 then $1 else seq + 1 end where name = $2 \
-        returning seq, case when held_until > $1 then held_by end";
-    let params = [Param::int(Moment::now().0), Param::text(name)];
-    let locked = connection.all(sql, &params, |row| Ok((row.int(0)?, row.text(1)? == holder))).await?;
-    let checkpoints = stored(connection, name).await?;
-    let refusal = match locked[..] {
-        _ if !moves.iter().all(|step| step.starts_at(&checkpoints)) => Commit::Conflict,
-        [(Some(seq), true)] => return Ok(Ok(seq)),
-        _ => Commit::Held,
-    };
-    connection.script("rollback").await?;
-    Ok(Err(refusal))
-}
-
-pub(super) async fn finish(connection: &mut Connection, name: &str, moves: &[Move]) -> StoreResult<Commit> {
-    let rows = moves.iter().map(|step| [name, &step.field, &step.text()].map(Param::text).into()).collect();
-    let head = "insert into tallyd_checkpoints (projection, source, checkpoint)";
-    insert(connection, (head, "on conflict (projection, source) do update set checkpoint = excluded.checkpoint"), rows)
-        .await?;
-    connection.script("commit").await?;
-    Ok(Commit::Done)
-}
-
-async fn insert(connection: &mut Connection, (head, tail): (&str, &str), rows: Vec<Vec<Param>>) -> StoreResult<()> {
-    let dialect = connection.dialect();
-    for chunk in rows.chunks(ROWS_PER_STATEMENT) {
-        let mut count = 0;
-        let mut marks = |row: &Vec<Param>| {
-            count += row.len();
-            format!("({})", (count - row.len()..count).map(|at| dialect.mark(at + 1)).collect::<Vec<_>>().join(", "))
-        };
-        let values = chunk.iter().map(&mut marks).collect::<Vec<_>>().join(", ");
-        connection.execute(&format!("{head} values {values} {tail}"), &chunk.concat()).await?;
+    async fn tick(&mut self) -> StoreResult<()> {
+        if self.scrub_at <= Instant::now() {
+            // The figures are right either way, so counting goes on.
+            let scrubbed = self.finish().await;
+            self.scrubbing.note(&scrubbed);
+            self.scrub_at =
+                self.scrub_at.max(Instant::now() + Duration::from_secs(if scrubbed.is_ok() { 1 } else { 60 }));
+        }
+        Ok(())
     }
-    Ok(())
+
+    async fn finish(&mut self) -> StoreResult<()> {
+        if self.set.people.is_none() || self.staged || self.database.dialect() != Dialect::Sqlite || !self.is_open {
+            return Ok(());
+        }
+        let mut connection = self.take_connection().await?;
+        self.scrub_at = people::scrub(&mut connection).await?;
+        self.keep(connection, ())
+    }
+}
+
+fn key_of(key: &[Param]) -> Key {
+    [0, 1].map(|at| key.get(at).and_then(Param::as_text).unwrap_or_default().into())
 }

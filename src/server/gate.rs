@@ -1,34 +1,46 @@
-//! What every request passes on its way to a route and back: the admin token, unknown parameters, conditional
-//! requests, cache headers and timing.
+//! What every request passes on its way to a route and back: tokens, unknown parameters, CSV,
+//! conditional requests, cache headers and timing.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use axum::Router;
 use axum::body::Body;
-use axum::http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH, X_CONTENT_TYPE_OPTIONS};
+use axum::http::Method;
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH, X_CONTENT_TYPE_OPTIONS,
+};
 use axum::http::{HeaderName, HeaderValue, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
 use prometheus::Histogram;
+use tokio::sync::Semaphore;
 use tower::ServiceExt;
 
 use crate::metrics::METRICS;
-use crate::web::{Code, Problem, Route, Tokens, UnknownParameters};
+use crate::web::{Answer, Code, Problem, Route, Tokens, UnknownParameters, csv};
 
 pub const ADMIN_PREFIX: &str = "/api/v1/admin/";
 pub const IGNORED_PARAMETERS: HeaderName = HeaderName::from_static("tallyd-ignored-parameters");
 /// Any route takes it, so that a client can get past a cache.
 const CACHE_BUSTER: &str = "_";
 
-/// The routes under [`ADMIN_PREFIX`]. There is no way to them but through the token.
+const FORMAT: &str = "format";
+
+/// The routes under [`ADMIN_PREFIX`]. There is no way to them but through a token.
 struct Guarded {
     router: Router,
     tokens: Tokens,
 }
 
 impl Guarded {
+    /// The path's next segments are the scope that it needs and the name within that, so no route can lack one.
     fn enter(&self, request: &Request<Incoming>) -> Result<&Router, Problem> {
-        self.tokens.authorize(request.headers()).map(|()| &self.router)
+        let mut segments = request.uri().path()[ADMIN_PREFIX.len()..].split('/');
+        let scope = segments.next().map_or("", |first| if first == "dead-letters" { "status" } else { first });
+        let name = segments.next().and_then(|name| percent_decode_str(name).decode_utf8().ok());
+        self.tokens.grant(request.headers())?.require(scope, name.as_deref()).map(|()| &self.router)
     }
 }
 
@@ -59,23 +71,33 @@ impl Gate {
             let router = router.fallback(async || Code::NotFound.because("there is no such route"));
             // `with_state` turns the handlers into services now, and not on every request.
             router
-                .method_not_allowed_fallback(async || Code::MethodNotAllowed.because("every route is read with GET"))
+                .method_not_allowed_fallback(async || Code::MethodNotAllowed.because("this route takes another method"))
                 .with_state(())
         });
         Self { open, admin: Guarded { router: admin, tokens }, declared, other: timers("other") }
     }
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Response {
+    pub async fn answer(&self, mut request: Request<Incoming>) -> Response {
         let (started, path) = (Instant::now(), request.uri().path());
         let declared = self.declared.at(path).ok().map(|found| found.value);
         let router = if path.starts_with(ADMIN_PREFIX) { self.admin.enter(&request) } else { Ok(&self.open) };
         let ignored = declared
             .zip(request.uri().query())
             .map_or(Ok(None), |((route, _), query)| unknown_parameters(route, query));
+        let is_csv = |(name, value): (Cow<'_, str>, Cow<'_, str>)| name == FORMAT && value.eq_ignore_ascii_case("csv");
+        let query = request.uri().query().filter(|_| declared.is_some_and(|(route, _)| route.offers_csv));
+        let wants_csv = query.is_some_and(|query| form_urlencoded::parse(query.as_bytes()).any(is_csv));
         let known_tags = request.headers().get(IF_NONE_MATCH).cloned();
         let mut response = match router.and_then(|router| Ok((router, ignored?))) {
             Ok((router, ignored)) => {
+                if wants_csv && request.method() == Method::HEAD {
+                    // The table is made from the body. hyper still sends none.
+                    *request.method_mut() = Method::GET;
+                }
                 let mut response = router.clone().oneshot(request).await.into_response();
+                if let Some((route, _)) = declared.filter(|_| wants_csv && response.status() == StatusCode::OK) {
+                    response = Box::pin(as_csv(response, route)).await;
+                }
                 response.headers_mut().extend(ignored.map(|names| (IGNORED_PARAMETERS, names)));
                 response
             }
@@ -95,11 +117,37 @@ impl Gate {
     }
 }
 
+/// A table can be many times the size of its JSON, so few are made at once.
+static CSV_TURNS: Semaphore = Semaphore::const_new(2);
+
+async fn as_csv(json: Response, route: &Route) -> Response {
+    let is_public = json.headers().contains_key(ETAG);
+    let body = axum::body::to_bytes(json.into_body(), usize::MAX).await.unwrap_or_default();
+    let turn = CSV_TURNS.acquire().await;
+    let convert = move || (csv::of_json(&body), turn);
+    let Ok((Some(table), _)) = tokio::task::spawn_blocking(convert).await else {
+        return Code::InvalidParameter.because("this answer is no table").into_response();
+    };
+    // Named for the route, since a name from the request would be the user's text in a header.
+    let name = route.path.rsplit('/').find(|segment| !segment.starts_with('{')).unwrap_or_default();
+    let headers = [
+        (CONTENT_TYPE, "text/csv; charset=utf-8".into()),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.csv\"")),
+    ];
+    (headers, if is_public { Answer::text(table).made_public() } else { Answer::text(table) }).into_response()
+}
+
 /// The names of those that the route skips: the first 20, percent-encoded and cut short.
 fn unknown_parameters(route: &Route, query: &str) -> Result<Option<HeaderValue>, Problem> {
     let mut names: Vec<String> = Vec::new();
-    for (name, _) in form_urlencoded::parse(query.as_bytes()) {
-        if name != CACHE_BUSTER && !name.is_empty() && !route.parameters.iter().any(|known| *known == name) {
+    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        let is_format =
+            name == FORMAT && route.offers_csv && ["", "csv", "json"].iter().any(|it| value.eq_ignore_ascii_case(it));
+        if name != CACHE_BUSTER
+            && !is_format
+            && !name.is_empty()
+            && !route.parameters.iter().any(|known| *known == name)
+        {
             let name = form_urlencoded::byte_serialize(&name.as_bytes()[..name.floor_char_boundary(64)]).collect();
             names.extend((names.len() < 20 && !names.contains(&name)).then_some(name));
         }
@@ -108,7 +156,9 @@ fn unknown_parameters(route: &Route, query: &str) -> Result<Option<HeaderValue>,
         _ if names.is_empty() => Ok(None),
         UnknownParameters::Skipped => Ok(HeaderValue::try_from(names.join(", ")).ok()),
         UnknownParameters::Refused => {
-            let detail = format!("this route has no parameter {}; it takes {:?}", names.join(", "), route.parameters);
+            let formats = if route.offers_csv { ", and format=csv" } else { "" };
+            let detail =
+                format!("this route has no parameter {}; it takes {:?}{formats}", names.join(", "), route.parameters);
             Err(Code::InvalidParameter.because(detail))
         }
     }

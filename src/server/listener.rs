@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use axum::http::header::{AUTHORIZATION, ETAG, IF_NONE_MATCH, RETRY_AFTER};
 use axum::http::{Method, Request};
+use axum::response::IntoResponse;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -24,37 +24,47 @@ use crate::web::Code;
 
 const MAX_CONNECTIONS: usize = 2048;
 const MAX_REFUSALS: usize = 256;
+const REFUSE_WITHIN: Duration = Duration::from_millis(100);
 /// The request line and headers together.
 const MAX_HEAD_BYTES: usize = 32 << 10;
-const TICK: Duration = Duration::from_secs(5);
-/// Longer than the minute for which load balancers keep a connection. One that never sent a request
-/// gets two ticks, and any gets one while over half of the connections are taken.
-const IDLE_TICKS: u32 = 15;
+/// For a connection that has yet to send a request, and for any while over half of the connections are taken.
+const FIRST_REQUEST: Duration = Duration::from_secs(10);
+const CROWDED: Duration = Duration::from_secs(5);
+/// Answered even past the limit, so that slow clients cannot get a healthy process restarted.
+const PROBES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
+
+struct Shared {
+    gate: Gate,
+    cors: Option<CorsLayer>,
+    idle_timeout: Duration,
+    most: usize,
+    connections: Arc<Semaphore>,
+}
 
 /// Returns after `stop`, once the requests under way are answered.
 pub async fn serve(listener: TcpListener, gate: Gate, settings: HttpSettings, stop: CancellationToken) {
-    let (gate, cors) = (Arc::new(gate), cors(&settings.cors_origins));
-    let (connections, refusals) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(Semaphore::new(MAX_REFUSALS)));
+    // Clients must not take the file descriptors that the stores need.
+    let files = rlimit::increase_nofile_limit(4 * MAX_CONNECTIONS as u64).map_or(usize::MAX, |files| files as usize);
+    let (most, refusals) = (MAX_CONNECTIONS.min(files / 2), Arc::new(Semaphore::new(MAX_REFUSALS.min(files / 8))));
+    let (cors, connections) = (cors(&settings.cors_origins), Arc::new(Semaphore::new(most)));
+    let shared = Arc::new(Shared { gate, cors, idle_timeout: settings.idle_timeout, most, connections });
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let Ok((stream, _)) = accepted else {
             // Out of file descriptors, most likely.
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        if let Ok(permit) = connections.clone().try_acquire_owned() {
-            let connection = converse(stream, gate.clone(), cors.clone(), connections.clone(), stop.child_token());
+        if let Ok(permit) = shared.connections.clone().try_acquire_owned() {
+            let connection = converse(stream, shared.clone(), stop.child_token());
             tokio::spawn(async move { (connection.await, drop(permit)) });
-        } else {
+        } else if let Some(permit) = stop.run_until_cancelled(refusals.clone().acquire_owned()).await {
             METRICS.http_refused.inc();
-            if let Ok(permit) = refusals.clone().try_acquire_owned() {
-                tokio::spawn(async move {
-                    (tokio::time::timeout(Duration::from_millis(200), refuse(stream)).await, drop(permit))
-                });
-            }
+            let refusal = tokio::time::timeout(REFUSE_WITHIN, refuse(stream, shared.clone()));
+            tokio::spawn(async move { (refusal.await.ok(), drop(permit)) });
         }
     }
     drop(listener);
-    connections.acquire_many(MAX_CONNECTIONS as u32).await.ok();
+    shared.connections.acquire_many(most as u32).await.ok();
 }
 
 fn cors(origins: &[String]) -> Option<CorsLayer> {
@@ -67,43 +77,34 @@ fn cors(origins: &[String]) -> Option<CorsLayer> {
     Some(layer.allow_headers([AUTHORIZATION, IF_NONE_MATCH]).expose_headers([ETAG, RETRY_AFTER, IGNORED_PARAMETERS]))
 }
 
-async fn converse(
-    stream: TcpStream,
-    gate: Arc<Gate>,
-    cors: Option<CorsLayer>,
-    connections: Arc<Semaphore>,
-    stop: CancellationToken,
-) {
+async fn converse(stream: TcpStream, shared: Arc<Shared>, stop: CancellationToken) {
     stream.set_nodelay(true).ok();
     // Rises at the start and the end of each request, so it is odd during one.
     let activity = AtomicU64::new(0);
-    let (gate, activity) = (&*gate, &activity);
-    let service =
-        tower::ServiceBuilder::new().option_layer(cors).service_fn(move |request: Request<Incoming>| async move {
+    let (gate, activity) = (&shared.gate, &activity);
+    let service = tower::ServiceBuilder::new().option_layer(shared.cors.clone()).service_fn(
+        move |request: Request<Incoming>| async move {
             activity.fetch_add(1, Relaxed);
             let response = gate.answer(request).await;
             activity.fetch_add(1, Relaxed);
             Ok::<_, Infallible>(response)
-        });
+        },
+    );
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
     let idle = async {
-        let (mut seen, mut ticks) = (0, 0);
+        let (mut seen, mut idle, tick) = (0, Duration::ZERO, CROWDED.min(shared.idle_timeout / 4));
         loop {
-            tokio::time::sleep(TICK).await;
+            tokio::time::sleep(tick).await;
             let now = activity.load(Relaxed);
-            (seen, ticks) = (now, if now == seen && now % 2 == 0 { ticks + 1 } else { 0 });
-            let crowded = connections.available_permits() < MAX_CONNECTIONS / 2;
-            if ticks
-                >= if crowded {
-                    1
-                } else if now == 0 {
-                    2
-                } else {
-                    IDLE_TICKS
-                }
-            {
+            (seen, idle) = (now, if now == seen && now % 2 == 0 { idle + tick } else { Duration::ZERO });
+            let limit = match now {
+                _ if shared.connections.available_permits() < shared.most / 2 => CROWDED,
+                0 => FIRST_REQUEST,
+                _ => shared.idle_timeout,
+            };
+            if idle >= limit.min(shared.idle_timeout) {
                 return;
             }
         }
@@ -119,11 +120,15 @@ async fn converse(
     }
 }
 
-async fn refuse(mut stream: TcpStream) -> std::io::Result<u64> {
-    let body = serde_json::to_string(&Code::Unavailable.because("too many connections are open"))?;
-    let head = "HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/problem+json\r\nretry-after: 1\r\nconnection: close";
-    stream.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
-    stream.shutdown().await?;
-    // Closing with the request unread would reset the connection, and the answer with it.
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+/// Answers one request.
+async fn refuse(stream: TcpStream, shared: Arc<Shared>) {
+    let answer = async |request: Request<Incoming>| {
+        Ok::<_, Infallible>(match PROBES.contains(&request.uri().path()) {
+            true => shared.gate.answer(request).await,
+            false => Code::Unavailable.because("too many connections are open").into_response(),
+        })
+    };
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder.max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None).keep_alive(false);
+    builder.serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer)).await.ok();
 }

@@ -1,6 +1,8 @@
-//! The HTTP side: the features' routes, those for operators, and the page.
+//! The HTTP side: the features' routes, those for operators, ingest, and the page.
 
+mod dead_letters;
 mod gate;
+mod ingest;
 mod listener;
 mod openapi;
 mod page;
@@ -23,24 +25,26 @@ use crate::web::{Answer, Code, Problem, Recent, Routes, UnknownParameters};
 
 fn all_routes(app: &Arc<App>, kafka: &Kafka) -> Routes {
     let statuses = Arc::new(Statuses { app: app.clone(), kafka: kafka.clone(), recent: Recent::new(Answer::size) });
-    app.routes.clone().add("status", UnknownParameters::Skipped, &statuses, routes!(status))
+    let letters = dead_letters::Letters::new(app, kafka);
+    ingest::routes(app.routes.clone(), app, kafka)
+        .add("status", UnknownParameters::Skipped, &statuses, routes!(status))
+        .add("status", UnknownParameters::Refused, &letters, routes!(dead_letters::dead_letters))
 }
 
 pub fn api(app: &Arc<App>, kafka: &Kafka, health: Arc<Health>) -> Gate {
-    let (routes, has_database) = (all_routes(app, kafka), app.database.is_some());
+    let routes = all_routes(app, kafka);
     let document = Answer::public(&openapi::document(&routes));
-    // With either store there is something to serve, and taking every replica out would serve less.
-    let probes = probes(move || health.up()[0] || (has_database && health.up()[1]));
+    let probes = probes(move || health.can_serve());
     Gate::new(
         &routes.list,
-        probes.route("/openapi.json", get(async move || document)).merge(page::router()),
+        probes.route("/openapi.json", get(async move || document)).merge(page::router(app)),
         app.tokens.clone(),
     )
 }
 
 /// What a lone worker serves.
 pub fn worker_probes(app: &App, health: Arc<Health>) -> Gate {
-    Gate::new(&[], probes(move || health.up() == [true; 3]), app.tokens.clone())
+    Gate::new(&[], probes(move || health.can_work()), app.tokens.clone())
 }
 
 fn probes(is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router {
@@ -48,7 +52,7 @@ fn probes(is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router
     let ready = async move || {
         is_ready().then(ok).ok_or_else(|| Code::Unavailable.because("a store that is needed is unavailable"))
     };
-    let metrics = async || ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], METRICS.render());
+    let metrics = async || ([(CONTENT_TYPE, crate::metrics::TEXT_FORMAT)], METRICS.render());
     Router::new()
         .route("/healthz", get(async move || ok()))
         .route("/readyz", get(ready))

@@ -12,24 +12,38 @@ struct Api;
 
 pub fn document(routes: &Routes) -> Value {
     let mut document = json!(Api::openapi().merge_from(routes.document.clone()));
-    document["components"]["securitySchemes"] = json!({ "adminToken": { "type": "http", "scheme": "bearer" } });
+    let bearer = json!({ "type": "http", "scheme": "bearer" });
+    document["components"]["securitySchemes"] = json!({ "adminToken": bearer, "ingestToken": bearer });
     let problem = |codes: &str| json!({ "description": codes, "content": { "application/problem+json": { "schema": { "$ref": "#/components/schemas/Problem" } } } });
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
-        let parameters = item["get"].get_mut("parameters").and_then(Value::as_array_mut);
+        let is_post = item.get("post").is_some();
+        let operation = &mut item[if is_post { "post" } else { "get" }];
+        if routes.list.iter().any(|route| route.path == *path && route.offers_csv) {
+            let format = json!({ "name": "format", "in": "query", "required": false, "schema": { "type": "string", "enum": ["json", "csv"] } });
+            operation["parameters"] =
+                operation["parameters"].as_array().into_iter().flatten().cloned().chain([format]).collect();
+            operation["responses"]["200"]["content"]["text/csv"] = json!({ "schema": { "type": "string" } });
+        }
+        let parameters = operation.get_mut("parameters").and_then(Value::as_array_mut);
         for parameter in parameters.into_iter().flatten().filter(|parameter| parameter["in"] == "query") {
             parameter["allowEmptyValue"] = true.into();
         }
-        let may_need_token = item["get"].get("security").is_some();
-        let responses = &mut item["get"]["responses"];
-        responses["400"] = problem("INVALID_PARAMETER");
+        let (may_need_token, is_guarded) =
+            (operation.get("security").is_some(), is_post || path.starts_with(ADMIN_PREFIX));
+        let responses = &mut operation["responses"];
+        responses["400"] = problem(if is_post { "INVALID_PARAMETER or INVALID_BODY" } else { "INVALID_PARAMETER" });
         responses["404"] = problem("NOT_FOUND, FORM_NOT_FOUND, RANKING_NOT_FOUND or OUT_OF_RETENTION");
         responses["503"] = problem("UNAVAILABLE, with Retry-After");
-        if may_need_token || path.starts_with(ADMIN_PREFIX) {
+        if may_need_token || is_guarded {
             responses["401"] = problem("UNAUTHORIZED");
-            responses["403"] = problem("ADMIN_DISABLED");
+            responses["403"] = problem("FORBIDDEN or ADMIN_DISABLED");
         }
-        if path.starts_with(ADMIN_PREFIX) {
-            item["get"]["security"] = json!([{ "adminToken": [] }]);
+        if is_post {
+            responses["413"] = problem("TOO_LARGE");
+            responses["415"] = problem("UNSUPPORTED_MEDIA_TYPE");
+        }
+        if is_guarded {
+            operation["security"] = json!([{ (if is_post { "ingestToken" } else { "adminToken" }): [] }]);
         } else {
             responses["304"] = json!({ "description": "The ETag is among those in If-None-Match" });
         }

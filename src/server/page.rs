@@ -3,6 +3,10 @@
 use axum::Router;
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY};
 use axum::routing::get;
+use serde_json::json;
+
+use crate::app::App;
+use crate::web::Answer;
 
 /// Names and routes come from events. Trusted Types makes the browser refuse to parse any as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -12,12 +16,20 @@ macro_rules! assets {
     ($($name:literal)*) => { [$((concat!("/assets/", $name), include_str!(concat!("page/", $name)))),*] };
 }
 
-pub fn router() -> Router {
+pub fn router(app: &App) -> Router {
+    let setup = Answer::private(&json!({
+        "timeZone": app.config.time_zone,
+        "features": app.settings.get("features"),
+        "rankingPeriods": app.settings.get("ranking").and_then(|ranking| ranking.get("periods")),
+    }));
+    let router = Router::new().route("/setup.json", get(async move || setup));
     let assets = assets!(
-        "page.css" "icon.svg" "main.js" "api.js" "dom.js" "format.js" "widgets.js" "panel.js" "charts.js"
-        "ranking.js" "latency.js" "forms.js" "statistics.js" "pipeline.js"
+        "page.css" "icon.svg" "main.js" "access.js" "address.js" "api.js" "clock.js" "readings.js"
+        "dom.js" "format.js" "widgets.js" "controls.js" "panel.js" "chart.js"
+        "rankings.js" "boards.js" "latency.js" "timings.js" "changes.js" "objectives.js"
+        "forms.js" "statistics.js" "pipeline.js" "dead-letters.js"
     );
-    assets.into_iter().chain([("/", include_str!("page/index.html"))]).fold(Router::new(), |router, (path, text)| {
+    assets.into_iter().chain([("/", include_str!("page/index.html"))]).fold(router, |router, (path, text)| {
         let content_type = match path.rsplit('.').next() {
             Some("css") => "text/css; charset=utf-8",
             Some("js") => "text/javascript; charset=utf-8",

@@ -39,9 +39,14 @@ impl Health {
         })
     }
 
-    /// Redis, the database and Kafka, as of the last probe.
-    pub fn up(&self) -> [bool; 3] {
-        self.outages.each_ref().map(|outage| outage.cause().is_none())
+    /// With either store there is something to serve, and taking every replica out would serve less.
+    pub fn can_serve(&self) -> bool {
+        let [redis, database, _] = &self.outages;
+        redis.cause().is_none() || (self.app.database.is_some() && database.cause().is_none())
+    }
+
+    pub fn can_work(&self) -> bool {
+        self.outages.iter().all(|outage| outage.cause().is_none())
     }
 
     fn note(&self, store: usize, result: StoreResult<()>) -> StoreResult<()> {

@@ -3,7 +3,9 @@
 pub mod agreement;
 mod health;
 pub mod heartbeat;
+mod problems;
 mod redis_info;
+pub mod resolved;
 pub mod sources;
 
 use std::sync::Arc;
@@ -11,7 +13,8 @@ use std::sync::Arc;
 use chrono::{DateTime, FixedOffset};
 use futures_util::future::join_all;
 pub use health::{Health, probe_redis};
-use rdkafka::Offset;
+use heartbeat::PartitionState;
+pub use problems::{StatusProblem, is_pressing};
 pub use redis_info::RedisInfo;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -27,11 +30,14 @@ use crate::stores::kafka::{Kafka, Partition, Topics, partitions_of};
 pub struct Status {
     pub state: PipelineState,
     pub checked_at: DateTime<FixedOffset>,
+    pub problems: Vec<StatusProblem>,
+    /// Of days and weeks.
+    time_zone: &'static str,
     pub stores: Stores,
     pub projections: Vec<ProjectionStatus>,
 }
 
-/// `degraded`: a store is unavailable, a topic is missing, something has stopped, or workers' settings differ.
+/// `degraded`: there are problems.
 #[derive(PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PipelineState {
@@ -79,7 +85,7 @@ pub struct ProjectionStatus {
     pub unused_sources: Vec<sources::TopicSource>,
     /// For people; the wording may change.
     pub notes: Vec<String>,
-    lag: Option<i64>,
+    pub lag: Option<i64>,
     rejected: Option<u64>,
     pub partitions: Vec<PartitionStatus>,
 }
@@ -91,12 +97,17 @@ pub struct PartitionStatus {
     pub partition: i32,
     /// The next offset to be counted.
     pub position: Option<i64>,
+    /// With what open transactions hold back.
     end: Option<i64>,
     pub lag: Option<i64>,
     pub rejected: Option<u64>,
     /// Kafka's timestamp of the last record that was counted.
     pub last_record_at: Option<DateTime<FixedOffset>>,
-    pub stopped: Option<String>,
+    pub state: PartitionState,
+    /// Of any state but `reading`.
+    pub cause: Option<String>,
+    /// The cause, if it is stopped or stalled.
+    stopped: Option<String>,
     /// The latest five.
     pub gaps: Vec<GapStatus>,
 }
@@ -110,6 +121,14 @@ pub struct GapStatus {
     pub noticed_at: DateTime<FixedOffset>,
     /// Records that were passed over after it, as being no newer than those counted before.
     pub skipped: u64,
+    #[serde(skip)]
+    is_pressing: bool,
+}
+
+impl Stores {
+    pub fn by_name(&self) -> [(&'static str, &StoreStatus); 3] {
+        [("Kafka", &self.kafka), ("Redis", &self.redis), ("database", &self.database)]
+    }
 }
 
 impl StoreStatus {
@@ -132,7 +151,7 @@ impl Status {
             .ask(move |kafka| {
                 let topics = kafka.topics(&names)?;
                 let partitions = partitions_of(&topics);
-                let ends = kafka.offsets(&partitions, Offset::End)?;
+                let ends = kafka.written_ends(&partitions)?;
                 Ok((topics, partitions.into_iter().zip(ends).collect()))
             })
             .await;
@@ -147,24 +166,21 @@ impl Status {
                 projections.push(status);
             }
         }
-        let stopped = |projection: &ProjectionStatus| {
-            !projection.missing_topics.is_empty()
-                || !projection.differing_settings.is_empty()
-                || projection.stopped.is_some()
-                || projection.partitions.iter().any(|p| p.stopped.is_some())
-        };
-        let degraded = log.is_err() || redis.is_err() || database.is_err() || projections.iter().any(stopped);
+        let unused = StoreStatus { state: StoreState::Unused, error: None };
+        let database = app.database.as_ref().map_or(unused, |_| StoreStatus::of(&database));
+        let stores = Stores { kafka: StoreStatus::of(&log), redis: StoreStatus::of(&redis), database };
+        let mut problems = Vec::from_iter(problems::of_stores(&stores));
+        // A store that is down stops many projections, and is one problem.
+        let is_own =
+            |problem: &StatusProblem| stores.by_name().iter().all(|(_, it)| it.error.as_ref() != Some(&problem.cause));
+        problems.extend(projections.iter().flat_map(problems::of_projection).filter(is_own));
+        let state = if problems.is_empty() { PipelineState::Ok } else { PipelineState::Degraded };
         Self {
-            state: if degraded { PipelineState::Degraded } else { PipelineState::Ok },
+            state,
             checked_at: app.calendar.stamp(),
-            stores: Stores {
-                kafka: StoreStatus::of(&log),
-                redis: StoreStatus::of(&redis),
-                database: app
-                    .database
-                    .as_ref()
-                    .map_or(StoreStatus { state: StoreState::Unused, error: None }, |_| StoreStatus::of(&database)),
-            },
+            problems,
+            time_zone: app.calendar.zone.name(),
+            stores,
             projections,
         }
     }
@@ -186,10 +202,11 @@ impl ProjectionStatus {
         known.retain(|(partition, _)| topics.contains(&partition.topic));
         known.sort();
         let names: Vec<Partition> = known.iter().map(|(partition, _)| partition.clone()).collect();
-        let mut reasons =
-            heartbeat::read(&app.status_reader, &pipeline.name, &names).await.unwrap_or_default().into_iter();
+        let beats = heartbeat::read(&app.status_reader, &pipeline.name, &names).await;
 
-        let status = |(partition, end): (Partition, Option<i64>)| {
+        let beginning = stored.as_ref().ok().and_then(Beginning::of);
+        let status = |((partition, end), (state, cause)): ((Partition, Option<i64>), heartbeat::Beat)| {
+            let cause = (state != PartitionState::Reading).then_some(cause);
             let at =
                 stored.as_ref().ok().and_then(|stored| Checkpoint::decode(stored.get(&partition.to_string())).ok());
             let gaps = at.iter().flat_map(|at| &at.gaps).map(|gap| GapStatus {
@@ -197,6 +214,7 @@ impl ProjectionStatus {
                 from: gap.from,
                 to: gap.to,
                 skipped: gap.skipped,
+                is_pressing: is_pressing(gap, beginning, app.calendar.now()),
                 noticed_at: app.calendar.local(gap.noticed_at),
             });
             PartitionStatus {
@@ -204,16 +222,20 @@ impl ProjectionStatus {
                 lag: at.as_ref().zip(end).map(|(at, end)| if at.next > end { end } else { end - at.next }),
                 rejected: at.as_ref().map(|at| at.rejected),
                 last_record_at: at.as_ref().and_then(|at| at.last?.time).map(|time| app.calendar.local(time)),
-                stopped: reasons.next().flatten(),
+                stopped: cause.clone().filter(|_| matches!(state, PartitionState::Stopped | PartitionState::Stalled)),
+                state,
+                cause,
                 gaps: gaps.collect(),
                 topic: partition.topic,
                 partition: partition.number,
                 end,
             }
         };
-        let partitions: Vec<PartitionStatus> = known.into_iter().map(status).collect();
-        let all_stopped =
-            partitions.iter().map(|partition| partition.stopped.clone()).reduce(|a, b| a.filter(|_| b.is_some()));
+        let partitions: Vec<PartitionStatus> = known.into_iter().zip(beats).map(status).collect();
+        let stopped = |partition: &PartitionStatus| {
+            partition.cause.clone().filter(|_| partition.state == PartitionState::Stopped)
+        };
+        let all_stopped = partitions.iter().map(stopped).reduce(|a, b| a.filter(|_| b.is_some()));
         let failure = stored.as_ref().err().or(log.as_ref().err()).map(ToString::to_string);
         let is_missing = |topic: &&String| log.as_ref().is_ok_and(|(found, _)| !found.contains_key(*topic));
         let layout = match pipeline.periods().filter(|_| stored.is_ok()) {
@@ -225,7 +247,7 @@ impl ProjectionStatus {
             notes.extend(store.retention_note(layout));
             notes.extend(store.data.notes(store).await.unwrap_or_default());
         }
-        let lost = stored.as_ref().ok().and_then(Beginning::of).filter(|beginning| beginning.lost);
+        let lost = beginning.filter(|beginning| beginning.lost);
         Self {
             name: pipeline.name.clone(),
             group: (!topics.is_empty()).then(|| kafka.group(&pipeline.group)),

@@ -1,6 +1,6 @@
 //! Which of the sources that the settings name have never had a value, as far as any worker has seen.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -47,12 +47,9 @@ pub async fn note(keyspace: &Keyspace, sources: Vec<(TopicSource, bool)>) -> Sto
     if sources.is_empty() { Ok(()) } else { keyspace.run(&NOTE, &call).await }
 }
 
-pub async fn unused(app: &App, pipeline: &Arc<Pipeline>) -> StoreResult<Vec<TopicSource>> {
-    let mut sources = Vec::new();
-    for topic in &pipeline.topics {
-        let decoder = app.topic_decoder(topic, std::slice::from_ref(pipeline))?;
-        sources.extend(decoder.named_sources(0).map(|(named, _)| TopicSource { topic: topic.clone(), named }));
-    }
+pub async fn unused(app: &App, pipeline: &Pipeline) -> StoreResult<Vec<TopicSource>> {
+    let named = app.named_sources(pipeline)?.iter().cloned();
+    let sources = Vec::from_iter(named.map(|(topic, named)| TopicSource { topic, named }));
     if sources.is_empty() {
         return Ok(sources);
     }

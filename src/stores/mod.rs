@@ -1,10 +1,11 @@
-//! Connections to Kafka, Redis and SQL, and the checkpoints that tie them together.
+//! Connections to Kafka, Redis, SQL and a schema registry, and the checkpoints that tie them together.
 
 pub mod checkpoint;
 mod error;
 pub mod kafka;
 mod outage;
 pub mod redis;
+pub mod registry;
 pub mod sql;
 
 pub use error::{StoreError, StoreResult};

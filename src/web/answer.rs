@@ -20,7 +20,7 @@ impl Answer {
     }
 
     /// Its sender names the content type.
-    pub fn text(text: String) -> Self {
+    pub fn text(text: impl Into<Bytes>) -> Self {
         Self { body: text.into(), etag: None }
     }
 

@@ -2,6 +2,8 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use moka::future::Cache;
@@ -60,6 +62,24 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Recent<K, V
     }
 }
 
+/// How a fetched value came about.
+pub struct Origin {
+    /// Until a read has been counted as the miss.
+    computed: AtomicBool,
+    fallback: bool,
+}
+
+impl Origin {
+    pub fn new(computed: bool) -> Self {
+        Self { computed: computed.into(), fallback: false }
+    }
+
+    /// Computed another way, since Redis failed.
+    pub fn fallback() -> Self {
+        Self { computed: true.into(), fallback: true }
+    }
+}
+
 /// Counts a feature's reads. Of those that share one computation, the first is the miss.
 pub struct CacheMeter {
     hits: IntCounter,
@@ -77,10 +97,9 @@ impl CacheMeter {
         }
     }
 
-    pub fn count(&self, computed: &std::sync::atomic::AtomicBool, fallback: bool) {
-        use std::sync::atomic::Ordering::Relaxed;
+    pub fn count(&self, Origin { computed, fallback }: &Origin) {
         if computed.load(Relaxed) && computed.swap(false, Relaxed) { &self.misses } else { &self.hits }.inc();
-        if fallback {
+        if *fallback {
             self.fallbacks.inc();
         }
     }

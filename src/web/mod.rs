@@ -2,13 +2,14 @@
 
 mod answer;
 mod cache;
+pub mod csv;
 mod problem;
 mod query;
 mod routes;
 mod tokens;
 
 pub use answer::Answer;
-pub use cache::{CacheMeter, Recent};
+pub use cache::{CacheMeter, Origin, Recent};
 pub use problem::{Code, Problem};
 pub use query::{Query, id_in_path};
 pub use routes::{Route, Routes, UnknownParameters};

@@ -13,24 +13,30 @@ use crate::stores::StoreError;
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
     InvalidParameter,
+    InvalidBody,
     Unauthorized,
+    Forbidden,
     AdminDisabled,
     NotFound,
     FormNotFound,
     RankingNotFound,
     OutOfRetention,
     MethodNotAllowed,
+    TooLarge,
+    UnsupportedMediaType,
     Unavailable,
 }
 
 impl Code {
     fn status(self) -> StatusCode {
         match self {
-            Self::InvalidParameter => StatusCode::BAD_REQUEST,
+            Self::InvalidParameter | Self::InvalidBody => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
-            Self::AdminDisabled => StatusCode::FORBIDDEN,
+            Self::Forbidden | Self::AdminDisabled => StatusCode::FORBIDDEN,
             Self::NotFound | Self::FormNotFound | Self::RankingNotFound | Self::OutOfRetention => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
@@ -49,7 +55,7 @@ pub struct Problem {
     status: u16,
     /// Stable, unlike `detail`.
     pub code: Code,
-    detail: String,
+    pub detail: String,
 }
 
 impl Problem {

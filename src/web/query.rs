@@ -55,13 +55,10 @@ impl<'a> Query<'a> {
     /// A date or a time, written as in events.
     pub fn moment(&self, name: &str, calendar: &Calendar) -> Result<Option<Moment>, Problem> {
         let Some(text) = self.text(name)? else { return Ok(None) };
-        let rules = TimeRules { zone: calendar.zone, format: None, epoch_is_local: false };
-        let read = |text: &str| rules.read(&Value::cell(text)?).ok();
+        let read = |text: &str| TimeRules::typed(text, calendar.zone);
         // The + of an offset that was not percent-encoded arrives as a space.
         let moment =
             read(text).or_else(|| text.rsplit_once(' ').and_then(|(time, offset)| read(&format!("{time}+{offset}"))));
-        let is_short_number = text.len() < 9 && text.bytes().all(|b| b.is_ascii_digit());
-        let moment = moment.filter(|moment| !is_short_number && *moment <= Moment::LAST_WRITTEN);
         moment.map(Some).ok_or_else(|| invalid(name, "must be a date or a time, such as 2026-08-26T10:00:00+09:00"))
     }
 

@@ -20,6 +20,8 @@ pub struct Route {
     /// Its requests are timed under this.
     pub label: &'static str,
     pub parameters: Vec<String>,
+    /// With `format=csv`. Every route that is read and answers JSON does.
+    pub offers_csv: bool,
     pub unknown: UnknownParameters,
     pub handler: MethodRouter,
 }
@@ -41,13 +43,23 @@ impl Routes {
     ) -> Self {
         let (schemas, paths, handler): (_, Paths, _) = declared;
         for (path, item) in &paths.paths {
-            let all = item.get.iter().flat_map(|operation| operation.parameters.iter().flatten());
+            let all = item.get.iter().chain(&item.post).flat_map(|operation| operation.parameters.iter().flatten());
             let in_query = all.filter_map(|parameter| match parameter {
                 RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => Some(parameter.name.clone()),
                 _ => None,
             });
+            let offers_csv = item.get.as_ref().is_some_and(|get| {
+                serde_json::json!(get.responses)["200"]["content"].get("application/json").is_some()
+            });
             let handler = handler.clone().with_state(state.clone());
-            self.list.push(Route { path: path.clone(), label, parameters: in_query.collect(), unknown, handler });
+            self.list.push(Route {
+                path: path.clone(),
+                label,
+                parameters: in_query.collect(),
+                offers_csv,
+                unknown,
+                handler,
+            });
         }
         let mut components = Components::new();
         components.schemas.extend(schemas);

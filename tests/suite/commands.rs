@@ -11,15 +11,19 @@ fn the_demo_s_printed_lines_work_and_it_leaves_nothing_behind() {
         let printed =
             |start: &str| demo.log().lines().map(str::trim).find(|line| line.starts_with(start)).unwrap().to_owned();
         let shell = |line: String| run(Command::new("sh").args(["-c", &line]).env("no_proxy", "*"));
-        shell(printed("echo"));
+        let sending = demo.log().lines().find(|line| line.contains("/api/v1/events")).unwrap().to_owned();
+        contains(&shell(sending), r#""accepted":1"#).unwrap();
         eventually(|| contains(&shell(printed("curl '")), "my-hotel"));
         if options == "demo" {
-            eventually(|| contains(&shell(printed("curl -H")), r#""state":"ok""#));
+            eventually(|| contains(&shell(printed("curl -H 'Authorization: Bearer test-admin")), r#""state":"ok""#));
             stack.api.until("forms/1/statistics", "/masked", false);
             stack.api.until("forms/3/statistics", "/masked", true);
+            assert!(!stack.api.get("forms/1/statistics")["questions"].as_array().unwrap().is_empty());
+            stack.api.until("admin/forms/4/statistics", "/formId", "4");
+            assert_eq!(stack.api.reply("forms/4/statistics").unwrap().status, 404);
         }
         contains(&demo.log(), "temporary").unwrap();
-        let path = std::path::PathBuf::from(printed("echo").rsplit('\'').nth(1).unwrap());
+        let path = std::path::PathBuf::from(printed("'").rsplit('\'').nth(1).unwrap());
         let settings: Value = toml::from_str(&std::fs::read_to_string(&path).unwrap()).unwrap();
         demo.signal(signal);
         assert_eq!(demo.exit_code_within(10), (signal == libc::SIGINT).then_some(0));
@@ -56,7 +60,7 @@ fn check_fails_on_what_stops_tallyd_and_warns_of_the_rest() {
 fn status_shows_lag_and_that_no_worker_reads() {
     let mut stack = Stack::new(json!({}));
     stack.send(&timings("/", 6));
-    stack.cli("status").exits(0).says("latency is stopped: no worker is reading it");
+    stack.cli("status").exits(4).says("latency is stopped: no worker is reading it");
     assert_eq!(each(&stack.cli("status --json").json()["projections"], "lag"), json!([0, 6, 0, 0]));
     stack.redis.kill();
     assert_eq!(each(&stack.cli("status --json").exits(1).json()["projections"], "lag"), json!([null, null, 0, 0]));
@@ -92,4 +96,18 @@ fn wrong_usage_or_settings_exit_with_2_and_quote_no_password() {
     ] {
         assert!(!Stack::offline(settings).cli(command).exits(2).says(named).err.contains("hunter2"));
     }
+}
+
+#[test]
+fn bash_completes_commands_and_options_whatever_the_settings() {
+    let stack = Stack::offline(json!({ "misspelt": true }));
+    stack.write("completions", stack.cli("completions bash").exits(0).out);
+    let offered = |words: &str, before: &str, last: &str| {
+        let script = format!(
+            "source completions; COMP_WORDS=(tallyd {words} {last}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _tallyd tallyd {last} {before}; echo -n ${{COMPREPLY[*]}}"
+        );
+        run(Command::new("bash").args(["-c", &script]).current_dir(&stack.dir))
+    };
+    assert_eq!([offered("", "tallyd", "dead"), offered("replay", "replay", "--dry")], ["dead-letters", "--dry-run"]);
 }

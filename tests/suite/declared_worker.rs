@@ -30,6 +30,23 @@ fn rankings_of_one_topic_share_a_group_and_a_new_one_starts_from_the_beginning()
 }
 
 #[test]
+fn send_reaches_each_named_ranking_once() {
+    let mut stack = Stack::ranking_orders(json!({ "a": { "item": "/sku" } }));
+    let (orders, more) = (stack.topic("orders"), stack.topic("more"));
+    stack.broker.create_topics(std::slice::from_ref(&more), &[]);
+    let reading = |topics: &[&str]| json!({ "item": "/sku", "topics": topics });
+    stack.configure(json!({ "rankings": { "b": reading(&[&more, &orders]), "c": reading(&[&more]) } }));
+    let file = stack.write_records(&sales("x x y"));
+    stack.cli(&format!("send {file} --ranking a --ranking b --ranking c")).exits(3).says("from two topics");
+    stack.cli(&format!("send {file} --ranking a --ranking b")).exits(0).says("3 sent");
+    let _tallyd = stack.start("run");
+    stack.catches_up();
+    for (name, expected) in [("a", "x=2 y=1"), ("b", "x=2 y=1"), ("c", "")] {
+        stack.shows(&board(name, ""), expected);
+    }
+}
+
+#[test]
 fn a_record_that_one_ranking_rejects_counts_in_the_others() {
     let stack = Stack::ranking_orders(json!({
         "count": { "item": "/sku" },
@@ -122,7 +139,7 @@ fn a_sum_too_large_to_be_exact_stops_its_ranking_alone() {
     let _tallyd = stack.start("run");
     stack.shows(&board("sum", ""), &format!("a={largest}"));
     stack.send_orders(&[sale("a", json!({ "n": 1 }))]);
-    eventually(|| same(stack.projection_status("rankings.sum")["stopped"].is_string(), true));
+    stack.api.until("admin/status", "/problems/0/subject", "rankings.sum");
     stack.send_orders(&[sale("b", json!({ "n": 1 }))]);
     stack.shows(&board("count", ""), "a=2 b=1");
     assert_eq!(listing(&stack.api.get(&board("sum", ""))["items"]), format!("a={largest}"));

@@ -136,7 +136,7 @@ fn workers_whose_settings_differ_in_meaning_say_so_until_one_stops() {
         eventually(|| if worker.log().lines().any(is_warning) { Ok(()) } else { Err(worker.log()) });
         gauge(api, 1.0);
     }
-    stack.cli("status").exits(0).says("latency.include_prefixes");
+    stack.cli("status").exits(4).says("latency.include_prefixes");
 
     second.stop(libc::SIGTERM);
     shows(&stack, "ok", json!([]));

@@ -226,3 +226,34 @@ fn regions_and_standings_come_from_the_query_and_a_change_costs_no_scan() {
     let queries = stack.api.metric(&["database_queries_total"]) - before;
     assert!((1.0..=4.0).contains(&queries), "{queries} queries");
 }
+
+fn hotels(url: &str, query: &str) -> Stack {
+    Stack::offline(json!({ "database": { "url": url, "mode": "external", "queries": { "accommodations": query } } }))
+}
+
+#[test]
+fn postgres_s_money_is_a_price() {
+    let query = "select 1 as id, 'Inn' as name, 'ACTIVE' as status, null as image_url, 1234.5::money as price, null as address, now() as created_at";
+    let stack = hotels(&postgres_database(), query);
+    stack.replay(&[reservation(1, 1, *NOW)]);
+    let _api = stack.start("serve");
+    assert_eq!(stack.api.get(&popular(""))["items"][0]["price"], 1234.5);
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn mariadb_finds_no_id_outside_a_column_s_character_set_and_ends_a_query_that_is_given_up() {
+    let url = mariadb_database();
+    reads(&url, ["varchar(20) character set latin1", "text", "datetime", "datetime"], ("ab", "'ab'"), &["%ED%95%9C"]);
+    let mut stack = Stack::offline(settings(&url));
+    let slow =
+        "select id, title, opens_at, null as closes_at from form where title <> benchmark(1000000000, md5(title))";
+    stack.configure(json!({ "database": { "queries": { "forms": slow } } }));
+    stack.replay(&["ab", "한옥", "😀"].map(|id| reservation(id, id, *NOW)));
+    let _api = stack.start("serve");
+    assert_eq!(each(&stack.api.get(&popular(""))["items"], "accommodationId"), json!(["ab"]));
+    stack.api.reply("forms/ab/statistics").unwrap();
+    let running =
+        "select id from information_schema.processlist where info like '%benchmark(1%' and id <> connection_id()";
+    within(10, || same(sql(&url, running).len(), 0));
+}

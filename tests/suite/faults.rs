@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
@@ -37,12 +37,13 @@ enum Fault {
     Replay,
     RetentionRaised,
     Prune,
+    RegistryFails,
 }
 
 use Fault::*;
 
 /// Those that cost little come more than once.
-const ROUND: [Fault; 25] = [
+const ROUND: [Fault; 26] = [
     KillWorker,
     KillWorker,
     KillWorker,
@@ -68,6 +69,7 @@ const ROUND: [Fault; 25] = [
     Replay,
     RetentionRaised,
     Prune,
+    RegistryFails,
 ];
 
 const PROJECTIONS: [&str; 8] = [
@@ -97,6 +99,7 @@ struct Round<'a> {
     postgres: &'a mut Postgres,
     redis: RedisServer,
     proxy: Proxy,
+    registry: Registry,
     workers: Vec<Process>,
     apis: [Api; 2],
     traffic: &'a Mutex<Traffic>,
@@ -162,6 +165,18 @@ impl Round<'_> {
         };
         self.command_succeeds(&format!("replay {orders} --ranking once --ranking versioned --ranking distinct"))?;
         self.command_succeeds(&format!("replay {reservations}"))
+    }
+
+    /// With a schema that no worker has seen.
+    fn send_avro(&mut self) {
+        let events = Vec::from_iter((0..200).map(|_| reservation(self.rng.u64(..), self.rng.u8(..40), *NOW)));
+        let (topic, values) =
+            (self.stack.topic("reservations"), Vec::from_iter(events.iter().map(self.registry.reservation_writer())));
+        let traffic = &mut *self.traffic.lock().unwrap();
+        events.iter().for_each(|event| traffic.model.add(event));
+        let records =
+            (0..).zip(&values).map(|(at, value)| FutureRecord::to(&topic).partition(at % 4).payload(&value[..]));
+        Stack::deliver(&self.stack.broker.producer(&[]), records);
     }
 
     fn worker_with_longer_retention(&self) -> Process {
@@ -261,6 +276,13 @@ impl Round<'_> {
                 rebuild.stop(libc::SIGKILL);
             }
             Replay => self.replay_latest()?,
+            RegistryFails => {
+                self.registry.set(self.rng.choice([Mood::Down, Mood::Slow, Mood::Refusing, Mood::Misrouted]).unwrap());
+                self.send_avro();
+                self.workers[worker] = self.stack.spawn("worker");
+                pause(3000);
+                self.registry.set(Mood::Well);
+            }
             RetentionRaised => {
                 self.workers[worker] = self.worker_with_longer_retention();
                 pause(1000);
@@ -285,6 +307,9 @@ fn run_rounds(
     events: u64,
     patience: u64,
 ) -> Result<u64, String> {
+    // One round keeps two cores busy.
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _alone = ALONE.lock();
     let (mut kafka, mut postgres, mut total) = (ApacheKafka::start(free_port(), |_| {}), Postgres::new(), 0);
     for seed in seeds {
         sql(&postgres.url(), "drop schema public cascade; create schema public");
@@ -292,6 +317,8 @@ fn run_rounds(
         let proxy = Proxy::start(redis.port);
         let settings = json!({ "redis": { "url": format!("redis://127.0.0.1:{}", proxy.port) }, "database": { "url": postgres.url() } });
         let mut stack = Stack::on(Broker::at(kafka.port), settings);
+        let registry = Registry::start();
+        stack.configure(registry.settings());
         stack.binary = binary.clone();
         stack.configure(json!({ "latency": { "objectives": objectives() } }));
         stack.broker.create_topics(&[stack.topic("orders")], &[]);
@@ -317,6 +344,7 @@ fn run_rounds(
             postgres: &mut postgres,
             redis,
             proxy,
+            registry,
             workers,
             apis,
             traffic: &traffic,
@@ -333,14 +361,16 @@ fn run_rounds(
             scope.spawn(|| {
                 while !done.load(SeqCst) {
                     send(&stack, &producer, &traffic, per_fault / 20, events);
-                    // Past its quota the traffic thins out, or each slow fault would make the next one slower.
-                    let sent = traffic.lock().unwrap().sent;
-                    pause(if sent < events { 40 } else { 160 });
+                    // Past its quota the traffic thins out ever more, or each slow fault would make the next one slower.
+                    let excess = traffic.lock().unwrap().sent.saturating_sub(events);
+                    pause(if excess == 0 { 40 } else { 160 + 2000 * excess / events });
                 }
             });
             for (at, fault) in faults.iter().enumerate() {
                 within(300, || same(traffic.lock().unwrap().sent >= per_fault * (at as u64 + 1), true));
+                let start = Instant::now();
                 round.inject(*fault).map_err(|error| format!("seed {seed}, after {:?}: {error}", &faults[..=at]))?;
+                println!("{fault:?} took {:.1?}", start.elapsed());
             }
             Check::Ok(())
         })?;
@@ -394,6 +424,7 @@ fn without_the_checkpoint_comparison_the_fault_test_fails() {
         RedisRestartsFromSnapshot,
         RedisRestartsFromSnapshot,
     ];
-    let error = run_rounds(dir.path().join("tallyd"), 1..3, &faults, 10_000, 5).unwrap_err();
+    // Not every round commits at a moment that shows it, and the first that does ends the run.
+    let error = run_rounds(dir.path().join("tallyd"), 1..9, &faults, 10_000, 5).unwrap_err();
     assert!(["count on", "DAILY", "WEEKLY", "rankings/"].iter().any(|figure| error.contains(figure)), "{error}");
 }

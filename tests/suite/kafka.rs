@@ -9,7 +9,7 @@ use crate::harness::events::*;
 use crate::harness::*;
 
 fn gaps(stack: &Stack, partition: usize) -> Value {
-    stack.catches_up()["projections"][1]["partitions"][partition]["gaps"].take()
+    stack.catches_up_despite(&["gap"])["projections"][1]["partitions"][partition]["gaps"].take()
 }
 
 /// One timing for each time to the first partition, with that as its Kafka timestamp.
@@ -143,7 +143,7 @@ fn records_that_retention_removed_are_a_gap_in_the_status_and_the_log() {
     assert_eq!(json!([gap["cause"], gap["from"], gap["to"]]), json!(["retention", 10, 25]));
     assert_eq!((gaps(&stack, 1), stack.api.metric(&["gaps_total"])), (json!([]), 1.0));
     contains(&tallyd.log(), "deleted offsets 10 to 24").unwrap();
-    stack.cli("status").exits(0).says("deleted offsets 10 to 24");
+    stack.cli("status").exits(4).says("deleted offsets 10 to 24");
 }
 
 #[test]

@@ -49,17 +49,20 @@ fn with_redis_dead_or_frozen_readers_fall_back_and_then_return() {
 fn with_the_database_down_cached_answers_serve_and_the_rest_are_503() {
     let mut postgres = Postgres::new();
     let stack = Stack::offline(json!({ "database": { "url": postgres.url() } }));
-    stack.replay(
-        &[&applicants("7", 5)[..], &applicants("8", 5), &[accommodation(1, "ACTIVE"), reservation(1, 1, *NOW)]]
-            .concat(),
-    );
+    let private = json!({
+        "type": "form.changed", "formId": "9", "occurredAt": *NOW, "statisticsVisibility": "private"
+    });
+    let others = [private, accommodation(1, "ACTIVE"), reservation(1, 1, *NOW)];
+    stack.replay(&[&applicants("7", 5)[..], &applicants("8", 5), &others].concat());
     let _api = stack.start("serve");
-    let cached = [popular(""), "forms/7/statistics".into()];
+    let cached = [popular(""), "forms/7/statistics".into(), "admin/forms/9/statistics".into()];
     let before = cached.each_ref().map(|path| stack.api.get(path));
     postgres.stop();
     pause(600);
     assert_eq!(cached.each_ref().map(|path| stack.api.get(path)), before);
-    for path in [&popular("&limit=3"), "forms/8/statistics", "admin/forms"] {
+    // The private form is cached, but must look like the unknown one.
+    for path in [&popular("&limit=3"), "forms/8/statistics", "forms/9/statistics", "forms/10/statistics", "admin/forms"]
+    {
         let reply = stack.api.reply(path).unwrap();
         assert_eq!(
             (reply.status, reply.header("retry-after"), &reply.json()["code"]),
@@ -69,6 +72,8 @@ fn with_the_database_down_cached_answers_serve_and_the_rest_are_503() {
     contains(&stack.api.get("admin/status")["stores"]["database"]["error"].to_string(), "refused").unwrap();
     postgres.start();
     stack.api.until("forms/8/statistics", "/totalApplicants", 5);
+    pause(600);
+    assert_eq!(stack.api.reply("forms/9/statistics").unwrap().status, 404);
 }
 
 #[test]
@@ -112,10 +117,27 @@ fn connections_and_requests_past_the_limits_are_refused_and_idle_ones_closed() {
     let _api = stack.start("serve");
     assert_eq!(status(&open(stack.api, &format!("GET / HTTP/1.1\r\nx: {}", "y".repeat(33_000)))), "431");
     let slow: Vec<TcpStream> = (0..2100).map(|_| open(stack.api, "GET /healthz HTTP/1.1\r\n")).collect();
-    let refusal = stack.api.reply("/healthz").unwrap();
+    stack.api.get("/healthz");
+    let refusal = stack.api.reply("rankings").unwrap();
     assert_eq!((refusal.status, &refusal.json()["code"]), (503, &json!("UNAVAILABLE")));
     assert_eq!((&slow[0]).read(&mut [0]).unwrap(), 0);
-    eventually(|| stack.api.try_get("/healthz"));
+    eventually(|| stack.api.try_get("rankings"));
+}
+
+#[test]
+fn slow_clients_leave_file_descriptors_for_the_probes_and_the_idle_limit_is_a_setting() {
+    let stack = Stack::offline(json!({ "http": { "idle_timeout": "2s" } }));
+    let limited = format!("ulimit -n 200; exec '{}' serve", stack.binary.display());
+    let api = Process::start(
+        std::process::Command::new("sh").args(["-c", &limited]).current_dir(&stack.dir),
+        stack.dir.path(),
+    );
+    api.wait_for_port(stack.api.0);
+    let mut kept = open(stack.api, "GET /healthz HTTP/1.1\r\n\r\n");
+    kept.read_to_end(&mut Vec::new()).unwrap();
+    let _slow: Vec<TcpStream> = (0..220).map(|_| open(stack.api, "GET /")).collect();
+    stack.api.get("/readyz");
+    assert!(stack.api.metric(&["http_refused_total"]) > 100.0);
 }
 
 #[test]

@@ -180,7 +180,7 @@ fn a_dry_run_never_holds_live_commits() {
     sql(
         database,
         "create table holds (holder text); \
-        create trigger note_hold after update of held_by on tallyd_pipelines when new.held_by is not null \
+        create trigger note_hold after update of held_by on tallyd_locks when new.held_by is not null \
         begin insert into holds values (new.held_by); end",
     );
     for (line, holds) in [("replay --rebuild --dry-run", false), ("replay --rebuild", true)] {

@@ -10,7 +10,7 @@ const CERTIFICATES: &str = "
     for name in server stranger; do
       openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=$name -addext subjectAltName=IP:127.0.0.1 -keyout $name.key -out $name.crt
     done
-    cat server.key server.crt > server.pem";
+    cat server.key server.crt > server.pem; cat stranger.crt server.crt > bundle.crt";
 
 #[test]
 #[ignore = "needs scripts/test --full"]
@@ -90,9 +90,32 @@ fn all_three_servers_work_over_verified_tls_with_passwords_that_are_never_shown(
         assert!(!format!("{}{}", output.out, output.err).contains("hunter2"));
     }
     let (tallyd, events) =
-        (Process::start(&mut command(&mut stack, "run", "server.crt", PASSWORD), dir.path()), traffic(13, 1000));
+        (Process::start(&mut command(&mut stack, "run", "bundle.crt", PASSWORD), dir.path()), traffic(13, 1000));
     stack.send(&events);
     stack.settles(&events);
     stack.catches_up();
     assert!(!tallyd.log().contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn mariadb_over_tls_takes_a_bundle_and_leaves_pipes_as_they_are() {
+    let dir = tempfile::tempdir().unwrap();
+    run(Command::new("sh").args(["-ec", &format!("{CERTIFICATES}; chmod a+r *")]).current_dir(&dir));
+    let (url, _server) = start_mariadb(
+        unprivileged("mariadbd", dir.path()),
+        dir.path(),
+        &["--ssl-cert=../server.crt", "--ssl-key=../server.key"],
+    );
+    let query = "select 1 as id, 0 || 1 as name, 'ACTIVE' as status, null as image_url, 1 as price, null as address, now() as created_at";
+    let settings = |file: &str| {
+        let url = format!("{url}/mysql?ssl-mode=required&ssl-ca={}/{file}", dir.path().display());
+        json!({ "database": { "url": url, "mode": "external", "queries": { "accommodations": query } } })
+    };
+    let mut stack = Stack::offline(settings("stranger.crt"));
+    stack.cli("check").exits(1).says("certificate");
+    stack.configure(settings("bundle.crt"));
+    stack.replay(&[reservation(1, 1, *NOW)]);
+    let _api = stack.start("serve");
+    assert_eq!(stack.api.get(&popular(""))["items"][0]["name"], "1");
 }

@@ -10,7 +10,7 @@ use crate::harness::*;
 
 const INPUTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 /// Of the ranking, response times, forms and the database.
-const CURRENT_FORMATS: [&str; 4] = ["2", "2", "1", "2"];
+const CURRENT_FORMATS: [&str; 4] = ["2", "2", "1", "3"];
 const AUGUST_26: i64 = 1_787_706_000;
 
 fn read(path: PathBuf) -> String {

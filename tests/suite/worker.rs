@@ -218,6 +218,6 @@ fn several_processes_migrate_one_database_at_once() {
             assert_eq!(process.exit_code_within(60), Some(0), "{}", process.log());
         }
         let counts = "select (select count(*) from tallyd_format), (select count(*) from tallyd_applications)";
-        assert_eq!(sql(stack.settings["database"]["url"].as_str().unwrap(), counts), [["2", "3"]]);
+        assert_eq!(sql(stack.settings["database"]["url"].as_str().unwrap(), counts), [["3", "3"]]);
     }
 }

@@ -21,7 +21,7 @@ KILLS = 5
 
 def kill(bench: Bench) -> None:
     for name in CONTENDERS:
-        if name in ("baseline", "bare") or name not in bench.only:
+        if name in ("baseline", "bare", "flink") or name not in bench.only:
             continue
         with bench.attempt(name):
             backlogs = [backlog_for(bench, name, workload) for workload in (TIMINGS, RESERVATIONS)]

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..backlog import Backlog, Workload, board, require_counts
 from ..bench import Bench
 from ..clients import get
+from ..drain import empty
 from ..tallyd import TOKEN, Tallyd
 from .large import replay_rate
 from .throughput import SERVICES
@@ -49,13 +50,10 @@ def one_day(bench: Bench) -> None:
 
 
 def redis_mb(tallyd: Tallyd, day: Backlog) -> float:
-    redis = tallyd.bench.redis
     tallyd.reset()
     tallyd.replay(day.source)
     tallyd.check(day)
-    filled = redis.used_bytes()
-    redis.call("FLUSHALL", "SYNC")
-    return (filled - redis.used_bytes()) / 1e6
+    return empty(tallyd.bench.redis) / 1e6
 
 
 def a_range(bench: Bench) -> None:

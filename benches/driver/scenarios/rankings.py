@@ -1,27 +1,28 @@
-"""Declared rankings, and what long retention and a large rolling window cost Redis."""
+"""Declared rankings, on one Redis and on a cluster, and what long retention and a large rolling window cost Redis."""
 
 import itertools
 import json
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..backlog import Backlog, Counts, Workload, added, board, require_items
+from .. import orders
+from ..backlog import Backlog, Counts, Workload, added, board, by_page, require_items
 from ..bench import Bench
-from ..clients import get
+from ..clients import get, owner
 from ..drain import POLL_SECONDS, STALL_SECONDS, drain, watch
 from ..processes import Child, Failure
+from ..servers import start_cluster
 from ..tallyd import Declared, Ranking, Tallyd
 from . import delays, throughput
 
-# A timing stands for a view, and its route for the page.
 VIEWS = Workload("timings", 4_000_000, routes=5000)
+ORDERS = Workload("orders", 600_000)
+INTO_TEN = replace(throughput.UUIDS, first=150_000)
+SHARDS = 3
 WINDOW_EVENTS = 1_000_000
 WRITING_SECONDS = 8
-
-
-def by_page(timings: Backlog) -> Counts:
-    return {key.replace("|GET ", "|"): count for key, count in timings.exact.items()}
 
 
 def standing(backlog: Backlog) -> Counts:
@@ -56,6 +57,21 @@ PRICED = ('weight = "/accommodationId"', "decimals = 2")
 
 VIEWED = Ranking("viewed", ['item = "/route"'], by_page)
 BOOKED = Ranking("booked", RETRACTING, standing)
+REVENUE = Ranking(
+    "revenue",
+    (
+        'item = "/sku"',
+        'time = "/placedAt"',
+        'id = "/lineId"',
+        'version = "/version"',
+        'weight = "/quantity"',
+        'multiplier = "/unitPrice"',
+        "decimals = 2",
+        'segments = { region = "/region" }',
+        'retract = { "/status" = "REFUNDED" }',
+    ),
+    standing,
+)
 TEN = [
     Ranking("records", (*PLAIN, 'segments = { type = "/type" }'), records),
     Ranking("creations", (*PLAIN, CREATED, 'periods = ["hour", "day", "24h"]'), creations),
@@ -78,8 +94,20 @@ class Window:
 
 
 def views(bench: Bench) -> None:
-    results = throughput.race(bench, VIEWS, ["tallyd", "bare"], Declared(bench, VIEWED))
-    throughput.compare(bench, results, {"bare": 0.5})
+    results = throughput.race(bench, VIEWS, ["tallyd", "bare", "flink"], Declared(bench, VIEWED))
+    throughput.compare(bench, results, {"bare": 0.5, "flink": 3})
+
+
+def revenue(bench: Bench) -> None:
+    if not (names := [name for name in ("tallyd", "flink") if name in bench.only]):
+        return
+    tallyd, file = Declared(bench, REVENUE), bench.folder / "orders.jsonl"
+    written = orders.write(file, bench.scaled(ORDERS.count), bench.now - ORDERS.hours * 3600, bench.now)
+    backlog = replace(written, source=bench.empty_topic(ORDERS.kind))
+    tallyd.reset(backlog)
+    tallyd.send(file, "--ranking", REVENUE.name)
+    file.unlink()
+    throughput.compare(bench, throughput.race_through(bench, dict.fromkeys(names, backlog), tallyd), {"flink": 2})
 
 
 def retention(bench: Bench) -> None:
@@ -107,12 +135,32 @@ def retention(bench: Bench) -> None:
 def ten(bench: Bench) -> None:
     if "tallyd" not in bench.only:
         return
-    backlog = bench.topic(replace(throughput.UUIDS, first=400_000))
-    runs = bench.take_turns({"tallyd": partial(drain, Declared(bench, *TEN), backlog)})["tallyd"]
-    memory = [run.resident_mb for run in runs]
-    bench.report.figure(f"{backlog.events:,} events, each into all ten", [run.rate for run in runs], "events/s")
-    bench.report.figure("peak resident memory", memory, "MB")
-    bench.report.compare("the worker's memory", memory, unit=" MB", at_most=200)
+    backlog, report = bench.topic(INTO_TEN), bench.report
+    single, spread = Declared(bench, *TEN), Declared(bench, *TEN)
+    with ExitStack() as cleanup:
+        spread.shards = start_cluster(bench.folder, cleanup, SHARDS)
+        contenders = {"one Redis": single, f"{SHARDS} shards": spread}
+        results = bench.take_turns({what: partial(drain, tallyd, backlog) for what, tallyd in contenders.items()})
+        homes = [spread.shards.index(owner(spread.shards, prefix)) for prefix in spread.prefixes(backlog.kind)]
+
+    for what, runs in results.items():
+        report.figure(f"{what}: {backlog.events:,} events, each into all ten", [run.rate for run in runs], "events/s")
+        report.figure(f"{what}: Redis's CPU time for an event", [run.redis_micros for run in runs], "µs")
+        report.figure(f"{what}: Redis's memory", [run.redis_bytes / 1e6 for run in runs], "MB")
+        report.compare(f"{what}: the worker's memory", [run.resident_mb for run in runs], unit=" MB", at_most=200)
+    alone, sharded = results.values()
+    for shard in range(SHARDS):
+        names = ", ".join(ranking.name for ranking, home in zip(TEN, homes) if home == shard)
+        what = f"shard {shard + 1} ({names or 'no ranking'})"
+        report.figure(f"{what}: CPU time for an event", [run.shard_micros[shard] for run in sharded], "µs")
+        report.figure(f"{what}: memory", [run.shard_bytes[shard] / 1e6 for run in sharded], "MB")
+
+    busiest, fullest = [max(run.shard_micros) for run in sharded], [max(run.shard_bytes) for run in sharded]
+    report.compare("the busiest shard's share of the CPU time", busiest, [run.redis_micros for run in sharded])
+    report.compare("the fullest shard's share of the memory", fullest, [run.redis_bytes for run in sharded])
+    report.compare("the cluster's speed over one Redis's", [run.rate for run in sharded], [run.rate for run in alone])
+    # The most that the cluster could gain if each shard and the worker had cores of their own.
+    report.compare("one Redis's CPU time over the busiest shard's", [run.redis_micros for run in alone], busiest)
 
 
 def window(bench: Bench) -> None:

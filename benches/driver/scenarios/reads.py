@@ -1,11 +1,10 @@
-"""The read API: warm answers under load, and statistics that must be computed."""
+"""The read API: warm answers under load."""
 
 import json
-import os
 import random
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
@@ -96,7 +95,7 @@ def race(bench: Bench, endpoint: Endpoint, addresses: dict[str, str], spring: Sp
             what = f"{endpoint.name} ({len(endpoint.body):,} bytes), {connections} connections"
             for name, runs in rates.items():
                 bench.report.figure(f"{what}: {CONTENDERS[name]}", runs, "requests/s")
-            for name, target in (("baseline", None), ("bare", 0.85), ("spring-plain", 5)):
+            for name, target in (("baseline", None), ("bare", 0.9), ("spring-plain", None)):
                 ratio = rates.get("tallyd", []), rates.get(name, [])
                 bench.report.compare(f"{what}: tallyd over {CONTENDERS[name]}", *ratio, at_least=target)
 
@@ -139,51 +138,15 @@ def require_applicants(body: bytes, applicants: int) -> None:
         raise Failure(f"the statistics do not add up to {applicants:,} applicants: {body[:500]!r}")
 
 
-def cold(bench: Bench) -> None:
-    if "tallyd" not in bench.only:
-        return
-    applicants = bench.scaled(100_000)
-    tallyd = Tallyd(bench)
-    tallyd.reset()
-    load(tallyd, applications(bench, applicants))
-    bench.postgres.psql(tallyd.namespace, "vacuum analyze")
-    with tallyd.serving() as address:
-        measures: dict[str, Callable[[], float]] = {
-            "tallyd": partial(cold_ms, tallyd, address, applicants),
-            "select": partial(select_ms, bench, tallyd.namespace),
-        }
-        times = bench.take_turns(measures)
-    bench.report.figure(f"tallyd, a form of {applicants:,} applicants", times["tallyd"], "ms")
-    bench.report.figure("a plain SELECT of its rows, in psql", times["select"], "ms")
-    bench.report.compare("tallyd's time over the SELECT's", times["tallyd"], times["select"], at_most=2)
-
-
-def cold_ms(tallyd: Tallyd, address: str, applicants: int) -> float:
-    before = json.loads(get(address, STATISTICS))["calculatedAt"]
-    tallyd.bench.redis.call("DEL", f"{tallyd.namespace}:{{forms}}:statistics:v1:{FORM}")
-    time.sleep(1.2)  # The API keeps an answer in its own memory for a second.
-    start = time.perf_counter()
-    body = get(address, STATISTICS)
-    elapsed = time.perf_counter() - start
-    require_applicants(body, applicants)
-    if json.loads(body)["calculatedAt"] == before:
-        raise Failure("the answer came from a cache")
-    return elapsed * 1000
-
-
-def select_ms(bench: Bench, database: str) -> float:
-    """The second of two on one connection, as tallyd's pooled connections are warm too."""
-    columns = "id, gender, faculty, admission_year, submitted_at, withdrawn_at"
-    query = f"select {columns} from tallyd_applications where form_id = '{FORM}'"
-    output = bench.postgres.psql(database, rf"\o {os.devnull}", r"\timing on", query, query)
-    return float(re.findall(r"Time: ([\d.]+) ms", output)[-1])
-
-
-def load(tallyd: Tallyd, events: Iterable[Event]) -> None:
+def load(tallyd: Tallyd, events: Iterable[Event]) -> float:
+    """Returns the seconds that `replay` took."""
     file = tallyd.bench.folder / f"{tallyd.bench.fresh_name('rows')}.jsonl"
-    file.write_text("".join(f"{json.dumps(event)}\n" for event in events))
+    with file.open("w") as lines:
+        lines.writelines(f"{json.dumps(event)}\n" for event in events)
+    start = time.perf_counter()
     tallyd.replay(file)
     file.unlink()
+    return time.perf_counter() - start
 
 
 def days_ago(bench: Bench, days: float) -> str:

@@ -29,25 +29,27 @@ MAPPING = (
     'fields.occurredAt = "ts"',
 )
 
-# A peer reads a prefix that takes it some seconds, since the whole would take up to a quarter of an hour.
+# These read a prefix that takes them some seconds, since the whole would take up to a quarter of an hour.
 PREFIXES = {
     "spring-plain": {"timings": 30_000, "reservations": 30_000},
     "spring-tuned": {"timings": 1_000_000, "reservations": 400_000},
     "streams": {"timings": 1_000_000, "ids": 400_000, "reservations": 400_000},
 }
 WARM_UP_SECONDS = 10
+# Flink keeps no histograms here, and reads reservations in `uuids`.
+COUNTERS = [name for name in CONTENDERS if name != "flink"]
 
 Results = dict[str, list[Drain]]
 
 
 def timings(bench: Bench) -> None:
-    results = race(bench, TIMINGS, CONTENDERS)
+    results = race(bench, TIMINGS, COUNTERS)
     compare(bench, results, {"bare": 0.7, "spring-plain": 30, "streams": 2})
 
 
 def many_routes(bench: Bench) -> None:
     # Spring keeps no histograms, so the number of routes means little to it.
-    compare(bench, race(bench, MANY_ROUTES, [*BINARIES, "bare", "streams"]), {})
+    compare(bench, race(bench, MANY_ROUTES, [*BINARIES, "bare", "streams"]), {"bare": 0.7})
 
 
 def services(bench: Bench) -> None:
@@ -75,14 +77,14 @@ def mapped(bench: Bench) -> None:
 
 
 def reservations(bench: Bench) -> None:
-    results = race(bench, RESERVATIONS, CONTENDERS)
+    results = race(bench, RESERVATIONS, COUNTERS)
     compare(bench, results, {"spring-plain": 25, "streams": 1})
     redis_for_each(bench, RESERVATIONS, results, at_most=64)
 
 
 def uuids(bench: Bench) -> None:
-    results = race(bench, UUIDS, [*BINARIES, "spring-tuned"])
-    compare(bench, results, {"spring-tuned": 1.3})
+    results = race(bench, UUIDS, [*BINARIES, "spring-tuned", "streams", "flink"])
+    compare(bench, results, {"spring-tuned": 1.3, "streams": 2, "flink": 2})
     redis_for_each(bench, UUIDS, results, at_most=48)
 
 
@@ -100,6 +102,10 @@ def backlog_for(bench: Bench, name: str, workload: Workload) -> Backlog:
 
 def race(bench: Bench, workload: Workload, names: Iterable[str], tallyd: Tallyd | None = None) -> Results:
     backlogs = {name: backlog_for(bench, name, workload) for name in names if name in bench.only}
+    return race_through(bench, backlogs, tallyd)
+
+
+def race_through(bench: Bench, backlogs: dict[str, Backlog], tallyd: Tallyd | None) -> Results:
     measures: dict[str, Callable[[], Drain]] = {}
     with ExitStack() as running:
         for name, backlog in backlogs.items():
@@ -118,7 +124,7 @@ def race(bench: Bench, workload: Workload, names: Iterable[str], tallyd: Tallyd 
         results = bench.take_turns(measures)
 
     for name, runs in results.items():
-        remark = ", not deduplicated" if workload.kind == "reservations" and name.startswith("spring") else ""
+        remark = ", not deduplicated" if backlogs[name].kind == "reservations" and name.startswith("spring") else ""
         what = f"{CONTENDERS[name]}, {backlogs[name].events:,} events{remark}"
         bench.report.figure(what, [run.rate for run in runs], "events/s")
     for name, runs in results.items():

@@ -7,7 +7,7 @@ use super::{App, NOW, load};
 use crate::calendar::Moment;
 use crate::decode::{Decoder, Metadata, NoMetadata, Rows, Share};
 
-static APP: LazyLock<Arc<App>> = LazyLock::new(|| {
+pub static APP: LazyLock<Arc<App>> = LazyLock::new(|| {
     let _entered = Box::leak(Box::new(tokio::runtime::Runtime::new().unwrap())).enter();
     load("", &[]).unwrap()
 });
@@ -30,9 +30,13 @@ fn type_names() -> Vec<&'static str> {
 
 /// The record's events in tallyd's own shape, or why it is rejected.
 pub fn events(decoder: &Decoder, record: &str, metadata: &dyn Metadata, now: Moment) -> Result<Vec<Json>, String> {
+    events_in(decoder, record.as_bytes(), metadata, now)
+}
+
+pub fn events_in(decoder: &Decoder, record: &[u8], metadata: &dyn Metadata, now: Moment) -> Result<Vec<Json>, String> {
     let (mut rows, mut events) = (Rows::default(), Vec::new());
-    let decoded = decoder.decode(Some(record.as_bytes()), metadata, &mut rows);
-    let explain = |why: String| decoder.explain(why, record.as_bytes(), metadata);
+    let decoded = decoder.decode(Some(record), metadata, &mut rows).unwrap();
+    let explain = |why: String| decoder.explain(why, record, metadata);
     for (reader, pipeline) in APP.typed_pipelines().iter().enumerate() {
         match decoder.share(reader, &decoded, &rows, now) {
             Share::Events(own) => {

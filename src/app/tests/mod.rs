@@ -1,6 +1,7 @@
 //! What shows only once the features are put together, and needs no server.
 
 mod events;
+mod formats;
 mod inputs;
 mod layers;
 mod settings;

@@ -1,3 +1,5 @@
+use serde_json::Value as Json;
+
 use super::load;
 
 #[tokio::test]
@@ -24,7 +26,22 @@ async fn the_environment_wins_and_keeps_text_as_text() {
     assert_eq!(app.input_topics(), ["a", "b", "accommodations", "c"]);
     assert_eq!(app.settings["latency"]["max_routes"], 5.into());
     assert_eq!(app.settings["latency"]["exclude_substrings"], vec!["/a", "/b"].into());
-    assert_eq!(config.http.admin_token.as_ref().unwrap(), "123456");
+    assert_eq!(config.http.admin_token.as_ref().unwrap().as_slice(), ["123456"]);
+}
+
+#[tokio::test]
+async fn tokens_are_a_list_only_in_json_and_any_secret_may_be_a_file() {
+    let tokens =
+        |text: &str| load("", &[("TALLYD_HTTP__ADMIN_TOKEN", text)]).unwrap().settings["http"]["admin_token"].clone();
+    assert_eq!([r#"["a", "b"]"#, "a,b", "[a]"].map(tokens), [vec!["a", "b"].into(), "a,b".into(), "[a]".into()]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "hunter2 \n").unwrap();
+    let variable = [("TALLYD_KAFKA__PROPERTIES__SASL_PASSWORD_FILE", file.path().to_str().unwrap())];
+    let properties = load("kafka.properties.sasl.password = 'old'", &variable).unwrap().config.kafka.properties.clone();
+    assert_eq!(properties, [("sasl.password".into(), "hunter2 ".into())].into());
+    assert!(
+        load("database.url_file = 'absent'", &[]).is_err_and(|error| error.contains("database.url_file: cannot read"))
+    );
 }
 
 #[tokio::test]
@@ -57,11 +74,52 @@ async fn a_mistake_is_named_and_no_secret_is_quoted() {
     }
 }
 
+const EXAMPLE: &str = include_str!("../../../schemas/tallyd.example.toml");
+
+/// The ranking and the mapping that the example has as comments, the latter up to its alternatives.
+fn declarations() -> String {
+    let declared = EXAMPLE.lines().skip_while(|line| !line.starts_with("# [rankings."));
+    let lines = declared.take_while(|line| !line.contains("answers.shirt")).filter(|line| !line.starts_with("# A "));
+    lines.map(|line| format!("{}\n", line.trim_start_matches("# "))).collect()
+}
+
 #[tokio::test]
 async fn the_annotated_example_shows_the_defaults() {
-    let mut example = load(include_str!("../../../schemas/tallyd.example.toml"), &[]).unwrap().settings.clone();
-    for examples in ["mappings", "rankings"] {
-        assert!(!std::mem::take(example[examples].as_table_mut().unwrap()).is_empty());
+    assert_eq!(load(EXAMPLE, &[]).unwrap().settings, load("", &[]).unwrap().settings);
+    let declared = load(&declarations(), &[]).unwrap().settings.clone();
+    assert!(["mappings", "rankings"].iter().all(|it| declared[*it].as_table().unwrap().len() == 1));
+}
+
+/// Where the JSON Schema and the `defaults` disagree: a key that it lacks, or another default.
+fn disagreements(schema: &Json, root: &Json, defaults: &Json, path: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for (key, value) in defaults.as_object().into_iter().flatten() {
+        let (mut part, path) = (&schema["properties"][key], format!("{path}.{key}"));
+        if let Some(target) = part["$ref"].as_str().or(part["allOf"][0]["$ref"].as_str()).filter(|_| value.is_object())
+        {
+            part = root.pointer(&target[1..]).unwrap();
+        }
+        let duration = |text: &Json| humantime_serde::re::humantime::parse_duration(text.as_str()?).ok();
+        let is_same = |stated: &Json| stated == value || duration(stated).is_some_and(|it| Some(it) == duration(value));
+        if part.is_null() || part.get("default").is_some_and(|stated| !is_same(stated)) {
+            found.push(format!("{path} = {value}"));
+        } else if part["properties"].is_object() {
+            found.extend(disagreements(part, root, value, &path));
+        }
     }
-    assert_eq!(example, load("", &[]).unwrap().settings);
+    found
+}
+
+#[tokio::test]
+async fn the_json_schema_has_the_defaults_and_takes_the_example_but_no_misspelling() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/schemas/tallyd.schema.json");
+    let schema: Json = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let defaults = serde_json::json!(load("", &[]).unwrap().settings);
+    assert_eq!(disagreements(&schema, &schema, &defaults, ""), [""; 0]);
+
+    let mut schemas = boon::Schemas::new();
+    let compiled = boon::Compiler::new().compile(path, &mut schemas).unwrap();
+    let check = |text: &str| schemas.validate(&toml::from_str(text).unwrap(), compiled).map_err(|it| format!("{it:#}"));
+    check(&[EXAMPLE, &declarations()].concat()).unwrap();
+    assert!(check("[ranking]\nretension_days = 3").unwrap_err().contains("retension_days"));
 }

@@ -20,7 +20,7 @@ use super::Exit;
 use super::service::{self, Roles};
 use crate::app::App;
 use crate::calendar::Moment;
-use crate::config::Settings;
+use crate::config::{OneOrMore, Settings};
 use crate::sources::kafka::Publisher;
 use crate::stores::kafka::Kafka;
 use crate::stores::sql::Access;
@@ -44,12 +44,13 @@ pub async fn run(options: &Options, given: &App, stop: CancellationToken) -> Res
     let redis = PrivateRedis::start(folder.path()).await?;
     let broker = MockCluster::new(1)?;
 
-    let token = given.config.http.admin_token.clone().unwrap_or_else(unique_token);
+    let first = |given: &Option<OneOrMore>| given.as_ref().map_or_else(unique_token, |all| all.as_slice()[0].clone());
+    let (token, ingest_token) = (first(&given.config.http.admin_token), first(&given.config.http.ingest_token));
     let servers = toml::toml! {
         kafka = { brokers = (broker.bootstrap_servers()) }
         redis = { url = (redis.url.clone()) }
         database = { url = (format!("sqlite://{}/tallyd.db", folder.path().display())) }
-        http = { admin_token = (token.clone()) }
+        http = { admin_token = (token.clone()), ingest_token = (ingest_token.clone()), jwt_secret = (given.config.http.jwt_secret.clone().unwrap_or_else(unique_token)) }
     };
     let text = toml::to_string(&demo_settings(&given.settings, servers)?)?;
     let app = App::new(Settings::parse(&text, [])?, Access::Use, Moment::now)?;
@@ -63,7 +64,11 @@ pub async fn run(options: &Options, given: &App, stop: CancellationToken) -> Res
         address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
     }
     let deploy = (!options.empty).then(|| traffic::deploy_time(&app.calendar));
-    write!(std::io::stdout(), "{}", welcome(&app, &format!("http://{address}"), &token, &settings, deploy)?)?;
+    write!(
+        std::io::stdout(),
+        "{}",
+        welcome(&app, &format!("http://{address}"), [&token, &ingest_token], &settings, deploy)?
+    )?;
     if let Some(deploy) = deploy {
         let (app, stop, runtime) = (app.clone(), stop.clone(), Handle::current());
         std::thread::spawn(move || {
@@ -89,7 +94,7 @@ fn demo_settings(given: &Table, servers: Table) -> Result<Table> {
         }
     }
     if let Some(mappings) = settings.get_mut("mappings").and_then(toml::Value::as_table_mut) {
-        mappings.retain(|name, _| !traffic::TOPICS.contains(&name));
+        mappings.retain(|name, _| !traffic::TOPICS.contains(&name) && name != "demo.spans");
     }
     Ok(settings)
 }
@@ -108,12 +113,19 @@ fn write_settings(text: &str, path: &Path) -> Result<tempfile::TempPath> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn welcome(app: &App, url: &str, token: &str, settings: &Path, deploy: Option<Moment>) -> Result<String> {
+fn welcome(
+    app: &App,
+    url: &str,
+    [token, ingest_token]: [&str; 2],
+    settings: &Path,
+    deploy: Option<Moment>,
+) -> Result<String> {
     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let (program, settings) =
         (quoted(&std::env::current_exe()?.to_string_lossy()), quoted(&settings.to_string_lossy()));
     let in_link: String = form_urlencoded::byte_serialize(token.as_bytes()).collect();
     let (now, bearer) = (app.calendar.stamp().to_rfc3339(), quoted(&format!("Authorization: Bearer {token}")));
+    let ingest = quoted(&format!("Authorization: Bearer {ingest_token}"));
     let changes = deploy.map_or_else(String::new, |deploy| {
         let at = app.calendar.local(deploy).to_utc().to_rfc3339_opts(SecondsFormat::Secs, true);
         let request = format!("curl -H {bearer} '{url}/api/v1/admin/latency/changes?at={at}'");
@@ -127,7 +139,7 @@ The page:
   {url}/#token={in_link}
 
 Send a reservation:
-  echo '{{"type":"reservation.created","reservationId":"r-1","accommodationId":"my-hotel","reservedAt":"{now}"}}' | {program} send - --config {settings}
+  curl -H {ingest} '{url}/api/v1/events' -d '{{"type":"reservation.created","reservationId":"r-1","accommodationId":"my-hotel","reservedAt":"{now}"}}'
 
 Ask for the rankings and the response times:
   curl '{url}/api/v1/accommodations/popular?limit=20'
@@ -135,6 +147,9 @@ Ask for the rankings and the response times:
   curl '{url}/api/v1/rankings/revenue?period=week&segment=region:Seoul'
   curl -H {bearer} '{url}/api/v1/admin/latency'
 {changes}
+Run any other command against it:
+  {program} status --config {settings}
+
 "#
     ))
 }

@@ -51,9 +51,16 @@ const ROUTES: [(&str, &str, &str, f64); 8] = [
 /// It takes three times as long since the deploy.
 const SLOWED_ROUTE: &str = "/payments";
 
-/// Id, title and applicants so far. The last stays masked.
-const FORMS: [(&str, &str, u32); 3] =
-    [("1", "Coding club: new members", 143), ("2", "Volunteer trip to Jeju", 38), ("3", "Reading circle", 2)];
+/// Id, title and applicants so far. The first has questions, the third stays masked, and the last is private.
+const FORMS: [(&str, &str, u32); 4] = [
+    ("1", "Coding club: new members", 143),
+    ("2", "Volunteer trip to Jeju", 38),
+    ("3", "Reading circle", 2),
+    ("4", "Scholarship applications", 21),
+];
+
+const SHIRTS: [&str; 4] = ["M", "L", "S", "XL"];
+const INTERESTS: [&str; 5] = ["Web", "Games", "Data, AI", "알고리즘", "Robots"];
 
 const FACULTIES: [&str; 6] = ["Engineering", "Business", "Humanities", "Natural Sciences", "Arts", "Education"];
 
@@ -95,6 +102,11 @@ impl<'a> Traffic<'a> {
             let changed = json!({
                 "type": "form.changed", "formId": form, "occurredAt": days_ago(11), "title": title,
                 "opensAt": days_ago(10), "closesAt": days_ago(-5),
+                "statisticsVisibility": if form == "4" { "private" } else { "public" },
+                "questions": (form == "1").then(|| json!([
+                    { "key": "interests", "label": "What would you like to build?", "options": INTERESTS[..4], "multiple": true, "public": true },
+                    { "key": "shirt", "label": "T-shirt size", "options": ["S", "M", "L", "XL"] },
+                ])),
             });
             events.push((APPLICATIONS, changed));
             for _ in 0..applicants {
@@ -184,6 +196,10 @@ impl<'a> Traffic<'a> {
             "gender": (self.rng.u8(..25) > 0).then(|| if self.rng.bool() { "F" } else { "M" }),
             "faculty": FACULTIES[self.skewed(FACULTIES.len())],
             "admissionYear": self.calendar.today().year() - self.skewed(5) as i32,
+            "answers": (form == "1").then(|| json!({
+                "interests": Vec::from_iter((0..self.rng.u8(..4)).map(|_| INTERESTS[self.skewed(INTERESTS.len())])),
+                "shirt": SHIRTS[self.skewed(SHIRTS.len())],
+            })),
         });
         (APPLICATIONS, submission)
     }

@@ -1,6 +1,8 @@
 //! One pipeline's share of a rebuild.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
@@ -13,6 +15,9 @@ use crate::sources::kafka::DeadLetters;
 use crate::stores::StoreError;
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit, Move};
 use crate::stores::kafka::{Partition, partitions_of};
+
+/// How often to wait a second for one record's schema.
+const MAX_WAITS_FOR_SCHEMAS: u32 = 15;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Swapped {
@@ -44,6 +49,8 @@ impl Rebuild<'_> {
     /// for the dead letters.
     pub(super) fn read(&self, feed: &mut Feed, commit: bool, letters: Option<&DeadLetters>) -> Result<()> {
         feed.fetch()?;
+        let (limits, mut waits) =
+            (Vec::from_iter(feed.sinks[0].cursors.iter().map(|cursor| cursor.limit)), HashMap::<_, u32>::new());
         while !feed.is_at_limits() {
             ensure!(!self.stop.is_cancelled(), "interrupted");
             if feed.fill(IDLE)? == 0 {
@@ -65,6 +72,14 @@ impl Rebuild<'_> {
                 );
             } else {
                 sink.projection.clear();
+            }
+            if let Some(obstacle) = std::mem::take(&mut sink.unavailable).pop() {
+                let count =
+                    waits.entry((obstacle.partition, obstacle.offset)).and_modify(|count| *count += 1).or_default();
+                ensure!(*count < MAX_WAITS_FOR_SCHEMAS, obstacle.cause);
+                std::thread::sleep(Duration::from_secs(1));
+                sink.cursors.iter_mut().zip(&limits).for_each(|(cursor, limit)| cursor.limit = *limit);
+                feed.fetch()?;
             }
         }
         Ok(self.runtime.block_on(feed.sinks[0].projection.finish())?)

@@ -159,17 +159,12 @@ impl Loader<'_> {
                             &NoMetadata,
                         )));
                     }
-                    Verdict::Taken(Outcome::Ignored) if !is_typed => {
-                        report.note(&reading.why_ignored(reader, &target.pipeline, at))
-                    }
+                    Verdict::Taken(Outcome::Ignored) if !is_typed => report.note(&reading.why_ignored(reader, at)),
                     Verdict::Taken(taken) => {
                         outcome = outcome.max(*taken);
                         if self.dry_run && summary.preview.len() < PREVIEWED {
                             summary.preview.extend(
-                                reading
-                                    .preview(reader, &target.pipeline, at)
-                                    .into_iter()
-                                    .take(PREVIEWED - summary.preview.len()),
+                                reading.preview(reader, at).into_iter().take(PREVIEWED - summary.preview.len()),
                             );
                         }
                     }
@@ -193,20 +188,20 @@ impl Reading<'_> {
         self.decoder.share(reader, self.block.decoded(at), &self.block.rows, self.now)
     }
 
-    fn inspect(&self, reader: usize, pipeline: &Pipeline, at: usize) -> Vec<crate::decode::Inspected<'_>> {
+    fn inspect(&self, reader: usize, at: usize) -> Vec<crate::decode::Inspected<'_>> {
         let Share::Events(events) = self.share(reader, at) else { return Vec::new() };
-        events.filter_map(|event| (pipeline.schema.inspect)(event).ok()).collect()
+        events.filter_map(|event| event.inspect().ok()).collect()
     }
 
-    fn why_ignored(&self, reader: usize, pipeline: &Pipeline, at: usize) -> String {
-        match self.inspect(reader, pipeline, at).into_iter().next() {
+    fn why_ignored(&self, reader: usize, at: usize) -> String {
+        match self.inspect(reader, at).into_iter().next() {
             Some(event) => event.ignored.unwrap_or_else(|| "it lies outside --since and --until".into()),
             None => "it says nothing of any row".into(),
         }
     }
 
-    fn preview(&self, reader: usize, pipeline: &Pipeline, at: usize) -> Vec<Box<serde_json::value::RawValue>> {
-        let events = self.inspect(reader, pipeline, at).into_iter();
+    fn preview(&self, reader: usize, at: usize) -> Vec<Box<serde_json::value::RawValue>> {
+        let events = self.inspect(reader, at).into_iter();
         events.filter_map(|event| serde_json::value::RawValue::from_string((event.json)()).ok()).collect()
     }
 }

@@ -131,7 +131,7 @@ impl Target {
             {
                 let at = order[verdicts.len()];
                 let counted_in = lines.as_ref().and_then(|lines| lines.day_of(at));
-                let verdict = self.fold(job, at, lines.as_mut());
+                let verdict = self.fold(job, at, lines.as_mut(), counted_in);
                 if let Verdict::Taken(Outcome::Applied(Some(day))) = verdict {
                     first_day = first_day.min(Some(day)).or(Some(day));
                     known += u64::from(counted_in.is_some());
@@ -141,7 +141,7 @@ impl Target {
             // A commit can remember only so many days, so the rest of a block that is scattered goes day by day.
             if lines.as_ref().is_some_and(CountedLines::is_full) && !std::mem::replace(&mut is_by_day, true) {
                 order[verdicts.len()..].sort_by_cached_key(|at| {
-                    let events = job.reading.inspect(job.reader, &self.pipeline, *at);
+                    let events = job.reading.inspect(job.reader, *at);
                     events.first().and_then(|event| event.time).map(|time| job.app.calendar.day_of(time))
                 });
             }
@@ -160,17 +160,24 @@ impl Target {
             }
             already_counted += known;
         }
+        if !is_by_day {
+            return Ok((verdicts, already_counted));
+        }
         let mut placed = Vec::from_iter(order.into_iter().zip(verdicts));
         placed.sort_by_key(|(at, _)| *at);
         Ok((placed.into_iter().map(|(_, verdict)| verdict).collect(), already_counted))
     }
 
-    fn fold(&mut self, job: &Job<'_>, at: usize, mut lines: Option<&mut CountedLines>) -> Verdict {
+    fn fold(
+        &mut self,
+        job: &Job<'_>,
+        at: usize,
+        mut lines: Option<&mut CountedLines>,
+        counted_in: Option<NaiveDate>,
+    ) -> Verdict {
         let has_several = job.reading.block.decoded(at).as_ref().is_ok_and(|rows| rows.len() > 1);
-        let counted_in = lines.as_ref().and_then(|lines| lines.day_of(at));
         Verdict::of(job.reading.share(job.reader, at), |event| {
-            let day =
-                || (self.pipeline.schema.inspect)(event).map(|it| it.time.map(|time| job.app.calendar.day_of(time)));
+            let day = || event.inspect().map(|it| it.time.map(|time| job.app.calendar.day_of(time)));
             // An event without a time, such as a cancellation, belongs with what it refers to, wherever that is.
             if !job.range.is_everything() && day()?.is_some_and(|day| !job.range.contains(day)) {
                 return Ok(Outcome::Ignored);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 
-use crate::calendar::{Calendar, Moment};
+use crate::calendar::Calendar;
 use crate::metrics::METRICS;
 use crate::pipeline::{Pipeline, Projection};
 use crate::stores::checkpoint::{Beginning, Checkpoints, Commit};
@@ -25,7 +25,7 @@ pub struct LossWatch {
     kafka: Kafka,
     calendar: Calendar,
     /// The store's beginning, as this process last saw it.
-    known: tokio::sync::Mutex<Option<Moment>>,
+    known: tokio::sync::Mutex<Option<Beginning>>,
 }
 
 impl LossWatch {
@@ -40,7 +40,7 @@ impl LossWatch {
         for _ in 0..3 {
             let stored = projection.checkpoints().await?;
             let found = Beginning::of(&stored);
-            let is_other = known.is_some_and(|known| found.is_none_or(|found| found.at != known));
+            let is_other = known.is_some_and(|known| found.is_none_or(|found| found.at != known.at));
             let beginning = match found {
                 _ if !self.pipeline.is_stored() => return Ok(stored),
                 Some(found) => Beginning { lost: found.lost || is_other, ..found },
@@ -58,16 +58,22 @@ impl LossWatch {
                 METRICS.store_losses.with_label_values(&[&self.pipeline.name]).inc();
                 tracing::warn!("{}: {}", self.pipeline.name, Beginning::LOST);
             }
-            *known = Some(beginning.at);
+            *known = Some(beginning);
             return Ok(stored);
         }
         Err(StoreError::Transient("its store is being rebuilt or changed".into()))
     }
 
+    /// `None` also while a lane is opening the store.
+    pub fn beginning(&self) -> Option<Beginning> {
+        *self.known.try_lock().ok()?
+    }
+
     pub fn is_unchanged(&self, stored: &Checkpoints) -> bool {
         !self.pipeline.is_stored()
-            || Beginning::of(stored)
-                .is_some_and(|found| self.known.try_lock().map_or(true, |known| *known == Some(found.at)))
+            || Beginning::of(stored).is_some_and(|found| {
+                self.known.try_lock().map_or(true, |known| known.is_some_and(|known| known.at == found.at))
+            })
     }
 
     async fn was_read(&self) -> StoreResult<bool> {

@@ -1,7 +1,6 @@
 //! Membership of a consumer group, which only shares the partitions out. Checkpoints keep
 //! the counts exact, so a worker reads on through a rebalance until it is told something new.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,11 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::group::Group;
 use super::losses::mark_of;
-use super::progress::Progress;
+use super::reporter::Reporter;
 use crate::app::App;
 use crate::config::UsageError;
-use crate::metrics::METRICS;
-use crate::status::heartbeat;
 use crate::stores::kafka::{Kafka, Partition, offset_list};
 use crate::stores::{Outage, StoreError, StoreResult};
 use crate::util::lock;
@@ -53,25 +50,22 @@ impl ConsumerContext for Assignments {
 }
 
 pub struct Member {
-    app: Arc<App>,
     kafka: Kafka,
     consumer: BaseConsumer<Assignments>,
     group: Arc<Group>,
     runtime: Handle,
-    /// Those that have a lag gauge.
-    measured: Vec<Partition>,
+    reporter: Reporter,
 }
 
 impl Member {
     pub fn new(app: &Arc<App>, kafka: &Kafka, group: Arc<Group>) -> Result<Self, UsageError> {
         let consumer = kafka.member(&group.first().group, Assignments(group.clone()))?;
         Ok(Self {
-            app: app.clone(),
             kafka: kafka.clone(),
             consumer,
+            reporter: Reporter::new(app, kafka, &group),
             group,
             runtime: Handle::current(),
-            measured: Vec::new(),
         })
     }
 
@@ -97,7 +91,9 @@ impl Member {
                 _ => {}
             }
             if reported.elapsed() >= REPORT_EVERY {
-                self.report();
+                if self.reporter.report(&self.runtime) {
+                    self.commit_offsets();
+                }
                 reported = Instant::now();
             }
         }
@@ -119,7 +115,7 @@ impl Member {
             .collect();
         let assignment = lock(&self.group.assignment).clone();
         let hindmost =
-            |partition: &Partition| self.group.members.iter().filter_map(|member| position(member, partition)).min();
+            |partition: &Partition| self.group.members.iter().filter_map(|member| member.position(partition)).min();
         let positions =
             assignment.iter().filter_map(|partition| Some((partition, Offset::Offset(hindmost(partition)?))));
         if let Ok(offsets) = offset_list(positions) {
@@ -127,38 +123,4 @@ impl Member {
             self.consumer.commit(&offsets, CommitMode::Async).ok();
         }
     }
-
-    fn report(&mut self) {
-        let assignment = lock(&self.group.assignment).clone();
-        for member in &self.group.members {
-            let (name, stopped, waiting) =
-                (&member.pipeline.name, member.outage.cause(), lock(&member.waiting).clone());
-            METRICS.stopped.with_label_values(&[name]).set((stopped.is_some() || !waiting.is_empty()).into());
-            let states = assignment.iter().map(|partition| (partition, waiting.get(partition).or(stopped.as_ref())));
-            self.runtime.block_on(heartbeat::send(&self.app.status, name, states)).ok();
-        }
-        let ends = self.kafka.offsets(&assignment, Offset::End).ok();
-        let ends: HashMap<&Partition, i64> = assignment.iter().zip(ends.into_iter().flatten()).collect();
-        for member in &self.group.members {
-            let labels = |partition: &Partition| {
-                [member.pipeline.name.clone(), partition.topic.clone(), partition.number.to_string()]
-            };
-            for given_up in self.measured.iter().filter(|partition| !assignment.contains(partition)) {
-                METRICS.lag.remove_label_values(&labels(given_up)).ok();
-            }
-            for (partition, end) in &ends {
-                if let Some(position) = position(member, partition) {
-                    METRICS.lag.with_label_values(&labels(partition)).set((end - position).max(0));
-                }
-            }
-        }
-        if !ends.is_empty() {
-            self.commit_offsets();
-        }
-        self.measured = assignment;
-    }
-}
-
-fn position(member: &Progress, partition: &Partition) -> Option<i64> {
-    lock(&member.positions).get(partition).copied()
 }

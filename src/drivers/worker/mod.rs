@@ -1,11 +1,14 @@
 //! The consumers. Each consumer group has lanes that read and commit, and a thread that stays in the
 //! group, so that neither a slow store nor another group holds it up.
 
+mod committer;
+mod delays;
 mod group;
 mod lane;
 mod losses;
 mod member;
 mod progress;
+mod reporter;
 mod upkeep;
 
 use std::sync::Arc;
@@ -37,7 +40,7 @@ pub fn start(
     for progress in &all {
         tasks.spawn(upkeep::tidy(progress.clone(), stop.clone()));
         if let Some(invalidator) = progress.pipeline.invalidator() {
-            tasks.spawn(upkeep::invalidate(invalidator, stop.clone()));
+            tasks.spawn(upkeep::invalidate(invalidator, progress.clone(), stop.clone()));
         }
     }
     for group in Group::all(&all) {

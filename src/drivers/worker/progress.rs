@@ -1,6 +1,6 @@
 //! What a pipeline's threads tell each other, the log and the metrics.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,7 @@ use crate::metrics::METRICS;
 use crate::pipeline::Pipeline;
 use crate::sources::kafka::{Cursor, Letter};
 use crate::stores::Outage;
+use crate::stores::checkpoint::Gap;
 use crate::stores::kafka::{Kafka, Partition};
 use crate::util::lock;
 
@@ -23,9 +24,12 @@ pub struct Progress {
     pub losses: LossWatch,
     /// As committed to the store.
     pub positions: Mutex<HashMap<Partition, i64>>,
-    pub outage: Outage,
-    /// The outage lasts while any lane is in it.
-    failing_lanes: Mutex<HashSet<usize>>,
+    outage: Outage,
+    pub eviction: Outage,
+    /// Each with its cause. The outage lasts while there is any.
+    pub failing_lanes: Mutex<HashMap<usize, String>>,
+    /// Each partition's latest.
+    pub gaps: Mutex<HashMap<Partition, Gap>>,
     /// Partitions that wait while the others go on, and why.
     pub waiting: Mutex<HashMap<Partition, String>>,
     /// When rejected records were last warned of.
@@ -34,21 +38,36 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(pipeline: &Arc<Pipeline>, app: &App, kafka: &Kafka) -> Arc<Self> {
-        let (positions, failing_lanes, waiting, warned) = Default::default();
+        let (positions, failing_lanes, gaps, waiting, warned) = Default::default();
         let (losses, outage) =
             (LossWatch::new(pipeline, kafka, &app.calendar), Outage::new(format!("the {} projection", pipeline.name)));
-        Arc::new(Self { pipeline: pipeline.clone(), losses, positions, outage, failing_lanes, waiting, warned })
+        let eviction = Outage::new(format!("eviction after {}", pipeline.name));
+        Arc::new(Self {
+            pipeline: pipeline.clone(),
+            losses,
+            positions,
+            outage,
+            eviction,
+            failing_lanes,
+            gaps,
+            waiting,
+            warned,
+        })
+    }
+
+    pub fn position(&self, partition: &Partition) -> Option<i64> {
+        lock(&self.positions).get(partition).copied()
     }
 
     pub fn lane_fails(&self, lane: usize, cause: String) {
         let mut failing = lock(&self.failing_lanes);
-        failing.insert(lane);
+        failing.insert(lane, cause.clone());
         self.outage.begin(cause);
     }
 
     pub fn lane_works(&self, lane: usize) {
         let mut failing = lock(&self.failing_lanes);
-        if failing.remove(&lane) && failing.is_empty() {
+        if failing.remove(&lane).is_some() && failing.is_empty() {
             self.outage.end();
         }
     }
@@ -59,23 +78,33 @@ impl Progress {
         }
     }
 
+    fn partition_works(&self, partition: &Partition) {
+        if lock(&self.waiting).remove(partition).is_some() {
+            tracing::info!("{}: {partition} is working again", self.pipeline.name);
+        }
+    }
+
     /// Also mends what the lane that had a partition before a rebalance has reported late.
     pub fn publish(&self, cursors: &[Cursor]) {
         lock(&self.positions).extend(cursors.iter().map(|cursor| (cursor.partition.clone(), cursor.committed_next())));
+        for cursor in cursors {
+            match cursor.at.gaps.last() {
+                Some(gap) => lock(&self.gaps).insert(cursor.partition.clone(), gap.clone()),
+                None => lock(&self.gaps).remove(&cursor.partition),
+            };
+        }
         for cursor in
             cursors.iter().filter(|cursor| cursor.limit == i64::MAX && cursor.committed_next() >= cursor.bounds.1)
         {
-            if lock(&self.waiting).remove(&cursor.partition).is_some() {
-                tracing::info!("{}: {} is working again", self.pipeline.name, cursor.partition);
-            }
+            self.partition_works(&cursor.partition);
         }
     }
 
     /// For a cursor whose step has just been committed.
     pub fn report_step(&self, cursor: &mut Cursor) {
         let (name, partition) = (self.pipeline.name.as_str(), &cursor.partition);
-        if cursor.limit == i64::MAX && lock(&self.waiting).remove(partition).is_some() {
-            tracing::info!("{name}: {partition} is working again");
+        if cursor.limit == i64::MAX {
+            self.partition_works(partition);
         }
         for gap in cursor.new_gaps.drain(..) {
             METRICS.gaps.with_label_values(&[name]).inc();

@@ -7,14 +7,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
 use crate::pipeline::Invalidator;
-use crate::stores::{Outage, StoreError, StoreResult};
+use crate::stores::{StoreError, StoreResult};
 
 const EVICT_EVERY: Duration = Duration::from_millis(200);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 const THOROUGH_EVERY_ROUNDS: u64 = 600;
 
-pub async fn invalidate(invalidator: Invalidator, stop: CancellationToken) -> StoreResult<()> {
-    let outage = Outage::new(format!("eviction after {}", invalidator.name));
+pub async fn invalidate(invalidator: Invalidator, progress: Arc<Progress>, stop: CancellationToken) -> StoreResult<()> {
     loop {
         let last_round = stop.is_cancelled();
         if last_round {
@@ -24,7 +23,7 @@ pub async fn invalidate(invalidator: Invalidator, stop: CancellationToken) -> St
         match invalidator.drain().await {
             Err(StoreError::Fatal(cause)) => return Err(StoreError::Fatal(cause)),
             _ if last_round => return Ok(()),
-            drained => outage.note(&drained),
+            drained => progress.eviction.note(&drained),
         }
         stop.run_until_cancelled(tokio::time::sleep(EVICT_EVERY)).await;
     }

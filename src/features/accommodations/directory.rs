@@ -42,7 +42,7 @@ struct Memory {
 struct Following {
     incarnation: String,
     stamp: String,
-    /// When all was last forgotten, and how often.
+    /// When all was last forgotten, and how many times it has been.
     cleared: (Instant, u64),
 }
 

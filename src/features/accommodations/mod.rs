@@ -60,5 +60,10 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     let source = Source::new(config, &context.database, &table::SOURCE);
     let boards = boards::Reader::new(engine, reading, calendar.clone(), retention);
     let routes = routes::routes(Reader::new(boards, source.clone(), spans, &settings), explainer);
-    Ok(Feature { pipelines: vec![counting, listing], routes, sources: source.into_iter().collect() })
+    Ok(Feature {
+        pipelines: vec![counting, listing],
+        routes,
+        sources: source.into_iter().collect(),
+        ..Feature::default()
+    })
 }

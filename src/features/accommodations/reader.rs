@@ -1,7 +1,6 @@
 //! Computes an answer, keeps it until an event makes it old, and falls back without Redis.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use moka::future::Cache;
@@ -14,7 +13,7 @@ use crate::boards::{self, Interval, Span};
 use crate::calendar::{Calendar, Unit};
 use crate::stores::StoreError;
 use crate::stores::sql::Source;
-use crate::web::{Answer, CacheMeter, Code, Problem, Recent};
+use crate::web::{Answer, CacheMeter, Code, Origin, Problem, Recent};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Question {
@@ -31,8 +30,7 @@ pub enum Asks {
 
 struct Fetched {
     answer: Answer,
-    fallback: bool,
-    computed: AtomicBool,
+    origin: Origin,
 }
 
 /// A board's key, and the version that it has together with the directory.
@@ -80,7 +78,7 @@ impl Reader {
 
     pub async fn answer(self: &Arc<Self>, question: Question) -> Result<Answer, Problem> {
         let fetched = self.recent.get(question, |question| self.clone().fetch(question.clone())).await?;
-        self.meter.count(&fetched.computed, fetched.fallback);
+        self.meter.count(&fetched.origin);
         Ok(fetched.answer.clone())
     }
 
@@ -95,11 +93,11 @@ impl Reader {
             return Err(Code::NotFound.because("the ranking needs database.queries.accommodations"));
         }
         match self.rank(&question).await {
-            Ok((answer, computed)) => Ok(Fetched { answer, fallback: false, computed: computed.into() }),
+            Ok((answer, computed)) => Ok(Fetched { answer, origin: Origin::new(computed) }),
             Err(Failure::Database) => Err(Problem::database_down()),
             Err(Failure::Redis(error)) => {
                 Problem::unless_overloaded(error)?;
-                Ok(Fetched { answer: self.fall_back(&question).await?, fallback: true, computed: true.into() })
+                Ok(Fetched { answer: self.fall_back(&question).await?, origin: Origin::fallback() })
             }
         }
     }

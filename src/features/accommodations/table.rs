@@ -28,6 +28,7 @@ pub static TABLES: TableSet = TableSet {
         total: ("accommodations", "1 = 1"),
     }],
     rows,
+    people: None,
 };
 
 pub static SOURCE: SourceSpec = SourceSpec {
@@ -51,13 +52,14 @@ pub fn schema(is_managed: bool) -> Schema {
         EventType { name: DELETED, required: &[&["accommodationId"], &["occurredAt"]] },
     ];
     Schema::of_events(Field::specs(), types, |event| {
-        let Accommodation { accommodation_id, occurred_at, .. } = &Accommodation::read(event)?;
+        let accommodation = Accommodation::read(event)?;
+        let Accommodation { accommodation_id, occurred_at, .. } = &accommodation;
         Ok(match event.type_name() {
             DELETED => {
                 let deletion = json!({ "accommodationId": accommodation_id, "occurredAt": occurred_at });
                 Inspected::new(DELETED, Some(*occurred_at), deletion)
             }
-            _ => Inspected::new(CHANGED, Some(*occurred_at), Accommodation::read(event)?),
+            _ => Inspected::new(CHANGED, Some(*occurred_at), accommodation),
         })
     })
 }

@@ -7,9 +7,11 @@ use chrono::{DateTime, FixedOffset, NaiveDate};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::settings::StatisticsSettings;
+use super::settings::{StatisticsSettings, Visibility};
 use super::tally::{OLDER, Statistics};
 use crate::calendar::FIRST_DAY;
+
+const MAX_DAYS: i64 = 3660;
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -33,14 +35,32 @@ impl Dimension {
 #[serde(rename_all = "camelCase")]
 pub struct FormStatistics<'a> {
     form_id: &'a str,
+    /// Only for an admin, as is `statisticsVisibility`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    statistics_visibility: Option<Visibility>,
     total_applicants: u64,
-    /// Too few applicants: the three personal dimensions are left out.
+    /// Too few applicants: the three personal dimensions and the questions are left out.
     masked: bool,
     /// How many applicants the personal dimensions cover.
     breakdown_size: u64,
     rounded_to: u64,
     calculated_at: DateTime<FixedOffset>,
+    /// Past 5,000 faculties the smallest are left out, and past 3,660 days the empty ones; or the form's questions
+    /// cannot be read.
+    truncated: bool,
     results: Vec<DimensionResult>,
+    /// On the public route, only those that are marked public.
+    questions: Vec<QuestionResult<'a>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct QuestionResult<'a> {
+    key: &'a str,
+    label: Option<&'a str>,
+    /// The options in order, then `OTHER` and `UNKNOWN`.
+    buckets: Vec<Bucket>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -59,32 +79,38 @@ struct Bucket {
 }
 
 impl Statistics {
-    /// Without `masking`, the exact answer for an admin.
+    /// An admin's is exact.
     pub fn answer<'a>(
-        &self,
+        &'a self,
         form_id: &'a str,
         wanted: impl Fn(Dimension) -> bool,
-        masking: Option<&StatisticsSettings>,
+        settings: &StatisticsSettings,
+        admin: bool,
         today: NaiveDate,
     ) -> FormStatistics<'a> {
+        let masking = (!admin).then_some(settings);
         let breakdown = if masking.is_some() { &self.released } else { &self.live };
         let masked = masking.is_some_and(|rule| breakdown.size.min(self.live.size) < rule.min_applicants.into());
         let rounded_to = masking.map_or(1, |rule| rule.round_to.into());
+        let bucket = |key: &String, count: &u64| {
+            let count = count / rounded_to * rounded_to;
+            (count > 0).then(|| Bucket { key: key.clone(), count, ratio: ratio(count, breakdown.size) })
+        };
         let published = |counts: &BTreeMap<String, u64>, order: fn(&Bucket) -> Reverse<u64>| {
-            let rounded = counts
-                .iter()
-                .map(|(key, count)| (key, count / rounded_to * rounded_to))
-                .filter(|(_, count)| *count > 0);
-            let bucket =
-                |(key, count): (&String, u64)| Bucket { key: key.clone(), count, ratio: ratio(count, breakdown.size) };
-            let mut buckets: Vec<Bucket> = rounded.map(bucket).collect();
+            let mut buckets: Vec<Bucket> = counts.iter().filter_map(|(key, count)| bucket(key, count)).collect();
             // Stable, so equals stay in the order of their keys, in which UNKNOWN follows the years.
             buckets.sort_by_key(order);
             buckets
         };
+        let span = self.span(today);
+        let questions = breakdown.questions.iter().filter(|_| !masked).map(|question| QuestionResult {
+            key: &question.key,
+            label: question.label.as_deref(),
+            buckets: question.buckets.iter().filter_map(|(key, count)| bucket(key, count)).collect(),
+        });
         let result = |dimension: Dimension| {
             let buckets = match dimension {
-                Dimension::DailyApplications => self.daily(today),
+                Dimension::DailyApplications => self.daily(span),
                 _ if masked => return None,
                 Dimension::Gender => published(&breakdown.gender, |bucket| Reverse(bucket.count)),
                 Dimension::Faculty => published(&breakdown.faculty, |bucket| Reverse(bucket.count)),
@@ -96,6 +122,11 @@ impl Statistics {
         };
         FormStatistics {
             form_id,
+            title: self.title.as_deref().filter(|_| admin),
+            statistics_visibility: admin.then_some(self.visibility.unwrap_or(settings.visibility)),
+            truncated: (breakdown.truncated && !masked)
+                || (wanted(Dimension::DailyApplications) && span.is_some_and(is_long)),
+            questions: questions.collect(),
             total_applicants: self.live.size,
             masked,
             breakdown_size: breakdown.size,
@@ -110,15 +141,32 @@ impl Statistics {
         }
     }
 
-    fn daily(&self, today: NaiveDate) -> Vec<Bucket> {
+    /// The first and the last day of the series.
+    fn span(&self, today: NaiveDate) -> Option<(NaiveDate, NaiveDate)> {
         let first = self.days.keys().next().copied().into_iter().chain(self.opens).min();
         let last = self.days.keys().next_back().copied().into_iter().chain(self.closes.map(|day| day.min(today))).max();
-        let (Some(first), Some(last)) = (first, last) else { return Vec::new() };
         // A user's database may hold any date.
-        let days = first.max(FIRST_DAY).iter_days().take_while(|day| *day <= last).take(40_000);
-        days.map(|day| Bucket { key: day.to_string(), count: self.days.get(&day).copied().unwrap_or(0), ratio: None })
-            .collect()
+        Some((first?.max(FIRST_DAY), last?))
     }
+
+    fn daily(&self, span: Option<(NaiveDate, NaiveDate)>) -> Vec<Bucket> {
+        let bucket = |day: NaiveDate| Bucket {
+            key: day.to_string(),
+            count: self.days.get(&day).copied().unwrap_or(0),
+            ratio: None,
+        };
+        match span {
+            None => Vec::new(),
+            Some(span) if is_long(span) => {
+                self.days.range(span.0..).take(40_000).map(|(day, _)| bucket(*day)).collect()
+            }
+            Some((first, last)) => first.iter_days().take_while(|day| *day <= last).map(bucket).collect(),
+        }
+    }
+}
+
+fn is_long((first, last): (NaiveDate, NaiveDate)) -> bool {
+    (last - first).num_days() >= MAX_DAYS
 }
 
 /// To 3 decimals, half up, in integers so that a half is a half.

@@ -1,25 +1,31 @@
-//! `form.changed`, `application.submitted` and `application.withdrawn`
+//! `form.changed`, and `application.submitted`, `.withdrawn` and `.erased`
 
 use chrono::{DateTime, Datelike, Utc};
 use serde::Serialize;
+use serde_json::Value as Json;
 
+use super::questions::{Answer, Answers, MAX_QUESTIONS, Question, key_of};
+use super::settings::Visibility;
 use crate::calendar::Moment;
-use crate::decode::{EventType, Fields, Id, Inspected, Schema, Value, fields};
+use crate::decode::{EventType, Fields, Id, Inspected, NO_VALUE, Schema, Value, fields};
 
 const FORM_CHANGED: &str = "form.changed";
 const SUBMITTED: &str = "application.submitted";
 const WITHDRAWN: &str = "application.withdrawn";
+const ERASED: &str = "application.erased";
 
 fields! {
     FormId "formId", OccurredAt "occurredAt", Title "title", OpensAt "opensAt", ClosesAt "closesAt",
     ApplicationId "applicationId", SubmittedAt "submittedAt", Gender "gender", Faculty "faculty",
     AdmissionYear "admissionYear", StudentNumber "studentNumber", WithdrawnAt "withdrawnAt",
+    Questions "questions" (Added), StatisticsVisibility "statisticsVisibility" (Added), Answers "answers" (Members),
 }
 
 /// In external mode the events only say which form has changed.
 pub fn schema(is_managed: bool) -> Schema {
     if !is_managed {
-        let types = [FORM_CHANGED, SUBMITTED, WITHDRAWN].map(|name| EventType { name, required: &[&["formId"]] });
+        let types =
+            [FORM_CHANGED, SUBMITTED, WITHDRAWN, ERASED].map(|name| EventType { name, required: &[&["formId"]] });
         return Schema::of_events(Field::specs(), types.into(), |event| {
             Ok(Inspected::new(event.type_name(), None, serde_json::json!({ "formId": changed_form(event)? })))
         });
@@ -28,16 +34,20 @@ pub fn schema(is_managed: bool) -> Schema {
         EventType { name: FORM_CHANGED, required: &[&["formId"], &["occurredAt"]] },
         EventType { name: SUBMITTED, required: &[&["formId"], &["applicationId"], &["submittedAt", "occurredAt"]] },
         EventType { name: WITHDRAWN, required: &[&["formId"], &["applicationId"], &["withdrawnAt", "occurredAt"]] },
+        EventType { name: ERASED, required: &[&["formId"], &["applicationId"]] },
     ];
     Schema::of_events(Field::specs(), types, |fields| {
         let event = Event::read(fields)?;
         let (time, key) = match &event {
-            Event::Form(form) => (form.occurred_at, None),
+            Event::Form(form) => (Some(form.occurred_at), None),
             // The key keeps a submission and its correction in one partition, and so in order.
-            Event::Submission(submission) => (submission.submitted_at, Some(submission.application_id.as_str().into())),
-            Event::Withdrawal { withdrawn_at, .. } => (*withdrawn_at, None),
+            Event::Submission(submission) => {
+                (Some(submission.submitted_at), Some(submission.application_id.as_str().into()))
+            }
+            Event::Withdrawal { withdrawn_at, .. } => (Some(*withdrawn_at), None),
+            Event::Erasure { .. } => (None, None),
         };
-        Ok(Inspected { key, ..Inspected::new(fields.type_name(), Some(time), event) })
+        Ok(Inspected { key, ..Inspected::new(fields.type_name(), time, event) })
     })
 }
 
@@ -51,9 +61,10 @@ pub enum Event<'a> {
     Form(Form<'a>),
     Submission(Submission<'a>),
     Withdrawal { form_id: Id<'a>, application_id: Id<'a>, withdrawn_at: Moment },
+    Erasure { form_id: Id<'a>, application_id: Id<'a> },
 }
 
-/// Its JSON is what a stored digest is of, so the fields keep their order.
+/// Its JSON is what a stored digest is of, so the fields keep their order, and a new one is left out while unset.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Form<'a> {
@@ -62,6 +73,13 @@ pub struct Form<'a> {
     pub title: Option<&'a str>,
     pub opens_at: Option<Moment>,
     pub closes_at: Option<Moment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub questions: Option<Vec<Question>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub statistics_visibility: Option<Visibility>,
+    /// Also if they could not be read.
+    #[serde(skip)]
+    pub has_questions: bool,
 }
 
 /// The student number ends here: only the year that it holds goes on.
@@ -75,6 +93,8 @@ pub struct Submission<'a> {
     pub faculty: Option<&'a str>,
     pub admission_year: Option<i64>,
     pub withdrawn_at: Option<Moment>,
+    #[serde(skip_serializing_if = "Answers::is_empty")]
+    pub answers: Answers,
 }
 
 impl<'a> Event<'a> {
@@ -87,6 +107,11 @@ impl<'a> Event<'a> {
                 title: event.text(Field::Title, 2048)?,
                 opens_at: event.planned_time(Field::OpensAt)?,
                 closes_at: event.planned_time(Field::ClosesAt)?,
+                questions: event.added(Field::Questions, |value| Question::read_all(value.as_written()))?,
+                has_questions: event.optional(Field::Questions, |_| Ok(())) != Ok(None),
+                statistics_visibility: event
+                    .optional(Field::StatisticsVisibility, |value| Ok(Visibility::of(value)))
+                    .unwrap_or(Some(Visibility::Private)),
             }),
             SUBMITTED => {
                 let application_id = event.id(Field::ApplicationId)?;
@@ -99,8 +124,10 @@ impl<'a> Event<'a> {
                     gender: event.text(Field::Gender, 256)?,
                     faculty: event.text(Field::Faculty, 1024)?,
                     withdrawn_at: event.time(Field::WithdrawnAt)?,
+                    answers: answers(event)?,
                 })
             }
+            ERASED => Self::Erasure { form_id, application_id: event.id(Field::ApplicationId)? },
             _ => Self::Withdrawal {
                 form_id,
                 application_id: event.id(Field::ApplicationId)?,
@@ -108,6 +135,27 @@ impl<'a> Event<'a> {
             },
         })
     }
+}
+
+/// Those of the object `answers`, and over them those that a mapping names one by one.
+fn answers(event: Fields<'_>) -> Result<Answers, String> {
+    let object = |value: Value<'_>| match value.json() {
+        Json::Object(all) if all.len() <= MAX_QUESTIONS => Ok(all),
+        _ => Err(format!("must be a JSON object of at most {MAX_QUESTIONS} answers").into()),
+    };
+    let mut answers = Answers::new();
+    for (key, json) in event.added(Field::Answers, object)?.unwrap_or_default() {
+        match key_of(&key).and_then(|key| Ok((key, Answer::read(&json)?))) {
+            Ok((key, answer)) => drop(answers.insert(key, answer)),
+            Err(cause) if cause == NO_VALUE => {}
+            Err(cause) => event.skip(Field::Answers, event.wrong(Field::Answers, format_args!("one {cause}")))?,
+        }
+    }
+    for (key, field) in event.members(Field::Answers) {
+        let read = |value: Value<'_>| Ok((key_of(key)?, Answer::read(&value.json())?));
+        answers.extend(event.optional(field, read)?);
+    }
+    Ok(answers)
 }
 
 fn admission_year(event: Fields<'_>, submitted_at: Moment) -> Result<Option<i64>, String> {

@@ -1,15 +1,19 @@
-//! Form statistics: applications in SQL, tallied on demand and cached in Redis until one changes.
+//! Form statistics: applications and their counts in SQL, tallied on demand and cached in Redis until one changes.
 
 mod answer;
-mod cache;
+mod buckets;
+
+mod counting;
 mod event;
+mod questions;
+mod reader;
 mod routes;
 mod settings;
 mod sources;
 mod tables;
 mod tally;
 
-use self::cache::Reader;
+use self::reader::Reader;
 use self::settings::StatisticsSettings;
 use self::sources::{APPLICATIONS, FORMS, Sources};
 use super::{Context, Feature};
@@ -38,7 +42,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         placeholder: "{formId}",
         redis: writing()?.redis,
     });
-    let evictor = Evictor { keyspace: writing()?, id_of: event::changed_form, keys: Some(cache::keys_of), theirs };
+    let evictor = Evictor { keyspace: writing()?, id_of: event::changed_form, keys: Some(reader::keys_of), theirs };
     let store = Store::in_database(&context.worker_database, &tables::TABLES, evictor);
     let (schema, meaning) = (event::schema(context.database.is_managed()), ["topics", "also_evict"]);
     let pipeline = Pipeline::new(tables::TABLES.name, &settings.topics, schema, (&[NAME], &meaning), store);
@@ -48,5 +52,6 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         pipelines: vec![Pipeline { alias: Some(NAME), ..pipeline }],
         routes: routes::routes(Reader::new(reading, sources.clone(), context.calendar.clone(), config, &settings)),
         sources: sources.into_iter().flat_map(|sources| [sources.forms, sources.applications]).collect(),
+        ..Feature::default()
     })
 }

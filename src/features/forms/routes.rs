@@ -10,9 +10,10 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::answer::{Dimension, FormStatistics};
-use super::cache::{Reader, no_such_form};
+use super::reader::{Reader, no_such_form};
 use super::sources::ListedForm;
 use crate::decode::Id;
+use crate::stores::sql::Select;
 use crate::web::UnknownParameters::Skipped;
 use crate::web::{Answer, Code, Problem, Query, Routes};
 
@@ -64,6 +65,7 @@ struct FormPage {
 #[utoipa::path(get, path = "/api/v1/admin/forms", tag = "statistics",
     params(
         ("after" = Option<String>, Query, pattern = r"^[^\x00]*$", description = "The `next` of the page before"),
+        ("q" = Option<String>, Query, pattern = r"^[^\x00]*$", description = "A part of the id or the title"),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 500, description = "50 by default"),
     ),
     responses((status = 200, description = "A page of forms", body = FormPage)))]
@@ -73,8 +75,9 @@ async fn forms(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Pr
     if after.is_some_and(|after| after.contains('\0')) {
         return Err(Code::InvalidParameter.because("after holds a NUL character"));
     }
-    let mut forms =
-        reader.sources()?.list(after, limit + 1, &reader.calendar).await.map_err(|_| Problem::database_down())?;
+    let page = Select::Page { after, containing: query.word("q", 2048)?, limit: limit + 1 };
+    let forms = reader.sources()?.list(page, &reader.calendar, reader.settings.visibility).await;
+    let mut forms = forms.map_err(|_| Problem::database_down())?;
     let next = (forms.len() > limit).then(|| forms[limit - 1].form_id.clone());
     forms.truncate(limit);
     Ok(Answer::private(&FormPage { forms, next }))

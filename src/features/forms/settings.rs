@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use crate::config::{Settings, UsageError, check_cache_ttl, check_range, section, texts};
+use crate::decode::Value;
 
 section!(StatisticsSettings {
     topics: Vec<String> = texts(&["applications"]),
@@ -11,8 +15,29 @@ section!(StatisticsSettings {
     min_applicants: u32 = 3,
     release_step: u32 = 5,
     round_to: u32 = 1,
+    min_bucket: u32 = 1,
+    visibility: Visibility = Visibility::Public,
     also_evict: Vec<String> = Vec::new(),
 });
+
+/// Whether a form's statistics are on the public route.
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Visibility {
+    Public,
+    Private,
+}
+
+impl Visibility {
+    /// Whatever is not plainly public is not.
+    pub fn of(value: Value<'_>) -> Self {
+        if value.as_written().eq_ignore_ascii_case("public") { Self::Public } else { Self::Private }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["public", "private"][self as usize]
+    }
+}
 
 impl StatisticsSettings {
     pub fn take(settings: &mut Settings) -> Result<Self, UsageError> {
@@ -20,6 +45,7 @@ impl StatisticsSettings {
         check_cache_ttl("statistics.cache_ttl", taken.cache_ttl)?;
         check_range("statistics.release_step", taken.release_step, 1..=1_000_000)?;
         check_range("statistics.round_to", taken.round_to, 1..=1_000_000)?;
+        check_range("statistics.min_bucket", taken.min_bucket, 1..=1_000_000)?;
         Ok(taken)
     }
 }

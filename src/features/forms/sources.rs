@@ -4,7 +4,10 @@ use chrono::{DateTime, FixedOffset};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::tally::{Application, Statistics, Tally};
+use super::counting;
+use super::questions::Question;
+use super::settings::{StatisticsSettings, Visibility};
+use super::tally::{Application, Form, Statistics, Tally};
 use crate::calendar::Calendar;
 use crate::decode::Value;
 use crate::stores::StoreResult;
@@ -13,15 +16,15 @@ use crate::stores::sql::{Cells, Select, Source, SourceSpec};
 pub static FORMS: SourceSpec = SourceSpec {
     name: "forms",
     managed: "select * from tallyd_forms",
-    columns: &["id", "title", "opens_at", "closes_at"],
-    optional: &[],
+    columns: &["id", "title", "opens_at", "closes_at", "questions", "statistics_visibility"],
+    optional: &["questions", "statistics_visibility"],
 };
 
 pub static APPLICATIONS: SourceSpec = SourceSpec {
     name: "applications",
     managed: "select * from tallyd_applications",
-    columns: &["form_id", "id", "gender", "faculty", "admission_year", "submitted_at", "withdrawn_at"],
-    optional: &[],
+    columns: &["form_id", "id", "gender", "faculty", "admission_year", "submitted_at", "withdrawn_at", "answers"],
+    optional: &["answers"],
 };
 
 #[derive(Serialize, ToSchema)]
@@ -31,6 +34,7 @@ pub struct ListedForm {
     title: Option<String>,
     opens_at: Option<DateTime<FixedOffset>>,
     closes_at: Option<DateTime<FixedOffset>>,
+    statistics_visibility: Visibility,
 }
 
 #[derive(Clone)]
@@ -39,55 +43,72 @@ pub struct Sources {
     pub applications: Source,
 }
 
+fn form(row: &Cells<'_>) -> StoreResult<Form> {
+    let value = |column: usize| row.text(column).map(|text| text.and_then(Value::cell));
+    let questions = value(4)?.map(Value::as_written).filter(|json| *json != "null").map(Question::read_all).transpose();
+    Ok(Form {
+        title: value(1)?.and(row.text(1)?).map(Into::into),
+        opens_at: row.time(2)?,
+        closes_at: row.time(3)?,
+        visibility: value(5)?.map(Visibility::of),
+        has_unreadable_questions: questions.is_err(),
+        questions: questions.ok().flatten().unwrap_or_default(),
+    })
+}
+
+/// `None` if it has not been submitted.
+pub(super) fn application(row: &Cells<'_>) -> StoreResult<Option<Application>> {
+    let Some(submitted_at) = row.time(5)? else { return Ok(None) };
+    let text = |column: usize| row.text(column).map(|text| text.map(str::to_owned));
+    Ok(Some(Application {
+        submitted_at,
+        id: text(1)?.unwrap_or_default(),
+        gender: text(2)?,
+        faculty: text(3)?,
+        admission_year: row.int(4)?,
+        withdrawn_at: row.time(6)?,
+        answers: text(7)?,
+    }))
+}
+
 impl Sources {
     /// `None`: there is no such form.
     pub(super) async fn compute(
         &self,
         id: &str,
         calendar: &Calendar,
-        release_step: u32,
+        settings: &StatisticsSettings,
     ) -> StoreResult<Option<Statistics>> {
-        let (mut bounds, mut tally) = (None, Tally::new(calendar));
-        let read_bounds = |row: &Cells<'_>| {
-            bounds = Some((row.time(2)?, row.time(3)?));
-            Ok(())
+        let mut found = None;
+        self.forms.each(Select::Keys(&[id]), |row| form(row).map(|form| found = Some(form))).await?;
+        let is_known = found.is_some();
+        let mut tally = Tally::new(found.unwrap_or_default(), calendar, settings);
+        let first_at = match self.applications.is_managed() {
+            // Every submission gives its form a row.
+            true if !is_known => None,
+            true => counting::read_counts(&self.applications, id, &mut tally).await?,
+            false => counting::count_rows(&self.applications, id, &mut tally).await?,
         };
-        self.forms.each(Select::Keys(&[id]), read_bounds).await?;
-        let add = |row: &Cells<'_>| {
-            if let Some(submitted_at) = row.time(5)? {
-                let (id, gender, faculty) = (row.text(1)?.unwrap_or_default(), row.text(2)?, row.text(3)?);
-                tally.add(&Application {
-                    id,
-                    gender,
-                    faculty,
-                    admission_year: row.int(4)?,
-                    submitted_at,
-                    withdrawn_at: row.time(6)?,
-                });
-            }
-            Ok(())
-        };
-        self.applications.each(Select::Keys(&[id]), add).await?;
-        Ok((bounds.is_some() || !tally.is_empty()).then(|| tally.finish(bounds.unwrap_or_default(), release_step)))
+        Ok((is_known || first_at.is_some()).then(|| tally.finish(first_at)))
     }
 
+    /// Forms that do not say have the visibility `usual`.
     pub(super) async fn list(
         &self,
-        after: Option<&str>,
-        limit: usize,
+        page: Select<'_>,
         calendar: &Calendar,
+        usual: Visibility,
     ) -> StoreResult<Vec<ListedForm>> {
         let mut forms = Vec::new();
         let add = |row: &Cells<'_>| {
-            let time = |column: usize| row.time(column).map(|moment| moment.map(|moment| calendar.local(moment)));
-            let (form_id, title) = (
-                row.text(0)?.unwrap_or_default().into(),
-                row.text(1)?.filter(|title| Value::cell(title).is_some()).map(Into::into),
-            );
-            forms.push(ListedForm { form_id, title, opens_at: time(2)?, closes_at: time(3)? });
+            let Form { title, opens_at, closes_at, visibility, .. } = form(row)?;
+            let [opens_at, closes_at] = [opens_at, closes_at].map(|time| time.map(|time| calendar.local(time)));
+            let (form_id, statistics_visibility) =
+                (row.text(0)?.unwrap_or_default().into(), visibility.unwrap_or(usual));
+            forms.push(ListedForm { form_id, title, opens_at, closes_at, statistics_visibility });
             Ok(())
         };
-        self.forms.each(Select::Page { after, limit }, add).await?;
+        self.forms.each(page, add).await?;
         Ok(forms)
     }
 }

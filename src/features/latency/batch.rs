@@ -187,7 +187,8 @@ fn judge<'a>(
 ) -> Segment {
     let mut segment = Segment::default();
     for objective in objectives {
-        if segment.names.contains(&objective.digest()) {
+        let digest = objective.digest();
+        if segment.names.contains(&digest) {
             continue;
         }
         let (name, limit) = (segment.names.len() as u32, objective.under_micros());
@@ -197,7 +198,7 @@ fn judge<'a>(
             let ((micros, is_error), (count, bad)) = (timing.measured(), slots.entry(timing.slot()).or_default());
             (*count, *bad) = (*count + 1, *bad + u64::from(is_error || micros > limit));
         }
-        segment.names.push(objective.digest());
+        segment.names.push(digest);
         let cell = |(slot, (count, bad))| Cell { name, slot, histogram: Histogram::of_counts(count, bad) };
         segment.cells.extend(slots.into_iter().map(cell));
     }

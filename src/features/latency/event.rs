@@ -3,8 +3,10 @@
 use serde::Serialize;
 
 use crate::calendar::Moment;
+use crate::config::{DurationUnit, Format, MappingSettings, OneOrMore};
 use crate::decode::{Cause, EventType, Fields, Id, Inspected, NO_VALUE, Schema, Value, as_millis, fields};
 
+const TIMED: &str = "request.timed";
 /// What a server logs for any value that it does not have.
 pub const NO_PATH: &str = "-";
 /// For a status that is a sentence, such as JMeter's "Non HTTP response code: …".
@@ -16,10 +18,22 @@ fields! {
 }
 
 pub fn schema() -> Schema {
-    let timed = EventType { name: "request.timed", required: &[&["route", "path"], &["durationMs"], &["occurredAt"]] };
+    let timed = EventType { name: TIMED, required: &[&["route", "path"], &["durationMs"], &["occurredAt"]] };
     Schema::of_events(Field::specs(), vec![timed], |event| {
         Timing::read(event).map(|timing| Inspected::new(event.type_name(), Some(timing.occurred_at), timing))
     })
+}
+
+/// Reads each of OpenTelemetry's server spans as a timing.
+pub fn span_mapping() -> MappingSettings {
+    let renamed = [("durationMs", "nanos"), ("occurredAt", "start"), ("requestId", "id")];
+    MappingSettings {
+        format: Format::Otlp,
+        one_type: Some(TIMED.into()),
+        duration_unit: DurationUnit::Ns,
+        fields: renamed.map(|(field, member)| (field.into(), OneOrMore::One(member.into()))).into(),
+        ..MappingSettings::default()
+    }
 }
 
 /// Has a `route`, a `path` or both.

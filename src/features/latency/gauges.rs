@@ -62,7 +62,7 @@ impl Gauges {
 #[utoipa::path(get, path = "/api/v1/admin/latency/metrics", tag = "latency",
     responses((status = 200, description = "Prometheus's text format", body = String, content_type = "text/plain")))]
 pub async fn latency_metrics(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<impl IntoResponse, Problem> {
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], reader.answer(uri, gauges).await?))
+    Ok(([(CONTENT_TYPE, crate::metrics::TEXT_FORMAT)], reader.answer(uri, gauges).await?))
 }
 
 fn unless_gone(totals: Result<Totals, Problem>) -> Result<Option<Totals>, Problem> {

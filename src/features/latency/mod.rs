@@ -41,7 +41,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     retention.raise(Unit::Hour, settings.detail_days.min(settings.retention_days));
     let keyspace = Keyspace::for_writing(&context.config, NAME, FORMAT)?;
     let store = PeriodStore::new(NAME, keyspace, calendar, retention.clone(), Arc::new(Days(settings.clone())));
-    let meaning = [
+    let mut meaning = vec![
         "topics",
         "max_samples",
         "max_routes",
@@ -52,12 +52,16 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         "dedupe_window",
         "objectives",
     ];
-    let pipeline = Pipeline::new(NAME, &settings.topics, event::schema(), (&[NAME], &meaning), Store::Periods(store));
+    // Left out while unset, so that workers of an earlier release are not taken to differ.
+    meaning.extend((!settings.otlp_topics.is_empty()).then_some("otlp_topics"));
+    let topics = [&settings.topics[..], &settings.otlp_topics].concat();
+    let pipeline = Pipeline::new(NAME, &topics, event::schema(), (&[NAME], &meaning), Store::Periods(store));
     let reader = Reader::new(Keyspace::for_reading(&context.config, NAME, FORMAT)?, calendar, retention, &settings);
     // A second lane doubles the decoding, which is most of the work.
     Ok(Feature {
         pipelines: vec![Pipeline { lanes: 2, ..pipeline }],
         routes: routes::routes(&reader),
-        sources: Vec::new(),
+        mappings: settings.otlp_topics.iter().map(|topic| (topic.clone(), event::span_mapping())).collect(),
+        ..Feature::default()
     })
 }

@@ -139,10 +139,11 @@ async fn list(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
     let all = reader.unless_down(attainments(&reader).await)?;
     let objectives = Vec::from_iter(all.iter().flatten().map(|one| {
         let since = if one.is_complete { Some(one.window.from) } else { one.slots.first().map(|(start, ..)| *start) };
+        let (total, good) = one.counts();
         ObjectiveFigures {
             name: one.name,
-            total: one.counts().0,
-            good: one.counts().1,
+            total,
+            good,
             ratio: one.ratio(),
             target: one.objective.target,
             budget_left: one.budget_left(),

@@ -9,6 +9,7 @@ use crate::config::{Settings, UsageError, check_range, check_retention, section,
 
 section!(LatencySettings {
     topics: Vec<String> = texts(&["request-timings"]),
+    otlp_topics: Vec<String> = Vec::new(),
     retention_days: u32 = 7,
     detail_days: u32 = 7,
     max_services: u32 = 200,
@@ -27,6 +28,11 @@ impl LatencySettings {
     pub fn take(settings: &mut Settings) -> Result<Self, UsageError> {
         let mut taken =
             settings.take_like(super::NAME, Self { exclude_substrings: Some(Vec::new()), ..Self::default() })?;
+        if let Some(topic) = taken.otlp_topics.iter().find(|topic| taken.topics.contains(topic)) {
+            return Err(UsageError::in_settings(format_args!(
+                "latency.otlp_topics: {topic:?} is in latency.topics too"
+            )));
+        }
         check_retention("latency.retention_days", taken.retention_days)?;
         check_retention("latency.detail_days", taken.detail_days)?;
         check_range("latency.max_services", taken.max_services, 1..=1000)?;

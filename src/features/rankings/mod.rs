@@ -31,7 +31,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     Ok(Feature {
         pipelines,
         routes: routes::routes(Reader::new(rankings, context.tokens.clone())),
-        sources: Vec::new(),
+        ..Feature::default()
     })
 }
 

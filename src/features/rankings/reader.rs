@@ -1,7 +1,6 @@
 //! Answers for declared rankings, and the last ones for when Redis is down.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use chrono::{DateTime, FixedOffset};
 use moka::future::Cache;
@@ -12,7 +11,7 @@ use crate::boards::{self, Explainer, Interval, Row, Slice, Span};
 use crate::calendar::Unit;
 use crate::pipeline::periods::Definition;
 use crate::stores::{Outage, StoreResult};
-use crate::web::{Answer, CacheMeter, Code, Problem, Recent, Tokens};
+use crate::web::{Answer, CacheMeter, Code, Origin, Problem, Recent, Tokens};
 
 pub struct Declared {
     pub name: String,
@@ -52,8 +51,7 @@ struct Content {
 
 struct Fetched {
     answer: Answer,
-    fallback: bool,
-    computed: AtomicBool,
+    origin: Origin,
 }
 
 pub struct Reader {
@@ -81,7 +79,7 @@ impl Reader {
 
     pub async fn answer(self: &Arc<Self>, question: Question) -> Result<Answer, Problem> {
         let fetched = self.recent.get(question, |question| self.clone().fetch(question.clone())).await?;
-        self.meter.count(&fetched.computed, fetched.fallback);
+        self.meter.count(&fetched.origin);
         Ok(fetched.answer.clone())
     }
 
@@ -102,7 +100,7 @@ impl Reader {
                     &content,
                 );
                 self.last.insert(question, (content.into(), answer.size())).await;
-                return Ok(Fetched { answer, fallback: false, computed: true.into() });
+                return Ok(Fetched { answer, origin: Origin::new(true) });
             }
             Ok(None) => BoardState::Building,
             Err(error) => {
@@ -111,7 +109,8 @@ impl Reader {
             }
         };
         let answer = ranking.render(&question, state, &self.last.get(&question).await.unwrap_or_default().0);
-        Ok(Fetched { answer, fallback: state == BoardState::Unavailable, computed: true.into() })
+        let origin = if state == BoardState::Unavailable { Origin::fallback() } else { Origin::new(true) };
+        Ok(Fetched { answer, origin })
     }
 }
 

@@ -26,7 +26,7 @@ fn find(reader: &Reader, name: Option<&str>, request: &Request) -> Result<usize,
     let at = reader.rankings.iter().position(|ranking| Some(ranking.name.as_str()) == name);
     let at = at.ok_or_else(|| Code::RankingNotFound.because("no ranking of this name is declared"))?;
     if !reader.rankings[at].declaration.public {
-        reader.tokens.authorize(request.headers())?;
+        reader.tokens.grant(request.headers())?.require(super::NAME, name)?;
     }
     Ok(at)
 }
@@ -68,8 +68,9 @@ fn segment(ranking: &Declared, query: &Query<'_>) -> Result<Option<String>, Prob
 async fn list_rankings(State(reader): Shared, request: Request) -> Result<Answer, Problem> {
     // A wrong token is refused, lest the list pass for a whole one.
     let has_token = request.headers().contains_key(axum::http::header::AUTHORIZATION);
-    has_token.then(|| reader.tokens.authorize(request.headers())).transpose()?;
-    let visible = reader.rankings.iter().filter(|ranking| has_token || ranking.declaration.public);
+    let grant = has_token.then(|| reader.tokens.grant(request.headers())).transpose()?;
+    let is_granted = |name: &str| grant.as_ref().is_some_and(|grant| grant.allows(super::NAME, Some(name)));
+    let visible = reader.rankings.iter().filter(|ranking| ranking.declaration.public || is_granted(&ranking.name));
     let rankings = visible.map(|Declared { name, spans, declaration, .. }| RankingSummary {
         name,
         periods: spans.iter().map(Span::to_string).collect(),

@@ -68,7 +68,7 @@ impl DeclaredRules {
         let time = time.map(|time| vec![time]).unwrap_or_else(|| {
             ["occurredAt", "timestamp:"].map(|source| add(source.into(), &[source.into()], Role::Implied)).into()
         });
-        let mut segment = |(name, sources): (&String, &crate::config::Sources)| {
+        let mut segment = |(name, sources): (&String, &crate::config::OneOrMore)| {
             (
                 name.clone(),
                 add(format!("segments.{name} ({})", sources.as_slice().join(", ")), sources.as_slice(), Role::Plain),
@@ -108,7 +108,7 @@ impl DeclaredRules {
             (None, _) if retracts => Ok(Err(Passed::DeleteWithoutId)),
             (Some(id), _) if retracts => {
                 // It needs only its id, so a label that cannot be read is no reason to reject it.
-                let label = unmet.is_none().then(|| self.label(record).ok()).flatten().flatten();
+                let label = unmet.is_none().then(|| self.readable_label(record)).flatten();
                 Ok(Ok(Change {
                     identity: Identity::Id(record.id(id)?),
                     version: version()?,
@@ -135,20 +135,23 @@ impl DeclaredRules {
                     .version
                     .map(|field| record.required(field, |value| read_version(value, record)))
                     .transpose()?;
-                Ok(Ok(Change {
-                    identity,
-                    version,
-                    state: State::Counts(self.contribution(record)?),
-                    label: self.label(record)?,
-                }))
+                let counted = self.contribution(record)?;
+                let label =
+                    self.label_text(record)?.map(|text| Label { time: counted.time, item: counted.item.clone(), text });
+                Ok(Ok(Change { identity, version, state: State::Counts(counted), label }))
             }
         }
     }
 
     /// For a record that passes `where` and counts nothing.
     fn label_alone<'a>(&self, record: Fields<'a>) -> Option<Change<'a>> {
-        let label = Some(self.label(record).ok()??);
+        let label = Some(self.readable_label(record)?);
         Some(Change { identity: Identity::None, version: None, state: State::Absent, label })
+    }
+
+    fn readable_label<'a>(&self, record: Fields<'a>) -> Option<Label<'a>> {
+        let text = self.label_text(record).ok()??;
+        Some(Label { time: self.time(record).ok()?, item: record.id(self.item).ok()?, text })
     }
 
     fn time(&self, record: Fields<'_>) -> Result<Moment, String> {
@@ -175,11 +178,8 @@ impl DeclaredRules {
         Ok(Contribution { time, item, weight, segments: segments.into() })
     }
 
-    fn label<'a>(&self, record: Fields<'a>) -> Result<Option<Label<'a>>, String> {
-        let Some(text) = self.label.map_or(Ok(None), |field| record.optional(field, |value| value.word(2048)))? else {
-            return Ok(None);
-        };
-        Ok(Some(Label { time: self.time(record)?, item: record.id(self.item)?, text }))
+    fn label_text<'a>(&self, record: Fields<'a>) -> Result<Option<&'a str>, String> {
+        self.label.map_or(Ok(None), |field| record.optional(field, |value| value.word(2048)))
     }
 
     fn inspect<'a>(&self, record: Fields<'a>) -> Result<Inspected<'a>, String> {

@@ -8,7 +8,7 @@ use toml::Value;
 use super::NAME;
 use crate::boards::Span;
 use crate::calendar::Unit;
-use crate::config::{Sources, UsageError, check_range, check_retention, section, texts};
+use crate::config::{OneOrMore, UsageError, check_range, check_retention, section, texts};
 use crate::decode::check_source;
 use crate::pipeline::periods::Definition;
 
@@ -19,16 +19,16 @@ pub type Conditions = BTreeMap<String, Value>;
 
 section!(Declaration {
     topics: Vec<String> = Vec::new(),
-    item: Option<Sources> = None,
-    time: Option<Sources> = None,
-    label: Option<Sources> = None,
-    id: Option<Sources> = None,
-    version: Option<Sources> = None,
-    distinct: Option<Sources> = None,
-    weight: Option<Sources> = None,
-    multiplier: Option<Sources> = None,
+    item: Option<OneOrMore> = None,
+    time: Option<OneOrMore> = None,
+    label: Option<OneOrMore> = None,
+    id: Option<OneOrMore> = None,
+    version: Option<OneOrMore> = None,
+    distinct: Option<OneOrMore> = None,
+    weight: Option<OneOrMore> = None,
+    multiplier: Option<OneOrMore> = None,
     decimals: u32 = 0,
-    segments: BTreeMap<String, Sources> = BTreeMap::new(),
+    segments: BTreeMap<String, OneOrMore> = BTreeMap::new(),
     max_segments: u32 = 10_000,
     #[serde(rename = "where")]
     only: Conditions = Conditions::new(),
@@ -74,7 +74,7 @@ impl Declaration {
     ];
 
     /// The keys whose value is a source, in the order of their fields.
-    pub fn sources(&self) -> [(&'static str, &Option<Sources>); 8] {
+    pub fn sources(&self) -> [(&'static str, &Option<OneOrMore>); 8] {
         [
             ("item", &self.item),
             ("time", &self.time),
@@ -153,7 +153,7 @@ impl Declaration {
     pub fn definition(&self) -> Definition {
         let plain =
             |source: &String| if source.contains([':', '/', '~']) { source.clone() } else { format!("/{source}") };
-        let list = |sources: &Sources| Vec::from_iter(sources.as_slice().iter().map(plain));
+        let list = |sources: &OneOrMore| Vec::from_iter(sources.as_slice().iter().map(plain));
         let mut meaning = BTreeMap::new();
         for (key, sources) in self.sources().into_iter().filter(|(key, _)| *key != "label") {
             meaning.extend(sources.as_ref().map(|sources| (key.to_owned(), json!(list(sources)))));

@@ -1,8 +1,13 @@
-// Requests to tallyd, and the admin token that some of them carry.
+// One request to tallyd.
 
-const TOKEN_KEY = "tallyd.token";
+import { encode } from "./address.js";
+import { setClock } from "./clock.js";
 
-/** A failed request. `code` is the problem's own, or "" if the answer was not tallyd's. */
+const TIMEOUT_MS = 10_000;
+/** The settings that the page needs. It is no route of the API. */
+export const SETUP = "setup.json";
+
+/** A failed request. `code` is the API's own, or "" if no answer came from tallyd. */
 export class ApiError extends Error {
   /** @param {string} code @param {string} message */
   constructor(code, message) {
@@ -12,75 +17,32 @@ export class ApiError extends Error {
 }
 
 /**
- * Emits "token" when the token is set or dropped, and "verdict" when `verdict` may have changed.
+ * A route below `api/v1/`, with its query.
+ * @type {(segments: string[], query?: import("./address.js").Parameters) => string}
  */
-export const access = Object.assign(new EventTarget(), {
-  token: storedToken(),
-  /** @type {"unknown" | "accepted" | "wrong" | "disabled"} */
-  verdict: "unknown",
-});
-
-/** @returns {string} */
-function storedToken() {
-  try {
-    return sessionStorage.getItem(TOKEN_KEY) ?? "";
-  } catch {
-    return "";
-  }
-}
+export const route = (segments, query = {}) =>
+  [segments.map(encodeURIComponent).join("/"), encode(query)].filter(Boolean).join("?");
 
 /**
- * @param {string} token "" forgets it.
- * @param {typeof access.verdict} verdict
+ * @template T
+ * @param {string} path From `route`, or `SETUP`.
+ * @param {string} token "" sends none.
+ * @param {(response: Response) => Promise<T>} readBody
+ * @returns {Promise<T>} Rejects with an ApiError.
  */
-export function setToken(token, verdict = "unknown") {
-  // A header cannot carry control characters, so such a token cannot be the right one.
-  if (/\p{Cc}/u.test(token)) [token, verdict] = ["", "wrong"];
-  Object.assign(access, { token, verdict });
+export async function request(path, token, readBody) {
+  // Browsers resolve "." and ".." as directories, however they are encoded.
+  if (/\/\.\.?(\/|\?|$)/.test(path)) throw new ApiError("INVALID_PARAMETER", "A browser cannot put this id in a URL.");
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
   try {
-    if (token) sessionStorage.setItem(TOKEN_KEY, token);
-    else sessionStorage.removeItem(TOKEN_KEY);
-  } catch {
-    // Where storage is blocked, the token lasts until the page is left.
+    const headers = new Headers(token ? { Authorization: `Bearer ${token}` } : {});
+    const response = await fetch(path === SETUP ? path : `api/v1/${path}`, { headers, signal, cache: "no-store" });
+    setClock(response.headers.get("Date"));
+    if (response.ok) return await readBody(response);
+    const problem = await response.json().catch(() => null);
+    throw new ApiError(problem?.code ?? "", problem?.detail ?? `The server answered HTTP ${response.status}.`);
+  } catch (error) {
+    if (error instanceof ApiError) throw error;
+    throw new ApiError("", signal.aborted ? "The server took too long to answer." : "The server cannot be reached.");
   }
-  access.dispatchEvent(new Event("token"));
-  access.dispatchEvent(new Event("verdict"));
-}
-
-/**
- * Reads one JSON answer. Only paths under `admin/` are sent the token.
- * @param {string} path Below `api/v1/`, already encoded.
- * @param {Record<string, string | number | null>} query Null and "" are left out.
- * @param {AbortSignal} signal
- * @returns {Promise<any>}
- */
-export async function get(path, query, signal) {
-  const url = new URL(`api/v1/${path}`, document.baseURI);
-  for (const [name, value] of Object.entries(query)) {
-    if (value != null && value !== "") url.searchParams.set(name, String(value));
-  }
-  const token = path.startsWith("admin/") ? access.token : "";
-  const headers = new Headers();
-  // Header values are bytes, one to a character.
-  if (token) headers.set("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`);
-
-  const response = await fetch(url, { headers, signal, cache: "no-store" }).catch(() => null);
-  const body = await response?.json().catch(() => null);
-  if (signal.aborted) throw new ApiError("", "The server took too long to answer.");
-  if (!response) throw new ApiError("", "The server cannot be reached.");
-
-  // What the server said of an earlier token says nothing of the present one.
-  if (token && token === access.token) {
-    if (body?.code === "UNAUTHORIZED") setToken("", "wrong");
-    else if (body?.code === "ADMIN_DISABLED") setToken("", "disabled");
-    else if (response.ok && access.verdict !== "accepted") {
-      access.verdict = "accepted";
-      access.dispatchEvent(new Event("verdict"));
-    }
-  }
-  if (response.ok && body) return body;
-  throw new ApiError(
-    body?.code ?? "",
-    body?.detail ?? body?.title ?? `The server’s answer (HTTP ${response.status}) could not be read.`,
-  );
 }

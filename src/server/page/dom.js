@@ -7,6 +7,12 @@
 /** @type {(id: string) => HTMLElement} */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
+/** @type {(event: Event, selector: string) => HTMLElement | null} The element around an event's target. */
+export const within = ({ target }, selector) => (target instanceof Element ? target.closest(selector) : null);
+
+/** @type {() => void} Asks for the page to be drawn again, which main.js does. */
+export const redraw = () => void dispatchEvent(new Event("redraw"));
+
 /** @type {(tag: string, attributes?: Attributes, ...children: (Child | Child[])[]) => Element} */
 export const html = (tag, attributes = {}, ...children) =>
   fill(document.createElement(tag), attributes, children.flat());
@@ -27,7 +33,7 @@ function fill(element, attributes, children) {
 /**
  * Makes `parent` show `children` while keeping the nodes that it already has, and with them the
  * reader's focus, selection and scroll position. Nodes pair up by tag and `data-key`, then by
- * order. New nodes may be thrown away, so listeners belong on `parent`.
+ * order. New nodes may be thrown away, so listeners belong on the document.
  * @param {Element} parent
  * @param {Child[]} children
  */
@@ -48,10 +54,10 @@ export function patch(parent, children) {
 
   let next = parent.firstChild;
   /** @type {Node | undefined} Read once and only for a move, because reading it forces a layout. */
-  let selected;
+  let pinned;
   for (const node of nodes) {
-    // Moving a node drops the selection in it, so its siblings make way instead.
-    if (node !== next && node.isConnected && node.contains((selected ??= getSelection()?.anchorNode ?? parent))) {
+    // Moving a node drops the focus and the selection in it, so its siblings make way instead.
+    if (node !== next && node.isConnected && node.contains((pinned ??= readersPlace(parent)))) {
       while (next && next !== node) {
         const sibling = next;
         next = next.nextSibling;
@@ -61,6 +67,12 @@ export function patch(parent, children) {
     if (node === next) next = node.nextSibling;
     else parent.insertBefore(node, next);
   }
+}
+
+/** @type {(parent: Element) => Node} What has the focus below `parent`, or else where the selection starts. */
+function readersPlace(parent) {
+  const focused = document.activeElement;
+  return focused && parent.contains(focused.parentNode) ? focused : (getSelection()?.anchorNode ?? parent);
 }
 
 /** @type {(node: Node) => string} */
@@ -74,6 +86,7 @@ function update(node, wanted) {
     node.nodeValue = wanted.nodeValue;
     return;
   }
+  const hasNewValue = node.getAttribute("value") !== wanted.getAttribute("value");
   for (const name of node.getAttributeNames()) {
     // Whether a <details> is open is the reader's choice.
     if (name !== "open" && !wanted.hasAttribute(name)) node.removeAttribute(name);
@@ -81,5 +94,11 @@ function update(node, wanted) {
   for (const { name, value } of wanted.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
-  patch(node, [...wanted.childNodes]);
+  // What is being loaded keeps its old content, so that the page does not jump and focus is not lost.
+  if (wanted.ariaBusy !== "true") patch(node, [...wanted.childNodes]);
+  // What the reader has typed or picked stays, until the page itself has a new value for the field.
+  if (hasNewValue && (node instanceof HTMLInputElement || node instanceof HTMLSelectElement)) {
+    const value = wanted.getAttribute("value") ?? "";
+    if (node.value !== value) node.value = value;
+  }
 }

@@ -5,11 +5,22 @@
 export const UNKNOWN = "—";
 
 const whole = new Intl.NumberFormat("en");
+const share = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 3, roundingMode: "floor" });
 const short = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const calendar = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeZone: "UTC" });
 
 /** @type {(value: number | null) => string} */
 export const number = (value) => (value == null ? UNKNOWN : whole.format(value));
+
+/** @type {(value: number | null, decimals: number) => string} */
+export const decimal = (value, decimals) =>
+  value?.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals }) ?? UNKNOWN;
+
+/** @type {(text: string) => string} */
+export const capitalised = (text) => text.replace(/^./, (first) => first.toUpperCase());
+
+/** @type {(message: string) => string} The server's messages are clauses. A leading name such as `http.listen` keeps its case. */
+export const sentence = (message) => (/^[a-z]+[ ,]/.test(message) ? capitalised(message) : message).replace(/(?<![.?!])$/, ".");
 
 /** @type {(count: number, noun: string) => string} */
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
@@ -17,10 +28,14 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
 /** @type {(ratio: number) => string} */
 export const percent = (ratio) => `${(ratio * 100).toFixed(1)}%`;
 
+/** @type {(ratio: number | null) => string} Rounded down, so that a missed target never reads as met. */
+export const finePercent = (ratio) => (ratio == null ? UNKNOWN : share.format(ratio));
+
 /** @type {(ms: number | null) => string} */
 export function duration(ms) {
   if (ms == null) return UNKNOWN;
-  return ms < 999.5 ? `${short.format(ms)} ms` : `${short.format(ms / 1000)} s`;
+  if (Math.abs(ms) < 999.5) return `${short.format(ms)} ms`;
+  return Math.abs(ms) < 120_000 ? `${short.format(ms / 1000)} s` : `${short.format(ms / 60_000)} min`;
 }
 
 /** @type {(date: string) => string} "2026-08-26" as "26 Aug 2026". */
@@ -31,3 +46,24 @@ export function day(date) {
 
 /** @type {(time: string | null) => string} The wall-clock part of an RFC 3339 time. */
 export const moment = (time) => (time ? `${day(time.slice(0, 10))}, ${time.slice(11, 19)}` : UNKNOWN);
+
+/** @type {(time: string) => string} */
+export const minute = (time) => `${day(time.slice(0, 10))}, ${time.slice(11, 16)}`;
+
+/** @type {(from: string, to: string) => string} Two times, `to` excluded; whole days read as days. */
+export function span(from, to) {
+  const [first, end] = [from.slice(0, 10), to.slice(0, 10)];
+  if (from.slice(11, 16) !== "00:00" || to.slice(11, 16) !== "00:00") {
+    return `${minute(from)} – ${first === end ? to.slice(11, 16) : minute(to)}`;
+  }
+  return days(first, new Date(Date.parse(end) - 1).toISOString().slice(0, 10));
+}
+
+/** @type {(first: string, last: string) => string} Two dates, both included. */
+export const days = (first, last) => (first === last ? day(first) : `${day(first)} – ${day(last)}`);
+
+/** @type {(option: string, value: string) => string} An option that a shell passes on unchanged, whatever its value. */
+export function shellOption(option, value) {
+  const word = /^[\w.:/-]+$/.test(value) ? value : `'${value.replaceAll("'", "'\\''")}'`;
+  return `${option}${value.startsWith("-") ? "=" : " "}${word}`;
+}

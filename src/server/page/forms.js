@@ -1,110 +1,97 @@
-// Choosing a form, and keeping its public and exact views current.
+// The Forms view: finding a form, and its public statistics beside the exact ones.
 
-import { access, get } from "./api.js";
-import { byId, html, patch } from "./dom.js";
-import { Panel } from "./panel.js";
-import { statisticsView } from "./statistics.js";
-import { placeholder } from "./widgets.js";
+import { allows, namesIn } from "./access.js";
+import { rewrite } from "./address.js";
+import { route } from "./api.js";
+import { csvButton, field, form, link } from "./controls.js";
+import { html } from "./dom.js";
+import { day } from "./format.js";
+import { content, empty, locked, panel } from "./panel.js";
+import { read } from "./readings.js";
+import { statistics } from "./statistics.js";
+import { footnote, name, placeholder } from "./widgets.js";
 
-/** @typedef {{formId: string, title: string | null}} Form */
-/** @typedef {import("./panel.js").View} View */
+/** @typedef {import("./address.js").Address} Address */
+/** @typedef {import("./dom.js").Child} Child */
+/** @typedef {{formId: string, title?: string | null, closesAt?: string | null, statisticsVisibility?: string}} Form */
+/** @typedef {import("./readings.js").Reading<{forms: Form[], next: string | null}>} FormList */
+/** @typedef {import("./readings.js").Reading<import("./statistics.js").Statistics>} Statistics */
 
-const PAGE_SIZE = 500;
+const PAGE = 25;
 
-export function startForms() {
-  const input = /** @type {HTMLInputElement} */ (byId("form-id"));
-  const picker = /** @type {HTMLSelectElement} */ (byId("form-picker"));
-  let formId = "";
-  let pages = 1;
-  /** @type {Form[]} */
-  let forms = [];
-
-  /** @type {(prefix: string, signal: AbortSignal) => Promise<View>} */
-  async function loadStatistics(prefix, signal) {
-    if (!formId) {
-      const hint = access.token ? "A form is listed here after its first event." : "Type a form’s id to see its statistics.";
-      return nothing("No form chosen", hint);
-    }
-    // Browsers resolve these two as directories, however they are encoded.
-    if (formId === "." || formId === "..") return nothing("Cannot be shown", "A browser cannot put this id in a URL.");
-    return statisticsView(await get(`${prefix}forms/${encodeURIComponent(formId)}/statistics`, {}, signal));
-  }
-
-  /** @type {(signal: AbortSignal) => Promise<View>} */
-  async function loadList(signal) {
-    /** @type {Form[]} */
-    const listed = [];
-    let after = null;
-    for (let page = 0; page < pages; page++) {
-      const answer = await get("admin/forms", { limit: PAGE_SIZE, after }, signal);
-      listed.push(...answer.forms);
-      after = answer.next;
-      if (after == null) break;
-    }
-    forms = listed;
-    byId("more-forms").hidden = after == null;
-    if (!formId && forms.length) {
-      // The id that someone is typing is left alone.
-      if (!input.value && document.activeElement !== input) input.value = forms[0].formId;
-      choose(forms[0].formId);
-    }
-    showPicker();
-    return { state: "ok", content: () => [] };
-  }
-
-  function showPicker() {
-    picker.hidden = !forms.length;
-    const unlisted = !forms.some((form) => form.formId === formId);
-    patch(picker, [
-      unlisted && html("option", { value: formId, disabled: "" }, "Choose a form"),
-      ...forms.map(({ formId: id, title }) => html("option", { value: id, "data-key": id }, title ?? `Form ${id}`)),
-    ]);
-    // Setting the value on every refresh would reset the highlight in an open list.
-    if (picker.dataset.chosen !== `${unlisted} ${formId}`) picker.value = formId;
-    picker.dataset.chosen = `${unlisted} ${formId}`;
-  }
-
-  /** @param {string} id */
-  function choose(id) {
-    formId = id;
-    showPicker();
-    for (const view of views) view.reload();
-  }
-
-  /** The section takes the most pressing state of its parts. */
-  function showState() {
-    const states = ["form-public", "form-exact", "form-list"].map((id) => byId(id).dataset.state);
-    byId("forms").dataset.state =
-      ["error", "unavailable", "loading"].find((state) => states.includes(state)) ??
-      (states[0] === "empty" ? "empty" : "ok");
-  }
-
-  const views = [
-    new Panel(byId("form-public"), (signal) => loadStatistics("", signal)),
-    new Panel(byId("form-exact"), (signal) => loadStatistics("admin/", signal), { admin: true }),
+/** @type {(address: Address) => Child[]} */
+export function formsView(address) {
+  /** @type {FormList | null} */
+  const list = allows("forms") ? read(route(["admin", "forms"], { q: address.q, after: address.after, limit: PAGE })) : null;
+  const id = address.form ?? (list ? list.data?.forms[0]?.formId : namesIn("forms").at(0));
+  // Which form comes first depends on the reader and on the time, so a link has to name it.
+  if (id && !address.form) rewrite({ form: id });
+  return [
+    html("div", { class: "column" }, list ? searchPanel(address, list, id) : idPanel(id)),
+    html("div", { class: "pair" }, id
+      ? statisticsPanels(id)
+      : panel({ id: "no-form", title: "Statistics" }, empty("No form chosen"))),
   ];
-  const list = new Panel(byId("form-list"), loadList, { admin: true });
-
-  byId("forms").addEventListener("panelstate", showState);
-  byId("form-choice").addEventListener("submit", (event) => {
-    event.preventDefault();
-    choose(input.value.trim());
-  });
-  picker.addEventListener("change", () => {
-    input.value = picker.value;
-    choose(picker.value);
-  });
-  byId("more-forms").addEventListener("click", () => {
-    pages += 1;
-    list.reload();
-  });
-  access.addEventListener("token", () => {
-    forms = [];
-    byId("more-forms").hidden = true;
-    showPicker();
-  });
-  for (const panel of [...views, list]) panel.reload();
 }
 
-/** @type {(heading: string, text: string) => View} */
-const nothing = (heading, text) => ({ state: "empty", content: () => [placeholder("", heading, text)] });
+/** @type {(forms: Form[], chosen?: string) => Element} */
+const formLinks = (forms, chosen) =>
+  html("ul", { class: "choices" }, forms.map(({ formId, title, closesAt, statisticsVisibility }) => {
+    const details = [title && `id ${formId}`, closesAt && `until ${day(closesAt.slice(0, 10))}`, statisticsVisibility === "private" && "private"];
+    return html("li", { "data-key": formId },
+      link({ form: formId }, [name(title ?? `Form ${formId}`), html("small", {}, name(details.filter(Boolean).join(" · ")))],
+        { "aria-current": formId === chosen ? "true" : null, "data-reveal": "form-title" }));
+  }));
+
+/** @type {(address: Address, list: FormList, chosen?: string) => Element} */
+function searchPanel({ q, after }, list, chosen) {
+  const frame = {
+    id: "form-list",
+    title: "Forms",
+    tools: [csvButton(route(["admin", "forms"], { q, after, limit: 500 }), "forms", "up to 500 forms")],
+    controls: [form({ button: "Search", clears: ["after"], finds: "form" }, field("Title or id", "q", q))],
+  };
+  return panel(frame, content(list, ({ forms, next }) => {
+    if (!forms.length && !after) return q ? empty("No form matches") : empty("No forms yet", "A form is listed after its first event.");
+    return {
+      state: "ok",
+      body: [formLinks(forms, chosen), html("div", { class: "pager" },
+        after && link({ after: null }, "First", { class: "button", "data-key": "first" }),
+        next != null && link({ after: next }, "Next", { class: "button", "data-key": "next" }))],
+    };
+  }));
+}
+
+/** @type {(chosen?: string) => Element} For a reader who may not list the forms. */
+function idPanel(chosen) {
+  const own = namesIn("forms").map((formId) => ({ formId }));
+  return panel({ id: "form-list", title: "Forms", controls: [form({ button: "Show" }, field("Form id", "form", chosen))] },
+    { state: "ok", body: [own.length ? formLinks(own, chosen) : footnote("Searching by title needs a token.")] });
+}
+
+/** @type {(id: string) => Element[]} */
+function statisticsPanels(id) {
+  /** @type {Statistics} */
+  const shared = read(route(["forms", id, "statistics"]));
+  /** @type {Statistics | null} */
+  const exact = allows("forms", id) ? read(route(["admin", "forms", id, "statistics"])) : null;
+  const title = exact?.data?.title;
+  const label = title ?? `Form ${id}`;
+  /** @type {(kind: string, heading: string, reading: Statistics | null) => import("./panel.js").Frame} */
+  const frame = (kind, heading, reading) => ({
+    id: `form-${kind}`,
+    title: [heading, html("small", {}, name(label))],
+    tools: [reading?.data && csvButton(reading.path, `form ${id} ${kind}`, "these figures")],
+  });
+
+  let publicContent = content(shared, (answer) => statistics(answer, true));
+  if (shared.error?.code === "FORM_NOT_FOUND") {
+    if (exact?.data) publicContent = { state: "masked", body: [placeholder("locked", "Private", "This form’s statistics are not public.")] };
+    else if (!exact) publicContent = empty("No such public form", "It does not exist, or its statistics are private.");
+  }
+  return [
+    html("h2", { id: "form-title", class: "wide", tabindex: -1 }, name(label), title && html("small", {}, name(`id ${id}`))),
+    panel(frame("public", "Public", shared), publicContent),
+    panel(frame("exact", "Exact", exact), exact ? content(exact, (answer) => statistics(answer, false)) : locked()),
+  ];
+}

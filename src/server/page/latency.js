@@ -1,157 +1,137 @@
-// Response times: the day's figures, its chart and its routes.
+// The Response times view: the figures and curve of a range, and its routes and services.
 
-import { get } from "./api.js";
-import { pointAt, timeChart } from "./charts.js";
-import { byId, html, patch } from "./dom.js";
-import { counted, day, duration, number } from "./format.js";
-import { Panel } from "./panel.js";
-import { caption, figure, incomplete, notice, placeholder, scroller } from "./widgets.js";
+import { allows } from "./access.js";
+import { countIn } from "./address.js";
+import { route } from "./api.js";
+import { changesPanel } from "./changes.js";
+import { chart } from "./chart.js";
+import { today } from "./clock.js";
+import { csvButton, dateField, field, form, link, menu, tabs, timeField } from "./controls.js";
+import { html } from "./dom.js";
+import { counted, duration, number, span } from "./format.js";
+import { objectivesPanel } from "./objectives.js";
+import { content, empty, locked, panel, partialUnless, refused } from "./panel.js";
+import { MOST_ROUTES, measured, rangeOf, readCurve, readLatency } from "./timings.js";
+import { caption, figures, footnote, name, table } from "./widgets.js";
 
-/**
- * @typedef {{count: number, errorCount: number} &
- *   Record<"avgMs" | "minMs" | "maxMs" | "p50Ms" | "p95Ms" | "p99Ms", number>} Figures
- * @typedef {Figures & {date: string, complete: boolean, truncated: boolean,
- *   recent: Figures & {sampleCount: number} | null}} Summary
- * @typedef {Figures & {route: string}} Route
- * @typedef {Figures & {start: string}} Point
- */
+/** @typedef {import("./address.js").Address} Address */
+/** @typedef {import("./dom.js").Child} Child */
+/** @typedef {import("./timings.js").Figures} Figures */
+/** @typedef {import("./timings.js").Heading} Heading */
+/** @template T @typedef {import("./readings.js").Reading<T>} Reading */
+/** @typedef {Reading<Heading & Figures & {recent: {sampleCount: number, p95Ms: number | null} | null}>} Summary */
+/** @typedef {Reading<Heading & {services: (Figures & {service: string})[]}>} Services */
 
-const FEW_ROUTES = 50;
-const MOST_ROUTES = 2000;
+const ROUTES_AT_A_TIME = 25;
+const RANGE = ["last", "date", "from", "to", "step"];
+/** The value of `last`, and its name. */
+const PRESETS = [["1h", "Last hour"], ["", "Today"], ["24h", "24 hours"], ["7d", "7 days"]];
 
-/**
- * @param {() => string} chosenDate "" for today.
- * @returns {Panel}
- */
-export function startLatency(chosenDate) {
-  const root = byId("latency");
-  const body = /** @type {HTMLElement} */ (root.querySelector(".body"));
-  let sort = "p95";
-  let limit = FEW_ROUTES;
-  /** @type {Point[]} */
-  let drawn = [];
-  /** The start of the point that is being read, or "". */
-  let cursor = "";
+/** @type {(address: Address) => Child[]} */
+export function latencyView(address) {
+  const frame = { id: "overview", title: "Response times" };
+  if (!allows("latency")) return [html("div", { class: "column wide" }, panel(frame, locked()))];
+  /** @type {Summary} */
+  const summary = readLatency("", { ...rangeOf(address), service: address.service, route: address.route });
+  if (summary.error?.code === "NOT_FOUND") return [html("div", { class: "column wide" }, panel(frame, refused(summary.error)))];
+  /** @type {Services} */
+  const services = readLatency("services", rangeOf(address));
+  const range = summary.data ?? services.data;
+  return [
+    rangeControls(address, range, services),
+    html("div", { class: "column", "data-key": "main" }, overviewPanel(address, summary), changesPanel(address), routesPanel(address)),
+    html("div", { class: "column", "data-key": "side" }, servicesPanel(address, services), objectivesPanel()),
+  ];
+}
 
-  const panel = new Panel(root, async (signal) => {
-    const date = chosenDate();
-    const answers = await Promise.all([
-      get("admin/latency", { date }, signal),
-      get("admin/latency/series", { date }, signal),
-      get("admin/latency/routes", { date, sort, limit }, signal),
+/** @type {(address: Address, range: Heading | undefined, services: Services) => Element} */
+function rangeControls({ last = "", date, from, to, service }, range, services) {
+  const noRange = Object.fromEntries(RANGE.map((each) => [each, null]));
+  const names = (services.data?.services ?? []).map((each) => each.service).sort();
+  return html("div", { class: "controls wide", "data-key": "range" },
+    form({ clears: ["route", "routes"] },
+      menu("Service", "service", service, [["", "All services"], ...names.map(/** @returns {[string, string]} */ (each) => [each, each])])),
+    tabs("Range", PRESETS.map(([each, text]) => ({ text, changes: { ...noRange, last: each }, isChosen: each === last && !date && !from && !to }))),
+    form({ clears: RANGE }, dateField("Day", "date", last || from || to ? "" : (date ?? today()))),
+    form({ button: "Apply", clears: RANGE }, timeField("From", "from", range?.from ?? from, 300), timeField("To", "to", range?.to ?? to, 300)));
+}
+
+/** @type {(address: Address, summary: Summary) => Element} */
+function overviewPanel(address, summary) {
+  const { service, route, at, step } = address;
+  const curve = summary.data?.state === "ok" ? readCurve(address, summary.data, { service, route }) : null;
+  const frame = {
+    id: "overview",
+    title: [name(route ?? service ?? "All services"), route && service && html("small", {}, name(service))],
+    tools: [
+      route && link({ route: null }, "All routes", { class: "button small" }),
+      tabs("Step", ["", "5m", "1h", "1d"].map((each) => ({ text: each || "Auto", changes: { step: each }, isChosen: each === (step ?? "") }))),
+      curve && csvButton(curve.reading.path, `response times ${route ?? service ?? ""}`, "the curve"),
+    ],
+  };
+  const drawing = curve && content(curve.reading, (series) =>
+    ({ state: "ok", body: [series.points.length > 0 && chart("overview", series, curve.step, at)] }));
+  if (drawing?.state === "loading") return panel(frame, drawing);
+  return panel(frame, content(summary, (answer) => {
+    const { from, to, count, errorCount, avgMs, maxMs, p50Ms, p95Ms, p99Ms, recent } = answer;
+    const complete = answer.complete && (curve?.reading.data?.complete ?? true);
+    return measured(summary, { ...answer, complete }, () => [
+      caption(span(from, to), `slowest ${duration(maxMs)}${recent ? ` · p95 of the last ${number(recent.sampleCount)}: ${duration(recent.p95Ms)}` : ""}`),
+      figures([
+        ["Requests", number(count)], ["Errors", number(errorCount), errorCount > 0 ? "bad" : ""], ["Average", duration(avgMs)],
+        ["p50", duration(p50Ms)], ["p95", duration(p95Ms)], ["p99", duration(p99Ms)],
+      ]),
+      // If the summary is stale too, one notice of that is enough.
+      ...(drawing?.body.slice(summary.error ? -1 : 0) ?? []),
     ]);
-    const [summary, { points }, { routes }] = answers;
-    if (answers.some(({ state }) => state === "unavailable")) {
-      const why = "Redis cannot be reached, so response times cannot be read.";
-      return { state: "unavailable", content: () => notMeasured(summary, "warn", why) };
-    }
-    if (answers.some(({ state }) => state === "empty")) {
-      return { state: "empty", content: () => notMeasured(summary, "", "No request was timed on this day.") };
-    }
-    return {
-      state: "ok",
-      content() {
-        drawn = points;
-        return [!summary.complete && incomplete(), ...headline(summary), timeChart(points, body.clientWidth, cursor),
-          summary.truncated && notice("warn", "Too many routes.", "Those past latency.max_routes count under (other)."),
-          ...routeTable(routes, sort, limit)];
-      },
-    };
-  }, { admin: true });
-
-  /** @param {Point | undefined} point */
-  function read(point) {
-    if (cursor === (point?.start ?? "")) return;
-    cursor = point?.start ?? "";
-    const chart = root.querySelector("figure");
-    if (chart) patch(chart, [...timeChart(drawn, body.clientWidth, cursor).childNodes]);
-  }
-
-  /** @type {(event: Event, selector: string) => Element | null} */
-  const within = ({ target }, selector) => (target instanceof Element ? target.closest(selector) : null);
-
-  /** @param {PointerEvent} event */
-  function follow(event) {
-    const plot = within(event, ".plot");
-    const box = plot?.getBoundingClientRect();
-    if (box) read(pointAt(drawn, box.width, event.clientX - box.left));
-    else if (!document.activeElement?.matches(".plot")) read(undefined);
-  }
-  root.addEventListener("pointermove", follow);
-  root.addEventListener("pointerdown", follow);
-  root.addEventListener("focusout", (event) => within(event, ".plot") && read(undefined));
-  root.addEventListener("keydown", (event) => {
-    if (!within(event, ".plot") || event.altKey || event.ctrlKey || event.metaKey) return;
-    const last = drawn.length - 1;
-    const found = drawn.findIndex(({ start }) => start === cursor);
-    const at = found < 0 ? last : found;
-    const to = { ArrowLeft: at - 1, ArrowRight: at + 1, PageDown: at - 12, PageUp: at + 12, Home: 0, End: last }[event.key];
-    if (to === undefined) return;
-    event.preventDefault();
-    read(drawn[Math.max(0, Math.min(last, to))]);
-  });
-  root.addEventListener("click", (event) => {
-    const column = within(event, "[data-sort]")?.getAttribute("data-sort");
-    if (column) sort = column;
-    else if (within(event, "#more-routes")) limit = limit === FEW_ROUTES ? MOST_ROUTES : FEW_ROUTES;
-    else return;
-    if (column) root.querySelector(".scroller")?.scrollTo(0, 0);
-    panel.reload();
-  });
-  addEventListener("resize", () => panel.redraw());
-
-  panel.reload();
-  return panel;
+  }));
 }
 
-/** @type {(summary: Summary, tone: "" | "warn", why: string) => import("./dom.js").Child[]} */
-const notMeasured = ({ date, complete }, tone, why) =>
-  [caption(day(date)), !tone && !complete && incomplete(), placeholder(tone, "Not measured", why)];
+/** @type {(count: number) => Element} */
+const errors = (count) => html("span", { class: count > 0 ? "bad" : "muted" }, number(count));
 
-/** @type {(summary: Summary) => Element[]} */
-function headline({ date, count, errorCount, avgMs, minMs, maxMs, p50Ms, p95Ms, p99Ms, recent }) {
-  return [
-    caption(
-      `${day(date)} · fastest ${duration(minMs)}, slowest ${duration(maxMs)}`,
-      recent && `last ${counted(recent.sampleCount, "request")}: average ${duration(recent.avgMs)}, p95 ${duration(recent.p95Ms)}`,
-    ),
-    html("dl", { class: "figures" },
-      figure("Requests", number(count)),
-      figure("Errors (5xx)", number(errorCount), errorCount > 0 ? "bad" : ""),
-      figure("Average", duration(avgMs)),
-      figure("p50", duration(p50Ms)),
-      figure("p95", duration(p95Ms)),
-      figure("p99", duration(p99Ms))),
-  ];
+/** @type {(address: Address) => Element} The server sorts, since the slowest by one column need not be among those by another. */
+function routesPanel(address) {
+  const { service, q, sort = "p95" } = address;
+  const limit = Math.min(MOST_ROUTES, countIn(address.routes) || ROUTES_AT_A_TIME);
+  const query = { ...rangeOf(address), service, q, sort };
+  /** @type {Reading<Heading & {total: number, routes: (Figures & {route: string})[]}>} */
+  const reading = readLatency("routes", { ...query, limit });
+  const frame = {
+    id: "routes",
+    title: "Routes",
+    tools: [csvButton(route(["admin", "latency", "routes"], { ...query, limit: MOST_ROUTES }), "routes", `up to ${number(MOST_ROUTES)} routes`)],
+    controls: [form({ button: "Search", clears: ["routes"] }, field("Part of a route’s name", "q", q))],
+  };
+  const headings = Object.entries({ count: "Requests", errors: "Errors", avg: "Average", p95: "p95", p99: "p99", max: "Slowest" })
+    .map(([column, text]) => html("th", { scope: "col", "aria-sort": column === sort ? "descending" : null }, link({ sort: column }, text)));
+  return panel(frame, content(reading, (answer) => {
+    const { routes, total, state, complete } = answer;
+    if (q && !routes.length && state !== "unavailable") return partialUnless(complete, empty("No route matches"));
+    const more = Math.min(total, MOST_ROUTES) > routes.length;
+    return measured(reading, answer, () => [
+      table("Routes", "stacked routes", ["Route", ...headings], routes.map((each) => ({
+        key: each.route,
+        isChosen: each.route === address.route,
+        cells: [link({ route: each.route }, name(each.route), { class: "whole-row", "data-reveal": "overview" }), number(each.count),
+          errors(each.errorCount), ...[each.avgMs, each.p95Ms, each.p99Ms, each.maxMs].map(duration)],
+      }))),
+      html("div", { class: "pager", "data-key": "pager" },
+        footnote(`${routes.length < total ? `${number(routes.length)} of ` : ""}${counted(total, "route")}. Percentiles are within 1%.`),
+        routes.length > ROUTES_AT_A_TIME && link({ routes: null }, "Show fewer", { class: "button", "data-key": "fewer" }),
+        more && link({ routes: Math.min(MOST_ROUTES, limit * 4) }, "Show more", { class: "button", "data-key": "more" })),
+    ]);
+  }));
 }
 
-/**
- * The server sorts, since the slowest routes by one column need not be among those by another.
- * @type {(routes: Route[], sort: string, limit: number) => import("./dom.js").Child[]}
- */
-function routeTable(routes, sort, limit) {
-  /** @type {(column: string, label: string) => Element} */
-  const sortable = (column, label) =>
-    html("th", { scope: "col", "aria-sort": column === sort ? "descending" : null },
-      html("button", { type: "button", "data-sort": column }, label));
-  const heading = html("tr", {},
-    html("th", { scope: "col" }, "Route"),
-    sortable("count", "Requests"),
-    html("th", { scope: "col" }, "Errors"),
-    sortable("avg", "Average"),
-    sortable("p95", "p95"),
-    sortable("p99", "p99"));
-  const rows = routes.map(({ route, count, errorCount, avgMs, p95Ms, p99Ms }) =>
-    html("tr", { "data-key": route },
-      html("td", {}, route),
-      html("td", {}, number(count)),
-      html("td", { class: errorCount > 0 ? "bad" : "muted" }, number(errorCount)),
-      [avgMs, p95Ms, p99Ms].map((ms) => html("td", {}, duration(ms)))));
-  return [
-    scroller("Routes", html("table", { id: "routes" }, html("thead", {}, heading), html("tbody", {}, rows))),
-    html("p", { class: "footnote", "data-key": "footnote" },
-      `${routes.length === limit ? "The top " : ""}${counted(routes.length, "route")}. Percentiles are within 1%. `,
-      routes.length >= FEW_ROUTES &&
-        html("button", { id: "more-routes", type: "button" }, limit === FEW_ROUTES ? "Show more" : "Show fewer")),
-  ];
-}
+/** @type {(address: Address, reading: Services) => Element} */
+const servicesPanel = (address, reading) =>
+  panel({ id: "services", title: "Services", tools: [csvButton(reading.path, "services")] }, content(reading, (answer) =>
+    measured(reading, answer, () => [
+      table("Services", "", ["Service", "Requests", "Errors", "p95"], answer.services.map(({ service, count, errorCount, p95Ms }) => ({
+        key: service,
+        isChosen: service === address.service,
+        cells: [link({ service, route: null, routes: null }, name(service), { class: "whole-row", "data-reveal": "overview" }),
+          number(count), errors(errorCount), duration(p95Ms)],
+      }))),
+    ])));

@@ -1,99 +1,123 @@
-// Starts the sections, and runs the controls that they share: the token and the date.
+// Draws the page. A view is a function from the address to elements; it is called again whenever
+// the address, the token or an answer changes, and `patch` applies the difference.
 
-import { access, setToken } from "./api.js";
-import { byId, patch } from "./dom.js";
-import { startForms } from "./forms.js";
-import { startLatency } from "./latency.js";
-import { startPipeline } from "./pipeline.js";
-import { startRanking } from "./ranking.js";
-import { notice } from "./widgets.js";
+import { access, allows, dismissComplaint, forget, namesIn, offer } from "./access.js";
+import { address, rewrite } from "./address.js";
+import { startCharts } from "./chart.js";
+import { withOffset } from "./clock.js";
+import { startControls } from "./controls.js";
+import { byId, html, patch, redraw, within } from "./dom.js";
+import { sentence } from "./format.js";
+import { formsView } from "./forms.js";
+import { latencyView } from "./latency.js";
+import { unavailableSince } from "./panel.js";
+import { pipelineView, progressBadge } from "./pipeline.js";
+import { rankingsView } from "./rankings.js";
+import { allReadings, dropAll, read, readSetup, settle } from "./readings.js";
+import { badge, notice, placeholder } from "./widgets.js";
 
-const tokenInput = /** @type {HTMLInputElement} */ (byId("token"));
-const dateInput = /** @type {HTMLInputElement} */ (byId("date"));
+const VIEWS = [
+  { id: "rankings", title: "Rankings", scope: "rankings", draw: rankingsView },
+  { id: "latency", title: "Response times", scope: "latency", draw: latencyView },
+  { id: "forms", title: "Forms", scope: "forms", draw: formsView },
+  { id: "pipeline", title: "Pipeline", scope: "status", draw: pipelineView },
+];
 
-/** The chosen date. "" follows today, which only the server knows. */
-let date = "";
-let today = "";
+const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
+/** The token with which the figures on the page were read. */
+let drawnToken = access.token;
+let downloadFailure = "";
+let frame = 0;
 
-/** Takes the token from a `#token=…` link, and out of the address bar. */
-function takeTokenFromLink() {
-  let token = /^#token=(.*)$/.exec(location.hash)?.[1];
-  if (token === undefined) return;
-  history.replaceState(null, "", location.pathname + location.search);
-  try {
-    token = decodeURIComponent(token);
-  } catch {
-    // A stray "%" means that the token was pasted as it is.
+/** @type {() => void} */
+function draw() {
+  cancelAnimationFrame(frame);
+  frame = 0;
+  if (drawnToken !== access.token) {
+    drawnToken = access.token;
+    dropAll();
+    patch(byId("view"), []);
   }
-  setToken(token);
+  drawAccess();
+  // Until the token is judged, it is not known which views there are.
+  if (access.offered && !access.token && !access.complaint) {
+    patch(byId("view"), [placeholder("", "Checking the token…")]);
+    return;
+  }
+  const own = VIEWS.filter(({ scope }) => !access.token || allows(scope) || namesIn(scope).length > 0);
+  const view = VIEWS.find(({ id }) => id === address().view) ?? own[0] ?? VIEWS[0];
+  // Every link is the address with changes, and has to lead to this view for a reader with another token too.
+  if (address().view !== view.id && view !== VIEWS[0] && !access.offered) rewrite({ view: view.id });
+  /** @type {import("./pipeline.js").Status | undefined} */
+  const status = allows("status") ? read("admin/status", 5000).data : undefined;
+
+  document.title = `${view.title} · tallyd`;
+  patch(byId("views"), own.map(({ id, title }) =>
+    html("a", { href: `#view=${id}`, "aria-current": id === view.id ? "page" : null, "data-key": id }, title,
+      id === "pipeline" && status?.state === "degraded" && html("span", { class: "dot warn", role: "img", "aria-label": "has problems" }))));
+  patch(byId("view"), [html("div", { class: view.id, "data-key": view.id }, view.draw(address()))]);
+  const zone = readSetup().data?.timeZone;
+  settle();
+  patch(byId("live"), [liveness(status)]);
+  patch(byId("zone"), [zone && `Dates and times are in ${withOffset(zone)}.`]);
 }
 
-function showAccess() {
-  const accepted = access.verdict === "accepted";
+/** @type {(status?: import("./pipeline.js").Status) => Element | null} */
+function liveness(status) {
+  const readings = allReadings();
+  const outages = readings.flatMap(({ outage }) => outage ?? []).sort((a, b) => a.since - b.since);
+  const outage = outages.find(({ sawStart }) => sawStart) ?? outages.at(0);
+  if (outage) return badge("bad", unavailableSince(outage));
+  return readings.some(({ data }) => data) ? progressBadge(status) : null;
+}
+
+/** @type {() => void} */
+function drawAccess() {
+  const { token, offered, complaint } = access;
   const hadFocus = byId("access").contains(document.activeElement);
-  tokenInput.hidden = byId("unlock").hidden = accepted;
-  byId("forget").hidden = !access.token;
-  tokenInput.setAttribute("aria-invalid", String(access.verdict === "wrong"));
-  // The control that had the focus may just have been hidden.
-  if (hadFocus) (accepted ? byId("forget") : tokenInput).focus({ preventScroll: true });
-  patch(byId("token-message"), [
-    access.verdict === "wrong" &&
-      notice("bad", "Wrong token.", "The server did not accept it. Enter the value of http.admin_token."),
-    access.verdict === "disabled" &&
-      notice("warn", "Admin access is switched off.", "Set http.admin_token on the server to switch it on."),
+  byId("forget").hidden = !token && !(offered && complaint);
+  if (tokenField.hidden !== Boolean(token)) {
+    tokenField.hidden = byId("unlock").hidden = Boolean(token);
+    // The control that had the focus has just been hidden.
+    if (hadFocus) (token ? byId("views").querySelector("a") : tokenField)?.focus({ preventScroll: true });
+  }
+  const dismiss = () => html("button", { type: "button", class: "small", "data-dismiss": "" }, "Dismiss");
+  patch(byId("message"), [
+    complaint && !complaint.isDismissed && notice("warn", complaint.heading, complaint.text, dismiss()),
+    downloadFailure && notice("bad", "The download failed.", downloadFailure, dismiss()),
   ]);
 }
 
-function showLiveness() {
-  const failing = document.querySelector("[data-failed]") !== null;
-  if (!failing && byId("ranking").dataset.state === "loading") return;
-  byId("live").className = `badge ${failing ? "bad" : "good"}`;
-  patch(byId("live"), [failing ? "Refresh failing" : "Live"]);
+/** @type {() => void} Takes the token out of a link, and shows what the rest of it names. */
+function followAddress() {
+  const { token } = address();
+  if (token) {
+    rewrite({ token: null });
+    offer(token);
+  }
+  draw();
 }
 
-function showDate() {
-  byId("today").setAttribute("aria-pressed", String(!date));
-  // Writing to the field would disturb someone who is typing in it.
-  if (document.activeElement !== dateInput) dateInput.value = date || today;
-}
-
-/** @param {string} chosen */
-function chooseDate(chosen) {
-  const changed = chosen !== date;
-  date = chosen;
-  showDate();
-  if (changed) for (const panel of datedPanels) panel.reload();
-}
-
-takeTokenFromLink();
-showAccess();
-addEventListener("hashchange", takeTokenFromLink);
-access.addEventListener("verdict", showAccess);
-byId("access").addEventListener("submit", (event) => {
-  event.preventDefault();
-  const token = tokenInput.value.trim();
-  tokenInput.value = "";
-  if (token) setToken(token);
+addEventListener("hashchange", followAddress);
+addEventListener("redraw", () => (frame ||= requestAnimationFrame(draw)));
+byId("access").addEventListener("submit", () => {
+  const token = tokenField.value.trim();
+  tokenField.value = "";
+  if (token) offer(token);
 });
-byId("forget").addEventListener("click", () => setToken(""));
-document.addEventListener("click", ({ target }) => {
-  if (target instanceof Element && target.closest("[data-action=enter-token]")) tokenInput.focus();
+// The second click of a double click on Unlock lands on this button, which has taken its place.
+byId("forget").addEventListener("click", ({ detail: clicks }) => clicks > 1 || forget());
+document.addEventListener("click", (event) => {
+  if (within(event, "[data-enter-token]")) tokenField.focus();
+  if (within(event, "[data-dismiss]")) {
+    downloadFailure = "";
+    dismissComplaint();
+  }
 });
-document.addEventListener("panelstate", showLiveness);
-
-dateInput.addEventListener("change", () => {
-  // A year that is half typed is below the minimum.
-  if (dateInput.validity.valid) chooseDate(dateInput.value);
+startControls(({ message }) => {
+  downloadFailure = sentence(message);
+  redraw();
 });
-dateInput.addEventListener("blur", showDate);
-byId("today").addEventListener("click", () => chooseDate(""));
-
-const datedPanels = [
-  startRanking(() => date, (serverDate) => {
-    today = serverDate;
-    showDate();
-  }),
-  startLatency(() => date),
-];
-startForms();
-startPipeline();
+startCharts();
+if (access.offered) offer(access.offered);
+followAddress();

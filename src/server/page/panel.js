@@ -1,138 +1,83 @@
-// The refresh loop of one part of the page, and how it shows waiting, failure and stale figures.
+// A card that shows one reading, and says when it is loading, refused, partial, stale or unavailable.
+// Its `data-state` gives each of those its own look.
 
-import { ApiError, access } from "./api.js";
-import { html, patch } from "./dom.js";
-import { placeholder } from "./widgets.js";
+import { access } from "./access.js";
+import { today, wallClock } from "./clock.js";
+import { html } from "./dom.js";
+import { moment, sentence } from "./format.js";
+import { hasFailed } from "./readings.js";
+import { notice, placeholder } from "./widgets.js";
 
-const REFRESH_MS = 2000;
-const TIMEOUT_MS = 10_000;
+/** @typedef {import("./dom.js").Child} Child */
+/** @typedef {"loading" | "ok" | "empty" | "partial" | "masked" | "stale" | "unavailable" | "locked" | "error"} State */
+/** @typedef {{state: State, body: Child[]}} Content */
+/** @typedef {{id: string, title: Child | Child[], tools?: Child[], controls?: Child[]}} Frame */
 
-/** @typedef {"loading" | "ok" | "empty" | "fallback" | "masked" | "unavailable" | "locked" | "error"} State */
-/** @typedef {{state: State, content: () => import("./dom.js").Child[]}} View */
+/** @type {Record<string, string | undefined>} Refusals that are answers rather than failures, with their headings. */
+const NOTHING_THERE = {
+  OUT_OF_RETENTION: "No longer kept",
+  FORM_NOT_FOUND: "No such form",
+  RANKING_NOT_FOUND: "No such ranking",
+};
 
-/** Refusals that are answers rather than failures, with their headings. */
-const NOTHING_THERE = new Map([
-  ["OUT_OF_RETENTION", "This date is outside the period that is kept"],
-  ["FORM_NOT_FOUND", "No such form"],
-  ["NOT_FOUND", "This feature is switched off"],
-]);
+/** @type {(frame: Frame, content: Content) => Element} */
+export const panel = ({ id, title, tools = [], controls = [] }, { state, body }) =>
+  html("section", { id, class: "card", tabindex: -1, "data-key": id, "data-state": state, "aria-labelledby": `${id}-title` },
+    html("header", {}, html("h2", { id: `${id}-title` }, title), html("div", { class: "tools" }, tools)),
+    controls.some(Boolean) && html("div", { class: "controls", "data-key": "controls" }, controls),
+    html("div", { class: "body", "data-key": "body", "aria-busy": String(state === "loading") }, body));
 
-/** Keeps an element's `data-state`, `.status` and `.body` current. Each change bubbles "panelstate". */
-export class Panel {
-  /** @type {View | null} */
-  #view = null;
-  /** @type {AbortController | null} The only request whose answer may still be shown. */
-  #request = null;
-  #timer = 0;
-  #loadedAt = 0;
-  #root;
-  #status;
-  #body;
-  #load;
-  #admin;
-
-  /**
-   * @param {HTMLElement} root
-   * @param {(signal: AbortSignal) => Promise<View>} load
-   * @param {{admin?: boolean}} options An admin panel is locked while there is no token.
-   */
-  constructor(root, load, { admin = false } = {}) {
-    this.#root = root;
-    this.#status = /** @type {Element} */ (root.querySelector(".status"));
-    this.#body = /** @type {Element} */ (root.querySelector(".body"));
-    this.#load = load;
-    this.#admin = admin;
-    if (admin) {
-      access.addEventListener("token", () => {
-        patch(this.#body, []);
-        this.reload();
-      });
-    }
-    document.addEventListener("visibilitychange", () => {
-      if (!document.hidden && !this.#request) this.#refresh();
-    });
+/**
+ * What a panel shows of a reading.
+ * @template T
+ * @param {import("./readings.js").Reading<T>} reading
+ * @param {(answer: T) => Content} show
+ * @returns {Content}
+ */
+export function content(reading, show) {
+  const { data, error, loadedAt } = reading;
+  if (data && error) {
+    const stale = notice("bad", `Stale: last updated ${timeOf(loadedAt)}.`, `${sentence(error.message)} The page keeps trying.`);
+    return { state: "stale", body: [stale, ...show(data).body] };
   }
-
-  /** Loads anew after a choice changed. Answers to the earlier choice are dropped. */
-  reload() {
-    this.#request?.abort();
-    this.#request = null;
-    this.#view = null;
-    // The old content stays, dimmed, so that the page does not jump and focus is not lost.
-    if (!this.#body.firstChild) patch(this.#body, [placeholder("", "Loading…")]);
-    this.#setState("loading");
-    this.#refresh();
-  }
-
-  /** Draws the last answer again, for a change that needs no request. */
-  redraw() {
-    if (this.#view) patch(this.#body, this.#view.content());
-  }
-
-  async #refresh() {
-    clearTimeout(this.#timer);
-    if (this.#admin && !access.token) {
-      this.#show({ state: "locked", content: () => [lock()] });
-      return;
-    }
-    const request = (this.#request = new AbortController());
-    const deadline = setTimeout(() => request.abort(), TIMEOUT_MS);
-    try {
-      const view = await this.#load(request.signal);
-      if (request === this.#request) this.#show(view);
-    } catch (error) {
-      if (request === this.#request) this.#fail(/** @type {Error} */ (error));
-    }
-    clearTimeout(deadline);
-    // If one of several requests failed, the others are still under way.
-    request.abort();
-    if (request !== this.#request) return;
-    this.#request = null;
-    this.#timer = setTimeout(() => document.hidden || this.#refresh(), REFRESH_MS);
-  }
-
-  /** @param {View} view */
-  #show(view) {
-    patch(this.#body, view.content());
-    this.#view = view;
-    this.#loadedAt = Date.now();
-    this.#setState(view.state);
-  }
-
-  /** @param {Error} error */
-  #fail(error) {
-    const code = error instanceof ApiError ? error.code : "";
-    const heading = NOTHING_THERE.get(code);
-    if (heading) {
-      this.#show({ state: "empty", content: () => [placeholder("", heading, error.message)] });
-      return;
-    }
-    if (!this.#view) patch(this.#body, []);
-    const seconds = Math.round((Date.now() - this.#loadedAt) / 1000);
-    const age = seconds < 120 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
-    const failure = html("p", { class: "notice bad" },
-      html("strong", {}, this.#view ? "Stale: the refresh failed. " : "Could not be loaded. "),
-      html("span", {}, error.message),
-      // Hidden from screen readers, which would announce every tick.
-      html("small", { "aria-hidden": "true" }, this.#view && `Last updated ${age} ago. `, "Trying again…"));
-    this.#setState(code === "UNAVAILABLE" ? "unavailable" : "error", failure);
-  }
-
-  /** @param {State} state @param {Element} [failure] */
-  #setState(state, failure) {
-    patch(this.#status, [failure]);
-    this.#root.dataset.state = state;
-    this.#root.toggleAttribute("data-failed", Boolean(failure));
-    this.#root.toggleAttribute("data-stale", Boolean(failure && this.#view));
-    this.#root.dispatchEvent(new Event("panelstate", { bubbles: true }));
-  }
+  if (data) return show(data);
+  if (!error) return { state: "loading", body: [placeholder("", "Loading…")] };
+  return hasFailed(reading) ? unavailable(reading, sentence(error.message)) : refused(error);
 }
 
-/** @returns {Element} */
-function lock() {
-  if (access.verdict === "disabled") {
-    return placeholder("locked", "Admin access is switched off", "The server has no http.admin_token.");
-  }
-  return placeholder("locked", "For admins", "This part needs the admin token.",
-    html("button", { type: "button", "data-action": "enter-token" }, "Enter token"));
+/** @type {(error: import("./api.js").ApiError) => Content} */
+export function refused({ code, message }) {
+  if (code === "UNAUTHORIZED" || code === "FORBIDDEN" || code === "ADMIN_DISABLED") return locked();
+  if (code === "NOT_FOUND") return empty("This feature is switched off");
+  const [heading, why] = [NOTHING_THERE[code], sentence(message)];
+  return heading ? empty(heading, why) : { state: "error", body: [placeholder("warn", "Cannot be shown", why)] };
+}
+
+/** @type {(heading: string, text?: string) => Content} Known to be nothing, as against not known. */
+export const empty = (heading, text) => ({ state: "empty", body: [placeholder("", heading, text)] });
+
+/** @type {(isComplete: boolean, content: Content) => Content} */
+export const partialUnless = (isComplete, { state, body }) =>
+  isComplete ? { state, body } : { state: "partial", body: [notice("warn", "Partial.", "Some of this period’s events may be missing."), ...body] };
+
+/** @type {(reading: import("./readings.js").Reading<unknown>, why: string) => Content} */
+export const unavailable = ({ outage }, why) =>
+  ({ state: "unavailable", body: [placeholder("bad", unavailableSince(outage), why)] });
+
+/** @type {() => Content} */
+export const locked = () => ({
+  state: "locked",
+  body: [access.token
+    ? placeholder("locked", "Outside your token’s scope")
+    : placeholder("locked", "Needs a token", "", html("button", { type: "button", "data-enter-token": "" }, "Enter token"))],
+});
+
+/** @type {(outage: import("./readings.js").Outage | undefined) => string} */
+export const unavailableSince = (outage) =>
+  outage ? `Unavailable since ${timeOf(outage.since)}${outage.sawStart ? "" : " or earlier"}` : "Unavailable";
+
+/** @type {(instant: number) => string} With its date, unless that is today. */
+function timeOf(instant) {
+  const time = wallClock(instant);
+  return time.startsWith(today()) ? time.slice(11) : moment(time);
 }

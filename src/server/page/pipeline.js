@@ -1,105 +1,171 @@
-// The state of the stores and of each consumer.
+// The Pipeline view: what is wrong and how to mend it, then each pipeline and its partitions.
 
-import { get } from "./api.js";
-import { byId, html } from "./dom.js";
-import { UNKNOWN, counted, moment, number } from "./format.js";
-import { Panel } from "./panel.js";
-import { badge, caption, figure, notice, placeholder, scroller, table } from "./widgets.js";
+import { allows } from "./access.js";
+import { csvButton, link } from "./controls.js";
+import { deadLetterPanels } from "./dead-letters.js";
+import { html } from "./dom.js";
+import { UNKNOWN, capitalised, counted, moment, number, shellOption } from "./format.js";
+import { content, empty, locked, panel, unavailableSince } from "./panel.js";
+import { read } from "./readings.js";
+import { badge, caption, command, footnote, name, table } from "./widgets.js";
 
+/** @typedef {import("./dom.js").Child} Child */
+/** @typedef {import("./panel.js").Content} Content */
+/** @typedef {import("./widgets.js").Tone} Tone */
 /**
  * Null means not known throughout.
  * @typedef {{cause: string, from: number, to: number, noticedAt: string, skipped: number}} Gap
- * @typedef {{lag: number | null, rejected: number | null, stopped: string | null}} Progress
- * @typedef {Progress & {topic: string, partition: number, position: number | null,
- *   end: number | null, lastRecordAt: string | null, gaps: Gap[]}} Partition
- * @typedef {Progress & {name: string, group: string | null, missingTopics: string[],
- *   differingSettings: string[], lostAt: string | null, notes: string[],
+ * @typedef {{lag: number | null, rejected: number | null}} Progress
+ * @typedef {Progress & {topic: string, partition: number, state: string, cause: string | null,
+ *   position: number | null, end: number | null, lastRecordAt: string | null, gaps: Gap[]}} Partition
+ * @typedef {Progress & {name: string, group: string | null, lostAt: string | null, notes: string[],
  *   unusedSources: {topic: string, field: string, source: string}[], partitions: Partition[]}} Projection
- * @typedef {{state: string, error: string | null}} Store
- * @typedef {{state: string, checkedAt: string, stores: Record<string, Store>,
+ * @typedef {{state: string, subject: string, cause: string, mend: string}} Problem
+ * @typedef {{state: string, checkedAt: string, problems: Problem[], stores: Record<string, {state: string}>,
  *   projections: Projection[]}} Status
  */
 
-export function startPipeline() {
-  new Panel(byId("pipeline"), async (signal) => {
-    const status = await get("admin/status", {}, signal);
-    return { state: "ok", content: () => content(status) };
-  }, { admin: true }).reload();
+/** @type {Record<string, [Tone, string] | undefined>} The states of problems and of partitions, the worst first. */
+const STATES = {
+  stopped: ["bad", "Stopped"],
+  stalled: ["bad", "Stalled"],
+  behind: ["warn", "Behind"],
+  unavailable: ["bad", "Unavailable"],
+  unknown: ["", "Not known"],
+  gap: ["bad", "Gap"],
+  missing: ["warn", "Topic missing"],
+  differing: ["warn", "Settings differ"],
+  reading: ["good", "Reading"],
+};
+
+/** @type {(state: string) => Element} */
+const stateBadge = (state) => badge(...(STATES[state] ?? ["warn", state]));
+
+/** @type {(problems: Problem[]) => string | undefined} */
+const worstOf = (problems) => Object.keys(STATES).find((each) => problems.some(({ state }) => state === each)) ?? problems.at(0)?.state;
+
+/** @type {(status?: Status) => Element} Whether new events reach the figures, which only the status tells. */
+export function progressBadge(status) {
+  const state = status ? (worstOf(status.problems) ?? "reading") : "unknown";
+  if (state === "stopped" || state === "stalled" || state === "behind") return badge(STATES[state]?.[0] ?? "warn", `Pipeline ${state}`);
+  return state === "unknown" ? badge("", "Connected") : badge("good", "Live");
 }
 
-/** @type {(status: Status) => Element[]} */
-function content({ state, checkedAt, stores, projections }) {
+/** @type {(address: import("./address.js").Address) => Child[]} */
+export function pipelineView(address) {
+  if (!allows("status")) return [html("div", { class: "column wide" }, panel({ id: "health", title: "Pipeline" }, locked()))];
+  /** @type {import("./readings.js").Reading<Status>} */
+  const reading = read("admin/status");
+  const tools = [csvButton(reading.path, "pipelines", "every partition")];
+  const chosen = reading.data?.projections.find((each) => each.name === address.pipeline);
   return [
-    caption(state === "ok" ? badge("good", "Healthy") : badge("warn", "Degraded"), `checked ${moment(checkedAt)}`),
-    html("div", { class: "stores" }, Object.entries(stores).map(([name, each]) => each.state !== "unused" && store(name, each))),
-    projections.length
-      ? html("div", { class: "projections" }, projections.map(projection))
-      : placeholder("", "No consumer is switched on"),
+    html("div", { class: "column" },
+      panel({ id: "health", title: "Health" }, content(reading, (status) => health(status, reading.outage))),
+      panel({ id: "pipelines", title: "Pipelines", tools }, content(reading, (status) => pipelines(status, chosen))),
+      chosen && panel({ id: "partitions", title: `Partitions of ${chosen.name}` }, content(reading, () => partitions(chosen)))),
+    html("div", { class: "column" }, deadLetterPanels()),
   ];
 }
 
-/** @type {(name: string, state: Element) => Element} */
-const heading = (name, state) => html("header", {}, html("h3", {}, name), state);
+/** @type {(subject: string, state: Element, cause: string, ...mend: Child[]) => Element} */
+const finding = (subject, state, cause, ...mend) =>
+  html("article", { class: "entry" },
+    html("header", {}, html("h3", {}, subject), state),
+    html("p", {}, cause),
+    html("p", { class: "mend" }, html("strong", {}, "Mend: "), mend));
 
-/** @type {(name: string, store: Store) => Element} */
-const store = (name, { state, error }) =>
-  html("div", { class: "tile", "data-key": name },
-    heading(name, state === "ok" ? badge("good", "Reachable") : badge("bad", "Unavailable")),
-    error && html("p", { class: "bad" }, error));
+/** @type {(text: string) => Child[]} The server puts commands between backticks. */
+const withCommands = (text) => text.split("`").map((part, i) => (i % 2 ? html("code", {}, part) : part));
 
-/** @type {(projection: Projection) => Element} */
-function verdict({ group, stopped, missingTopics, differingSettings, lag, partitions }) {
-  if (stopped || partitions.some((partition) => partition.stopped)) return badge("bad", "Stopped");
-  if (missingTopics.length) return badge("warn", "Waiting for a topic");
-  if (differingSettings.length) return badge("warn", "Settings differ");
-  if (group == null) return badge("", "Files only");
-  if (lag == null) return badge("", "Lag not known");
-  return lag > 0 ? badge("", "Behind") : badge("good", "Up to date");
+/** @type {(status: Status, outage?: import("./readings.js").Outage) => Content} */
+function health({ state, checkedAt, stores, problems, projections }, outage) {
+  const used = Object.entries(stores).filter(([, store]) => store.state !== "unused");
+  const findings = [
+    ...problems.map(({ state, subject, cause, mend }) =>
+      finding(subject, state === "unavailable" ? badge("bad", unavailableSince(outage)) : stateBadge(state), cause, ...withCommands(mend))),
+    ...projections.flatMap(suspicions),
+  ];
+  return {
+    state: "ok",
+    body: [
+      html("p", { class: "badges" },
+        state === "ok" ? badge("good", "Healthy") : badge("warn", "Degraded"),
+        used.map(([store, { state }]) => (state === "ok" ? badge("", `${capitalised(store)} answers`) : badge("bad", `${capitalised(store)} unavailable`)))),
+      ...findings,
+      footnote(!findings.length && "No store or pipeline has a problem. ", `Checked ${moment(checkedAt)}.`),
+    ],
+  };
 }
 
-/** @type {(projection: Projection) => Element} */
-function projection(each) {
-  const { name, group, stopped, missingTopics, differingSettings, lostAt, notes, unusedSources, lag, rejected, partitions } = each;
-  const gaps = partitions.flatMap((partition) => partition.gaps.map((gap) => gapNotice(partition, gap)));
-  // Gaps are stored with the positions, so without a position they may just not have been read.
-  const gapsKnown = gaps.length > 0 || lag != null || partitions.some(({ position }) => position != null);
-  return html("div", { class: "tile", "data-key": name },
-    heading(name, verdict(each)),
-    html("dl", { class: "figures" },
-      figure("Lag (records)", lag == null ? "not known" : number(lag), lag == null ? "unknown" : ""),
-      figure("Rejected", rejected == null ? "not known" : number(rejected), rejected == null ? "unknown" : rejected ? "warn" : ""),
-      figure("Gaps", gapsKnown ? number(gaps.length) : "not known", gapsKnown ? (gaps.length ? "bad" : "") : "unknown")),
-    stopped && notice("bad", "Stopped.", stopped),
-    partitions.map((partition) =>
-      partition.stopped && partition.stopped !== stopped && notice("bad", `${label(partition)} is stopped.`, partition.stopped)),
-    missingTopics.length > 0 && notice("warn", "Missing in Kafka:", missingTopics.join(", ")),
-    differingSettings.length > 0 && notice("warn", "Workers differ in:", differingSettings.join(", ")),
-    lostAt && notice("bad", `Its data was lost by ${moment(lostAt)}.`, "The topics were read again; what came from files is gone."),
-    unusedSources.map(({ topic, field, source }) =>
-      notice("warn", `${source} has never had a value.`, `It is the source of ${field} in ${topic}. Is it misspelt?`)),
-    notes.map((note) => html("p", { class: "footnote" }, note)),
-    gaps,
-    Boolean(rejected) && html("p", { class: "footnote" }, html("code", {}, "tallyd dead-letters"), " lists rejected records with their causes."),
-    partitions.length > 0 &&
-      html("details", {},
-        html("summary", {}, `${counted(partitions.length, "partition")} in group ${group}`),
-        scroller(`Partitions of ${name}`, table(
-          ["Partition", "Position", "End", "Lag", "Rejected", "Last record"],
-          partitions.map((partition) => [
-            label(partition),
-            ...[partition.position, partition.end, partition.lag, partition.rejected].map(number),
-            moment(partition.lastRecordAt),
-          ]))),
-        html("p", { class: "footnote" }, `${UNKNOWN} means not known.`)));
+/** @type {(projection: Projection) => Element[]} What may make figures wrong though the pipeline runs. */
+function suspicions({ name, lostAt, unusedSources }) {
+  const ranking = /^rankings\.(.*)/.exec(name)?.[1];
+  const unused = unusedSources.map(({ topic, field, source }) =>
+    finding(name, badge("warn", "Unused source"), `${source}, the source of ${field} in ${topic}, has never had a value. It is probably misspelt.`,
+      "correct it in the settings, and try them on a sample: ",
+      command(`tallyd replay sample.jsonl ${ranking ? shellOption("--ranking", ranking) : shellOption("--mapping", topic)} --dry-run`)));
+  if (!lostAt) return unused;
+  return [...unused, finding(name, badge("warn", "Data lost"), `Its store was found emptied on ${moment(lostAt)}. The topics were read again; what came from files is gone.`,
+    "rebuild it, naming those files: ", command(`tallyd replay --rebuild ${shellOption("--only", name)} FILE...`))];
+}
+
+/** @type {(status: Status, chosen?: Projection) => Content} */
+function pipelines({ projections, problems }, chosen) {
+  if (!projections.length) return empty("No pipeline is switched on");
+  const rows = projections.map(({ name, group, lag, rejected, partitions }) => {
+    const own = problems.filter(({ subject }) => subject === name);
+    const gaps = partitions.flatMap((partition) => partition.gaps).length;
+    // Gaps are stored with the positions, so without a position they may just not have been read.
+    const areGapsKnown = gaps > 0 || lag != null || partitions.some(({ position }) => position != null);
+    return {
+      key: name,
+      isChosen: name === chosen?.name,
+      cells: [
+        link({ pipeline: name }, name, { class: "whole-row", "data-reveal": "partitions" }),
+        group == null && !own.length ? badge("", "Files only") : stateBadge(worstOf(own) ?? (lag == null ? "unknown" : "reading")),
+        number(lag),
+        areGapsKnown ? html("span", { class: own.some(({ state }) => state === "gap") ? "bad" : null }, number(gaps)) : UNKNOWN,
+        number(rejected),
+      ],
+    };
+  });
+  return {
+    state: "ok",
+    body: [
+      table("Pipelines", "stacked", ["Pipeline", "State", "Lag", "Gaps", "Rejected"], rows),
+      ...projections.flatMap(({ name, notes }) => notes.map((note) => footnote(`${name}: `, ...withCommands(note)))),
+      footnote(`Lag is in records. A pipeline’s name leads to its partitions and gaps. Rejected counts all so far, resolved or not. ${UNKNOWN} means not known.`),
+    ],
+  };
+}
+
+/** @type {(projection: Projection) => Content} */
+function partitions({ name: pipeline, group, partitions }) {
+  if (!partitions.length) return empty("No partitions", group == null ? "It is fed from files only." : "Its topics are missing, or Kafka cannot be reached.");
+  const rows = partitions.map((each) => ({
+    key: placeOf(each),
+    cells: [html("div", {}, name(placeOf(each)), each.cause && html("small", {}, name(each.cause))), stateBadge(each.state),
+      ...[each.position, each.lag, each.rejected].map(number), moment(each.lastRecordAt)],
+  }));
+  const gaps = partitions.flatMap((partition) => partition.gaps.map((gap) => gapNote(partition, gap)));
+  return {
+    state: "ok",
+    body: [
+      caption(`Consumer group ${group}`),
+      table("Partitions", "stacked", ["Partition", "State", "Position", "Lag", "Rejected", "Last record"], rows),
+      ...gaps,
+      gaps.length > 0 && footnote("If files hold the missing events: ", command(`tallyd replay --rebuild ${shellOption("--only", pipeline)} FILE...`)),
+    ],
+  };
 }
 
 /** @type {(partition: Partition) => string} */
-const label = ({ topic, partition }) => `${topic}/${partition}`;
+const placeOf = ({ topic, partition }) => `${topic}:${partition}`;
 
-/** @type {(partition: Partition, gap: Gap) => Element} */
-function gapNotice(partition, { cause, from, to, noticedAt, skipped }) {
+/** @type {(partition: Partition, gap: Gap) => Element} A record. While a gap is a problem, the Health panel raises it. */
+function gapNote(partition, { cause, from, to, noticedAt, skipped }) {
   const what = cause === "retention"
     ? `Kafka deleted the records from offset ${number(from)} up to ${number(to)} before they were counted.`
     : `The topic was recreated or truncated at position ${number(from)}; reading began again at ${number(to)}, and passed over ${counted(skipped, "older record")}.`;
-  return notice("bad", `Gap in ${label(partition)}.`, `${what} Noticed ${moment(noticedAt)}.`);
+  return footnote(html("strong", {}, `Gap in ${placeOf(partition)}, noticed ${moment(noticedAt)}. `), what);
 }

@@ -2,63 +2,63 @@
 
 import { html, svg } from "./dom.js";
 import { counted, day, moment, number, percent } from "./format.js";
-import { bar, caption, placeholder, scroller, table } from "./widgets.js";
+import { bar, caption, name, notice, placeholder, table } from "./widgets.js";
 
 /**
  * @typedef {{key: string, count: number, ratio?: number}} Bucket
- * @typedef {{totalApplicants: number, masked: boolean, breakdownSize: number, roundedTo: number,
- *   calculatedAt: string, results: {dimension: string, buckets: Bucket[]}[]}} Statistics
+ * @typedef {{title?: string | null, totalApplicants: number, masked: boolean, breakdownSize: number,
+ *   roundedTo: number, truncated: boolean, calculatedAt: string, results: {dimension: string, buckets: Bucket[]}[],
+ *   questions: {key: string, label: string | null, buckets: Bucket[]}[]}} Statistics
  */
 
+const OTHERS = { OTHER: "Other", UNKNOWN: "Unknown" };
 /** Each breakdown's heading, and the words for those of its keys that are not the events' text. */
 const BREAKDOWNS = [
-  { dimension: "GENDER", heading: "Gender", words: { MALE: "Male", FEMALE: "Female", OTHER: "Other", UNKNOWN: "Unknown" } },
-  { dimension: "ADMISSION_YEAR", heading: "Admission year", words: { OLDER: "Earlier", UNKNOWN: "Unknown" } },
-  { dimension: "FACULTY", heading: "Faculty", words: { UNKNOWN: "Unknown" } },
+  { dimension: "GENDER", heading: "Gender", words: { MALE: "Male", FEMALE: "Female", ...OTHERS } },
+  { dimension: "ADMISSION_YEAR", heading: "Admission year", words: { OLDER: "Earlier", ...OTHERS } },
+  { dimension: "FACULTY", heading: "Faculty", words: OTHERS },
 ];
 
-/** @type {(statistics: Statistics) => import("./panel.js").View} */
-export function statisticsView(statistics) {
-  const state = statistics.masked ? "masked" : statistics.totalApplicants > 0 ? "ok" : "empty";
-  return { state, content: () => content(statistics) };
-}
-
-/** @type {(statistics: Statistics) => import("./dom.js").Child[]} */
-function content({ totalApplicants, masked, breakdownSize, roundedTo, calculatedAt, results }) {
+/** @type {(answer: Statistics, isPublic: boolean) => import("./panel.js").Content} */
+export function statistics({ totalApplicants, masked, breakdownSize, roundedTo, truncated, calculatedAt, results, questions }, isPublic) {
   /** @type {(dimension: string) => Bucket[]} */
   const bucketsOf = (dimension) => results.find((result) => result.dimension === dimension)?.buckets ?? [];
   const days = bucketsOf("DAILY_APPLICATIONS");
   const top = [
     caption(html("strong", { class: "total" }, counted(totalApplicants, "applicant")), `as of ${moment(calculatedAt)}`),
+    truncated && notice("warn", "Partial.", "Something is left out: the smallest faculties, the days without applicants, or questions that cannot be read."),
     totalApplicants > 0 && days.length > 0 && dailyChart(days),
   ];
   if (masked) {
-    const why = "Gender, admission year and faculty are withheld until more people have applied.";
-    return [...top, placeholder("locked", "Masked for privacy", why)];
+    return { state: "masked", body: [...top, placeholder("locked", "Masked for privacy", "The breakdown is withheld until more people have applied.")] };
   }
-  if (totalApplicants === 0) return [...top, placeholder("", "No applicants yet")];
-  return [
-    ...top,
-    html("p", { class: "coverage", "data-key": "coverage" },
-      breakdownSize === totalApplicants
-        ? `Breakdown of all ${counted(breakdownSize, "applicant")}.`
-        : `Breakdown of ${counted(breakdownSize, "applicant")}, released in steps for privacy.`,
-      roundedTo > 1 && ` Counts are rounded down to multiples of ${roundedTo}.`),
-    ...BREAKDOWNS.map(({ dimension, heading, words }) =>
-      breakdown(heading, bucketsOf(dimension), new Map(Object.entries(words)))),
-  ];
+  if (totalApplicants === 0) return { state: "empty", body: [...top, placeholder("", "No applicants yet")] };
+  // Equal sizes do not make the public breakdown current: one person may have left and another come.
+  const coverage = isPublic
+    ? `Breakdown of the ${counted(breakdownSize, "applicant")} at the last release step, which may be earlier than now.`
+    : `Breakdown of all ${counted(breakdownSize, "applicant")}.`;
+  return {
+    state: truncated ? "partial" : "ok",
+    body: [
+      ...top,
+      html("p", { class: "coverage", "data-key": "coverage" }, coverage, roundedTo > 1 && ` Counts are rounded down to multiples of ${roundedTo}.`),
+      ...BREAKDOWNS.map(({ dimension, heading, words }) => breakdown(heading, bucketsOf(dimension), words)),
+      ...questions.map(({ key, label, buckets }) => breakdown(label ?? key, buckets, { OTHER: "Other", UNKNOWN: "No answer" })),
+    ],
+  };
 }
 
-/** @type {(heading: string, buckets: Bucket[], words: Map<string, string>) => Element} */
+/** @type {(heading: string, buckets: Bucket[], words: object) => Element} */
 function breakdown(heading, buckets, words) {
+  const wordFor = new Map(Object.entries(words));
   const rows = buckets.map(({ key, count, ratio = 0 }) =>
     html("tr", { "data-key": key },
-      html("th", { scope: "row" }, words.get(key) ?? key),
+      html("th", { scope: "row" }, name(wordFor.get(key) ?? key)),
       html("td", {}, bar(ratio)),
       html("td", {}, number(count)),
       html("td", { class: "muted" }, percent(ratio))));
   return html("div", { "data-key": heading },
-    html("h4", {}, heading),
+    html("h3", {}, name(heading)),
     rows.length
       ? html("table", { class: "breakdown", "aria-label": heading }, html("tbody", {}, rows))
       : html("p", { class: "muted" }, "No group is large enough to be shown."));
@@ -74,10 +74,10 @@ function dailyChart(days) {
       svg("title", {}, `${day(key)}: ${number(count)}`)));
   const summary = `most: ${number(peak.count)} on ${day(peak.key)}`;
   return html("div", { class: "daily", "data-key": "daily" },
-    html("h4", {}, "Applications by day ", html("span", { class: "muted" }, summary)),
+    html("h3", {}, "Applications by day ", html("small", {}, summary)),
     svg("svg", { viewBox: `0 0 ${days.length} ${peak.count}`, preserveAspectRatio: "none", "aria-hidden": "true" }, columns),
     caption(day(days[0].key), days.length > 1 && day(days[days.length - 1].key)),
     html("details", {},
       html("summary", {}, "As a table"),
-      scroller("Applications by day", table(["Day", "Applicants"], days.map(({ key, count }) => [day(key), number(count)])))));
+      table("Applications by day", "", ["Day", "Applicants"], days.map(({ key, count }) => ({ key, cells: [day(key), number(count)] })))));
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::{Body, Ending, Record, Records};
-use crate::decode::{Decoded, Decoder, Rows};
+use crate::decode::{Decoded, Decoder, NoMetadata, Rows};
 
 const MAX_BYTES: usize = 8 << 20;
 
@@ -41,7 +41,7 @@ impl Block {
             let raw = self.keep(record.raw);
             let content =
                 if std::ptr::eq(record.raw, record.content) { raw.clone() } else { self.keep(record.content) };
-            let decoded = (!record.is_value()).then(|| record.decode(decoder, &mut self.rows));
+            let decoded = (!record.is_value()).then(|| record.decode(decoder, &NoMetadata, &mut self.rows));
             self.entries.push(Entry { line: record.line, raw, content, ending: record.ending, decoded });
         }
         Ok(())
@@ -55,7 +55,7 @@ impl Block {
     /// Decodes the records that are no rows, which is most of a replay's work.
     pub fn decode(&mut self, decoder: &Decoder) {
         for entry in self.entries.iter_mut().filter(|entry| entry.decoded.is_none()) {
-            entry.decoded = Some(entry.record(&self.bytes).decode(decoder, &mut self.rows));
+            entry.decoded = Some(entry.record(&self.bytes).decode(decoder, &NoMetadata, &mut self.rows));
         }
     }
 

@@ -1,6 +1,7 @@
-//! Files of events: JSON Lines, a JSON array, CSV, TSV or a W3C log, told apart by their content and
+//! Files of events: JSON Lines, a JSON array, CSV, TSV, a W3C log or Avro, told apart by their content and
 //! read as a stream; or lines of text, for a mapping's pattern.
 
+mod avro;
 mod block;
 mod bounds;
 mod json;
@@ -15,9 +16,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
 use encoding_rs::Encoding;
 use indicatif::ProgressBar;
 pub use rejects::Rejects;
+use serde::de::IgnoredAny;
 
 pub use self::block::Block;
 use self::bounds::{Bounded, Gap};
@@ -25,7 +28,7 @@ use self::json::{JsonLines, JsonValues};
 use self::lines::Lines;
 use self::table::{Header, Table};
 use self::w3c::W3cLog;
-use crate::decode::{Columns, Decoded, Decoder, NoMetadata, Rows};
+use crate::decode::{Columns, Decoded, Decoder, Metadata, Rows};
 use crate::terminal::printable;
 
 /// A table's header is looked for within these.
@@ -95,6 +98,9 @@ impl Input {
             [b'P', b'K', 3, 4, ..] => bail!("it is a zip archive or a spreadsheet; unpack it, or save it as CSV"),
             _ => Box::new(bytes),
         };
+        if bytes.fill_buf()?.starts_with(&avro::MAGIC) {
+            return Ok(Box::new(avro::Container::new(bytes, decoder)?));
+        }
         self.has_bom.set(Encoding::for_bom(bytes.fill_buf()?).is_some()).ok();
         let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
         let text = builder.encoding(self.encoding()).strip_bom(true).utf8_passthru(true).build(bytes);
@@ -123,6 +129,21 @@ impl Records for Opened {
 
     fn header(&self) -> &[u8] {
         self.records.header()
+    }
+}
+
+/// The records in a request's body: JSON Lines, an array's elements, objects of several lines, or lines for a pattern.
+pub fn in_memory(body: Bytes, decoder: &Decoder) -> Box<dyn Records> {
+    let body = body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
+    let values =
+        |bytes: &[u8]| serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>().all(|it| it.is_ok());
+    let first_line = body.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let are_values = first_line.starts_with(b"[") || (!values(first_line) && values(&body));
+    let text = Box::new(Cursor::new(body));
+    match are_values {
+        _ if decoder.reads_lines() => Box::new(Lines::new(text)),
+        true => Box::new(JsonValues::new(text)),
+        false => Box::new(JsonLines(Lines::new(text))),
     }
 }
 
@@ -218,10 +239,10 @@ impl<'a> Record<'a> {
     }
 
     /// Appends its rows.
-    pub fn decode(&self, decoder: &Decoder, rows: &mut Rows) -> Decoded {
+    pub fn decode(&self, decoder: &Decoder, metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
         match self.body {
             Body::Value => {
-                decoder.decode(Some(self.raw), &NoMetadata, rows).map_err(|why| match std::str::from_utf8(self.raw) {
+                decoder.decode_line(self.raw, metadata, rows).map_err(|why| match std::str::from_utf8(self.raw) {
                     Err(error) if error.error_len().is_some() => format!("the line {NOT_UTF8}"),
                     _ => why,
                 })

@@ -29,6 +29,13 @@ pub struct Cursor {
     committed: Checkpoint,
 }
 
+/// A record that can for now be neither counted nor dead-lettered, so that its partition must stop before it.
+pub struct Obstacle {
+    pub partition: Partition,
+    pub offset: i64,
+    pub cause: String,
+}
+
 /// What to do with a record. Among cursors that share a consumer, the greatest decides what that does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sighting {
@@ -86,6 +93,11 @@ impl Cursor {
     pub fn start(&self) -> Option<i64> {
         let again = self.at.last.filter(|_| self.verifying).map(|last| last.offset);
         (self.at.next < self.limit).then(|| again.unwrap_or(self.at.next))
+    }
+
+    /// Whether the record at this offset has yet to be read.
+    pub fn awaits(&self, offset: i64) -> bool {
+        (self.at.next..self.limit).contains(&offset)
     }
 
     pub fn see(&mut self, record: Mark, now: Moment) -> Sighting {

@@ -7,6 +7,7 @@ use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use tokio::runtime::Handle;
 
+use super::Obstacle;
 use crate::config::UsageError;
 use crate::stores::kafka::{Context, Kafka, Partition};
 
@@ -22,13 +23,6 @@ pub(super) const ALWAYS_KEPT_BYTES: usize = 200;
 pub struct Letter {
     pub record: OwnedMessage,
     pub error: String,
-}
-
-/// A record that the dead-letter topic did not take, so that its partition must stop before it.
-pub struct Undelivered {
-    pub partition: Partition,
-    pub offset: i64,
-    pub cause: String,
 }
 
 #[derive(Clone)]
@@ -48,7 +42,7 @@ impl DeadLetters {
     }
 
     /// Blocks. Returns the letters that were not delivered, in their order.
-    pub fn send(&self, letters: &[Letter], runtime: &Handle) -> Vec<Undelivered> {
+    pub fn send(&self, letters: &[Letter], runtime: &Handle) -> Vec<Obstacle> {
         let results = runtime.block_on(join_all(letters.iter().map(|letter| self.deliver(letter, None))));
         let mut undelivered = Vec::new();
         for (letter, mut result) in letters.iter().zip(results) {
@@ -64,7 +58,7 @@ impl DeadLetters {
             if let Err(error) = result {
                 let partition = Partition { topic: letter.record.topic().into(), number: letter.record.partition() };
                 let cause = format!("the dead-letter topic {} refuses writes: {error}", self.kafka.dead_letter_topic());
-                undelivered.push(Undelivered { partition, offset: letter.record.offset(), cause });
+                undelivered.push(Obstacle { partition, offset: letter.record.offset(), cause });
             }
         }
         if !undelivered.is_empty()

@@ -3,15 +3,19 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use chrono::{DateTime, FixedOffset};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset};
+use serde::Serialize;
+use utoipa::ToSchema;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::dead_letters::{ERROR, NAMESPACE, OFFSET, PARTITION, TOPIC, TRUNCATED};
-use crate::calendar::Moment;
+use crate::calendar::{Calendar, Moment};
 use crate::decode::Metadata;
-use crate::stores::StoreError;
-use crate::stores::kafka::{Kafka, offset_list, partitions_of};
+use crate::stores::kafka::{Kafka, Partition, offset_list, partitions_of};
+use crate::stores::{StoreError, StoreResult};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -24,6 +28,53 @@ pub struct StoredLetter<'a> {
     pub error: Option<String>,
     pub truncated: bool,
     pub value: &'a [u8],
+    /// The key and the headers that the record had.
+    pub metadata: &'a dyn Metadata,
+}
+
+/// A letter without its value.
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LetterSummary {
+    pub topic: Option<String>,
+    pub partition: Option<i32>,
+    pub offset: Option<i64>,
+    pub rejected_at: Option<DateTime<FixedOffset>>,
+    pub error: Option<String>,
+    pub truncated: bool,
+}
+
+impl StoredLetter<'_> {
+    /// The same whenever this record is rejected. It covers the value, since a recreated topic reuses offsets.
+    pub fn record_id(&self) -> u128 {
+        let origin = serde_json::json!([self.topic, self.partition, self.offset]).to_string();
+        xxh3_128_with_seed(self.value, xxh3_64(origin.as_bytes()))
+    }
+
+    /// Several rankings may each have a cause of their own. These ids are stored, so they must never change.
+    pub fn id(&self) -> u128 {
+        self.record_id() ^ xxh3_128_with_seed(self.error.as_deref().unwrap_or_default().as_bytes(), 0)
+    }
+
+    pub fn summary(&self, calendar: &Calendar) -> LetterSummary {
+        let Self { partition, offset, truncated, .. } = *self;
+        let (topic, error) = (self.topic.clone(), self.error.clone());
+        LetterSummary {
+            topic,
+            partition,
+            offset,
+            rejected_at: self.rejected_at.map(|time| calendar.local(time)),
+            error,
+            truncated,
+        }
+    }
+}
+
+/// The topic's partitions, each with its first offset and its end.
+pub fn letter_bounds(kafka: &Kafka) -> StoreResult<Vec<(Partition, i64, i64)>> {
+    let partitions = partitions_of(&kafka.topics(&[kafka.dead_letter_topic().into()])?);
+    let bounds = kafka.bounds(&partitions)?;
+    Ok(partitions.into_iter().zip(bounds).map(|(partition, (first, end))| (partition, first, end)).collect())
 }
 
 /// Visits this namespace's letters, and those that name none, up to where the topic ends now.
@@ -33,12 +84,9 @@ pub fn read_letters<E: From<StoreError>>(
     positions: &mut HashMap<i32, i64>,
     mut visit: impl FnMut(StoredLetter<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let name = kafka.dead_letter_topic();
-    let partitions = partitions_of(&kafka.topics(&[name.into()])?);
-    let bounds =
-        kafka.offsets(&partitions, Offset::Beginning)?.into_iter().zip(kafka.offsets(&partitions, Offset::End)?);
+    let (name, bounds) = (kafka.dead_letter_topic(), letter_bounds(kafka)?);
     let (mut starts, mut ends) = (Vec::new(), HashMap::new());
-    for (partition, (first, end)) in partitions.iter().zip(bounds) {
+    for &(ref partition, first, end) in &bounds {
         let start = positions.get(&partition.number).copied().filter(|at| (first..=end).contains(at)).unwrap_or(first);
         if start < end {
             starts.push((partition, if start == first { Offset::Beginning } else { Offset::Offset(start) }));
@@ -65,6 +113,7 @@ pub fn read_letters<E: From<StoreError>>(
                         error: header(ERROR),
                         truncated: header(TRUNCATED).is_some(),
                         value: record.payload().unwrap_or_default(),
+                        metadata: &record,
                     })?;
                 }
                 None

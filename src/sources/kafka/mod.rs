@@ -6,8 +6,8 @@ mod early;
 mod letter_reader;
 mod publisher;
 
-pub use cursor::{Cursor, Sighting};
+pub use cursor::{Cursor, Obstacle, Sighting};
 pub use dead_letters::{DeadLetters, Letter};
 pub use early::{EarlyRecords, FirstReadings};
-pub use letter_reader::{StoredLetter, read_letters};
-pub use publisher::Publisher;
+pub use letter_reader::{LetterSummary, StoredLetter, letter_bounds, read_letters};
+pub use publisher::{Producer, Publisher};

@@ -1,6 +1,7 @@
 //! Publishes records to Kafka.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
@@ -12,9 +13,11 @@ use crate::stores::kafka::{Context, Kafka};
 
 const MAX_IN_FLIGHT: usize = 20_000;
 
+pub type Producer = FutureProducer<Context>;
+
 /// Publishes without waiting for each record, and knows how many the broker has taken.
 pub struct Publisher<'a> {
-    producer: FutureProducer<Context>,
+    producer: Producer,
     runtime: &'a Handle,
     in_flight: VecDeque<DeliveryFuture>,
     pub delivered: u64,
@@ -22,13 +25,27 @@ pub struct Publisher<'a> {
 
 impl<'a> Publisher<'a> {
     pub fn new(kafka: &Kafka, runtime: &'a Handle) -> Result<Self, UsageError> {
-        let producer = kafka.producer(&[
+        Ok(Self::on(Self::producer(kafka, Duration::from_secs(60))?, runtime))
+    }
+
+    /// It gives a record up after `patience`.
+    pub fn producer(kafka: &Kafka, patience: Duration) -> Result<Producer, UsageError> {
+        kafka.producer(&[
             ("enable.idempotence", "true"),
             ("compression.type", "lz4"),
-            ("message.timeout.ms", "60000"),
+            ("message.timeout.ms", &patience.as_millis().to_string()),
             ("topic.metadata.propagation.max.ms", "3000"),
-        ])?;
-        Ok(Self { producer, runtime, in_flight: VecDeque::new(), delivered: 0 })
+            // Each publisher bounds its own share of them.
+            ("queue.buffering.max.messages", "0"),
+            // A misspelt topic must not come into being.
+            ("allow.auto.create.topics", "false"),
+            // A key goes to the partition that a Java client would choose.
+            ("partitioner", "murmur2_random"),
+        ])
+    }
+
+    pub fn on(producer: Producer, runtime: &'a Handle) -> Self {
+        Self { producer, runtime, in_flight: VecDeque::new(), delivered: 0 }
     }
 
     pub fn publish(&mut self, topic: &str, key: Option<&str>, value: &[u8]) -> Result<()> {

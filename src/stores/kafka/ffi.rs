@@ -55,6 +55,20 @@ impl<T> Drop for Owned<T> {
     }
 }
 
+/// The brokers' ids. The crate can ask only about one topic, or about all.
+pub fn brokers<X: ClientContext>(client: &Client<X>, timeout: Duration) -> Option<Vec<i32>> {
+    let (mut metadata, millis) = (null(), i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX));
+    // SAFETY: on success `metadata` is ours, and has `broker_cnt` brokers, which are copied before it is freed.
+    unsafe {
+        let error = rd::rd_kafka_metadata(client.native_ptr(), 0, null_mut(), &mut metadata, millis);
+        (error == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| {
+            let ids = (0..(*metadata).broker_cnt as usize).map(|at| (*(*metadata).brokers.add(at)).id).collect();
+            rd::rd_kafka_metadata_destroy(metadata);
+            ids
+        })
+    }
+}
+
 /// Asks a broker, never a cache, and creates nothing. The crate's metadata has no topic ids.
 pub fn describe_topics<X: ClientContext>(
     client: &Client<X>,

@@ -1,13 +1,15 @@
-//! Kafka clients, and what the cluster says about its topics. Every call here blocks.
+//! Kafka clients, and what the cluster says about its topics. A call blocks unless it is async.
 
 mod ffi;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use ffi::headers_size;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -108,6 +110,8 @@ pub struct Kafka {
     namespace: String,
     /// Has no fetches, behind which its requests would wait.
     inspector: Arc<BaseConsumer<Context>>,
+    /// The same, for what open transactions hold back. It is made when it is first needed.
+    uncommitted: Arc<OnceLock<Result<BaseConsumer<Context>, UsageError>>>,
     /// The one that answered last. librdkafka would ask the controller, which the built-in broker lacks.
     broker: Arc<Mutex<Option<i32>>>,
 }
@@ -145,6 +149,7 @@ impl Kafka {
             settings: config.kafka.clone(),
             namespace: config.namespace.clone(),
             inspector,
+            uncommitted: Arc::default(),
             broker: Arc::default(),
         })
     }
@@ -213,7 +218,24 @@ impl Kafka {
         client(&self.settings, &[&shared, defaults].concat(), Context::default())
     }
 
-    pub fn admin(&self) -> Result<AdminClient<Context>, UsageError> {
+    /// By topic; without those whose settings cannot be read.
+    pub async fn topic_settings(
+        &self,
+        names: &[String],
+    ) -> Result<BTreeMap<String, BTreeMap<String, String>>, UsageError> {
+        let resources = Vec::from_iter(names.iter().map(|name| ResourceSpecifier::Topic(name)));
+        let described =
+            self.admin()?.describe_configs(&resources, &AdminOptions::new().request_timeout(Some(TIMEOUT))).await;
+        let of_topic = |config: ConfigResource| match config.specifier {
+            OwnedResourceSpecifier::Topic(name) => {
+                Some((name, config.entries.into_iter().filter_map(|it| Some((it.name, it.value?))).collect()))
+            }
+            _ => None,
+        };
+        Ok(described.into_iter().flatten().flatten().filter_map(of_topic).collect())
+    }
+
+    fn admin(&self) -> Result<AdminClient<Context>, UsageError> {
         client(&self.settings, &[], Context::default())
     }
 
@@ -229,27 +251,53 @@ impl Kafka {
 
     pub fn topics(&self, names: &[String]) -> StoreResult<Topics> {
         while self.inspector.poll(Duration::ZERO).is_some() {}
-        let Some(name) = names.first() else { return Ok(Topics::new()) };
+        if names.is_empty() {
+            return Ok(Topics::new());
+        }
         let known = *lock(&self.broker);
-        let broker = known.map_or_else(|| self.any_broker(name), Ok)?;
+        let broker = known.map_or_else(|| self.any_broker(), Ok)?;
         let topics = ffi::describe_topics(self.inspector.client(), broker, names, TIMEOUT);
         *lock(&self.broker) = topics.is_ok().then_some(broker);
         topics.map_err(|error| self.explain(error))
     }
 
-    fn any_broker(&self, topic: &str) -> StoreResult<i32> {
-        let metadata =
-            self.inspector.fetch_metadata(Some(topic), TIMEOUT).map_err(|_| self.explain("no broker answered"))?;
-        fastrand::choice(metadata.brokers()).map(|broker| broker.id()).ok_or_else(|| self.explain("no broker is up"))
+    /// The id of one that is up. Asking for it names no topic, so it takes no right to any.
+    pub fn any_broker(&self) -> StoreResult<i32> {
+        let brokers =
+            ffi::brokers(self.inspector.client(), TIMEOUT).ok_or_else(|| self.explain("no broker answered"))?;
+        fastrand::choice(brokers).ok_or_else(|| self.explain("no broker is up"))
+    }
+
+    /// Each partition's first offset and its end.
+    pub fn bounds(&self, partitions: &[Partition]) -> StoreResult<Vec<(i64, i64)>> {
+        let firsts = self.offsets(partitions, Offset::Beginning)?;
+        Ok(firsts.into_iter().zip(self.offsets(partitions, Offset::End)?).collect())
     }
 
     /// Each partition's `Offset::Beginning` or `Offset::End`, which stops at open transactions.
     pub fn offsets(&self, partitions: &[Partition], which: Offset) -> StoreResult<Vec<i64>> {
+        self.offsets_as_seen_by(&self.inspector, partitions, which)
+    }
+
+    /// Each partition's end, past open transactions.
+    pub fn written_ends(&self, partitions: &[Partition]) -> StoreResult<Vec<i64>> {
+        let make = || client(&self.settings, &[("isolation.level", "read_uncommitted")], Context::default());
+        let inspector = self.uncommitted.get_or_init(make).as_ref().map_err(|error| UsageError(error.0.clone()))?;
+        while inspector.poll(Duration::ZERO).is_some() {}
+        self.offsets_as_seen_by(inspector, partitions, Offset::End)
+    }
+
+    fn offsets_as_seen_by(
+        &self,
+        inspector: &BaseConsumer<Context>,
+        partitions: &[Partition],
+        which: Offset,
+    ) -> StoreResult<Vec<i64>> {
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
         let wanted = offset_list(partitions.iter().map(|partition| (partition, which)))?;
-        let found = self.inspector.offsets_for_times(wanted, TIMEOUT).map_err(|error| self.explain(error))?;
+        let found = inspector.offsets_for_times(wanted, TIMEOUT).map_err(|error| self.explain(error))?;
         let offset = |partition: &Partition| match found
             .find_partition(&partition.topic, partition.number)
             .map(|found| (found.error(), found.offset()))

@@ -1,15 +1,17 @@
 //! A connection behind a breaker: after one failure every caller is refused at once, until a probe
 //! in the background finds Redis answering again.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
-use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisError, RedisResult, Value};
+use redis::{AsyncConnectionConfig, Client, Cmd, ConnectionAddr, FromRedisValue, RedisError, RedisResult, Value};
 use tokio::sync::Semaphore;
 
+use super::sentinel::Sentinels;
 use crate::config::{RedisSettings, UsageError};
 use crate::metrics::METRICS;
 use crate::stores::{StoreError, StoreResult};
@@ -20,6 +22,12 @@ const PROBE_EVERY: Duration = Duration::from_millis(200);
 const MAX_IN_FLIGHT: usize = 8;
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
+const ASK_SENTINELS_EVERY: Duration = Duration::from_secs(2);
+
+/// How often a server has turned out to be a replica. A demoted primary still answers reads, so only writers
+/// find out; all connections that are older than that are made anew, and may reach its successor.
+static DEMOTIONS: AtomicU64 = AtomicU64::new(0);
+
 #[derive(Clone)]
 pub struct Redis(Arc<Inner>);
 
@@ -28,7 +36,8 @@ struct Inner {
     timeout: Duration,
     /// In a cluster, picks the shard that the probe asks.
     probe_key: String,
-    connection: tokio::sync::Mutex<Option<Connection>>,
+    /// With [`DEMOTIONS`] as it was when this was made.
+    connection: tokio::sync::Mutex<Option<(Connection, u64)>>,
     open_because: Mutex<Option<StoreError>>,
     in_flight: Semaphore,
 }
@@ -36,6 +45,8 @@ struct Inner {
 enum Server {
     Single(Box<Client>),
     Cluster(Box<ClusterClient>),
+    /// With the address that was last connected to.
+    Sentinel(Box<Sentinels>, Mutex<Option<ConnectionAddr>>),
 }
 
 #[derive(Clone)]
@@ -59,6 +70,12 @@ impl Redis {
         };
         let server =
             server.map_err(|_| UsageError("redis.url: must be redis[s]://[USER:PASSWORD@]HOST[:PORT]".into()))?;
+        let server = match server {
+            Server::Single(client) if !settings.sentinels.is_empty() => {
+                Server::Sentinel(Box::new(Sentinels::new(settings, &client)?), Mutex::default())
+            }
+            server => server,
+        };
         let (connection, open_because) = Default::default();
         let in_flight = Semaphore::new(MAX_IN_FLIGHT);
         Ok(Self(Arc::new(Inner { server, timeout, probe_key, connection, open_because, in_flight })))
@@ -87,7 +104,7 @@ impl Redis {
 }
 
 impl Inner {
-    async fn send(&self, command: &Cmd, timeout: Duration) -> StoreResult<RedisResult<Value>> {
+    async fn send(self: &Arc<Self>, command: &Cmd, timeout: Duration) -> StoreResult<RedisResult<Value>> {
         let attempt = async {
             match self.connected().await? {
                 Connection::Single(mut connection) => command.query_async(&mut connection).await,
@@ -100,9 +117,8 @@ impl Inner {
             Ok(Err(error)) => match error.code() {
                 None | Some("LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN") => error.to_string(),
                 code => {
-                    // A demoted primary still answers; a new connection may reach its successor.
                     if code == Some("READONLY") {
-                        self.connection.lock().await.take();
+                        DEMOTIONS.fetch_add(1, Relaxed);
                     }
                     return Ok(Err(error));
                 }
@@ -111,19 +127,41 @@ impl Inner {
         Err(StoreError::Transient(format!("Redis is unreachable: {cause}")))
     }
 
-    async fn connected(&self) -> RedisResult<Connection> {
-        let mut slot = self.connection.lock().await;
-        if let Some(connection) = &*slot {
+    async fn connected(self: &Arc<Self>) -> RedisResult<Connection> {
+        let (mut slot, demotions) = (self.connection.lock().await, DEMOTIONS.load(Relaxed));
+        if let Some((connection, _)) = slot.as_ref().filter(|(_, made_at)| *made_at == demotions) {
             return Ok(connection.clone());
         }
-        let connection = match &self.server {
-            Server::Single(client) => {
-                let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-                Connection::Single(client.get_multiplexed_async_connection_with_config(&config).await?)
-            }
-            Server::Cluster(client) => Connection::Cluster(Box::pin(client.get_async_connection()).await?),
+        let single = async |client: &Client| {
+            let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+            client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
         };
-        Ok(slot.insert(connection).clone())
+        let connection = match &self.server {
+            Server::Single(client) => single(client).await?,
+            Server::Cluster(client) => Connection::Cluster(Box::pin(client.get_async_connection()).await?),
+            Server::Sentinel(sentinels, address) => {
+                let client = Box::pin(sentinels.primary()).await?;
+                if lock(address).replace(client.get_connection_info().addr().clone()).is_none() {
+                    tokio::spawn(follow_sentinels(Arc::downgrade(self)));
+                }
+                single(&client).await?
+            }
+        };
+        Ok(slot.insert((connection, demotions)).0.clone())
+    }
+}
+
+/// A primary that the sentinels cannot reach is replaced without being told, and goes on taking writes.
+async fn follow_sentinels(redis: Weak<Inner>) {
+    loop {
+        tokio::time::sleep(ASK_SENTINELS_EVERY).await;
+        let Some(redis) = redis.upgrade() else { return };
+        if let Server::Sentinel(sentinels, address) = &redis.server
+            && let Ok(primary) = sentinels.primary().await
+            && lock(address).as_ref() != Some(primary.get_connection_info().addr())
+        {
+            redis.connection.lock().await.take();
+        }
     }
 }
 

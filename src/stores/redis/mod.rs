@@ -3,6 +3,7 @@
 mod connection;
 mod keyspace;
 mod script;
+mod sentinel;
 
 pub use connection::Redis;
 pub use keyspace::Keyspace;

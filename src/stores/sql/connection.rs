@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sqlx::mysql::{MySqlConnectOptions, MySqlRow, MySqlSslMode};
+use sqlx::error::DatabaseError;
+use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow, MySqlSslMode};
 use sqlx::postgres::{PgConnectOptions, PgRow, PgSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow};
 use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row as _, SqlSafeStr, Statement, TypeInfo};
 
+use super::authorities::Authorities;
 use crate::config::{DatabaseSettings, Mode, TABLE_PREFIX, UsageError};
 use crate::stores::{StoreError, StoreResult};
 
@@ -49,6 +51,10 @@ impl Param {
         Self::Int(Some(number))
     }
 
+    pub fn as_text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { text.as_deref() } else { None }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Int(None) | Self::Text(None))
     }
@@ -76,9 +82,27 @@ macro_rules! rows {
 
 rows!(SqliteRow, PgRow, MySqlRow);
 
+pub const UNSTORABLE: &str = "the database cannot convert a text to its character set or collation";
+
+/// The server's own message may quote the text.
+fn is_about_characters(error: &dyn DatabaseError) -> bool {
+    let number = error.try_downcast_ref::<MySqlDatabaseError>().map(MySqlDatabaseError::number);
+    // An untranslatable character; collations that cannot be mixed; a parameter that cannot be converted.
+    error.code().is_some_and(|code| code == "22P05") || matches!(number, Some(1267 | 1270 | 1271 | 3854 | 3988))
+}
+
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
+        // A prepared statement that exists already, or is gone. Going on would run one in another's place.
+        if error
+            .as_database_error()
+            .and_then(DatabaseError::code)
+            .is_some_and(|code| code == "42P05" || code == "26000")
+        {
+            return Self::Fatal("a pooler shares this connection with other clients; put it in session mode".into());
+        }
         Self::Transient(match error {
+            sqlx::Error::Database(error) if is_about_characters(error.as_ref()) => UNSTORABLE.into(),
             sqlx::Error::Database(error) => format!("the database refused: {}", error.message()),
             sqlx::Error::Io(error) => format!("the database is unreachable: {error}"),
             error => format!("the database failed: {error}"),
@@ -88,8 +112,8 @@ impl From<sqlx::Error> for StoreError {
 
 pub enum Server {
     Sqlite(SqliteConnectOptions),
-    Postgres(PgConnectOptions),
-    MySql(MySqlConnectOptions),
+    Postgres(PgConnectOptions, Authorities),
+    MySql(MySqlConnectOptions, Authorities),
 }
 
 impl Server {
@@ -108,16 +132,20 @@ impl Server {
             }),
             // Whoever insists on TLS gets its certificate verified too.
             Some("postgres" | "postgresql") => PgConnectOptions::from_str(url).map(|options| {
-                Self::Postgres(match options.get_ssl_mode() {
+                let options = match options.get_ssl_mode() {
                     PgSslMode::Require => options.ssl_mode(PgSslMode::VerifyFull),
                     _ => options,
-                })
+                };
+                // PgBouncer refuses a client that sets it.
+                Self::Postgres(options.extra_float_digits(None), Authorities::of(url, Dialect::Postgres))
             }),
             Some("mysql" | "mariadb") if external => MySqlConnectOptions::from_str(url).map(|options| {
-                Self::MySql(match options.get_ssl_mode() {
+                let options = match options.get_ssl_mode() {
                     MySqlSslMode::Required => options.ssl_mode(MySqlSslMode::VerifyIdentity),
-                    _ => options.pipes_as_concat(false),
-                })
+                    _ => options,
+                };
+                // It would change what `||` means in the user's queries.
+                Self::MySql(options.pipes_as_concat(false), Authorities::of(url, Dialect::MySql))
             }),
             Some("mysql" | "mariadb") => {
                 return Err(UsageError("database.url: MySQL is only read; set database.mode = \"external\"".into()));
@@ -130,16 +158,24 @@ impl Server {
     pub fn dialect(&self) -> Dialect {
         match self {
             Self::Sqlite(_) => Dialect::Sqlite,
-            Self::Postgres(_) => Dialect::Postgres,
-            Self::MySql(_) => Dialect::MySql,
+            Self::Postgres(..) => Dialect::Postgres,
+            Self::MySql(..) => Dialect::MySql,
         }
     }
 
     pub async fn connect(&self, table_prefix: Option<Arc<str>>) -> StoreResult<Connection> {
         let driver = match self {
             Self::Sqlite(options) => Driver::Sqlite(connect_sqlite(options).await?),
-            Self::Postgres(options) => Driver::Postgres(options.connect().await?),
-            Self::MySql(options) => Driver::MySql(options.connect().await?),
+            Self::Postgres(options, authorities) => {
+                let root = authorities.for_server(options.get_host(), options.get_port(), Dialect::Postgres).await;
+                let options = root.into_iter().fold(options.clone(), PgConnectOptions::ssl_root_cert_from_pem);
+                Driver::Postgres(options.connect().await.inspect_err(|error| authorities.forget_after(error))?)
+            }
+            Self::MySql(options, authorities) => {
+                let root = authorities.for_server(options.get_host(), options.get_port(), Dialect::MySql).await;
+                let options = root.into_iter().fold(options.clone(), MySqlConnectOptions::ssl_ca_from_pem);
+                Driver::MySql(options.connect().await.inspect_err(|error| authorities.forget_after(error))?)
+            }
         };
         Ok(Connection { driver, table_prefix })
     }
@@ -250,9 +286,19 @@ impl Connection {
         self.script(match self.dialect() {
             Dialect::Sqlite => "begin immediate",
             // The server ends the transaction of a frozen process, whose locks would stop the others.
-            _ => "begin isolation level read committed; set local idle_in_transaction_session_timeout = '5s'",
+            // A plan that was made for an empty table must not be kept while that fills.
+            _ => {
+                "begin isolation level read committed; set local idle_in_transaction_session_timeout = '5s'; \
+                set local plan_cache_mode = force_custom_plan; set local jit = off"
+            }
         })
         .await
+    }
+
+    /// The queries until `commit` see the database as of one moment.
+    pub async fn begin_reading(&mut self) -> StoreResult<()> {
+        self.script(if self.dialect() == Dialect::Sqlite { "begin" } else { "begin isolation level repeatable read" })
+            .await
     }
 
     /// The names and types of what `sql` selects, or the database's objection to it.

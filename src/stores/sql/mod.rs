@@ -1,16 +1,19 @@
 //! The database: tallyd's own tables in managed mode, the user's in external mode.
 
+mod authorities;
 mod connection;
 mod migrations;
 mod source;
 
+use std::collections::HashSet;
+use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use connection::{Connection, Dialect, Param, Row};
 pub use source::{Cells, Select, Source, SourceSpec};
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 
 use self::connection::Server;
 use super::{StoreError, StoreResult};
@@ -19,6 +22,7 @@ use crate::metrics::METRICS;
 use crate::util::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(3600);
 /// For one read, its wait for a connection included.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_CONNECTIONS: usize = 8;
@@ -36,9 +40,12 @@ struct Inner {
     namespace: String,
     table_prefix: Option<Arc<str>>,
     access: Access,
+    migrating: Arc<tokio::sync::Mutex<()>>,
     admitted: Semaphore,
     running: Semaphore,
     idle: Mutex<Vec<Connection>>,
+    /// The characters beyond ASCII that it can store; `None` if it can store all.
+    repertoire: OnceCell<Option<HashSet<char>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,9 +70,11 @@ impl Database {
             namespace: config.namespace.clone(),
             table_prefix: (managed && prefix != TABLE_PREFIX).then(|| prefix.into()),
             access,
+            migrating: Arc::default(),
             admitted: Semaphore::new(MAX_READS),
             running: Semaphore::new(READ_CONNECTIONS),
             idle: Mutex::default(),
+            repertoire: OnceCell::new(),
         })))
     }
 
@@ -82,7 +91,13 @@ impl Database {
         let connect = self.0.server.connect(self.0.table_prefix.clone());
         let mut connection = within(CONNECT_TIMEOUT, Box::pin(connect)).await?;
         if self.0.managed {
-            within(Duration::from_secs(60), Box::pin(migrations::apply(&mut connection, self.0.access))).await?;
+            // In a task of its own: a large table takes longer than a reader waits, and would never be done.
+            let (turn, access) = (self.0.migrating.clone().lock_owned().await, self.0.access);
+            let migrated = tokio::spawn(within(MIGRATION_TIMEOUT, async move {
+                let _turn = turn;
+                migrations::apply(&mut connection, access).await.map(|()| connection)
+            }));
+            connection = migrated.await.map_err(|error| StoreError::Transient(error.to_string()))??;
             within(READ_TIMEOUT, Box::pin(migrations::verify(&mut connection, &self.0.namespace, self.0.access)))
                 .await?;
         }
@@ -113,14 +128,56 @@ impl Database {
             }
         }
         let mut connection = self.connect().await?;
-        if self.dialect() == Dialect::Postgres {
-            connection.script(&format!("set statement_timeout = {}", READ_TIMEOUT.as_millis())).await?;
+        // A query that is given up must not run on.
+        let (millis, seconds) = (READ_TIMEOUT.as_millis(), READ_TIMEOUT.as_secs());
+        match self.dialect() {
+            Dialect::Sqlite => {}
+            Dialect::Postgres => connection.script(&format!("set statement_timeout = {millis}")).await?,
+            // MySQL has the one, MariaDB the other, and a proxy may have neither.
+            Dialect::MySql => {
+                connection.script(&format!("set max_execution_time = {millis}")).await.ok();
+                connection.script(&format!("set max_statement_time = {seconds}")).await.ok();
+            }
         }
         Ok(connection)
     }
 
     fn pop_idle(&self) -> Option<Connection> {
         lock(&self.0.idle).pop()
+    }
+
+    /// Asks PostgreSQL which characters it can store, so that [`Self::can_store`] knows.
+    pub async fn learn_repertoire(&self) -> StoreResult<()> {
+        let learn = async || {
+            let text = |row: &dyn Row| Ok(row.text(0)?.unwrap_or_default().to_owned());
+            let mut connection = self.connect().await?;
+            let encoding = connection.all("select current_setting('server_encoding')", &[], text).await?.concat();
+            if matches!(encoding.as_str(), "UTF8" | "SQL_ASCII") {
+                return Ok(None);
+            }
+            connection.script(concat!("begin;", include_str!("repertoire.sql"))).await?;
+            let all = connection.all("select current_setting('tallyd.repertoire')", &[], text).await?.concat();
+            Ok(Some(all.chars().collect()))
+        };
+        if self.dialect() == Dialect::Postgres {
+            self.0.repertoire.get_or_try_init(|| within(Duration::from_secs(60), Box::pin(learn()))).await?;
+        }
+        Ok(())
+    }
+
+    pub fn can_store(&self, text: &str) -> bool {
+        let known = self.0.repertoire.get().and_then(Option::as_ref);
+        known.is_none_or(|known| text.chars().all(|c| c.is_ascii() || known.contains(&c)))
+    }
+
+    /// Blocks. Whether tallyd's own SQLite file could grow; reading it works on a full disk too.
+    pub fn has_room(&self) -> std::io::Result<()> {
+        let (Server::Sqlite(options), true) = (&self.0.server, self.0.managed) else { return Ok(()) };
+        let path = std::path::absolute(options.get_filename())?;
+        let mut file = tempfile::tempfile_in(path.parent().unwrap_or(&path))?;
+        // A file system may pack zeros away.
+        file.write_all(&Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(1 << 20)))?;
+        file.sync_all()
     }
 
     /// Fails for good if the tables are of a later format, or another namespace's.

@@ -9,6 +9,7 @@ use chrono_tz::Tz;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
+use super::connection::UNSTORABLE;
 use super::{Connection, Database, Dialect, Param, Row};
 use crate::calendar::Moment;
 use crate::config::Config;
@@ -29,13 +30,24 @@ pub struct SourceSpec {
     pub optional: &'static [&'static str],
 }
 
+#[derive(Clone, Copy)]
 pub enum Select<'a> {
     /// Rows with exactly one of these keys.
     Keys(&'a [&'a str]),
-    /// The first rows in key order, after a key.
-    Page { after: Option<&'a str>, limit: usize },
+    /// The first rows in key order, after a key, whose key or second column holds a text.
+    Page { after: Option<&'a str>, containing: Option<&'a str>, limit: usize },
     /// What follows `from (…) q`, and its parameters.
     Where(&'a str, &'a [Param]),
+}
+
+impl Select<'_> {
+    fn is_ascii(self) -> bool {
+        match self {
+            Self::Keys(ids) => ids.iter().all(|id| id.is_ascii()),
+            Self::Page { after, containing, .. } => after.into_iter().chain(containing).all(str::is_ascii),
+            Self::Where(_, params) => params.iter().filter_map(Param::as_text).all(str::is_ascii),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -143,6 +155,8 @@ impl Source {
         let columns =
             self.spec.columns.iter().zip(&types).enumerate().map(|(at, (name, sql_type))| match sql_type.as_str() {
                 LACKING => format!("{} as c{at}", dialect.as_text("null")),
+                // As text it would have the locale's currency sign and separators.
+                "MONEY" => format!("cast(cast(q.{name} as numeric) as text) as c{at}"),
                 // Bytes that are not text are a UUID.
                 "BINARY" | "VARBINARY" if name.ends_with("id") => format!(
                     "case when length(q.{name}) = 16 and hex(q.{name}) not regexp '^([2-7].)*$' then \
@@ -162,10 +176,56 @@ impl Source {
         Ok(Shape { select, key, lacking: lacking.collect(), times: Some(times.collect()) })
     }
 
+    /// In any letter case that the database knows of.
+    fn containing(&self, part: &str, params: &mut Vec<Param>) -> String {
+        let pattern = format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
+        let holds = |column: &&str| {
+            params.push(Param::text(&pattern));
+            let (text, mark) = (self.dialect().as_text(&format!("q.{column}")), self.dialect().mark(params.len()));
+            format!("lower({text}) like lower({mark}) escape '!'")
+        };
+        format!("({})", Vec::from_iter(self.spec.columns[..2].iter().map(holds)).join(" or "))
+    }
+
+    /// For statements of one's own over tallyd's tables, which are logged and counted as this source's.
+    pub async fn read_managed<T, F: Future<Output = StoreResult<T>>>(
+        &self,
+        work: impl FnOnce(super::PooledConnection) -> F,
+    ) -> StoreResult<T> {
+        METRICS.queries.with_label_values(&[self.spec.name]).inc();
+        let result = self.database.read(work).await;
+        self.outage.note(&result);
+        result
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.database.is_managed()
+    }
+
     pub async fn each(
         &self,
         select: Select<'_>,
         mut visit: impl FnMut(&Cells<'_>) -> StoreResult<()> + Send,
+    ) -> StoreResult<()> {
+        let (mut left, mut result) = (vec![select], Ok(()));
+        while let Some(select) = left.pop().filter(|_| result.is_ok()) {
+            result = self.run(select, &mut visit).await;
+            // No row has a key that the database cannot spell, but it refuses the whole query.
+            if result.as_ref().is_err_and(|error| error.to_string() == UNSTORABLE) && !select.is_ascii() {
+                if let Select::Keys(ids @ [_, _, ..]) = select {
+                    left.extend(ids.chunks(ids.len().div_ceil(2)).map(Select::Keys));
+                }
+                result = Ok(());
+            }
+        }
+        self.outage.note(&result);
+        result
+    }
+
+    async fn run(
+        &self,
+        select: Select<'_>,
+        visit: &mut (impl FnMut(&Cells<'_>) -> StoreResult<()> + Send),
     ) -> StoreResult<()> {
         let read = async |mut connection: super::PooledConnection| {
             let shape = self.shape(&mut connection).await?;
@@ -176,14 +236,16 @@ impl Source {
                     none if none.is_empty() => return connection.finish(()),
                     marks => format!("where q.{key} in ({marks})"),
                 },
-                Select::Page { after: None, limit } => format!("order by q.{key} limit {limit}"),
-                Select::Page { after: Some(after), limit } => match marks(after).first() {
-                    None => return connection.finish(()),
-                    Some(mark) => {
+                Select::Page { after, containing, limit } => {
+                    let mut conditions = vec!["1 = 1".to_owned()];
+                    if let Some(after) = after {
+                        let Some(mark) = marks(after).into_iter().next() else { return connection.finish(()) };
                         params.truncate(1);
-                        format!("where q.{key} > {mark} order by q.{key} limit {limit}")
+                        conditions.push(format!("q.{key} > {mark}"));
                     }
-                },
+                    conditions.extend(containing.map(|part| self.containing(part, &mut params)));
+                    format!("where {} order by q.{key} limit {limit}", conditions.join(" and "))
+                }
                 Select::Where(tail, given) => {
                     params = given.into();
                     tail.into()
@@ -200,9 +262,7 @@ impl Source {
             connection.each(&format!("{} {tail}", shape.select), &params, visit).await?;
             connection.finish(())
         };
-        let result = self.database.read(read).await;
-        self.outage.note(&result);
-        result
+        self.database.read(read).await
     }
 }
 
@@ -242,7 +302,12 @@ pub struct Cells<'a> {
     times: Option<&'a [TimeRules]>,
 }
 
-impl Cells<'_> {
+impl<'a> Cells<'a> {
+    /// Of one of tallyd's own tables.
+    pub fn managed(row: &'a dyn Row, spec: &'static SourceSpec) -> Self {
+        Self { row, spec, times: None }
+    }
+
     pub fn text(&self, column: usize) -> StoreResult<Option<&str>> {
         self.row.text(column)
     }

@@ -15,6 +15,8 @@ use tempfile::TempDir;
 use super::{Process, block_on, docker, eventually, free_port, run, same, unique, within};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka");
+/// In a broker's first minutes, Java's optimising compiler takes more of the processor than it saves.
+const SHORT_LIVED: [(&str, &str); 1] = [("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")];
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 fn wait_until_ready(process: &Process, port: u16) {
@@ -32,7 +34,7 @@ pub struct ApacheKafka {
 impl ApacheKafka {
     pub fn start(port: u16, configure: impl FnOnce(&mut Command)) -> Self {
         let (dir, mut command) = (TempDir::new().unwrap(), Command::new(SCRIPT));
-        configure(command.env("KAFKA_PORT", port.to_string()).env("KAFKA_DIR", dir.path()));
+        configure(command.envs(SHORT_LIVED).env("KAFKA_PORT", port.to_string()).env("KAFKA_DIR", dir.path()));
         let kafka = Self { process: Process::start(&mut command, dir.path()), command, port, dir };
         wait_until_ready(&kafka.process, port);
         kafka
@@ -85,7 +87,11 @@ impl Broker {
                 return (port, Mutex::new(Box::new(docker::kafka(port))));
             }
             let (dir, mut command) = (TempDir::new().unwrap().keep(), Command::new("sh"));
-            command.args(Process::keeper(&dir, "TERM")).arg(SCRIPT).env("KAFKA_PORT", port.to_string());
+            command
+                .args(Process::keeper(&dir, "TERM"))
+                .arg(SCRIPT)
+                .envs(SHORT_LIVED)
+                .env("KAFKA_PORT", port.to_string());
             let process = Process::start(&mut command, &dir);
             wait_until_ready(&process, port);
             (port, Mutex::new(Box::new(process)))

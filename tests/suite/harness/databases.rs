@@ -72,27 +72,32 @@ pub fn postgres_database() -> String {
 
 pub fn mariadb_database() -> String {
     static SERVER: LazyLock<Shared> = LazyLock::new(|| {
-        let port = free_port();
-        let url = format!("mysql://root@127.0.0.1:{port}");
-        if docker::is_wanted() {
-            return shared(url, docker::mariadb(port));
+        if !docker::is_wanted() {
+            let dir = TempDir::new().unwrap().keep();
+            let mut keeper = unprivileged("sh", &dir);
+            keeper.args(Process::keeper(&dir, "KILL")).arg("mariadbd");
+            return start_mariadb(keeper, &dir, &[]);
         }
-        let dir = TempDir::new().unwrap().keep();
-        let common = ["--no-defaults".into(), format!("--datadir={}/data", dir.display())];
-        run(unprivileged("mariadb-install-db", &dir)
-            .args(&common)
-            .args(["--auth-root-authentication-method=normal", "--skip-test-db"]));
-        let mut command = unprivileged("sh", &dir);
-        command.args(Process::keeper(&dir, "KILL")).arg("mariadbd").args(&common).arg(format!("--port={port}"));
-        command.args([
-            "--bind-address=127.0.0.1",
-            "--socket=mysql.sock",
-            "--character-set-server=utf8mb4",
-            "--innodb-flush-log-at-trx-commit=0",
-        ]);
-        shared(url, Process::start(&mut command, &dir))
+        let port = free_port();
+        shared(format!("mysql://root@127.0.0.1:{port}"), docker::mariadb(port))
     });
     new_database(&SERVER)
+}
+
+/// `command` runs `mariadbd`. Its data lies in `dir/data`.
+pub fn start_mariadb(mut command: Command, dir: &Path, more: &[&str]) -> Shared {
+    let (port, common) = (free_port(), ["--no-defaults".into(), format!("--datadir={}/data", dir.display())]);
+    run(unprivileged("mariadb-install-db", dir)
+        .args(&common)
+        .args(["--auth-root-authentication-method=normal", "--skip-test-db"]));
+    command.args(&common).arg(format!("--port={port}")).args(more);
+    command.args([
+        "--bind-address=127.0.0.1",
+        "--socket=mysql.sock",
+        "--character-set-server=utf8mb4",
+        "--innodb-flush-log-at-trx-commit=0",
+    ]);
+    shared(format!("mysql://root@127.0.0.1:{port}"), Process::start(&mut command, dir))
 }
 
 fn postgres_url(port: u16) -> String {

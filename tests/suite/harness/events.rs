@@ -134,24 +134,43 @@ pub fn random_event(rng: &mut Rng, scale: u64) -> Value {
             let year = own.choice([
                 json!(day(*NOW).year() - 1),
                 json!(day(*NOW).year() - 2),
+                json!(day(*NOW).year() + 1),
+                json!(day(*NOW).year() + 2),
                 json!(2001),
                 json!(1900),
                 json!(null),
             ]);
+            let shirt =
+                own.choice([json!("S"), json!(" m"), json!("XXL"), json!(["s"]), json!(["S", "M"]), json!(null)]);
+            let likes =
+                own.choice([json!(["등산", "chess", "등산"]), json!("Go; CHESS, my own"), json!("go"), json!([])]);
+            let answers =
+                (own.u8(..8) > 0).then(|| json!({ "shirt": shirt, "likes": likes, "note": format!("\"{id}\"") }));
             with(
                 submission(&form.to_string(), id, time),
-                json!({ "gender": gender, "faculty": faculty, "admissionYear": year }),
+                json!({ "gender": gender, "faculty": faculty, "admissionYear": year, "answers": answers }),
             )
         }
         41 => {
-            let (form, id) = (rng.u8(..3).to_string(), rng.u64(..scale.min(60_000) / 3 + 4).to_string());
+            let (form, id) = (rng.u8(..3).to_string(), rng.u64(..scale.min(60_000) / 12 + 4).to_string());
+            if rng.u8(..3) == 0 {
+                return json!({ "type": "application.erased", "formId": form, "applicationId": id });
+            }
             json!({ "type": "application.withdrawn", "formId": form, "applicationId": id, "withdrawnAt": recent(rng, 10) })
         }
         42 if rng.u8(..4) == 0 => {
             let age = rng.i64(1..15);
             let form =
                 json!({ "type": "form.changed", "formId": rng.u8(..5).to_string(), "occurredAt": *NOW - age * DAY });
-            with(form, json!({ "opensAt": *NOW - age * DAY, "closesAt": *NOW - DAY }))
+            let questions = json!([
+                { "key": "shirt", "label": format!("Size {age}"), "options": (["S", "M", "L"][..age as usize % 4]), "public": age % 2 == 0 },
+                { "key": "likes", "options": ["Go", "등산", "Chess"], "multiple": age % 5 > 0, "public": age % 3 > 0 },
+            ]);
+            let visibility = (age % 7 == 2).then_some("private");
+            with(
+                form,
+                json!({ "opensAt": *NOW - age * DAY, "closesAt": *NOW - DAY, "questions": questions, "statisticsVisibility": visibility }),
+            )
         }
         _ => random_timing(rng, scale),
     }

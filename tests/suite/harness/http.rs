@@ -6,6 +6,7 @@ pub struct Reply {
     pub status: u16,
     pub headers: ureq::http::HeaderMap,
     pub text: String,
+    pub bytes: Vec<u8>,
 }
 
 impl Reply {
@@ -23,7 +24,14 @@ impl Reply {
 pub struct Api(pub u16);
 
 impl Api {
-    pub fn request(self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Result<Reply, String> {
+    pub fn request(
+        self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl AsRef<[u8]>,
+    ) -> Result<Reply, String> {
+        let body = body.as_ref();
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         let agent = config.timeout_global(Some(Duration::from_secs(60))).build().new_agent();
         let request = ureq::http::Request::builder().method(method).uri(format!("http://127.0.0.1:{}{path}", self.0));
@@ -31,10 +39,12 @@ impl Api {
         let response =
             if body.is_empty() { agent.run(request.body(()).unwrap()) } else { agent.run(request.body(body).unwrap()) };
         let (parts, mut body) = response.map_err(|error| format!("{path}: {error}"))?.into_parts();
+        let bytes = body.read_to_vec().map_err(|error| error.to_string())?;
         Ok(Reply {
             status: parts.status.as_u16(),
             headers: parts.headers,
-            text: body.read_to_string().map_err(|e| e.to_string())?,
+            text: String::from_utf8_lossy(&bytes).into(),
+            bytes,
         })
     }
 

@@ -4,6 +4,7 @@ mod broker;
 mod databases;
 mod docker;
 pub mod events;
+mod form_model;
 mod http;
 mod latency_model;
 mod model;
@@ -11,20 +12,23 @@ mod process;
 mod proxy;
 mod ranking_model;
 mod redis_server;
+mod registry;
 mod stack;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use broker::{ApacheKafka, Broker, kafka_tool};
-pub use databases::{Postgres, mariadb_database, postgres_database, sql};
+pub use databases::{Postgres, mariadb_database, postgres_database, sql, start_mariadb};
+pub use form_model::FormModel;
 pub use http::Api;
 pub use latency_model::{LatencyModel, objectives};
 pub use model::Model;
-pub use process::{Process, free_port, run};
+pub use process::{Process, free_port, run, unprivileged};
 pub use proxy::Proxy;
 pub use ranking_model::RankingModel;
 pub use redis_server::RedisServer;
+pub use registry::{Mood, Registry, avro_bytes, avro_long, avro_reservation, reservation_schema};
 pub use serde_json::{Value, json};
 pub use stack::{Output, Stack, TOKEN, binary};
 

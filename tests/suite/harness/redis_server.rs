@@ -42,6 +42,15 @@ impl RedisServer {
         Self { port, server: Server::Local(process, arguments, dir) }
     }
 
+    pub fn sentinel(settings: &str) -> Self {
+        let (port, dir) = (free_port(), TempDir::new().unwrap());
+        std::fs::write(dir.path().join("sentinel.conf"), format!("bind 127.0.0.1\nport {port}\n{settings}\n")).unwrap();
+        let arguments = vec!["sentinel.conf".into(), "--sentinel".into()];
+        let process = spawn(&arguments, &dir);
+        process.wait_for_port(port);
+        Self { port, server: Server::Local(process, arguments, dir) }
+    }
+
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }

@@ -234,12 +234,20 @@ impl Stack {
     /// Waits until workers read every partition and have nothing left to read.
     #[track_caller]
     pub fn catches_up(&self) -> Value {
+        self.catches_up_despite(&[])
+    }
+
+    /// The same, where problems of these states may remain.
+    #[track_caller]
+    pub fn catches_up_despite(&self, states: &[&str]) -> Value {
         // The status may be that old.
         super::pause(500);
         eventually(|| {
             let status = self.api.try_get("admin/status")?;
-            let idle =
-                status["state"] == "ok" && status["projections"].as_array().unwrap().iter().all(|p| p["lag"] == 0);
+            let problems = status["problems"].as_array().unwrap();
+            let idle = (status["state"] == "ok") == problems.is_empty()
+                && problems.iter().all(|problem| states.iter().any(|state| problem["state"] == *state))
+                && status["projections"].as_array().unwrap().iter().all(|p| p["lag"] == 0);
             if idle { Ok(status) } else { Err(status.to_string()) }
         })
     }

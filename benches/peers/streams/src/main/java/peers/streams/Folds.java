@@ -36,7 +36,7 @@ final class Folds {
 
     record Timing(String method, String route, int status, double durationMs, String occurredAt, String requestId) {}
 
-    record Reservation(String type, long reservationId, long accommodationId, String reservedAt) {}
+    record Reservation(String type, String reservationId, long accommodationId, String reservedAt) {}
 
     /** Its keys are {@code date|accommodation} or {@code date|route#bucket}. */
     static String countsStore(String topic) {
@@ -65,7 +65,7 @@ final class Folds {
         }
         if (!timings) {
             var seen = Stores.keyValueStoreBuilder(
-                    Stores.persistentKeyValueStore(SEEN), Serdes.Long(), Serdes.String());
+                    Stores.persistentKeyValueStore(SEEN), Serdes.String(), Serdes.String());
             topology.addStateStore(seen, fold);
         }
     }
@@ -148,7 +148,7 @@ final class Folds {
     private static final class Scores extends Fold {
         private static final String CANCELLED = "-";
 
-        private KeyValueStore<Long, String> seen;
+        private KeyValueStore<String, String> seen;
 
         Scores(String topic, Map<Integer, Long> positions) {
             super(topic, positions);

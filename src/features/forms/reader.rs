@@ -1,22 +1,22 @@
-//! Cache-aside with leases: of all processes that miss a form, one queries, and what it read is
-//! stored only if no eviction came in between.
+//! Reads a form's statistics, cache-aside with leases: of all processes that miss a form, one queries, and
+//! what it read is stored only if no eviction came in between.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
 
 use super::answer::Dimension;
-use super::settings::StatisticsSettings;
+use super::settings::{StatisticsSettings, Visibility};
 use super::sources::Sources;
 use super::tally::Statistics;
 use crate::calendar::Calendar;
 use crate::config::Config;
 use crate::stores::redis::{Call, Keyspace, Script};
-use crate::stores::sql::READ_TIMEOUT;
+use crate::stores::sql::{READ_TIMEOUT, Select};
 use crate::util::unique_token;
-use crate::web::{Answer, CacheMeter, Code, Problem, Recent};
+use crate::web::{Answer, CacheMeter, Code, Origin, Problem, Recent};
 
 static LOOK_UP: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("look_up.lua")));
 static FILL: LazyLock<Script> = LazyLock::new(|| Script::new("", include_str!("fill.lua")));
@@ -46,10 +46,11 @@ struct Entry {
 
 struct Fetched {
     statistics: Statistics,
-    fallback: bool,
-    computed: AtomicBool,
+    origin: Origin,
     /// One bit for each dimension, and one for admin.
     answers: [OnceLock<Answer>; 32],
+    /// What the public gets of a private form.
+    refusal: OnceCell<Problem>,
 }
 
 pub struct Reader {
@@ -57,7 +58,7 @@ pub struct Reader {
     /// `None` in external mode without the queries.
     sources: Option<Sources>,
     pub(super) calendar: Calendar,
-    settings: StatisticsSettings,
+    pub(super) settings: StatisticsSettings,
     fingerprint: String,
     recent: Recent<String, Fetched>,
     meter: CacheMeter,
@@ -72,7 +73,14 @@ impl Reader {
         settings: &StatisticsSettings,
     ) -> Arc<Self> {
         let database = &config.database;
-        let inputs = (config.time_zone, settings.release_step, database.mode, database.time_zone, &database.queries);
+        let inputs = (
+            config.time_zone,
+            settings.release_step,
+            settings.min_bucket,
+            database.mode,
+            database.time_zone,
+            &database.queries,
+        );
         let fingerprint = xxhash_rust::xxh3::xxh3_64(serde_json::json!(inputs).to_string().as_bytes());
         Arc::new(Self {
             keyspace,
@@ -81,7 +89,11 @@ impl Reader {
             settings: settings.clone(),
             fingerprint: format!("{fingerprint:016x}"),
             recent: Recent::new(|fetched| {
-                8192 + 512 * (fetched.statistics.live.faculty.len() + fetched.statistics.days.len())
+                let Statistics { live, days, .. } = &fetched.statistics;
+                8192 + 512
+                    * (live.faculty.len()
+                        + days.len()
+                        + live.questions.iter().map(|it| it.buckets.len()).sum::<usize>())
             }),
             meter: CacheMeter::new(super::NAME),
         })
@@ -101,15 +113,24 @@ impl Reader {
         admin: bool,
     ) -> Result<Answer, Problem> {
         let fetched = self.recent.get(id.to_owned(), |id| self.clone().fetch(id.clone())).await?;
-        self.meter.count(&fetched.computed, fetched.fallback);
+        if !admin && fetched.statistics.visibility.unwrap_or(self.settings.visibility) != Visibility::Public {
+            return Err(Box::pin(fetched.refusal.get_or_init(|| self.as_if_unknown(id))).await.clone());
+        }
+        self.meter.count(&fetched.origin);
         let slot = dimensions.iter().fold(usize::from(admin) << 4, |bits, dimension| bits | 1 << *dimension as usize);
         let render = || {
             let wanted = |dimension: Dimension| dimensions.is_empty() || dimensions.contains(&dimension);
-            let answer =
-                fetched.statistics.answer(id, wanted, (!admin).then_some(&self.settings), self.calendar.today());
+            let answer = fetched.statistics.answer(id, wanted, &self.settings, admin, self.calendar.today());
             if admin { Answer::private(&answer) } else { Answer::public(&answer) }
         };
         Ok(fetched.answers[slot].get_or_init(render).clone())
+    }
+
+    /// An unknown form is looked for in the database. A private one must fail with it too, or an outage would show it.
+    async fn as_if_unknown(&self, id: &str) -> Problem {
+        let Some(sources) = &self.sources else { return no_such_form() };
+        let looked_up = sources.forms.each(Select::Keys(&[id]), |_| Ok(())).await;
+        if looked_up.is_ok() { no_such_form() } else { Problem::database_down() }
     }
 
     fn call(&self, id: &str) -> Call {
@@ -121,8 +142,8 @@ impl Reader {
     }
 
     async fn fetch(self: Arc<Self>, id: String) -> Result<Fetched, Problem> {
-        let fetched = |statistics: Statistics, computed: bool, fallback: bool| {
-            Ok(Fetched { statistics, fallback, computed: computed.into(), answers: Default::default() })
+        let fetched = |statistics: Statistics, origin: Origin| {
+            Ok(Fetched { statistics, origin, answers: Default::default(), refusal: OnceCell::new() })
         };
         self.sources()?;
         let (token, started, mut damaged) = (unique_token(), Instant::now(), false);
@@ -130,19 +151,22 @@ impl Reader {
             let mut call = self.call(&id);
             call.arg(&self.fingerprint).arg(damaged).arg(&token).arg(LEASE_MILLIS);
             let Ok((reply, text)) = self.keyspace.run::<(String, Vec<u8>)>(&LOOK_UP, &call).await else {
-                return fetched(self.compute(&id).await?, true, true);
+                return fetched(self.compute(&id).await?, Origin::fallback());
             };
             match reply.as_str() {
                 "hit" => match serde_json::from_slice::<Entry>(&text) {
-                    Ok(entry) => return fetched(entry.statistics, false, false),
+                    Ok(entry) => return fetched(entry.statistics, Origin::new(false)),
                     Err(_) => damaged = true,
                 },
                 "leased" => {
-                    return fetched(self.fill(&id, &token, String::from_utf8_lossy(&text).into()).await?, true, false);
+                    return fetched(
+                        self.fill(&id, &token, String::from_utf8_lossy(&text).into()).await?,
+                        Origin::new(true),
+                    );
                 }
                 // Others may keep winning the lease of a form that is evicted faster than it is filled.
                 _ if started.elapsed() > READ_TIMEOUT => {
-                    return fetched(self.compute(&id).await?, true, false);
+                    return fetched(self.compute(&id).await?, Origin::new(true));
                 }
                 _ => {
                     damaged = false;
@@ -153,7 +177,7 @@ impl Reader {
     }
 
     async fn compute(&self, id: &str) -> Result<Statistics, Problem> {
-        let computed = self.sources()?.compute(id, &self.calendar, self.settings.release_step).await;
+        let computed = self.sources()?.compute(id, &self.calendar, &self.settings).await;
         computed.map_err(|_| Problem::database_down())?.ok_or_else(no_such_form)
     }
 

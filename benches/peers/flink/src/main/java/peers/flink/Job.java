@@ -1,0 +1,96 @@
+package peers.flink;
+
+import java.net.URI;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import org.apache.flink.api.common.JobExecutionResult;
+import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import org.apache.flink.api.common.typeinfo.TypeInformation;
+import org.apache.flink.configuration.CheckpointingOptions;
+import org.apache.flink.configuration.Configuration;
+import org.apache.flink.configuration.ExecutionOptions;
+import org.apache.flink.configuration.PipelineOptions;
+import org.apache.flink.configuration.RestartStrategyOptions;
+import org.apache.flink.configuration.StateBackendOptions;
+import org.apache.flink.connector.kafka.source.KafkaSource;
+import org.apache.flink.connector.kafka.source.enumerator.initializer.OffsetsInitializer;
+import org.apache.flink.core.execution.CheckpointingMode;
+import org.apache.flink.core.execution.JobClient;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+
+/**
+ * One job on a local cluster, from its start to its stop.
+ *
+ * <pre>
+ * Kafka, Decoder -> by id: Ledger, LocalSums -> by item: Totals, RedisSink
+ * </pre>
+ *
+ * Views have no ids, so they skip the ledger and are summed before anything is shuffled.
+ */
+final class Job {
+    /** How long the sums, and then the sink, gather changes. */
+    static final long BATCH_MILLIS = 100;
+
+    /** Results do not wait for a checkpoint, so this only bounds what a crash would repeat. */
+    private static final Duration CHECKPOINT_INTERVAL = Duration.ofSeconds(5);
+
+    private final JobClient client;
+    private final CompletableFuture<JobExecutionResult> result;
+
+    Job(String brokers, URI redis, Path checkpoints, String namespace, String kind, String topic) throws Exception {
+        int parallelism = Math.min(4, Runtime.getRuntime().availableProcessors());
+        var flink = StreamExecutionEnvironment.createLocalEnvironment(parallelism, settings(checkpoints));
+        flink.enableCheckpointing(CHECKPOINT_INTERVAL.toMillis(), CheckpointingMode.EXACTLY_ONCE);
+
+        KafkaSource<Change> source = KafkaSource.<Change>builder()
+                .setBootstrapServers(brokers)
+                .setTopics(topic)
+                .setGroupId(namespace)
+                .setStartingOffsets(OffsetsInitializer.earliest())
+                .setValueOnlyDeserializer(new Decoder(kind))
+                .setProperty("max.poll.records", "5000")
+                .build();
+        DataStream<Change> changes = flink.fromSource(source, WatermarkStrategy.noWatermarks(), topic);
+        if (!kind.equals("timings")) {
+            changes = changes.keyBy(change -> change.id).process(new Ledger());
+        }
+        changes.transform("local sums", TypeInformation.of(Change.class), new LocalSums())
+                .keyBy(change -> change.item)
+                .process(new Totals())
+                .sinkTo(new RedisSink(redis, namespace));
+
+        RedisSink.STORED.set(0);
+        client = flink.executeAsync(namespace);
+        result = client.getJobExecutionResult();
+    }
+
+    private static Configuration settings(Path checkpoints) {
+        return new Configuration()
+                // The fastest backend, and the one advised for state that fits the heap.
+                .set(StateBackendOptions.STATE_BACKEND, "hashmap")
+                .set(CheckpointingOptions.CHECKPOINTS_DIRECTORY, checkpoints.toUri().toString())
+                .set(PipelineOptions.OBJECT_REUSE, true)
+                // Fails rather than fall back on Kryo, which is slow.
+                .set(PipelineOptions.GENERIC_TYPES, false)
+                // At the default, the last events of a drain would wait 100 ms at each shuffle.
+                .set(ExecutionOptions.BUFFER_TIMEOUT, Duration.ofMillis(20))
+                // A restart would spoil the timing, and count some events twice as progress.
+                .set(RestartStrategyOptions.RESTART_STRATEGY, "none");
+    }
+
+    /** Events whose whole effect is in Redis. */
+    long progress() throws Exception {
+        if (result.isDone()) {
+            throw new IllegalStateException("the job has ended: " + result.get());
+        }
+        return RedisSink.STORED.get();
+    }
+
+    void stop() throws Exception {
+        client.cancel();
+        result.handle((ended, cancelled) -> null).get(45, TimeUnit.SECONDS);
+    }
+}

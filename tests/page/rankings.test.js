@@ -1,0 +1,175 @@
+import assert from "node:assert/strict";
+
+import { accommodation, reservation, times } from "./events.js";
+import { HOSTILE, LONG, alter, becomes, csvOf, enter, fitsPhoneInBothThemes, follow, hasState, lists, open, pageTest, setUp, shows, stack } from "./harness.js";
+import { INGEST_TOKEN, OFFSET, ZONE, date, time } from "./stack.js";
+
+const NAMES = "#board tbody a";
+
+setUp(`
+  [ranking]
+  list_unknown = true
+  periods = ["day", "week", "month", "hour", "24h"]
+  [rankings.sales]
+  item = "/sku"
+  label = "/title"
+  id = "/id"
+  time = "/at"
+  weight = "/amount"
+  decimals = 2
+  segments = { country = "/country" }
+  periods = ["day", "7d", "all"]`, async () => {
+  await stack.feed("replay", [
+    accommodation(1, HOSTILE, "Seoul"), accommodation(2, LONG, "Busan"), accommodation(3, "=1+1", "Busan"),
+    ...times(4, (n) => reservation(`a${n}`, 1)), ...times(3, (n) => reservation(`b${n}`, 2)), ...times(2, (n) => reservation(`c${n}`, 3)),
+    ...times(2, (n) => reservation(`old${n}`, 2, 1)), reservation("old", 1, 1),
+    { type: "reservation.cancelled", reservationId: "gone" },
+    ...times(25, (n) => times(2, (m) => reservation(`filler-${n}-${m}`, `1-filler-${n}`))),
+  ]);
+  const sale = (n) => ({ id: `sale-${n}`, sku: `sku-${n}`, title: `Item ${n}`, amount: 100.5 - n, at: time("09:00"), country: n % 2 ? "France" : HOSTILE });
+  await stack.feed("replay", [...times(45, sale), { ...sale(46), sku: HOSTILE, title: HOSTILE }], "--ranking", "sales");
+});
+
+pageTest("a board shows names as text, scores and movement, without a token", async (page) => {
+  await open(page, "", "");
+  await lists(page, `#board tbody tr:nth-child(-n+3) a`, [HOSTILE, LONG, "=1+1"]);
+  await lists(page, "#board tr:nth-child(-n+3) .score", ["4", "3", "2"]);
+  await lists(page, "#board tr:nth-child(-n+3) .move", ["▲ 1", "▼ 1", "new"]);
+  await lists(page, ".chips a", ["Popular accommodations"]);
+  await lists(page, "#board .tabs a", ["Day", "Week", "Month", "Hour", "24h"]);
+  await hasState(page, "explain", "locked");
+  await enter(page, "segment", "Busan");
+  await lists(page, NAMES, [LONG, "=1+1"]);
+  assert.match(await csvOf(page, "board"), /'=1\+1/);
+  await fitsPhoneInBothThemes(page);
+});
+
+pageTest("a chosen date and period survive reload and Back", async (page) => {
+  await open(page, "", "");
+  await page.fill("[name=date]", date(1));
+  await lists(page, NAMES, [LONG, HOSTILE]);
+  await page.reload();
+  await lists(page, NAMES, [LONG, HOSTILE]);
+  await follow(page, "Hour");
+  await page.fill("[name=date]", `${date(1)}T03:00`);
+  await shows(page, "#board", /, 03:00 – 04:00[^]*Nothing to rank/);
+  await page.goBack();
+  await page.goBack();
+  await lists(page, NAMES, [LONG, HOSTILE]);
+  await becomes(() => page.inputValue("[name=date]"), date(1));
+  await page.goBack();
+  await becomes(() => page.inputValue("[name=date]"), date());
+  await shows(page, "#board", "=1+1");
+  await follow(page, "24h");
+  await shows(page, "#board .caption", /^24 hours up to .*, 1[34]:00/);
+});
+
+pageTest("a private ranking has pages, segments, windows and a CSV of the whole board", async (page) => {
+  await open(page, "");
+  await follow(page, "sales");
+  await shows(page, "#board", /99\.50[^]*1–20 of 46/);
+  await follow(page, "Next");
+  await shows(page, "#board", "21–40 of 46");
+  await follow(page, "Next");
+  await shows(page, "#board", "41–46 of 46");
+  await lists(page, "#board .pager a", ["Previous"]);
+  assert.equal((await csvOf(page, "board")).trim().split("\n").length, 47);
+  await page.selectOption("[name=segment]", `country:${HOSTILE}`);
+  await shows(page, "#board", /Item 2\n[^]*1–20 of 23/);
+  await follow(page, "All");
+  await shows(page, "#board", /All time[^]*1–20 of 23/);
+  assert.equal(await page.locator("[name=date]").count(), 0);
+});
+
+pageTest("an item is found among its neighbours, and an id is explained", async (page) => {
+  await open(page, "ranking=sales");
+  await enter(page, "item", "sku-30");
+  await lists(page, "#item tbody a", times(7, (n) => `Item ${26 + n}`));
+  await shows(page, "#item", "Rank 30 of 46");
+  await enter(page, "id", "sale-46");
+  await shows(page, "#explain", /Counted.*54\.50/);
+  await page.click("#explain a");
+  await lists(page, "#item [aria-current] a", [HOSTILE]);
+  await fitsPhoneInBothThemes(page);
+  await enter(page, "item", "nothing");
+  await shows(page, "#item", "Not on this board");
+  await enter(page, "item", "..");
+  await shows(page, "#item", "cannot put this id in a URL");
+  await open(page, "id=gone");
+  await shows(page, "#explain", "Retracted");
+  await enter(page, "id", "never");
+  await shows(page, "#explain", "Unknown");
+});
+
+pageTest("the README's reservation can be found, below the first page too", async (page) => {
+  await open(page, "");
+  await enter(page, "item", "my-hotel");
+  await shows(page, "#item", "Not on this board");
+  const body = JSON.stringify({ type: "reservation.created", reservationId: "r-1", accommodationId: "my-hotel", reservedAt: Math.floor(Date.now() / 1000) });
+  const receipt = await fetch(`${stack.url}api/v1/events`, { method: "POST", headers: { Authorization: `Bearer ${INGEST_TOKEN}` }, body });
+  assert.equal((await receipt.json()).accepted, 1);
+  await shows(page, "#item", "Rank 29 of 29");
+  await shows(page, "#item [aria-current]", /my-hotel[^]*1/);
+  await enter(page, "id", "r-1");
+  await shows(page, "#explain", "Counted for item my-hotel");
+});
+
+pageTest("an item keeps its rank while the board around it is of another moment", async (page) => {
+  await alter(page, /standing/, (standing) => (standing.rank = 15));
+  await open(page, "item=1");
+  await shows(page, "#item", "Rank 15 of");
+  await lists(page, "#item .score", ["4"]);
+});
+
+pageTest("a row that moves up keeps the focus", async (page) => {
+  await open(page, "ranking=sales");
+  await page.getByRole("link", { name: "Item 3", exact: true }).focus();
+  await page.evaluate(() => getSelection().removeAllRanges());
+  await alter(page, /rankings\/sales\?/, ({ items }) => items.unshift(...items.splice(2, 1)));
+  await lists(page, "#board tbody tr:first-child a", ["Item 3"]);
+  await lists(page, ":focus", ["Item 3"]);
+});
+
+pageTest("the time zone is named", async (page) => {
+  await open(page, "", "");
+  await shows(page, "footer", `${ZONE} (UTC${OFFSET})`);
+});
+
+pageTest("today turns with the server's clock, even while a cached week says otherwise", async (page) => {
+  await open(page, "period=week", "");
+  await becomes(() => page.inputValue("[name=date]"), date());
+  // The binary's clock cannot be set, so its answers are stamped just after midnight on their way.
+  await page.route("**/api/**", async (route) => {
+    const response = await route.fetch();
+    await route.fulfill({ response, headers: { ...response.headers(), date: new Date(time("00:01", -1)).toUTCString() } });
+  });
+  await becomes(() => page.inputValue("[name=date]"), date(-1));
+});
+
+pageTest("a link with nonsense in it says what is wrong", async (page) => {
+  await open(page, `view=nowhere&offset=-1&date=${encodeURIComponent(HOSTILE)}`);
+  await hasState(page, "board", "error");
+  await open(page, "date=2001-01-01");
+  await shows(page, "#board", "No longer kept");
+  await open(page, "ranking=%");
+  await shows(page, "#board", "No such ranking");
+});
+
+pageTest("the keyboard alone pages a board, and a refresh disturbs neither focus nor typing", async (page) => {
+  await open(page, "ranking=sales");
+  await shows(page, "#board", "1–20 of 46");
+  const focused = () => page.evaluate(() => document.activeElement.name || document.activeElement.textContent);
+  for (let presses = 0; (await focused()) !== "Next"; presses++) {
+    assert.ok(presses < 60);
+    await page.keyboard.press("Tab");
+  }
+  await page.keyboard.press("Enter");
+  await shows(page, "#board", "21–40 of 46");
+  assert.equal(await focused(), "Next");
+  await page.keyboard.press("Tab");
+  await page.keyboard.type("sku");
+  await page.waitForResponse(/rankings\/sales\?/);
+  await page.evaluate(() => new Promise(requestAnimationFrame));
+  await page.keyboard.type("-7\n");
+  await shows(page, "#item", "Rank 7 of 46");
+});

@@ -1,0 +1,172 @@
+//! Servers as hosts run them: behind Sentinel or PgBouncer, with commands forbidden and other encodings.
+
+use std::process::Command;
+
+use crate::harness::events::*;
+use crate::harness::*;
+
+fn replica_of(primary: &RedisServer) -> RedisServer {
+    let replica = RedisServer::local(&["--replicaof", "127.0.0.1", &primary.port.to_string()]);
+    eventually(|| contains(&replica.try_run::<String>(&["INFO", "replication"])?, "master_link_status:up"));
+    replica
+}
+
+#[test]
+fn sentinel_s_failover_is_followed_from_a_dead_primary_and_from_a_live_one() {
+    let mut first = RedisServer::local(&[]);
+    let replicas = [replica_of(&first), replica_of(&first)];
+    let sentinel = RedisServer::sentinel(&format!(
+        "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000\nsentinel failover-timeout main 3000",
+        first.port
+    ));
+    // The first takes connections and never answers.
+    let hung = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let sentinels = [hung.local_addr().unwrap().port(), sentinel.port].map(|port| format!("127.0.0.1:{port}"));
+    let stack = Stack::new(json!({ "redis": { "sentinels": sentinels, "master_name": "main" } }));
+    let primary = || sentinel.get::<(String, u16)>(&["SENTINEL", "get-master-addr-by-name", "main"]).1;
+    let (events, _tallyd) = (traffic(14, 1500), stack.start("run"));
+    for (round, part) in events.chunks(500).enumerate() {
+        let before = primary();
+        stack.send(part);
+        match round {
+            1 => first.kill(),
+            2 => drop(eventually(|| sentinel.try_run::<String>(&["SENTINEL", "FAILOVER", "main"]))),
+            _ => {}
+        }
+        eventually(|| same(primary() != before, round > 0));
+        if let Some(promoted) = replicas.iter().find(|replica| replica.port == primary()) {
+            let last_commands = || promoted.try_run::<String>(&["CLIENT", "LIST"]);
+            eventually(|| contains(&last_commands()?, "cmd=evalsha"));
+        }
+        stack.settles(&events[..(round + 1) * 500]);
+    }
+    stack.catches_up();
+    assert_eq!(stack.redis.keys("*"), [""; 0], "the address in redis.url is not used");
+}
+
+#[test]
+fn readers_and_the_status_leave_a_demoted_primary() {
+    let old = RedisServer::local(&[]);
+    let proxy = Proxy::start(old.port);
+    let stack = Stack::new(json!({ "redis": { "url": format!("redis://127.0.0.1:{}", proxy.port) } }));
+    let _processes = [stack.start("serve"), stack.spawn("worker")];
+    stack.catches_up();
+    stack.api.until(&latency(""), "/count", 0);
+    proxy.lead_to(stack.redis.port);
+    old.run(&["REPLICAOF", "127.0.0.1", &free_port().to_string()]);
+    // Until then, the heartbeats that it kept would pass for new ones.
+    eventually(|| same(old.keys("*{status}:latency:*").len(), 0));
+    stack.send(&timings("/a", 5));
+    stack.api.until(&latency(""), "/count", 5);
+    stack.catches_up();
+}
+
+#[test]
+fn check_does_not_vouch_for_what_redis_hides() {
+    let stack = Stack::offline(json!({}));
+    stack.redis.run(&["ACL", "SETUSER", "default", "-config"]);
+    stack.cli("check").says("hides its snapshots");
+    // `INFO` now answers with one section, which has neither the memory nor the persistence.
+    let silent = RedisServer::local(&["--rename-command", "INFO", "", "--rename-command", "LOLWUT", "INFO"]);
+    let output = Stack::finish(stack.command("check").env("TALLYD_REDIS__URL", silent.url()))
+        .says("does not tell whether it evicts");
+    assert!(!output.out.contains("evicts nothing"));
+}
+
+#[test]
+fn check_fails_where_sqlite_cannot_grow() {
+    let stack = Stack::new(json!({}));
+    stack.replay(&applicants("7", 1));
+    let limited = format!("trap '' XFSZ; ulimit -f 512; exec '{}' check", stack.binary.display());
+    Stack::finish(Command::new("sh").args(["-c", &limited]).current_dir(&stack.dir)).exits(1).says("free some space");
+}
+
+#[test]
+fn a_database_in_latin_1_rejects_only_the_records_that_it_cannot_spell() {
+    let (usual, name) = (postgres_database(), format!("latin_{}", unique()));
+    sql(&usual, &format!("create database {name} encoding 'LATIN1' template template0"));
+    let stack = Stack::new(json!({ "database": { "url": format!("{}/{name}", usual.rsplit_once('/').unwrap().0) } }));
+    let french = with(accommodation(1, "ACTIVE"), json!({ "name": "Hôtel" }));
+    stack.send_raw("accommodations", &[french, accommodation(2, "ACTIVE")].map(|event| event.to_string()));
+    stack.send(&[reservation(1, 1, *NOW), reservation(2, "한옥", *NOW)]);
+    let _tallyd = stack.start("run");
+    stack.catches_up();
+    stack.cli("replay --rebuild").exits(3);
+    assert_eq!(each(&stack.api.until(&popular(""), "/skipped", 1)["items"], "name"), json!(["Hôtel"]));
+    stack.cli("dead-letters").says("the database's encoding lacks");
+    assert_eq!(stack.api.reply("forms/%ED%95%9C/statistics").unwrap().status, 404);
+}
+
+fn behind_pgbouncer(pooling: &str) -> (Stack, Process, tempfile::TempDir) {
+    let (url, port, dir) = (postgres_database(), free_port(), tempfile::tempdir().unwrap());
+    let (server_port, name) = url.rsplit(':').next().unwrap().split_once('/').unwrap();
+    let settings = format!(
+        "[databases]\n{name} = host=127.0.0.1 port={server_port} user=postgres\n\
+        [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nauth_type = any\nunix_socket_dir =\n{pooling}\n"
+    );
+    std::fs::write(dir.path().join("pgbouncer.ini"), settings).unwrap();
+    let pgbouncer = Process::start(unprivileged("pgbouncer", dir.path()).arg("pgbouncer.ini"), dir.path());
+    pgbouncer.wait_for_port(port);
+    let stack = Stack::new(json!({ "database": { "url": url.replace(server_port, &port.to_string()) } }));
+    (stack, pgbouncer, dir)
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn pgbouncer_s_session_pooling_serves_workers_readers_and_rebuilds() {
+    let (stack, _pgbouncer, _dir) = behind_pgbouncer("default_pool_size = 40");
+    let (events, _tallyd) = (traffic(15, 1000), stack.start("run"));
+    stack.send(&events);
+    stack.catches_up();
+    stack.cli("replay --rebuild").exits(0);
+    stack.settles(&events);
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn a_worker_exits_behind_transaction_pooling() {
+    let (stack, _pgbouncer, _dir) = behind_pgbouncer("pool_mode = transaction\ndefault_pool_size = 1");
+    stack.send(&traffic(15, 1000));
+    let mut worker = stack.spawn("worker");
+    assert_eq!(worker.exit_code_within(30), Some(1));
+    contains(&worker.log(), "session mode").unwrap();
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn a_compacted_topic_takes_an_erasure() {
+    let stack = Stack::without_topics(Broker::apache(), json!({}));
+    let topic = stack.topic("applications");
+    stack.broker.create_topics(std::slice::from_ref(&topic), &[("cleanup.policy", "compact")]);
+    let report = stack.cli("erase --form 7 --application 1 --json").exits(0).json();
+    assert_eq!(report["topics"][0], json!({ "topic": topic, "retentionMs": -1 }));
+    assert_eq!(stack.broker.read_all(&topic).len(), 1);
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn send_creates_no_topic_and_partitions_keys_as_java_does() {
+    let kafka = ApacheKafka::start(free_port(), |command| _ = command.arg("auto.create.topics.enable=true"));
+    let mut stack = Stack::on(Broker::at(kafka.port), json!({}));
+    let (misspelt, applications) = (stack.topic("timngs"), stack.topic("applications"));
+    stack.configure(json!({ "latency": { "topics": [&misspelt] } }));
+    stack.write("timing.jsonl", lines(&timings("/a", 1)));
+    stack.cli("send timing.jsonl").exits(1).says(&misspelt);
+    assert!(!kafka_tool("topics", &stack.broker, &["--list"]).contains(&misspelt));
+
+    // With the hashes that Kafka's own tests give these keys.
+    let hashes = [
+        ("21", -973_932_308),
+        ("foobar", -790_332_482),
+        ("a-little-bit-long-string", -985_981_536),
+        ("abc", 479_470_107),
+    ];
+    stack.write("keyed.jsonl", lines(&hashes.map(|(key, _)| submission("7", key, *NOW))));
+    stack.cli("send keyed.jsonl").exits(0);
+    let records = stack.broker.read_all(&applications);
+    for (key, hash) in hashes {
+        use rdkafka::Message;
+        let record = records.iter().find(|record| record.key() == Some(key.as_bytes())).unwrap();
+        assert_eq!(record.partition(), (hash & i32::MAX) % 4, "{key}");
+    }
+}
