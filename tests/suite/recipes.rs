@@ -1,4 +1,4 @@
-//! Runs the blocks of docs/recipes.md and docs/rankings.md as they are printed.
+//! Runs the blocks of docs/recipes.md, docs/rankings.md and docs/orders.md as they are printed.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -226,21 +226,45 @@ fn has_printed(answer: &Value, printed: &Value) -> bool {
     }
 }
 
-/// An example of docs/rankings.md is four blocks: settings, records, a request and its answer. It runs in 2037,
+const PAGES: &str = concat!(
+    include_str!("../../docs/rankings.md"),
+    include_str!("../../docs/orders.md"),
+    include_str!("../../docs/recipes.md"),
+);
+
+/// The first block that holds `holding`, and all blocks after it.
+fn blocks_from<'a>(pages: &'a str, holding: &str) -> Vec<&'a str> {
+    let blocks = pages.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1);
+    blocks.skip_while(|block| !block.contains(holding)).collect()
+}
+
+/// Sends to the first partition of `orders`. A record is a value or `key | value`, and goes on over indented lines.
+/// The value `null` is a tombstone.
+fn send_printed(stack: &Stack, printed: &str) {
+    let topic = stack.topic("orders");
+    let unwrapped = printed.replace("\n ", " ");
+    let records = unwrapped.lines().map(|line| {
+        let (key, value) = line.split_once(" | ").map_or((None, line), |(key, value)| (Some(key), value));
+        let mut record = FutureRecord::<[u8], [u8]>::to(&topic).partition(0);
+        record.key = key.map(str::as_bytes);
+        record.payload = (value != "null").then_some(value.as_bytes());
+        record
+    });
+    Stack::deliver(&stack.broker.producer(&[]), records);
+}
+
+/// An example of a ranking is four blocks: settings, records, a request and its answer. It runs in 2037,
 /// which has the weekdays of 2026, since Redis expires keys by its own clock.
 fn ranking_example_gives_its_answer(name: &str) {
-    let page = include_str!("../../docs/rankings.md").replace("2026-", "2037-");
-    let blocks: Vec<&str> =
-        page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect();
-    let first = blocks.iter().position(|block| block.contains(&format!("[rankings.{name}]"))).unwrap();
-    let (settings, records, request, printed) =
-        (blocks[first], blocks[first + 1], blocks[first + 2], blocks[first + 3]);
+    let pages = PAGES.replace("2026-", "2037-");
+    let blocks = blocks_from(&pages, &format!("[rankings.{name}]"));
+    let (settings, records, request, printed) = (blocks[0], blocks[1], blocks[2], blocks[3]);
 
     let mut stack = Stack::ranking_orders(json!({}));
     let topic = toml::from_str::<Value>(settings).unwrap()["rankings"][name]["topics"][0].to_string();
     let own_topic = json!(stack.topic("orders")).to_string();
     stack.configure(toml::from_str(&settings.replace(&topic, &own_topic)).unwrap());
-    stack.send_raw("orders", &records.lines().collect::<Vec<_>>());
+    send_printed(&stack, records);
     let now = chrono::DateTime::parse_from_rfc3339("2037-08-26T12:30:00+09:00").unwrap().timestamp();
     let _running = tallyd::testing::run_with_clock(&stack.toml(), Arc::new(AtomicI64::new(now))).unwrap();
     assert_eq!(stack.catches_up()["projections"][0]["rejected"], 0);
@@ -271,6 +295,33 @@ fn most_viewed_counts_each_viewer_once() {
 #[test]
 fn a_debezium_table_is_followed_as_its_rows_change() {
     ranking_example_gives_its_answer("nights-booked");
+}
+
+#[test]
+fn a_flattened_table_s_tombstones_are_deletes() {
+    ranking_example_gives_its_answer("most-wished");
+}
+
+#[test]
+fn an_order_counts_for_the_lines_of_its_newest_version() {
+    ranking_example_gives_its_answer("revenue");
+}
+
+#[test]
+fn a_shop_s_webhooks_are_followed() {
+    ranking_example_gives_its_answer("shop-revenue");
+}
+
+#[test]
+fn a_shop_s_export_is_replayed() {
+    let pages = PAGES.replace("2026-08-25", &day(*NOW - DAY).to_string());
+    let blocks = blocks_from(&pages, "Name,Financial Status");
+    let (export, command, request, printed) = (blocks[0], blocks[1], blocks[2], blocks[3]);
+
+    let path = request.split_once("/api/v1/").unwrap().1.split('\'').next().unwrap();
+    let answer = after_recipe("[rankings.shop-revenue]", ("orders_export.csv", export.as_bytes()), command, path);
+    let printed: Value = serde_json::from_str(printed).unwrap();
+    assert!(has_printed(&answer, &printed), "got {answer}, the page has {printed}");
 }
 
 #[test]
