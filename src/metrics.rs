@@ -17,6 +17,7 @@ pub struct Metrics {
     pub skipped_fields: IntCounterVec,
     pub store_losses: IntCounterVec,
     pub settings_differ: IntGaugeVec,
+    pub conflicts: IntGaugeVec,
     pub lag: IntGaugeVec,
     pub delay: IntGaugeVec,
     pub stopped: IntGaugeVec,
@@ -53,6 +54,7 @@ impl Metrics {
             skipped_fields: counter("skipped_fields_total", "Optional fields that could not be read", &["field"])?,
             store_losses: counter("store_losses_total", "Times that a store lost its checkpoints", &["projection"])?,
             settings_differ: gauge("settings_differ", "1 while workers' settings differ in meaning", &["projection"])?,
+            conflicts: gauge("conflicts", "Ids whose records contradict each other", &["projection"])?,
             lag: gauge("partition_lag", "Offsets not yet counted", &["projection", "topic", "partition"])?,
             delay: gauge(
                 "partition_delay_seconds",

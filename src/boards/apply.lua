@@ -1,61 +1,44 @@
--- Adds net sums to the boards, and replaces the journal's first records by the slices that are left of them.
+-- Adds a step of a pass's net sums to the boards (see apply.rs). The last step takes the pass's records off the journal.
 --
--- KEYS: the journal, the labels; for each period its segments and each window's progress, then for each
---       of its boards that board, and each window's board and dirty set
--- ARGV: the registry of windows as it was read; the number of records, the first one's token and the
---       last one's; the slices, the last first, after their number; generation, stamp, max_segments; the labels after their
---       number, as item and label; the periods after their number, each as name, expiry, the sum of its sums'
---       sizes, its windows after their number (expiry, and '1' if it covers the period and does not only
---       border on it), and its boards after their number (segment, the number of items, then each item and sum)
--- Returns 'applied' and the periods that have just reached max_segments, or 'conflict' having written nothing.
---
--- Tokens are never reused. Any other call takes the first record off, and a Redis that has gone back in time
--- lacks the last, so finding both in their places proves that the records are the ones that were read.
+-- KEYS: the journal, how much of it is applied, the labels; for each period its segments and each window's
+--       progress, then for each of its boards that board, and each window's board and dirty set
+-- ARGV: the registry of windows as it was read; the pass's number of records, and the last record's token; how much
+--       was applied before this step, and after it ('' for none and for all); stamp, max_segments; the labels after
+--       their number, as item and label; the periods after their number, each as name, expiry, 'born:total', its
+--       windows after their number (expiry, and '1' if it covers the period and does not only border on it), and
+--       its boards after their number (segment, the number of items, the items, then their sums)
+-- Returns 'done' and the periods that have just reached max_segments; or 'outdated' or 'overtaken' having
+-- written nothing.
 
-local ARGV, call = ARGV, redis.call
-local JOURNAL, LABELS, registry, records = key(), key(), arg(), tonumber(arg())
-local function is_at(place, token)
-  return (call('LINDEX', JOURNAL, place) or ''):sub(1, #token) == token
+local ARGV, call, tonumber, format = ARGV, redis.call, tonumber, string.format
+local JOURNAL, APPLIED, LABELS = key(), key(), key()
+local registry, records, last_token = arg(), tonumber(arg()), arg()
+local applied_before, applied_after = arg(), arg()
+if layout_changed() then
+  return { 'outdated', {} }
 end
-if layout_changed() or not is_at(0, arg()) or not is_at(records - 1, arg())
-  or (call('HGET', META, 'windows') or '') ~= registry then
-  return { 'conflict', {} }
+if (call('GET', APPLIED) or '') ~= applied_before or (call('HGET', META, 'windows') or '') ~= registry
+  or (applied_before == '' and not ends_with_token(JOURNAL, records, last_token)) then
+  return { 'overtaken', {} }
 end
 
-local first_slice, last_slice = span(1)
-local generation, stamp, max_segments = arg(), arg(), tonumber(arg())
+local stamp, max_segments = arg(), tonumber(arg())
 local first_label, last_label = span(2)
-local LIMIT = 2 ^ 53
-
-local function check_sums(board)
-  for i = board.first, board.last, 2 do
-    local sum = tonumber(ARGV[i + 1])
-    if math.abs(sum) >= LIMIT or math.abs(tonumber(call('ZSCORE', board.key, ARGV[i]) or 0) + sum) >= LIMIT then
-      fail('STOPPED a score would reach 2^53 units of its last decimal, past which it is not exact; '
-        .. 'lower decimals or leave those records out, and rebuild the ranking.')
-    end
-  end
-end
 
 local periods = {}
 for p = 1, tonumber(arg()) do
-  local period = { name = arg(), expiry = arg(), segments = key(), windows = {}, boards = {} }
-  local info = call('HGET', PERIODS, period.name)
-  local born, bound, full = string.match(info or '', '^(%d+):([^:]+):(%d)')
-  period.born, period.full = born or (info and '0') or generation, full or '0'
-  -- No score of the period is larger than `bound`, so as a rule none needs a look.
-  period.bound = (tonumber(bound) or 0) + tonumber(arg())
+  local period = { name = arg(), expiry = arg(), info = arg(), segments = key(), windows = {}, boards = {} }
+  local full, capped_item = string.match(call('HGET', PERIODS, period.name) or '', '^[^:]*:[^:]*:(%d):[^:]*(.*)$')
+  period.full, period.capped_item = full or '0', capped_item or ''
   for w = 1, tonumber(arg()) do
     period.windows[w] = { progress = key(), expiry = arg(), covers = arg() == '1' }
   end
   for b = 1, tonumber(arg()) do
     local board = { key = key(), segment = arg(), window_keys = keys_read }
     keys_read = keys_read + 2 * #period.windows
-    board.first, board.last = span(2)
+    local first, last = span(2)
+    board.first, board.count = first, (last - first + 1) / 2
     expect(board.key, 'zset')
-    if period.bound >= LIMIT / 2 then
-      check_sums(board)
-    end
     period.boards[b] = board
   end
   expect(period.segments, 'zset')
@@ -63,33 +46,52 @@ for p = 1, tonumber(arg()) do
 end
 expect(LABELS, 'hash')
 
-local function add(name, board)
-  for i = board.first, board.last, 2 do
-    if call('ZINCRBY', name, ARGV[i + 1], ARGV[i]) == '0' then
-      call('ZREM', name, ARGV[i])
+-- Adds a board's sums to the sorted set `name`, with one read and one write. With `lacking`, an item that the set
+-- does not have goes to that list instead. Returns an item whose score is capped, if there is one.
+local function add(name, board, lacking)
+  local first, count = board.first, board.count
+  if count == 0 then
+    return nil
+  end
+  local scores = call('ZMSCORE', name, unpack(ARGV, first, first + count - 1))
+  local writes, written, zeros, capped_item = {}, 0, {}, nil
+  for i = 1, count do
+    local item, sum, old = ARGV[first + i - 1], ARGV[first + count + i - 1], scores[i]
+    if not old and lacking then
+      lacking[#lacking + 1] = item
+    elseif not old and #sum < 16 then
+      writes[written + 1], writes[written + 2], written = sum, item, written + 2
+    else
+      local score = capped_sum(tonumber(old or 0), tonumber(sum))
+      if score == 0 then
+        zeros[#zeros + 1] = item
+      else
+        writes[written + 1], writes[written + 2], written = format('%d', score), item, written + 2
+        capped_item = is_capped(score) and item or capped_item
+      end
     end
   end
+  call_chunked('ZADD', name, writes, 1, written)
+  call_chunked('ZREM', name, zeros, 1, #zeros)
+  return capped_item
 end
 
 -- A window's board follows its periods once a reader has begun to build it. While it is being built, an
 -- item that it has is right, and one that it lacks is left to the builder.
 local function follow(window, name, dirty, board)
   local progress = call('HGET', window.progress, board.segment)
-  local is_ready = progress == 'ready'
-  if not progress or progress == 'overflow' or (is_ready and not window.covers) then
+  if not progress or board.count == 0 or (progress == 'ready' and not window.covers) then
     return
   end
-  for i = board.first, board.last, 2 do
-    local item, sum = ARGV[i], window.covers and ARGV[i + 1] or '0'
-    local score = is_ready and call('ZINCRBY', name, sum, item) or call('ZADD', name, 'XX', 'INCR', sum, item)
-    if not score then
-      call('SADD', dirty, item)
-    elseif score == '0' then
-      call('ZREM', name, item)
-    elseif #score > 15 and math.abs(tonumber(score)) >= LIMIT then
-      call('HSET', window.progress, board.segment, 'overflow')
+  local lacking = {}
+  if window.covers then
+    add(name, board, progress ~= 'ready' and lacking)
+  else
+    for i, score in ipairs(call('ZMSCORE', name, unpack(ARGV, board.first, board.first + board.count - 1))) do
+      lacking[#lacking + 1] = not score and ARGV[board.first + i - 1] or nil
     end
   end
+  call_chunked('SADD', dirty, lacking, 1, #lacking)
   expire(name, window.expiry)
   expire(dirty, window.expiry)
 end
@@ -106,14 +108,21 @@ local function admits(period, segment)
   return period.full == '0'
 end
 
-call('LTRIM', JOURNAL, records, -1)
-call_chunked('LPUSH', JOURNAL, ARGV, first_slice, last_slice)
-expire(JOURNAL, SHARED_EXPIRY)
+if applied_after == '' then
+  call('LTRIM', JOURNAL, records, -1)
+  call('DEL', APPLIED)
+else
+  call('SET', APPLIED, applied_after)
+  expire(APPLIED, SHARED_EXPIRY)
+end
 
 for _, period in ipairs(periods) do
   for _, board in ipairs(period.boards) do
     if admits(period, board.segment) then
-      add(board.key, board)
+      local capped_item = add(board.key, board)
+      if capped_item then
+        period.capped_item = ':' .. capped_item
+      end
       if board.segment ~= '' then
         call('ZADD', period.segments, call('EXISTS', board.key) == 1 and '0' or '1', board.segment)
       end
@@ -124,14 +133,11 @@ for _, period in ipairs(periods) do
     end
   end
   expire(period.segments, period.expiry)
-  index(period.name, string.format('%s:%.17g:%s:%s', period.born, period.bound, period.full, stamp))
+  index(period.name, period.info .. ':' .. period.full .. ':' .. stamp .. period.capped_item)
 end
 
-for i = first_label, last_label, 2 do
-  local known = call('HGET', LABELS, ARGV[i])
-  if not known or bytewise_less(known, ARGV[i + 1], 1) then
-    call('HSET', LABELS, ARGV[i], ARGV[i + 1])
-  end
+if first_label <= last_label then
+  call_chunked('HSET', LABELS, ARGV, first_label, last_label)
+  expire(LABELS, SHARED_EXPIRY)
 end
-expire(LABELS, SHARED_EXPIRY)
-return { 'applied', filled }
+return { 'done', filled }

@@ -1,22 +1,25 @@
 //! One ranking's keys, as a keyspace of periods needs to know them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::NaiveDate;
 
-use super::entry::day_number;
+use super::background::GATHER_FOR;
+use super::ledger::LedgerView;
+use super::period_info::PeriodInfo;
+use super::settler::Settler;
 use super::writer::Writer;
-use super::{Rules, format_1, keys, merge};
+use super::{Rules, format_1, format_2, keys, range_merge};
 use crate::calendar::{DateRange, Period, Unit};
 use crate::decode::Amount;
-use crate::pipeline::Projection;
-use crate::pipeline::periods::{Layout, PeriodData, PeriodStore, StagedKeys};
-use crate::stores::redis::{Keyspace, Script};
-use crate::stores::{StoreError, StoreResult};
-
-static SWEEP: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("sweep.lua")));
+use crate::pipeline::periods::{
+    CappedScore, FILE_ORDER, Layout, PeriodData, PeriodStore, StagedKeys, merge_file_orders,
+};
+use crate::pipeline::{Conflicts, Projection};
+use crate::stores::StoreResult;
+use crate::stores::redis::Keyspace;
 
 #[derive(Clone)]
 pub struct Engine {
@@ -26,14 +29,13 @@ pub struct Engine {
     pub max_segments: u32,
     /// As in "reservations in the week of 2026-08-24".
     pub total_of: String,
-    /// Two threads that settle at once would only undo each other's work.
-    pub(super) settling: Arc<tokio::sync::Mutex<()>>,
+    pub(super) settler: Arc<Settler>,
 }
 
 impl Engine {
     pub fn new(rules: Arc<dyn Rules>, total_of: &str) -> Self {
-        let (total_of, settling) = (total_of.into(), Arc::default());
-        Self { rules, board_name: |period| period.to_string(), max_segments: 0, total_of, settling }
+        let board_name = |period: Period| period.to_string();
+        Self { rules, board_name, max_segments: 0, total_of: total_of.into(), settler: Arc::default() }
     }
 
     /// `segment` is empty for the overall board.
@@ -49,7 +51,11 @@ impl PeriodData for Engine {
     }
 
     fn has_ids(&self) -> bool {
-        self.rules.has_ids()
+        self.rules.tie_rule().is_some()
+    }
+
+    fn uses_places(&self, is_change_data: bool) -> bool {
+        self.rules.uses_places(is_change_data)
     }
 
     async fn keys(&self, keyspace: &Keyspace, period: Period) -> StoreResult<Vec<String>> {
@@ -59,7 +65,7 @@ impl PeriodData for Engine {
     }
 
     fn shared_keys(&self) -> &'static [&'static str] {
-        &[keys::LEDGER, keys::JOURNAL, keys::LABELS]
+        &[keys::INBOX, keys::LEDGER, keys::JOURNAL, keys::APPLIED, keys::LABELS, FILE_ORDER]
     }
 
     async fn total(
@@ -76,29 +82,47 @@ impl PeriodData for Engine {
             Unit::Hour => format!("{} in hour {:02} of {}", self.total_of, period.hour, period.first_day),
             unit => format!("{} in the {} of {}", self.total_of, unit.name(), period.first_day),
         };
-        let scores: HashMap<Vec<u8>, f64> = store.keyspace.scan("ZSCAN", &self.board(period, "")).await?;
-        Ok(Some((
-            what,
-            Amount { units: scores.values().map(|score| *score as i128).sum(), decimals: layout.decimals() },
-        )))
+        let info = PeriodInfo::read(&store.keyspace, &[period]).await?.pop().flatten().unwrap_or_default();
+        Ok(Some((what, Amount { units: info.total, decimals: layout.decimals() })))
+    }
+
+    async fn conflicts(&self, store: &PeriodStore) -> StoreResult<Option<Conflicts>> {
+        if !self.has_ids() {
+            return Ok(None);
+        }
+        let ledger = LedgerView::open(&store.keyspace).await?;
+        Ok(Some(match ledger.header.ids_in_conflict {
+            0 => Conflicts::default(),
+            count => Conflicts { count, latest: ledger.conflicts().await?.latest() },
+        }))
+    }
+
+    async fn capped_scores(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<Vec<CappedScore>> {
+        let mut capped = Vec::new();
+        for (name, info) in store.index().await? {
+            let (Some(period), Some(item)) = (Period::parse(&name), PeriodInfo::parse(&info).capped_item) else {
+                continue;
+            };
+            if layout.retention.expiry(&store.calendar, period) > store.calendar.now() {
+                capped.push(CappedScore { item, period });
+            }
+        }
+        capped.sort();
+        Ok(capped)
     }
 
     async fn settle(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
-        for _ in 0..20 {
-            if self.settle_journal(store, layout).await? {
-                return Ok(());
-            }
-        }
-        Err(StoreError::Transient("the ranking's journal does not become empty".into()))
+        self.settle_all(store, layout).await
     }
 
     /// It also settles what a killed process has left.
     async fn tidy(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
-        let mut call = layout.call(&store.calendar);
-        call.key(store.keyspace.key(keys::LEDGER)).key(store.keyspace.key(keys::LABELS));
-        let horizon = layout.retention.horizon(store.calendar.day_of(store.safe_now().await?));
-        store.keyspace.run::<()>(&SWEEP, call.arg(day_number(horizon))).await?;
-        self.settle_journal(store, layout).await.map(drop)
+        self.sweep(store, layout).await?;
+        // While this process's writers have work, they choose when to settle.
+        if self.settler.idle_time().await > GATHER_FOR * 3 / 2 {
+            self.try_settle(store, layout).await?;
+        }
+        Ok(())
     }
 
     async fn merge_shared(
@@ -107,7 +131,9 @@ impl PeriodData for Engine {
         staged: &StagedKeys,
         range: DateRange,
     ) -> StoreResult<Vec<(String, String)>> {
-        merge::merge(&live.keyspace, staged, range).await
+        let mut renames = range_merge::merge_ledgers(&live.keyspace, staged, range).await?;
+        renames.push(merge_file_orders(&live.keyspace, staged).await?);
+        Ok(renames)
     }
 
     fn periods_in_format_1(&self, monday: NaiveDate) -> Vec<Period> {
@@ -115,6 +141,7 @@ impl PeriodData for Engine {
     }
 
     async fn migrate(&self, store: &PeriodStore, layout: &Layout, mondays: &[NaiveDate]) -> StoreResult<()> {
-        format_1::migrate(store, layout, mondays).await
+        format_1::migrate(store, layout, mondays).await?;
+        format_2::migrate(self, store, layout).await
     }
 }

@@ -1,29 +1,35 @@
-//! What the ledger holds for an id, packed so that Lua can compare two states without understanding them.
+//! An id's state as bytes, in the inbox and in the ledger. No other file knows this layout.
 //!
 //! ```text
-//! entry  = size of the state (2) | hash of the id (12) | generation (2) | last day touched (2) | state
-//! state  = RETRACTED | VERSIONED, inverted version (11), state | TIMED, day (2), time (5), rest
-//!          | DATED, day (2), rest | ABSENT
-//! rest   = item | NUL | hour | unless they are 1 and none: weight, segments
+//! entry = hash of the id (12) | size of the state (1, or 255 and 4) | state
+//! state = flags (1) | precedence? | floor? | generation? | last day? | line...
+//! line  = flags (1) | item | place? | unless excluded: day (2) | time (5) or hour (1) | weight? | segments?
 //! ```
 //!
-//! Numbers are big-endian. Of two states, the bytewise least wins.
+//! The flags say which of the parts marked `?` differ from their usual value, and so are present. Parts without a
+//! size are in postcard's encoding. A reservation takes 19 bytes and its accommodation's id.
 
-use chrono::{Days, NaiveDate};
+use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher13;
 
-use crate::calendar::FIRST_DAY;
+use super::state::{IdState, Line, Precedence, TieRule, Worth, hour_of};
+use crate::pipeline::Place;
+use crate::stores::{StoreError, StoreResult};
 
-const RETRACTED: u8 = 0;
-const VERSIONED: u8 = 1;
-const TIMED: u8 = 2;
-const DATED: u8 = 3;
-const ABSENT: u8 = 4;
+const TIE_RULE_BITS: u8 = 0b11;
+const HAS_PRECEDENCE: u8 = 1 << 2;
+const HAS_FLOOR: u8 = 1 << 3;
+const HAS_GENERATION: u8 = 1 << 4;
+const HAS_LAST_DAY: u8 = 1 << 5;
+const IN_CONFLICT: u8 = 1 << 6;
 
-const HEAD_BYTES: usize = 18;
-const VERSION_BYTES: usize = 11;
-/// Of what format 1 counted. Any known hour wins over it.
-pub const UNKNOWN_HOUR: u8 = u8::MAX;
+const IS_EXCLUDED: u8 = 1;
+const HAS_PLACE: u8 = 1 << 1;
+const HAS_TIME: u8 = 1 << 2;
+const HAS_WEIGHT: u8 = 1 << 3;
+const HAS_SEGMENTS: u8 = 1 << 4;
+
+const LONG_SIZE: u8 = u8::MAX;
 
 /// 96 bits: a billion ids collide with a chance of one in 10^11.
 pub type IdHash = [u8; 12];
@@ -41,146 +47,192 @@ impl IdHasher {
     }
 }
 
-/// Days since the first; the last is in 2179.
-pub fn day_number(day: NaiveDate) -> u16 {
-    (day - FIRST_DAY).num_days().clamp(0, u16::MAX.into()) as u16
+pub fn damaged() -> StoreError {
+    StoreError::Transient("a ranking's ids or journal are damaged; rebuild that ranking".into())
 }
 
-pub fn day_of_number(number: u16) -> NaiveDate {
-    FIRST_DAY + Days::new(number.into())
-}
-
-/// Microseconds since the start of a day, as they are compared.
+/// Microseconds since the start of a day, in the five bytes that are stored.
 pub fn time_bytes(micros: i64) -> [u8; 5] {
     let [_, _, _, time @ ..] = micros.to_be_bytes();
     time
 }
 
-/// A contribution with its time placed in the calendar.
-#[derive(Clone, Copy)]
-pub struct Cell<'a> {
-    pub day: u16,
-    pub hour: u8,
-    pub item: &'a str,
-    pub segments: &'a str,
-    pub weight: i64,
+pub fn time_of_bytes(bytes: [u8; 5]) -> i64 {
+    bytes.into_iter().fold(0, |micros, byte| micros << 8 | i64::from(byte))
 }
 
-#[derive(Clone, Copy)]
-pub enum Stated<'a> {
-    /// With the time within the day, if that decides between two.
-    Counts(Cell<'a>, Option<i64>),
-    Retracted,
-    Absent,
+/// Appends a value in postcard's encoding.
+#[inline]
+pub fn put(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    // A vector takes every write.
+    postcard::to_io(value, out).ok();
 }
 
-pub fn write(out: &mut Vec<u8>, id: IdHash, generation: u16, last_day: u16, version: Option<i128>, state: Stated<'_>) {
-    let start = out.len();
+/// Takes a value in postcard's encoding off the front of `bytes`.
+#[inline]
+pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
+    let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
+    *bytes = rest;
+    Some(value)
+}
+
+#[inline]
+pub fn take_array<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (array, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*array)
+}
+
+/// Appends the value unless it is the usual one, and returns the flag if it did.
+#[inline]
+fn put_unless<T: Serialize + PartialEq>(out: &mut Vec<u8>, value: T, usual: T, flag: u8) -> u8 {
+    if value == usual {
+        return 0;
+    }
+    put(out, &value);
+    flag
+}
+
+#[inline]
+fn take_or<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8], flag: u8, usual: T) -> Option<T> {
+    if flag == 0 { Some(usual) } else { take(bytes) }
+}
+
+pub fn write(out: &mut Vec<u8>, id: &IdHash, state: &IdState<'_>) {
+    out.extend_from_slice(id);
+    let size_at = out.len();
     out.extend_from_slice(&[0, 0]);
-    out.extend_from_slice(&id);
-    out.extend_from_slice(&generation.to_be_bytes());
-    out.extend_from_slice(&last_day.to_be_bytes());
-    if let Some(version) = version {
-        const MIDDLE: i128 = 1 << (VERSION_BYTES * 8 - 1);
-        out.push(VERSIONED);
-        out.extend_from_slice(&(MIDDLE - version.clamp(1 - MIDDLE, MIDDLE)).to_be_bytes()[16 - VERSION_BYTES..]);
+
+    let mut flags = state.tie_rule as u8;
+    flags |= put_unless(out, state.precedence, Precedence::default(), HAS_PRECEDENCE);
+    flags |= put_unless(out, state.floor, None, HAS_FLOOR);
+    flags |= put_unless(out, state.generation, 0, HAS_GENERATION);
+    flags |= put_unless(out, state.last_day, state.latest_day(), HAS_LAST_DAY);
+    flags |= if state.in_conflict { IN_CONFLICT } else { 0 };
+    out[size_at + 1] = flags;
+    for line in &state.lines {
+        write_line(out, line, state.floor.unwrap_or_default());
     }
-    match state {
-        Stated::Retracted => out.push(RETRACTED),
-        Stated::Absent => out.push(ABSENT),
-        Stated::Counts(cell, time) => {
-            out.push(if time.is_some() { TIMED } else { DATED });
-            out.extend_from_slice(&cell.day.to_be_bytes());
-            out.extend(time.into_iter().flat_map(time_bytes));
-            out.extend_from_slice(cell.item.as_bytes());
-            out.extend_from_slice(&[0, cell.hour]);
-            if cell.weight != 1 || !cell.segments.is_empty() {
-                postcard::to_io(&cell.weight, &mut *out).ok();
-                out.extend_from_slice(cell.segments.as_bytes());
-            }
+
+    let size = out.len() - size_at - 1;
+    if size < LONG_SIZE.into() {
+        out[size_at] = size as u8;
+    } else {
+        out[size_at] = LONG_SIZE;
+        out.splice(size_at + 1..size_at + 1, (size as u32).to_be_bytes());
+    }
+}
+
+fn write_line(out: &mut Vec<u8>, line: &Line<'_>, usual_place: Place) {
+    let flags_at = out.len();
+    out.push(0);
+    put(out, line.item);
+    let mut flags = put_unless(out, line.place, usual_place, HAS_PLACE);
+    let Some(worth) = line.worth else {
+        out[flags_at] = flags | IS_EXCLUDED;
+        return;
+    };
+
+    out.extend_from_slice(&worth.day.to_be_bytes());
+    match worth.time {
+        Some(time) => {
+            debug_assert_eq!(worth.hour, hour_of(time));
+            flags |= HAS_TIME;
+            out.extend_from_slice(&time_bytes(time));
         }
+        None => out.push(worth.hour),
     }
-    let size = (out.len() - start - HEAD_BYTES) as u16;
-    out[start..start + 2].copy_from_slice(&size.to_be_bytes());
+    flags |= put_unless(out, worth.weight, 1, HAS_WEIGHT);
+    flags |= put_unless(out, worth.segments, "", HAS_SEGMENTS);
+    out[flags_at] = flags;
 }
 
+fn read_state(mut bytes: &[u8]) -> Option<IdState<'_>> {
+    let [flags] = take_array(&mut bytes)?;
+    let mut state = IdState {
+        tie_rule: match flags & TIE_RULE_BITS {
+            0 => TieRule::ByItem,
+            1 => TieRule::WholeRecord,
+            _ => TieRule::OneLine,
+        },
+        precedence: take_or(&mut bytes, flags & HAS_PRECEDENCE, Precedence::default())?,
+        floor: take_or(&mut bytes, flags & HAS_FLOOR, None)?,
+        generation: take_or(&mut bytes, flags & HAS_GENERATION, 0)?,
+        last_day: take_or(&mut bytes, flags & HAS_LAST_DAY, 0)?,
+        in_conflict: flags & IN_CONFLICT != 0,
+        lines: Default::default(),
+    };
+    while !bytes.is_empty() {
+        state.lines.push(read_line(&mut bytes, state.floor.unwrap_or_default())?);
+    }
+    if flags & HAS_LAST_DAY == 0 {
+        state.last_day = state.latest_day();
+    }
+    Some(state)
+}
+
+fn read_line<'a>(bytes: &mut &'a [u8], usual_place: Place) -> Option<Line<'a>> {
+    let [flags] = take_array(bytes)?;
+    let item = take(bytes)?;
+    let place = take_or(bytes, flags & HAS_PLACE, usual_place)?;
+    if flags & IS_EXCLUDED != 0 {
+        return Some(Line { item, worth: None, place });
+    }
+
+    let day = u16::from_be_bytes(take_array(bytes)?);
+    let time = if flags & HAS_TIME != 0 { Some(time_of_bytes(take_array(bytes)?)) } else { None };
+    let hour = match time {
+        Some(time) => hour_of(time),
+        None => u8::from_be_bytes(take_array(bytes)?),
+    };
+    let weight = take_or(bytes, flags & HAS_WEIGHT, 1)?;
+    let segments = take_or(bytes, flags & HAS_SEGMENTS, "")?;
+    Some(Line { item, worth: Some(Worth { day, time, hour, weight, segments }), place })
+}
+
+/// One whole entry.
 #[derive(Clone, Copy)]
-pub struct Entry<'a>(pub &'a [u8]);
-
-/// Those that lie one after another, as in a bucket.
-pub fn entries(mut bytes: &[u8]) -> impl Iterator<Item = Entry<'_>> {
-    std::iter::from_fn(move || {
-        let size = usize::from(u16::from_be_bytes(*bytes.first_chunk()?));
-        bytes.split_off(..HEAD_BYTES + size).map(Entry)
-    })
-}
-
-/// The ledger grows by linear hashing: the buckets below a split point have been halved once more.
-pub fn bucket_of(id: &[u8], buckets: u32) -> u32 {
-    let (hash, level) = (id.first_chunk().copied().map_or(0, u32::from_be_bytes), 1 << buckets.max(1).ilog2());
-    let address = hash % (2 * level);
-    if address < buckets.max(1) { address } else { address - level }
-}
+pub struct Entry<'a>(&'a [u8]);
 
 impl<'a> Entry<'a> {
-    pub fn id(self) -> &'a [u8] {
-        &self.0[2..14]
-    }
-
-    pub fn generation(self) -> u16 {
-        u16::from_be_bytes([self.0[14], self.0[15]])
-    }
-
-    pub fn last_day(self) -> NaiveDate {
-        day_of_number(u16::from_be_bytes([self.0[16], self.0[17]]))
-    }
-
-    pub fn state(self) -> &'a [u8] {
-        &self.0[HEAD_BYTES..]
-    }
-
-    /// What it counts, if it does.
-    pub fn cell(self) -> Option<Cell<'a>> {
-        let state = match self.state() {
-            [VERSIONED, rest @ ..] => rest.get(VERSION_BYTES..)?,
-            state => state,
+    /// Takes the first entry off `bytes`. Returns `None` at their end.
+    #[inline]
+    pub fn take(bytes: &mut &'a [u8]) -> StoreResult<Option<Self>> {
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        let length = match bytes.get(size_of::<IdHash>()..) {
+            Some([LONG_SIZE, a, b, c, d, ..]) => 5 + u32::from_be_bytes([*a, *b, *c, *d]) as usize,
+            Some([size, ..]) => 1 + usize::from(*size),
+            _ => return Err(damaged()),
         };
-        let (day, rest) = match state {
-            [TIMED, high, low, _, _, _, _, _, rest @ ..] | [DATED, high, low, rest @ ..] => ([*high, *low], rest),
-            _ => return None,
+        let entry = bytes.split_off(..size_of::<IdHash>() + length).ok_or_else(damaged)?;
+        Ok(Some(Self(entry)))
+    }
+
+    #[inline]
+    pub fn id(self) -> &'a IdHash {
+        self.0.first_chunk().unwrap_or(&[0; 12])
+    }
+
+    pub fn bytes(self) -> &'a [u8] {
+        self.0
+    }
+
+    pub fn state(self) -> StoreResult<IdState<'a>> {
+        let state = match &self.0[size_of::<IdHash>()..] {
+            [LONG_SIZE, _, _, _, _, state @ ..] | [_, state @ ..] => read_state(state),
+            [] => None,
         };
-        let (item, [_, hour, rest @ ..]) = rest.split_at(memchr::memchr(0, rest)?) else { return None };
-        let (weight, segments) = if rest.is_empty() { (1, rest) } else { postcard::take_from_bytes(rest).ok()? };
-        let (item, segments) = (std::str::from_utf8(item).ok()?, std::str::from_utf8(segments).ok()?);
-        Some(Cell { day: u16::from_be_bytes(day), hour: *hour, item, segments, weight })
+        state.ok_or_else(damaged)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_state_that_should_win_is_the_bytewise_least() {
-        let counts =
-            |day, time, item| Stated::Counts(Cell { day, hour: 3, item, segments: "a:b\0", weight: -300 }, time);
-        let in_order = [
-            (None, Stated::Retracted),
-            (Some(i128::from(i64::MAX) * 1_000_000), Stated::Absent),
-            (Some(2), Stated::Retracted),
-            (Some(2), counts(9, None, "z")),
-            (Some(2), Stated::Absent),
-            (Some(-1), counts(1, None, "a")),
-            (None, counts(255, Some(256), "z")),
-            (None, counts(256, Some(255), "z")),
-            (None, counts(256, Some(256), "a")),
-            (None, counts(256, Some(256), "a!")),
-        ];
-        let mut bytes = Vec::new();
-        in_order.iter().for_each(|(version, state)| write(&mut bytes, [7; 12], 1, 2, *version, *state));
-        assert!(entries(&bytes).map(Entry::state).is_sorted_by(|a, b| a < b));
-        let cell = entries(&bytes).last().unwrap().cell().unwrap();
-        assert_eq!((cell.day, cell.hour, cell.item, cell.segments, cell.weight), (256, 3, "a!", "a:b\0", -300));
-        assert_eq!(entries(&bytes).filter_map(Entry::cell).count(), 6);
+/// The entries that lie one after another, as in a bucket.
+pub fn entries(mut bytes: &[u8]) -> StoreResult<Vec<Entry<'_>>> {
+    let mut all = Vec::new();
+    while let Some(entry) = Entry::take(&mut bytes)? {
+        all.push(entry);
     }
+    Ok(all)
 }

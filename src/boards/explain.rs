@@ -1,30 +1,37 @@
-//! "Is this id counted?"
+//! "What does this id count for, and which record decided that?"
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
-use chrono::NaiveDate;
+use chrono::{DateTime, FixedOffset, NaiveDate};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::entry::{IdHasher, bucket_of, day_of_number, entries};
-use super::keys::LEDGER;
-use crate::calendar::Calendar;
+use super::bucket::bucket_of;
+use super::entry::{self, IdHash, IdHasher};
+use super::format_2;
+use super::ledger::LedgerView;
+use super::settler::Interruption;
+use super::state::{IdState, Line, StoredVersion, day_number, day_of_number};
+use crate::calendar::{Calendar, Moment};
 use crate::decode::Amount;
-use crate::pipeline::Explain;
-use crate::pipeline::periods::Layout;
+use crate::pipeline::periods::{Layout, file_names};
+use crate::pipeline::{Explain, Place, topic_order};
 use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::{StoreError, StoreResult};
 
-static SHAPE: LazyLock<Script> = LazyLock::new(|| {
-    let body = "check_format() local meta = redis.call('HMGET', META, 'format', 'layout')
-        return { meta[1], meta[2], redis.call('HGET', key(), 'buckets') }";
-    Script::new("no-writes", body)
-});
+static READ_LAYOUT: LazyLock<Script> =
+    LazyLock::new(|| Script::new("no-writes", "check_format() return redis.call('HMGET', META, 'format', 'layout')"));
+
+/// Versions are stored in millionths.
+const VERSION_DECIMALS: u8 = 6;
+const MAX_READS: usize = 100;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum IdState {
+#[schema(as = IdState)]
+enum Verdict {
     Counted,
     /// Retracted, or its newest version does not count.
     Retracted,
@@ -32,74 +39,207 @@ enum IdState {
     Unknown,
 }
 
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum DecidingRule {
+    /// Without a version, the earliest record counts.
+    Earliest,
+    /// The greatest version counts.
+    Version,
+    /// The last record in the log counts.
+    Log,
+    Retraction,
+}
+
+/// What is known of the record that decided. Its place in the log is kept only where that can decide.
+#[derive(Clone, Serialize, ToSchema)]
+struct DecidingRecord {
+    rule: DecidingRule,
+    /// A time is given in Unix seconds.
+    #[schema(value_type = Option<f64>)]
+    version: Option<Amount>,
+    /// Only under the rule `earliest`.
+    time: Option<DateTime<FixedOffset>>,
+    topic: Option<String>,
+    partition: Option<u32>,
+    offset: Option<u64>,
+    /// The file's name when it was first replayed.
+    file: Option<String>,
+    /// The record's number in that file, from 1.
+    record: Option<u64>,
+}
+
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct ExplainedLine {
+    item: String,
+    date: NaiveDate,
+    #[schema(value_type = f64)]
+    weight: Amount,
+    segments: Vec<String>,
+    decided_by: DecidingRecord,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Explanation {
     ranking: String,
     id: String,
-    state: IdState,
-    /// This and the rest are null unless it is counted.
+    state: Verdict,
+    /// This, `date` and `weight` are those of the first line, and null unless the id is counted.
     item: Option<String>,
     date: Option<NaiveDate>,
     #[schema(value_type = Option<f64>)]
     weight: Option<Amount>,
+    /// In bytewise order of their items.
+    lines: Vec<ExplainedLine>,
+    /// The latest of the records that decided; null if the id is unknown.
+    decided_by: Option<DecidingRecord>,
 }
 
 pub struct Explainer {
     pub name: String,
     pub keyspace: Keyspace,
     pub calendar: Calendar,
+    pub topics: Vec<String>,
+    /// Gives an id as the ranking's records do.
+    pub normalise: fn(&str) -> &str,
 }
 
 impl Explainer {
     pub async fn look_up(&self, id: &str) -> StoreResult<Explanation> {
-        let (ledger, id) = (self.keyspace.key(LEDGER), id.trim());
-        let unknown = Explanation {
+        let id = (self.normalise)(id.trim());
+        let mut explanation = Explanation {
             ranking: self.name.clone(),
             id: id.into(),
-            state: IdState::Unknown,
+            state: Verdict::Unknown,
             item: None,
             date: None,
             weight: None,
+            lines: Vec::new(),
+            decided_by: None,
         };
-        loop {
-            let (format, layout, buckets): (Option<u32>, Option<String>, Option<u32>) =
-                self.keyspace.run(&SHAPE, Call::default().key(ledger.clone())).await?;
-            let layout = match layout.as_deref().map(Layout::parse).transpose()? {
-                Some(layout) if layout.is_ready() => layout,
-                None if format != Some(1) => return Ok(unknown),
-                _ => {
-                    return Err(StoreError::Transient(
-                        "the ranking's ids wait for a worker to migrate or swap them".into(),
-                    ));
-                }
-            };
-            let hash = IdHasher::new(&layout.salt).hash(id.as_bytes());
-            let number = bucket_of(&hash, buckets.unwrap_or(1));
-            let (count, bucket): (Option<u32>, Vec<u8>) = self
-                .keyspace
-                .redis
-                .run(redis::cmd("HMGET").arg(&ledger).arg("buckets").arg(&number.to_be_bytes()))
-                .await?;
-            // That bucket may just have been split.
-            if bucket_of(&hash, count.unwrap_or(1)) != number {
-                continue;
+        let (format, layout): (Option<u32>, Option<String>) = self.keyspace.run(&READ_LAYOUT, &Call::default()).await?;
+        let layout = match layout.as_deref().map(Layout::parse).transpose()? {
+            Some(layout) if layout.is_ready() => layout,
+            None if format != Some(1) => return Ok(explanation),
+            _ => {
+                return Err(StoreError::Transient("the ranking's ids wait for a worker to migrate or swap them".into()));
             }
-            let horizon = layout.retention.horizon(self.calendar.today());
-            let Some(entry) = entries(&bucket).find(|entry| entry.id() == hash && entry.last_day() >= horizon) else {
-                return Ok(unknown);
-            };
-            return Ok(match entry.cell() {
-                None => Explanation { state: IdState::Retracted, ..unknown },
-                Some(cell) if day_of_number(cell.day) < horizon => unknown,
-                Some(cell) => Explanation {
-                    state: IdState::Counted,
-                    item: Some(cell.item.into()),
-                    date: Some(day_of_number(cell.day)),
-                    weight: Some(Amount { units: cell.weight.into(), decimals: layout.decimals() }),
-                    ..unknown
-                },
+        };
+
+        let hash = IdHasher::new(&layout.salt).hash(id.as_bytes());
+        let stored = match format {
+            Some(2) => format_2::unmigrated_entries(&self.keyspace, &hash).await?,
+            _ => self.bucket_with(&hash).await?,
+        };
+        let horizon = day_number(layout.retention.horizon(self.calendar.today()));
+        let found = entry::entries(&stored)?.into_iter().find(|entry| *entry.id() == hash);
+        let state = found.map(entry::Entry::state).transpose()?;
+        if let Some(state) = state.filter(|state| state.last_day >= horizon) {
+            self.describe(&state, &layout, horizon, &mut explanation).await?;
+        }
+        Ok(explanation)
+    }
+
+    async fn bucket_with(&self, id: &IdHash) -> StoreResult<Vec<u8>> {
+        for _ in 0..MAX_READS {
+            let ledger = LedgerView::open(&self.keyspace).await?;
+            match ledger.read([bucket_of(id, ledger.header.buckets)]).await {
+                Ok(buckets) => return Ok(buckets.concat()),
+                Err(Interruption::Failed(error)) => return Err(error),
+                // The bucket may just have been split.
+                Err(_) => {}
+            }
+        }
+        Err(StoreError::Overloaded("the ranking's ids keep changing; ask again".into()))
+    }
+
+    async fn describe(
+        &self,
+        state: &IdState<'_>,
+        layout: &Layout,
+        horizon: u16,
+        explanation: &mut Explanation,
+    ) -> StoreResult<()> {
+        let places = Vec::from_iter(state.lines.iter().map(|line| line.place).chain(state.floor).chain([state.precedence.log]));
+        let files = file_names(&self.keyspace, &places).await?;
+
+        for line in &state.lines {
+            let Some(worth) = line.worth.filter(|worth| worth.day >= horizon) else { continue };
+            explanation.lines.push(ExplainedLine {
+                item: line.item.into(),
+                date: day_of_number(worth.day),
+                weight: Amount { units: worth.weight.into(), decimals: layout.decimals() },
+                segments: worth.segments.split_terminator('\0').map(Into::into).collect(),
+                decided_by: self.deciding_record(state, Some(line), &files),
             });
         }
+
+        let time_of = |line: &Line<'_>| line.worth.map(|worth| (worth.day, worth.time));
+        let latest = state.lines.iter().max_by_key(|line| (line.place, time_of(line)));
+        explanation.decided_by = Some(self.deciding_record(state, latest, &files));
+        match explanation.lines.first() {
+            Some(first) => {
+                explanation.state = Verdict::Counted;
+                explanation.item = Some(first.item.clone());
+                explanation.date = Some(first.date);
+                explanation.weight = Some(first.weight);
+            }
+            None if state.counted().next().is_none() => explanation.state = Verdict::Retracted,
+            // All its lines have expired.
+            None => explanation.decided_by = None,
+        }
+        Ok(())
+    }
+
+    fn deciding_record(
+        &self,
+        state: &IdState<'_>,
+        line: Option<&Line<'_>>,
+        files: &HashMap<u32, String>,
+    ) -> DecidingRecord {
+        let precedence = state.precedence;
+        let follows_log = precedence.log != Place::Unknown;
+        let version = match precedence.version {
+            StoredVersion::Number(units) => Some(Amount { units, decimals: VERSION_DECIMALS }),
+            StoredVersion::None | StoredVersion::Final => None,
+        };
+        let rule = match version {
+            _ if precedence.is_retraction => DecidingRule::Retraction,
+            _ if follows_log => DecidingRule::Log,
+            Some(_) => DecidingRule::Version,
+            None => DecidingRule::Earliest,
+        };
+        let time = line.and_then(|line| line.worth).and_then(|worth| {
+            let midnight = self.calendar.start_of(day_of_number(worth.day), 0);
+            Some(self.calendar.local(Moment(midnight.0 + worth.time?)))
+        });
+
+        let mut deciding = DecidingRecord {
+            rule,
+            version,
+            time,
+            topic: None,
+            partition: None,
+            offset: None,
+            file: None,
+            record: None,
+        };
+        let place = if follows_log { Some(precedence.log) } else { line.map(|line| line.place).or(state.floor) };
+        match place.unwrap_or_default() {
+            Place::Kafka { topic, partition, offset, .. } => {
+                deciding.topic = self.topics.iter().find(|name| topic_order(name) == topic).cloned();
+                deciding.partition = Some(partition);
+                deciding.offset = Some(offset);
+            }
+            Place::File { file, record } => {
+                deciding.file = files.get(&file).cloned();
+                deciding.record = Some(record);
+            }
+            Place::Unknown => {}
+        }
+        deciding
     }
 }
 

@@ -1,17 +1,25 @@
--- Reads the journal's first records: one slice, or as many batches as are worth netting at once.
--- KEYS: the journal
--- Returns the registry of windows, the time, the journal's length and the records; none if the layout has changed.
+-- Tells a settler what waits for it, and takes or renews its lease.
+--
+-- KEYS: the lease, the inbox, the journal, how much of the journal is applied
+-- ARGV: the settler's token, the lease's milliseconds, '1' to take the lease from another process
+-- Returns 'done', 'outdated' or 'overtaken'; the lengths of the inbox and the journal; how much is applied;
+-- the registry of windows; and the time.
 
-local journal, records, bytes = key(), {}, 0
-if layout_changed() or not expect(journal, 'list') then
-  return { '', 0, 0, records }
+local LEASE, INBOX, JOURNAL, APPLIED = key(), key(), key(), key()
+local token, millis, is_forced = arg(), arg(), arg() == '1'
+if layout_changed() then
+  return { 'outdated', 0, 0, '', '', 0 }
 end
-local length = redis.call('LLEN', journal)
-while #records < math.min(length, 256) and bytes < 2000000 do
-  local record = redis.call('LINDEX', journal, #records)
-  records[#records + 1], bytes = record, bytes + #record
-  if record:byte(17) == 1 then
-    break
-  end
+expect(INBOX, 'list')
+expect(JOURNAL, 'list')
+
+local inbox_length, journal_length = redis.call('LLEN', INBOX), redis.call('LLEN', JOURNAL)
+local holder = redis.call('GET', LEASE)
+local reply = 'done'
+if holder and holder ~= token and not is_forced then
+  reply = 'overtaken'
+else
+  redis.call('SET', LEASE, token, 'PX', millis)
 end
-return { redis.call('HGET', META, 'windows') or '', now_seconds(), length, records }
+local applied, registry = redis.call('GET', APPLIED) or '', redis.call('HGET', META, 'windows') or ''
+return { reply, inbox_length, journal_length, applied, registry, now_seconds() }

@@ -1,18 +1,22 @@
-//! What has been committed and is not yet on the boards.
+//! Changes of sums and labels that are committed and not yet on the boards.
 //!
-//! A record is 16 random bytes, a byte that is 1 if it is a slice of records that were netted already,
-//! its sums and labels, and then the ledger entries that lost, which are to be taken out again.
+//! A record's body is a run of sums and labels, each as a tag, a key and a value in postcard's encoding.
 
 use foldhash::HashMap;
 
-use super::entry::{Cell, Entry, entries};
-use crate::stores::{StoreError, StoreResult};
+use super::entry::{damaged, put, take, take_array};
+use super::merge::LineChange;
+use super::{label, queue};
+use crate::calendar::Unit;
+use crate::pipeline::periods::Layout;
+use crate::stores::StoreResult;
 
-pub const TOKEN_BYTES: usize = 16;
+const SUM: u8 = 0;
+const LABEL: u8 = 1;
 
 /// What a sum is of: item, NUL, day, hour, generation, segments. So sums sort by item.
 pub struct SumKey<'a> {
-    pub item: &'a str,
+    pub item: &'a [u8],
     pub day: u16,
     pub hour: u8,
     pub generation: u16,
@@ -21,52 +25,116 @@ pub struct SumKey<'a> {
 
 impl<'a> SumKey<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let (item, [_, d1, d0, hour, g1, g0, segments @ ..]) = bytes.split_at(memchr::memchr(0, bytes)?) else {
-            return None;
-        };
-        let (item, segments) = (std::str::from_utf8(item).ok()?, std::str::from_utf8(segments).ok()?);
-        let (day, generation) = (u16::from_be_bytes([*d1, *d0]), u16::from_be_bytes([*g1, *g0]));
-        Some(Self { item, day, hour: *hour, generation, segments })
+        let (item, mut rest) = bytes.split_at(bytes.iter().position(|byte| *byte == 0)?);
+        let [_, day_high, day_low, hour, generation_high, generation_low] = take_array(&mut rest)?;
+        Some(Self {
+            item,
+            day: u16::from_be_bytes([day_high, day_low]),
+            hour,
+            generation: u16::from_be_bytes([generation_high, generation_low]),
+            segments: std::str::from_utf8(rest).ok()?,
+        })
     }
 }
 
-/// Bytes that postcard writes and reads as they are, and not one by one.
-struct Raw<'a>(&'a [u8]);
-
-impl serde::Serialize for Raw<'_> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0)
-    }
-}
-
-pub type Sums<'a> = [(&'a [u8], i128)];
-/// Items, each with its label as it is stored.
-pub type Labels<'a> = [(&'a str, &'a [u8])];
-
-pub fn encode(sums: &Sums<'_>, labels: &Labels<'_>, is_slice: bool) -> Vec<u8> {
-    let head = [uuid::Uuid::new_v4().as_bytes().as_slice(), &[is_slice.into()]].concat();
-    let sums: Vec<(Raw<'_>, i128)> = sums.iter().map(|(key, sum)| (Raw(key), *sum)).collect();
-    let labels: Vec<(&str, Raw<'_>)> = labels.iter().map(|(item, label)| (*item, Raw(label))).collect();
-    postcard::to_extend(&(sums, labels), head).unwrap_or_default()
-}
-
-pub fn is_slice(record: &[u8]) -> bool {
-    record.get(TOKEN_BYTES) == Some(&1)
-}
-
-/// Net changes. A sum of 0 stays, since its period must begin even so.
-#[derive(Default)]
-pub struct Delta {
-    pub sums: HashMap<Box<[u8]>, i128>,
-    pub labels: HashMap<String, Vec<u8>>,
-    /// Whether sums keep their hours apart.
-    pub by_hour: bool,
+/// Makes the keys of sums.
+struct KeyWriter {
+    /// Without periods of an hour, the hours of a day share a sum.
+    by_hour: bool,
     key: Vec<u8>,
 }
 
-impl Delta {
-    pub fn new(by_hour: bool) -> Self {
-        Self { by_hour, ..Self::default() }
+impl KeyWriter {
+    fn new(layout: &Layout) -> Self {
+        Self { by_hour: layout.retention.days.contains_key(&Unit::Hour), key: Vec::new() }
+    }
+
+    #[inline]
+    fn key_of(&mut self, change: LineChange<'_>) -> &[u8] {
+        let [day_high, day_low] = change.worth.day.to_be_bytes();
+        let [generation_high, generation_low] = change.generation.to_be_bytes();
+        let hour = if self.by_hour { change.worth.hour } else { 0 };
+        self.key.clear();
+        self.key.extend_from_slice(change.item.as_bytes());
+        self.key.extend_from_slice(&[0, day_high, day_low, hour, generation_high, generation_low]);
+        self.key.extend_from_slice(change.worth.segments.as_bytes());
+        &self.key
+    }
+}
+
+/// Postcard writes a slice of bytes one by one, and reads this as one.
+#[inline]
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put(out, &bytes.len());
+    out.extend_from_slice(bytes);
+}
+
+#[inline]
+fn put_sum(out: &mut Vec<u8>, key: &[u8], amount: i128) {
+    out.push(SUM);
+    put_bytes(out, key);
+    put(out, &amount);
+}
+
+/// A record that is being written. Its changes are not netted.
+pub struct JournalRecord {
+    keys: KeyWriter,
+    body: Vec<u8>,
+}
+
+impl JournalRecord {
+    pub fn new(layout: &Layout) -> Self {
+        Self { keys: KeyWriter::new(layout), body: Vec::new() }
+    }
+
+    pub fn size(&self) -> usize {
+        self.body.len()
+    }
+
+    #[inline]
+    pub fn add_line(&mut self, change: LineChange<'_>) {
+        put_sum(&mut self.body, self.keys.key_of(change), change.worth.weight.into());
+    }
+
+    pub fn add_sum(&mut self, key: &[u8], amount: i128) {
+        put_sum(&mut self.body, key, amount);
+    }
+
+    pub fn add_label(&mut self, item: &str, label: &[u8]) {
+        self.body.push(LABEL);
+        put(&mut self.body, item);
+        put_bytes(&mut self.body, label);
+    }
+
+    /// Empty if the record has no change.
+    pub fn bytes(&self) -> Vec<u8> {
+        if self.body.is_empty() { Vec::new() } else { queue::record_of(&[&self.body]) }
+    }
+}
+
+/// Net changes. A sum of 0 stays, since its period must begin even so.
+pub struct NetChanges {
+    keys: KeyWriter,
+    pub sums: HashMap<Box<[u8]>, i128>,
+    /// By item, as they are stored.
+    pub labels: HashMap<String, Vec<u8>>,
+    /// What the keys and the labels take.
+    pub bytes: usize,
+}
+
+#[inline]
+fn add_sum(sums: &mut HashMap<Box<[u8]>, i128>, key: &[u8], amount: i128) -> usize {
+    if let Some(sum) = sums.get_mut(key) {
+        *sum = sum.saturating_add(amount);
+        return 0;
+    }
+    sums.insert(key.into(), amount);
+    key.len()
+}
+
+impl NetChanges {
+    pub fn new(layout: &Layout) -> Self {
+        Self { keys: KeyWriter::new(layout), sums: HashMap::default(), labels: HashMap::default(), bytes: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -76,68 +144,47 @@ impl Delta {
     pub fn clear(&mut self) {
         self.sums.clear();
         self.labels.clear();
+        self.bytes = 0;
     }
 
     #[inline]
-    pub fn add(&mut self, cell: Cell<'_>, generation: u16) {
-        let ([d1, d0], [g1, g0]) = (cell.day.to_be_bytes(), generation.to_be_bytes());
-        let mut key = std::mem::take(&mut self.key);
-        key.clear();
-        key.extend_from_slice(cell.item.as_bytes());
-        key.extend_from_slice(&[0, d1, d0, if self.by_hour { cell.hour } else { 0 }, g1, g0]);
-        key.extend_from_slice(cell.segments.as_bytes());
-        self.add_sum(&key, cell.weight.into());
-        self.key = key;
+    pub fn add_line(&mut self, change: LineChange<'_>) {
+        self.bytes += add_sum(&mut self.sums, self.keys.key_of(change), change.worth.weight.into());
     }
 
-    #[inline]
-    fn add_sum(&mut self, key: &[u8], amount: i128) {
-        match self.sums.get_mut(key) {
-            Some(sum) => *sum = sum.saturating_add(amount),
-            None => drop(self.sums.insert(key.into(), amount)),
-        }
-    }
-
-    pub fn take_out(&mut self, entry: Entry<'_>) {
-        if let Some(cell) = entry.cell() {
-            self.add(Cell { weight: -cell.weight, ..cell }, entry.generation());
-        }
-    }
-
-    /// A label starts with its time, so the bytewise greater is the one to keep.
-    pub fn add_label(&mut self, item: &str, label: &[u8]) {
+    pub fn add_label(&mut self, item: &str, offered: &[u8]) {
         match self.labels.get_mut(item) {
-            Some(known) if known.as_slice() < label => label.clone_into(known),
+            Some(known) if label::replaces(offered, known) => offered.clone_into(known),
             Some(_) => {}
-            None => drop(self.labels.insert(item.into(), label.into())),
+            None => {
+                self.bytes += item.len() + offered.len();
+                self.labels.insert(item.into(), offered.into());
+            }
         }
     }
 
+    /// An empty record has no change.
     pub fn add_record(&mut self, record: &[u8]) -> StoreResult<()> {
-        type Body<'a> = (Vec<(&'a [u8], i128)>, Vec<(&'a str, &'a [u8])>);
-        let ((sums, labels), losers): (Body<'_>, _) =
-            postcard::take_from_bytes(record.get(TOKEN_BYTES + 1..).unwrap_or_default())
-                .map_err(|_| StoreError::Transient("a ranking's journal is damaged; rebuild that ranking".into()))?;
-        sums.into_iter().for_each(|(key, amount)| self.add_sum(key, amount));
-        labels.into_iter().for_each(|(item, label)| self.add_label(item, label));
-        entries(losers).for_each(|entry| self.take_out(entry));
+        if record.is_empty() {
+            return Ok(());
+        }
+        let mut body = queue::body_of(record)?;
+        while let Some([tag]) = take_array(&mut body) {
+            if tag == SUM {
+                let (key, amount) = take(&mut body).ok_or_else(damaged)?;
+                self.bytes += add_sum(&mut self.sums, key, amount);
+            } else {
+                let (item, label) = take(&mut body).ok_or_else(damaged)?;
+                self.add_label(item, label);
+            }
+        }
         Ok(())
     }
 
-    pub fn sums(&self) -> Vec<(&[u8], i128)> {
-        self.sums.iter().map(|(key, sum)| (key.as_ref(), *sum)).collect()
+    pub fn record(&self, layout: &Layout) -> Vec<u8> {
+        let mut record = JournalRecord::new(layout);
+        self.sums.iter().for_each(|(key, sum)| record.add_sum(key, *sum));
+        self.labels.iter().for_each(|(item, label)| record.add_label(item, label));
+        record.bytes()
     }
-
-    pub fn labels(&self) -> Vec<(&str, &[u8])> {
-        self.labels.iter().map(|(item, label)| (item.as_str(), label.as_slice())).collect()
-    }
-
-    pub fn record(&self) -> Vec<u8> {
-        encode(&self.sums(), &self.labels(), false)
-    }
-}
-
-/// The text of a label as it is stored: after its day and time.
-pub fn label_text(stored: &[u8]) -> Option<String> {
-    stored.get(7..).map(|text| String::from_utf8_lossy(text).into())
 }

@@ -2,12 +2,18 @@
 
 use crate::calendar::Period;
 
-/// Hash of buckets, described in `entry.rs` and `commit.lua`.
-pub const LEDGER: &str = "ledger";
+/// List, described in `inbox.rs`.
+pub const INBOX: &str = "inbox";
+/// Hash, described in `ledger.rs`.
+pub const LEDGER: &str = "ids";
 /// List, described in `journal.rs`.
 pub const JOURNAL: &str = "journal";
-/// Hash: for each item, the day and time of its label, then the label.
+/// How much of the journal's first records is on the boards already; see `apply.rs`.
+pub const APPLIED: &str = "applied";
+/// Hash of each item's label, described in `label.rs`.
 pub const LABELS: &str = "labels";
+/// The token of the process that is settling.
+pub const LEASE: &str = "settler";
 
 /// Sorted set of a period's segments. The score is 0, or 1 for one whose board is empty.
 pub fn segments(period: Period) -> String {
@@ -30,22 +36,6 @@ pub fn window_board(token: &str, segment: &str) -> String {
 /// Set of the items that changed while the board was being built and lacked them.
 pub fn window_dirty(token: &str, segment: &str) -> String {
     format!("window:{token}:dirty:{segment}")
-}
-
-/// What the index holds for a period, as `apply.lua` writes it: `born:bound:full:stamp`. It is empty for a
-/// migrated period that has not been written since.
-pub struct PeriodInfo<'a>(pub &'a str);
-
-impl PeriodInfo<'_> {
-    /// The layout's generation when the period began.
-    pub fn born(&self) -> u16 {
-        self.0.split(':').next().and_then(|born| born.parse().ok()).unwrap_or(0)
-    }
-
-    /// It has left a segment out.
-    pub fn is_full(&self) -> bool {
-        self.0.split(':').nth(2) == Some("1")
-    }
 }
 
 /// Never written, so it reads as an empty board.

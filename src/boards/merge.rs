@@ -1,88 +1,160 @@
-//! The ledger after a rebuild of only some days: it must agree with the rebuilt boards inside the range,
-//! and with the live ones outside it.
+//! The one rule for what an id counts for. It is pure, and neither the order of an id's states nor their repetition
+//! changes its result.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::cmp::{Ordering, Reverse};
+use std::ops::Range;
 
-use super::entry::{Entry, bucket_of, day_of_number, entries};
-use super::journal::{self, Delta};
-use super::keys::{JOURNAL, LABELS, LEDGER};
-use crate::calendar::DateRange;
-use crate::pipeline::periods::StagedKeys;
-use crate::stores::StoreResult;
-use crate::stores::redis::Keyspace;
+use super::state::{IdState, Line, MAX_ID_BYTES, MAX_ID_LINES, Precedence, TieRule, Worth, line_bytes};
 
-const NEXT_LEDGER: &str = "next:ledger";
-const NEXT_JOURNAL: &str = "next:journal";
-/// As in `commit.lua`.
-const FIRST_BUCKETS: u32 = 65_536;
-const BUCKETS_AT_ONCE: u32 = 1000;
-
-async fn bucket_count(keyspace: &Keyspace) -> StoreResult<u32> {
-    let count: Option<u32> = keyspace.redis.run(redis::cmd("HGET").arg(keyspace.key(LEDGER)).arg("buckets")).await?;
-    Ok(count.unwrap_or(FIRST_BUCKETS))
+/// Records of one id that cannot all be right.
+pub enum Clash<'a> {
+    /// Two records without a version differ in an item. Either side may lack the item.
+    Differs { item: &'a str, counted: Vec<Worth<'a>>, other: Vec<Worth<'a>> },
+    /// The id has too many lines, so this item is left out.
+    TooLarge { item: &'a str, other: Vec<Worth<'a>> },
 }
 
-/// The buckets, of `count`, that hold what a ledger of `level` buckets would have in `wanted`.
-async fn read(keyspace: &Keyspace, count: u32, wanted: &std::ops::Range<u32>) -> StoreResult<Vec<Vec<u8>>> {
-    let numbers: BTreeSet<u32> = wanted.clone().map(|number| bucket_of(&number.to_be_bytes(), count)).collect();
-    let names: Vec<Vec<u8>> = numbers.into_iter().map(|number| number.to_be_bytes().into()).collect();
-    keyspace.redis.run(redis::cmd("HMGET").arg(keyspace.key(LEDGER)).arg(names)).await
+/// Merges `other` into `state`.
+pub fn merge<'a>(state: &mut IdState<'a>, other: IdState<'a>) -> Option<Clash<'a>> {
+    debug_assert!(state.lines.is_sorted() && other.lines.is_sorted());
+    let generation = state.generation.max(other.generation);
+    let last_day = state.last_day.max(other.last_day);
+
+    let clash = match other.precedence.cmp(&state.precedence) {
+        Ordering::Less => None,
+        Ordering::Greater => {
+            *state = other;
+            None
+        }
+        Ordering::Equal => settle_tie(state, other),
+    };
+
+    state.generation = generation;
+    state.last_day = last_day;
+    debug_assert!(!state.precedence.is_retraction || state.lines.is_empty());
+    clash
 }
 
-/// The entry to keep, and one that the staged boards count and must not.
-fn choose<'a>(live: Option<Entry<'a>>, staged: Option<Entry<'a>>, range: DateRange) -> [Option<Entry<'a>>; 2] {
-    // `None` for an entry that counts nowhere.
-    let is_inside = |entry: Entry<'_>| entry.cell().map(|cell| range.contains(day_of_number(cell.day)));
-    match (live.map(is_inside), staged.map(is_inside)) {
-        (Some(Some(false)), Some(Some(true))) => [live, staged],
-        (Some(Some(false)), _) => [live, None],
-        (Some(None), Some(None)) => [live.into_iter().chain(staged).min_by_key(|entry| entry.state()), None],
-        (_, Some(Some(true) | None)) => [staged, None],
-        (Some(None), _) => [live, None],
-        _ => [None, None],
+fn settle_tie<'a>(state: &mut IdState<'a>, other: IdState<'a>) -> Option<Clash<'a>> {
+    state.tie_rule = state.tie_rule.max(other.tie_rule);
+    state.in_conflict |= other.in_conflict;
+    let clash = match state.tie_rule {
+        TieRule::ByItem => unite(state, other),
+        TieRule::WholeRecord | TieRule::OneLine => choose_record(state, other),
+    };
+    state.in_conflict |= clash.is_some();
+    clash
+}
+
+fn choose_record<'a>(state: &mut IdState<'a>, mut other: IdState<'a>) -> Option<Clash<'a>> {
+    if (Reverse(other.floor), claim(&other.lines)) < (Reverse(state.floor), claim(&state.lines)) {
+        state.floor = other.floor;
+        std::mem::swap(&mut state.lines, &mut other.lines);
     }
+    if state.tie_rule == TieRule::OneLine {
+        return None;
+    }
+    difference(state.precedence, &state.lines, &other.lines)
 }
 
-/// Returns the staged keys that it made, each with the name that it is to have.
-pub async fn merge(live: &Keyspace, staged: &StagedKeys, range: DateRange) -> StoreResult<Vec<(String, String)>> {
-    let sides = [live, &staged.store.keyspace];
-    let counts = [bucket_count(sides[0]).await?, bucket_count(sides[1]).await?];
-    // A power of two, so that each new bucket comes from one old one on either side.
-    let buckets = counts[0].max(counts[1]).next_power_of_two();
-    staged.clear(NEXT_LEDGER).await?;
-    staged.clear(NEXT_JOURNAL).await?;
-    let mut bytes = 0;
-    for first in (0..buckets).step_by(BUCKETS_AT_ONCE as usize) {
-        let wanted = first..buckets.min(first + BUCKETS_AT_ONCE);
-        let stored = [read(sides[0], counts[0], &wanted).await?, read(sides[1], counts[1], &wanted).await?];
-        let mut ids: HashMap<&[u8], [Option<Entry<'_>>; 2]> = HashMap::new();
-        for (side, stored) in stored.iter().enumerate() {
-            let all = stored.iter().flat_map(|bucket| entries(bucket));
-            for entry in all.filter(|entry| wanted.contains(&bucket_of(entry.id(), buckets))) {
-                ids.entry(entry.id()).or_default()[side] = Some(entry);
+fn unite<'a>(state: &mut IdState<'a>, other: IdState<'a>) -> Option<Clash<'a>> {
+    if let Some(floor) = other.floor.filter(|_| other.floor > state.floor) {
+        state.floor = Some(floor);
+        state.lines.retain(|line| line.place >= floor);
+    }
+
+    let mut clash = None;
+    for offered in other.lines.chunk_by(|left, right| left.item == right.item) {
+        if Some(offered[0].place) < state.floor {
+            continue;
+        }
+        let range = range_of(&state.lines, offered[0].item);
+        let known = &state.lines[range.clone()];
+        if !known.is_empty() {
+            if (Reverse(known[0].place), claim(known)) <= (Reverse(offered[0].place), claim(offered)) {
+                clash = clash.or_else(|| difference(state.precedence, known, offered));
+                continue;
             }
+            clash = clash.or_else(|| difference(state.precedence, offered, known));
         }
-        let (mut merged, mut surplus) = (BTreeMap::<u32, Vec<u8>>::new(), Delta::new(true));
-        for (id, [live, staged]) in ids {
-            let [kept, dropped] = choose(live, staged, range);
-            merged.entry(bucket_of(id, buckets)).or_default().extend(kept.iter().flat_map(|entry| entry.0));
-            dropped.into_iter().for_each(|entry| surplus.take_out(entry));
-        }
-        bytes += merged.values().map(Vec::len).sum::<usize>();
-        let fields = merged.into_iter().filter(|(_, bucket)| !bucket.is_empty());
-        let fields: Vec<Vec<u8>> = fields.flat_map(|(number, bucket)| [number.to_be_bytes().into(), bucket]).collect();
-        staged.append(NEXT_LEDGER, "HSET", &fields).await?;
-        if surplus.len() > 0 {
-            staged.append(NEXT_JOURNAL, "RPUSH", &[surplus.record()]).await?;
-        }
+        state.lines.drain(range.clone());
+        state.lines.insert_from_slice(range.start, offered);
     }
-    staged.append(NEXT_LEDGER, "HSET", &["buckets", &buckets.to_string(), "bytes", &bytes.to_string()]).await?;
+    keep_within_limits(state).or(clash)
+}
 
-    // The live labels stay, and the newer of the staged ones replace them.
-    let labels: HashMap<String, Vec<u8>> = sides[1].scan("HSCAN", LABELS).await?;
-    let labels: Vec<(&str, &[u8])> = labels.iter().map(|(item, label)| (item.as_str(), label.as_slice())).collect();
-    for labels in labels.chunks(500) {
-        staged.append(NEXT_JOURNAL, "RPUSH", &[journal::encode(&[], labels, false)]).await?;
+/// Leaves out the bytewise greatest items of an id that has too many lines.
+fn keep_within_limits<'a>(state: &mut IdState<'a>) -> Option<Clash<'a>> {
+    let mut bytes = 0;
+    let first_surplus = state.lines.iter().enumerate().position(|(index, line)| {
+        bytes += line_bytes(line.item, line.worth.map_or("", |worth| worth.segments));
+        index >= MAX_ID_LINES || bytes > MAX_ID_BYTES
+    })?;
+    let item = state.lines[first_surplus].item;
+    let other = worths(&state.lines, item);
+    state.lines.truncate(range_of(&state.lines, item).start);
+    Some(Clash::TooLarge { item, other })
+}
+
+/// Of two records' lines the least claim wins: the earliest time, and then a fixed order of the contents.
+fn claim<'l, 'a>(lines: &'l [Line<'a>]) -> impl Ord + use<'l, 'a> {
+    let earliest = lines.iter().filter_map(|line| line.worth).map(|worth| (worth.day, worth.time)).min();
+    (earliest.is_none(), earliest, lines)
+}
+
+fn range_of(lines: &[Line<'_>], item: &str) -> Range<usize> {
+    lines.partition_point(|line| line.item < item)..lines.partition_point(|line| line.item <= item)
+}
+
+fn worths<'a>(lines: &[Line<'a>], item: &str) -> Vec<Worth<'a>> {
+    lines[range_of(lines, item)].iter().filter_map(|line| line.worth).collect()
+}
+
+/// Records without a version must agree in all but their times.
+fn difference<'a>(precedence: Precedence, counted: &[Line<'a>], other: &[Line<'a>]) -> Option<Clash<'a>> {
+    if precedence != Precedence::default() || counted == other {
+        return None;
     }
-    Ok(vec![(NEXT_LEDGER.into(), LEDGER.into()), (NEXT_JOURNAL.into(), JOURNAL.into())])
+    let timeless = |lines: &[Line<'a>]| {
+        let mut values = Vec::new();
+        for line in lines {
+            values.extend(line.worth.map(|worth| (line.item, worth.weight, worth.segments)));
+        }
+        values.sort_unstable();
+        values
+    };
+    let counted_values = timeless(counted);
+    let other_values = timeless(other);
+
+    let shared = counted_values.iter().zip(&other_values).take_while(|(left, right)| left == right).count();
+    let (item, ..) = *counted_values.get(shared).into_iter().chain(other_values.get(shared)).min()?;
+    Some(Clash::Differs { item, counted: worths(counted, item), other: worths(other, item) })
+}
+
+/// A line that the boards must gain, or lose if its weight has been negated.
+#[derive(Clone, Copy)]
+pub struct LineChange<'a> {
+    pub item: &'a str,
+    pub worth: Worth<'a>,
+    pub generation: u16,
+}
+
+/// Reports the lines that left and the lines that came between two states of an id. In a new generation every
+/// line leaves and comes again, and so enters the periods that have begun since.
+pub fn changed_lines<'a>(before: &IdState<'a>, after: &IdState<'a>, mut report: impl FnMut(LineChange<'a>)) {
+    let is_same_generation = before.generation == after.generation;
+    let mut came = after.counted().peekable();
+    let gain = |(item, worth): (&'a str, Worth<'a>)| LineChange { item, worth, generation: after.generation };
+
+    for old in before.counted() {
+        while let Some(new) = came.next_if(|new| *new < old) {
+            report(gain(new));
+        }
+        if is_same_generation && came.next_if_eq(&old).is_some() {
+            continue;
+        }
+        let (item, worth) = old;
+        report(LineChange { item, worth: Worth { weight: -worth.weight, ..worth }, generation: before.generation });
+    }
+    came.map(gain).for_each(report);
 }

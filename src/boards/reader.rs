@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::journal::label_text;
-use super::keys::{self, PeriodInfo};
+use super::period_info::PeriodInfo;
+use super::settler::script;
 use super::window::Windows;
-use super::{Engine, Interval, Span};
+use super::{Engine, Interval, Span, keys, label};
 use crate::calendar::Calendar;
 use crate::decode::Amount;
 use crate::pipeline::periods::{Coverage, Retention};
@@ -18,7 +18,7 @@ use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
 
-static PAGE: LazyLock<Script> = LazyLock::new(|| Script::new("no-writes", include_str!("page.lua")));
+static PAGE: LazyLock<Script> = LazyLock::new(|| script("no-writes", include_str!("page.lua")));
 static DESCRIBE: LazyLock<Script> = LazyLock::new(|| {
     let body = "check_format() return { redis.call('HMGET', META, 'layout', 'kept'), incarnation(),
         redis.call('HMGET', PERIODS, unpack(ARGV, args_read + 1)) }";
@@ -95,9 +95,11 @@ impl Reader {
         let coverage = Coverage::parse(meta);
         // Without a layout nothing stamps the boards, which a worker of format 1 may be writing.
         let revision = coverage.layout.as_ref().map_or_else(unique_token, |layout| layout.revision.clone());
-        let complete = coverage.is_whole(interval.first(&self.calendar), &self.calendar);
         let stamps = xxhash_rust::xxh3::xxh3_128(format!("{infos:?}").as_bytes());
-        let truncated = infos.iter().flatten().any(|info| PeriodInfo(info).is_full());
+        let infos: Vec<PeriodInfo> = infos.iter().flatten().map(|info| PeriodInfo::parse(info)).collect();
+        let truncated = infos.iter().any(|info| info.is_full);
+        let is_exact = infos.iter().all(|info| info.capped_item.is_none());
+        let complete = is_exact && coverage.is_whole(interval.first(&self.calendar), &self.calendar);
         Ok(Description {
             coverage,
             complete,
@@ -142,7 +144,7 @@ impl Reader {
     ) -> StoreResult<(Description, Option<(u64, Vec<Row>)>)> {
         let started = Instant::now();
         for _ in 0..5 {
-            let description = self.describe(interval).await?;
+            let mut description = self.describe(interval).await?;
             let Some(board) = self.board(interval, segment, started).await? else { return Ok((description, None)) };
             let before = match self.previous(interval, &description.coverage) {
                 Some(previous) => self.board(previous, segment, started).await?,
@@ -158,12 +160,14 @@ impl Reader {
                 Slice::Around(item, around) => call.arg(item).arg(around).arg(0),
             };
             type Stored = (String, f64, u64, Option<u64>, Vec<u8>);
-            let Some((total, rows)): Option<(u64, Vec<(Stored,)>)> = self.keyspace.run(&PAGE, &call).await? else {
-                continue;
-            };
+            let page: Option<(u64, bool, Vec<(Stored,)>)> = self.keyspace.run(&PAGE, &call).await?;
+            let Some((total, has_capped_score, rows)) = page else { continue };
+            // A window's score can be capped although none of its periods' is.
+            description.complete &= !has_capped_score;
+            let label_source = self.engine.rules.label_source();
             let row = |((item, score, rank, previous_rank, label),): (Stored,)| {
                 let score = Amount { units: score as i128, decimals: layout.decimals() };
-                Row { rank, item, label: label_text(&label), score, previous_rank }
+                Row { rank, item, label: label::text_under(&label, label_source), score, previous_rank }
             };
             let rows = rows.into_iter().map(row).collect();
             return Ok((description, Some((total, rows))));

@@ -7,7 +7,7 @@
 -- ARGV: the registry of windows as it was read, the segment, the window's expiry, the plan's name, then
 --       each source's sign
 -- Returns 'more' or 'ready'; 'empty' if there is nothing to build; 'periods' if it needs the plan of that
--- name; 'overflow' if a score is too large; or 'conflict'.
+-- name; or 'conflict'.
 
 local call = redis.call
 local PROGRESS, BOARD, DIRTY, registry, segment, expiry, plan = key(), key(), key(), arg(), arg(), arg(), arg()
@@ -22,13 +22,16 @@ while args_read < #ARGV do
 end
 
 local progress, neighbour = call('HGET', PROGRESS, segment), key()
-if progress == 'ready' or progress == 'overflow' then
+if progress == 'ready' then
   return progress
 end
 -- A cursor is good only in the Redis process that gave it.
 local run = incarnation()
 local began, began_in, source, cursor = string.match(progress or '', '^(%a+) (%x*) (%d+) (%d+)$')
-if neighbour and (call('HGET', neighbour, segment) ~= 'ready' or (began or plan) ~= plan) then
+-- Nothing can be taken out of a capped score.
+local is_derivable = neighbour and call('HGET', neighbour, segment) == 'ready' and (began or plan) == plan
+  and not has_capped_score(sources[1]) and not has_capped_score(sources[2])
+if neighbour and not is_derivable then
   return 'periods'
 elseif not progress and not exists then
   return 'empty'
@@ -48,8 +51,7 @@ local function compute(items)
   for s = 1, #lacking > 0 and #sources or 0 do
     for i, score in ipairs(call('ZMSCORE', sources[s], unpack(lacking))) do
       if score then
-        sums[i] = sums[i] + signs[s] * tonumber(score)
-        progress = math.abs(sums[i]) >= 2 ^ 53 and 'overflow' or progress
+        sums[i] = capped_sum(sums[i], signs[s] * tonumber(score))
       end
     end
   end
@@ -79,7 +81,7 @@ while budget > 0 and not progress do
     items = call('SPOP', DIRTY, size)
   end
   budget = budget - 10 - (#items > 0 and compute(items) or 0)
-  if source > #sources and not progress and call('EXISTS', DIRTY) == 0 then
+  if source > #sources and call('EXISTS', DIRTY) == 0 then
     progress = 'ready'
   end
 end

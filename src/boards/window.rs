@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::settler::script;
 use super::{Engine, Interval, keys};
 use crate::calendar::{Calendar, Moment, Period, Unit};
 use crate::pipeline::periods::Layout;
+use crate::stores::StoreResult;
 use crate::stores::checkpoint::Move;
 use crate::stores::redis::{Keyspace, Script, expiry_arg};
-use crate::stores::{StoreError, StoreResult};
 use crate::util::{lock, unique_token};
 
-static BUILD: LazyLock<Script> = LazyLock::new(|| Script::new("", include_str!("window.lua")));
+static BUILD: LazyLock<Script> = LazyLock::new(|| script("", include_str!("window.lua")));
 /// It does not wait for a hold: a swap or a change of retention voids every window anyway.
 static REGISTER: LazyLock<Script> =
     LazyLock::new(|| Script::new("", "if not (layout_changed() or moves_conflict()) then make_moves() end"));
@@ -129,7 +130,7 @@ impl Windows {
             };
             let progress = keyspace.key(keys::window_progress(&window.token));
             let mut state: Option<String> = keyspace.redis.run(redis::cmd("HGET").arg(&progress).arg(segment)).await?;
-            if !matches!(state.as_deref(), Some("ready" | "overflow")) {
+            if !matches!(state.as_deref(), Some("ready")) {
                 let turn = tokio::time::timeout_at(deadline.into(), self.stepping.lock()).await;
                 let Some(_turn) = turn.ok().filter(|_| !is_late) else { return Ok(None) };
                 let mut call = layout.call(calendar);
@@ -148,9 +149,6 @@ impl Windows {
             match state.as_deref() {
                 Some("ready") => return Ok(Some(keys::window_board(&window.token, segment))),
                 Some("empty") => return Ok(Some(keys::NO_BOARD.into())),
-                Some("overflow") => {
-                    return Err(StoreError::Transient("a window's score is too large to be exact".into()));
-                }
                 Some("periods") => may_derive = false,
                 _ => {}
             }

@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::pipeline::Conflicts;
 use crate::terminal::{printable, printable_json};
 
 #[derive(Clone, Copy, clap::Args)]
@@ -34,4 +35,9 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
 /// "Not known" must not look like zero.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
+}
+
+/// The latest conflicts, indented below their number.
+pub fn conflict_lines(conflicts: &Conflicts) -> impl Iterator<Item = String> {
+    conflicts.latest.iter().map(|conflict| format!("  {}", conflict.message))
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Exit;
 use super::output::{Format, table};
 use crate::app::App;
-use crate::pipeline::periods::FORMAT;
+use crate::boards::FORMAT;
 use crate::stores::redis::Keyspace;
 
 #[derive(clap::Args)]

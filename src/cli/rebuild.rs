@@ -72,5 +72,5 @@ pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> 
     if !replaced && !dry_run {
         bail!("a total would go down. If files were replayed, name them too; if the new totals are right, add --yes");
     }
-    Ok(Exit::after(summary.counts.rejected))
+    Ok(Exit::after(summary.counts.rejected + summary.conflicts))
 }

@@ -8,13 +8,13 @@ use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
 use super::file_options::{FileOptions, ranking_name};
-use super::output::{Format, table};
+use super::output::{Format, conflict_lines, table};
 use super::{Exit, rebuild};
 use crate::app::App;
 use crate::calendar::{DateRange, parse_date};
 use crate::config::UsageError;
 use crate::drivers::replay::{Loader, Summary, Target};
-use crate::pipeline::Counts;
+use crate::pipeline::{Conflicts, Counts};
 use crate::terminal::{printable, printable_json};
 
 pub const EXAMPLES: &str = "Examples:
@@ -78,7 +78,7 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
             summary.preview.iter().map(|event| format!("{}\n", printable_json(event.get()))).collect();
         format!("{preview}{}{}", printed.for_people(), if dry_run { ". Dry run: nothing was stored" } else { "" })
     })?;
-    Ok(Exit::after(summary.counts.rejected))
+    Ok(Exit::after(summary.counts.rejected + summary.conflicts))
 }
 
 #[derive(Serialize)]
@@ -95,6 +95,7 @@ struct PrintedRanking<'a> {
     #[serde(flatten)]
     counts: Counts,
     reasons: &'a IndexMap<String, u64>,
+    conflicts: &'a Conflicts,
     #[serde(skip_serializing_if = "Option::is_none")]
     top: Option<Vec<Leader>>,
 }
@@ -126,7 +127,13 @@ impl<'a> Printed<'a> {
             }
             if let Some(name) = ranking_name(&own.name) {
                 let top = own.leaders.as_deref().map(serde_json::from_str).transpose()?;
-                rankings.push(PrintedRanking { name, counts: own.counts, reasons: &own.reasons, top });
+                rankings.push(PrintedRanking {
+                    name,
+                    counts: own.counts,
+                    reasons: &own.reasons,
+                    conflicts: &own.conflicts,
+                    top,
+                });
             }
         }
         Ok(Self { summary, rankings })
@@ -137,6 +144,10 @@ impl<'a> Printed<'a> {
         for ranking in &self.rankings {
             text += &format!("{}: {}\n", ranking.name, in_words(ranking.counts, 0));
             text.extend(ranking.reasons.iter().map(|(reason, count)| format!("  {count} × {}\n", printable(reason))));
+            if ranking.conflicts.count > 0 {
+                text += &format!("  {} × in conflict with another record of its id\n", ranking.conflicts.count);
+                text.extend(conflict_lines(ranking.conflicts).map(|line| format!("  {}\n", printable(&line))));
+            }
             if let Some(top) = ranking.top.as_ref().filter(|top| !top.is_empty()) {
                 let row = |leader: &Leader| {
                     [

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Exit;
-use super::output::{Format, or_dash, table};
+use super::output::{Format, conflict_lines, or_dash, table};
 use crate::app::App;
 use crate::status::heartbeat::NO_WORKER;
 use crate::status::{PartitionStatus, ProjectionStatus, Status, StatusProblem, StoreState};
@@ -32,8 +32,11 @@ fn for_people(status: &Status) -> String {
         .iter()
         .flat_map(|projection| projection.partitions.iter().map(|partition| row(projection, partition)));
     let problem = |StatusProblem { state, subject, cause, mend }: &StatusProblem| {
-        let state =
-            if ["gap", "missing", "differing"].contains(state) { String::new() } else { format!(" is {state}") };
+        let state = if ["gap", "missing", "differing", "capped"].contains(state) {
+            String::new()
+        } else {
+            format!(" is {state}")
+        };
         [format!("{subject}{state}: {cause}"), format!("  mend: {mend}")]
     };
     let lines = status.problems.iter().flat_map(problem).chain(status.projections.iter().flat_map(notes));
@@ -67,6 +70,10 @@ fn notes(projection: &ProjectionStatus) -> Vec<String> {
     let unused = projection.unused_sources.iter();
     notes.extend(unused.map(|source| format!("{name}, in {}: {}", source.topic, source.named.never_had_a_value())));
     notes.extend(projection.notes.iter().cloned());
+    if let Some(conflicts) = projection.conflicts.as_ref().filter(|conflicts| conflicts.count > 0) {
+        notes.push(format!("{name}: ids in conflict: {}", conflicts.count));
+        notes.extend(conflict_lines(conflicts));
+    }
     for partition in &projection.partitions {
         for gap in &partition.gaps {
             let skipped =

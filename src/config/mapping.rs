@@ -72,6 +72,20 @@ pub enum Envelope {
     CloudEvents,
     Connect,
     Debezium,
+    /// Plain rows by key, in which a tombstone is a delete.
+    Upsert,
+}
+
+impl Envelope {
+    /// Whether each record is the whole state of a table's row.
+    pub fn is_change_data(self) -> bool {
+        matches!(self, Self::Debezium | Self::Upsert)
+    }
+
+    /// Whether Kafka Connect's converters write the records.
+    pub fn is_from_connect(self) -> bool {
+        matches!(self, Self::Connect | Self::Debezium | Self::Upsert)
+    }
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]

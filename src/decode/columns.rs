@@ -61,7 +61,7 @@ fn columns_read(source: &Source) -> Option<Vec<&String>> {
 
 fn steps_of(source: &Source) -> Option<(&String, &[String])> {
     match source {
-        Source::Body(steps) | Source::Outer(steps) => steps.split_first(),
+        Source::Body(steps) | Source::Outer(steps) | Source::Line(steps) => steps.split_first(),
         _ => None,
     }
 }
@@ -121,8 +121,13 @@ impl Columns {
         let column_of = |slots: &[usize]| slots.iter().find_map(|slot| columns.iter().find(|c| c.slot == *slot));
         let (mut missing, mut numbers) = (Vec::new(), Vec::new());
         for binding in &mapping.readers {
+            // A table has its lines either as rows or in one column.
+            let lines = binding.schema.structure.lines.map(|lines| &binding.slots[lines]);
+            let has_lines_column = lines.is_some_and(|slots| supplies(&names, mapping, slots));
             for ((field, slots), named) in binding.fields.iter().zip(&binding.slots).zip(&binding.named) {
-                let is_in_tables = slots.iter().any(|slot| columns_read(&mapping.sources[*slot]).is_some());
+                let is_column =
+                    |source: &Source| columns_read(source).is_some() && !(has_lines_column && source.reads_line());
+                let is_in_tables = Some(slots) != lines && slots.iter().any(|slot| is_column(&mapping.sources[*slot]));
                 if *named && is_in_tables && !supplies(&names, mapping, slots) && !missing.contains(&field.name) {
                     missing.push(field.name.clone());
                 }

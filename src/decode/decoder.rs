@@ -11,9 +11,12 @@ use utoipa::ToSchema;
 
 use super::derived::Derived;
 use super::fields::{Fields, Rules};
-use super::formats::Content;
+use super::formats;
+use super::line_items::{LineReader, MAX_LINES};
 use super::mapping::Mapping;
-use super::record::{Metadata, RecordReader};
+use super::record::{MISSING_ELEMENTS, Metadata, RecordReader};
+use super::row_groups::Grouping;
+use super::rows::{Content, LineRows, View};
 use super::{AvroSchema, Columns, Decoded, Failure, Rows, Schema, SchemaSource, TimeRules, envelope};
 use crate::calendar::Moment;
 use crate::config::{Config, MappingSettings};
@@ -21,9 +24,12 @@ use crate::config::{Config, MappingSettings};
 /// Decodes for several readers at once, each known by its place in the list given to `new`.
 pub struct Decoder {
     rules: Rules,
-    mapping: Mapping,
+    pub(super) mapping: Mapping,
     records: RecordReader,
     derived: Derived,
+    lines: LineReader,
+    /// For the readers that group a table's rows.
+    pub(super) groupings: Vec<Grouping>,
     /// The slots of the sources that the settings name, and whether each has had a value.
     watched: Vec<(usize, AtomicBool)>,
     has_read: AtomicBool,
@@ -77,8 +83,18 @@ impl Decoder {
         };
         let watched: BTreeSet<usize> =
             mapping.readers.iter().flat_map(|reader| &reader.written).map(|(.., slot)| *slot).collect();
+        let is_change_data = settings.envelope.is_change_data();
+        let grouping = |(reader, binding)| Grouping::of(reader, binding, &mapping, is_change_data);
         Ok(Self {
-            rules: Rules { times, duration_power: settings.duration_unit.to_micros(), home_zone: config.time_zone },
+            rules: Rules {
+                times,
+                duration_power: settings.duration_unit.to_micros(),
+                home_zone: config.time_zone,
+                is_change_data,
+                row_key_slot: mapping.row_key_slot,
+            },
+            lines: LineReader::new(&mapping),
+            groupings: mapping.readers.iter().enumerate().filter_map(grouping).collect(),
             records: RecordReader::new(settings, &mapping, registry)?,
             derived: Derived::new(&mapping.sources, &settings.absent),
             watched: watched.into_iter().map(|slot| (slot, AtomicBool::new(false))).collect(),
@@ -86,6 +102,10 @@ impl Decoder {
             first_typed: readers.iter().position(|schema| schema.has_types()),
             mapping,
         })
+    }
+
+    pub fn is_change_data(&self) -> bool {
+        self.rules.is_change_data
     }
 
     /// Whether a file's records are lines of text.
@@ -112,7 +132,7 @@ impl Decoder {
     /// A Kafka record's value as JSON; `None` if it is text already.
     pub fn binary_as_json(&self, value: &[u8], metadata: &dyn Metadata) -> Result<Option<String>, Failure> {
         self.records.formats.open(Some(value), metadata, |content| match content {
-            Content::Text(Some(text)) if text.len() == value.len() => Ok(None),
+            formats::Content::Text(Some(text)) if text.len() == value.len() => Ok(None),
             content => content.into_json().map(Some),
         })
     }
@@ -128,27 +148,82 @@ impl Decoder {
         cell: impl Fn(usize) -> Option<&'a str>,
         rows: &mut Rows,
     ) -> Decoded {
-        let row = rows.add(self.mapping.sources.len());
-        columns.fill(cell, rows);
-        Ok(self.complete(row..row + 1, rows))
+        let row = self.fill_cells(columns, cell, rows);
+        self.read_lines(row..row + 1, rows);
+        Ok(row..row + 1)
     }
 
-    fn complete(&self, range: Range<usize>, rows: &mut Rows) -> Range<usize> {
-        for row in range.clone() {
-            let flag = rows.get(row, self.mapping.deleted_slot);
-            rows.info[row].flagged = flag.is_some_and(|flag| flag.as_written().eq_ignore_ascii_case("true"));
-            self.derived.complete(row, rows);
-            for (slot, has_had_value) in &self.watched {
-                if !has_had_value.load(Relaxed) && rows.get(row, *slot).is_some() {
-                    has_had_value.store(true, Relaxed);
-                }
-            }
-            self.has_read.store(true, Relaxed);
-            if self.first_typed.is_some() {
-                rows.info[row].kind = self.mapping.kind_of(rows.first(row, &self.mapping.type_slots), &rows.info[row]);
+    /// Appends a table's row, without its lines.
+    pub(super) fn fill_cells<'a>(
+        &self,
+        columns: &Columns,
+        cell: impl Fn(usize) -> Option<&'a str>,
+        rows: &mut Rows,
+    ) -> usize {
+        let row = rows.add(self.mapping.sources.len());
+        columns.fill(cell, rows);
+        self.complete_event(row, rows);
+        row
+    }
+
+    #[inline]
+    fn complete(&self, events: Range<usize>, rows: &mut Rows) -> Range<usize> {
+        events.clone().for_each(|row| self.complete_event(row, rows));
+        if !self.mapping.line_sets.is_empty() {
+            self.read_lines(events.clone(), rows);
+        }
+        events
+    }
+
+    #[inline]
+    fn complete_event(&self, row: usize, rows: &mut Rows) {
+        let flag = rows.get(row, self.mapping.deleted_slot);
+        rows.info[row].flagged = flag.is_some_and(|flag| flag.as_written().eq_ignore_ascii_case("true"));
+        self.complete_row(row, rows);
+        rows.info[row].kind = match rows.info[row].content {
+            _ if self.first_typed.is_none() => Ok(None),
+            Content::Event => self.mapping.kind_of(rows.first(row, &self.mapping.type_slots), &rows.info[row]),
+            Content::MissingElements => Err(MISSING_ELEMENTS.into()),
+            Content::Tombstone | Content::Truncation | Content::NoElements => Ok(None),
+        };
+    }
+
+    /// For an event or a line, once its slots are filled.
+    #[inline]
+    pub(super) fn complete_row(&self, row: usize, rows: &mut Rows) {
+        self.derived.complete(row, rows);
+        for (slot, has_had_value) in &self.watched {
+            if !has_had_value.load(Relaxed) && rows.get(row, *slot).is_some() {
+                has_had_value.store(true, Relaxed);
             }
         }
-        range
+        if rows.info[row].content == Content::Event {
+            self.has_read.store(true, Relaxed);
+        }
+    }
+
+    /// Appends the lines of one record's events.
+    pub(super) fn read_lines(&self, events: Range<usize>, rows: &mut Rows) {
+        let mut rooms = vec![MAX_LINES; self.mapping.line_sets.len()];
+        for event in events {
+            let mut of_event = Vec::with_capacity(rooms.len());
+            for (slots, room) in self.mapping.line_sets.iter().zip(&mut rooms) {
+                let first = rows.info.len();
+                let lines = self.lines.read(event, slots, *room, rows);
+                *room = room.saturating_sub(rows.info.len() - first);
+                if let LineRows::Rows(lines) = &lines {
+                    lines.clone().for_each(|line| self.complete_row(line, rows));
+                }
+                of_event.push(lines);
+            }
+            rows.set_lines(event, of_event);
+        }
+    }
+
+    /// A table's rows have stood in for this array, so its source is not misspelt.
+    pub(super) fn note_lines_from_rows(&self, line_set: usize) {
+        let watched = self.watched.iter().filter(|(slot, _)| self.mapping.line_sets[line_set].contains(slot));
+        watched.for_each(|(_, has_had_value)| has_had_value.store(true, Relaxed));
     }
 
     /// A reader's sources, each with whether it has had a value; `None` until a record has been read.
@@ -212,6 +287,11 @@ impl Decoder {
         let range = match decoded {
             Ok(range) => range.clone(),
             Err(why) => return reject(fallback, why.clone()),
+        };
+        let range = match range.clone().next().map(|event| (event, rows.view(event, reader))) {
+            Some((_, View::Continuation)) => return Share::Nothing,
+            Some((event, View::Row(row))) if row != event => row..row + 1,
+            _ => range,
         };
         let reader_of = move |row: usize| match &rows.info[row].kind {
             _ if !is_typed => Ok(Some(reader)),

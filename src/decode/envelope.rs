@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use super::paths::not_json;
-use super::{MAX_RECORD_BYTES, Metadata, connect};
+use super::{Content, MAX_RECORD_BYTES, Metadata, connect};
 use crate::config::Envelope;
 
 #[derive(Default)]
@@ -25,6 +25,13 @@ pub struct Opened<'a> {
     pub deleted: bool,
     /// A CloudEvent whose attributes are headers.
     pub is_binary: bool,
+    pub content: Content,
+}
+
+impl Opened<'_> {
+    pub fn tombstone(envelope: Envelope) -> Self {
+        Self { content: Content::Tombstone, deleted: envelope.is_change_data(), ..Self::default() }
+    }
 }
 
 /// An object's members as they were written, so that numbers keep every digit. Any other value has none.
@@ -77,7 +84,7 @@ impl Zoneless {
 /// The record without the `schema` and `payload` that Connect's JSON converter wraps it in.
 #[inline]
 pub fn outer<'a>(envelope: Envelope, text: &'a str, zoneless: &Zoneless) -> Result<Cow<'a, str>, String> {
-    if !matches!(envelope, Envelope::Connect | Envelope::Debezium) {
+    if !envelope.is_from_connect() {
         return Ok(text.into());
     }
     let members = Members::parse(text)?;
@@ -102,12 +109,14 @@ pub fn is_event_without_data(envelope: Envelope, metadata: &dyn Metadata) -> boo
     envelope == Envelope::CloudEvents && metadata.header("ce_type").is_some()
 }
 
-/// Takes what [`outer`] gives. `None`: the record says nothing of any row, as a tombstone or a truncation does.
+/// Takes what [`outer`] gives. `None`: the record says nothing of any row.
 #[inline]
 pub fn open<'a>(envelope: Envelope, json: &'a str, metadata: &dyn Metadata) -> Result<Option<Opened<'a>>, String> {
     match envelope {
-        Envelope::Connect | Envelope::Debezium if json.trim_ascii() == "null" => Ok(None),
-        Envelope::None | Envelope::Connect => Ok(Some(Opened { body: json.into(), ..Opened::default() })),
+        _ if envelope.is_from_connect() && json.trim_ascii() == "null" => Ok(Some(Opened::tombstone(envelope))),
+        Envelope::None | Envelope::Connect | Envelope::Upsert => {
+            Ok(Some(Opened { body: json.into(), ..Opened::default() }))
+        }
         Envelope::CloudEvents => cloud_event(json, metadata).map(Some),
         Envelope::Debezium => debezium(&Members::parse(json)?),
     }
@@ -118,7 +127,13 @@ fn cloud_event<'a>(json: &'a str, metadata: &dyn Metadata) -> Result<Opened<'a>,
     let structured = header("content-type").is_some_and(|kind| kind.starts_with("application/cloudevents"));
     if let Some(type_name) = header("ce_type").filter(|_| !structured) {
         let time = header("ce_time").map(|time| Json::String(time).to_string());
-        return Ok(Opened { body: json.into(), type_name: Some(type_name), time, deleted: false, is_binary: true });
+        return Ok(Opened {
+            body: json.into(),
+            type_name: Some(type_name),
+            time,
+            is_binary: true,
+            ..Opened::default()
+        });
     }
     let event = Members::parse(json)?;
     if !event.0.contains_key("specversion") {
@@ -139,12 +154,13 @@ fn debezium<'a>(change: &Members<'a>) -> Result<Option<Opened<'a>>, String> {
     let deleted = match change.text("op").as_deref() {
         Some("c" | "r" | "u") => false,
         Some("d") => true,
-        // A truncation or a logical decoding message.
-        Some("t" | "m") => return Ok(None),
+        Some("t") => return Ok(Some(Opened { content: Content::Truncation, ..Opened::default() })),
+        // A logical decoding message.
+        Some("m") => return Ok(None),
         Some(_) => return Err("op: is none of Debezium's c, r, u, d, t and m".into()),
         None => {
             return Err("op: is missing, so this is no Debezium change event; \
-                flattened and outbox records need envelope = \"connect\""
+                flattened records need envelope = \"upsert\", and outbox records envelope = \"connect\""
                 .into());
         }
     };

@@ -4,8 +4,9 @@ use chrono_tz::Tz;
 use serde::Serializer;
 
 use super::mapping::Binding;
+use super::rows::LineRows;
 use super::value::Shape;
-use super::{Cause, Id, Inspected, NO_VALUE, Rows, TimeRules, Value};
+use super::{Cause, Content, Id, Inspected, NO_VALUE, RowKey, Rows, TimeRules, Value};
 use crate::calendar::Moment;
 use crate::metrics::METRICS;
 
@@ -18,6 +19,8 @@ pub struct Rules {
     pub duration_power: i32,
     /// The zone of the figures, which a mapping's `time_zone` does not change.
     pub home_zone: Tz,
+    pub(super) is_change_data: bool,
+    pub(super) row_key_slot: Option<usize>,
 }
 
 /// A field is given by its place in the schema.
@@ -49,6 +52,46 @@ impl<'a> Fields<'a> {
 
     pub fn is_delete(self) -> bool {
         self.rows.info[self.row].is_delete(self.binding.heeds_deleted_flag)
+    }
+
+    pub fn content(self) -> Content {
+        self.rows.info[self.row].content
+    }
+
+    /// Whether its record is a batch of events.
+    pub fn is_element(self) -> bool {
+        self.rows.info[self.row].is_element
+    }
+
+    /// Whether it is the whole state of a table's row.
+    pub fn is_change_data(self) -> bool {
+        self.rules.is_change_data
+    }
+
+    /// The key is read only on change data and in a tombstone.
+    pub fn row_key(self) -> RowKey<'a> {
+        RowKey::of(self.rules.row_key_slot.and_then(|slot| self.rows.get(self.row, slot)))
+    }
+
+    /// Whether the reader's id reads this field of a row's key.
+    pub fn id_reads(self, key_field: &str) -> bool {
+        self.binding.id_sources.iter().any(|source| source.reads_key_field(key_field))
+    }
+
+    /// Whether the field has no value because an update left its column as it was.
+    pub fn is_unchanged(self, field: usize) -> bool {
+        self.binding.slots[field].iter().any(|slot| self.rows.is_unchanged(self.row, *slot))
+    }
+
+    /// Each has the event's fields and one line's. For a reader without lines, the event is its only line.
+    pub fn lines(self) -> Result<impl Iterator<Item = Self>, &'a str> {
+        let rows = match self.binding.line_set.map(|line_set| self.rows.lines(self.row, line_set)) {
+            None => self.row..self.row + 1,
+            Some(LineRows::Rows(rows)) => rows.clone(),
+            Some(LineRows::Missing) => return Err("is missing, so this record has no lines to count"),
+            Some(LineRows::Unreadable(cause)) => return Err(cause),
+        };
+        Ok(rows.map(move |row| Self { row, ..self }))
     }
 
     /// Kafka's timestamp. A line of a file has none.
@@ -154,7 +197,7 @@ impl<'a> Fields<'a> {
     fn time_until(self, field: usize, latest: Moment, too_late: &'static str) -> Result<Option<Moment>, String> {
         // East of Greenwich, the first hours of 2000 lie before the limit.
         let says_2000 = |value: Value<'_>| matches!(value.text.get(..5), Some("2000-" | "2000/" | "2000."));
-        self.optional(field, |value| match self.rules.times.read(&value) {
+        self.optional(field, |value| match self.rows.time_of(value, || self.rules.times.read(&value)) {
             Ok(moment) if moment > latest => Err(too_late.into()),
             Ok(moment) if moment >= Moment::EARLIEST || says_2000(value) => {
                 Ok(moment.clamp(Moment::EARLIEST, Moment::LAST_WRITTEN))

@@ -29,6 +29,10 @@ pub struct Binding {
     pub written: Vec<(usize, String, usize)>,
     /// No source reads `__deleted`, so it means a delete.
     pub heeds_deleted_flag: bool,
+    /// Its place in [`Mapping::line_sets`], if it has lines.
+    pub line_set: Option<usize>,
+    /// The sources of its id.
+    pub id_sources: Vec<Source>,
 }
 
 pub struct Mapping {
@@ -38,6 +42,10 @@ pub struct Mapping {
     pub type_slots: Vec<usize>,
     pub one_type: Option<Kind>,
     pub deleted_slot: usize,
+    /// The slot of [`Source::RowKey`], if a reader has an id.
+    pub row_key_slot: Option<usize>,
+    /// The arrays that readers take lines from, each as the slots to try.
+    pub line_sets: Vec<Vec<usize>>,
     heeds_deleted_flag: bool,
     /// Every event type that tallyd has.
     pub kinds: Vec<Kind>,
@@ -64,6 +72,8 @@ impl Mapping {
             type_slots,
             one_type,
             deleted_slot,
+            row_key_slot: None,
+            line_sets: Vec::new(),
             heeds_deleted_flag,
             kinds: kinds.collect(),
             types,
@@ -78,7 +88,10 @@ impl Mapping {
             if !is_field && !of_events().any(|field| field.member(name).is_some()) {
                 return Err(format!("fields.{name}: no event has such a field"));
             }
-            parse_all(sources.as_slice()).map_err(|cause| format!("fields.{name}: {cause}"))?;
+            let parsed = parse_all(sources.as_slice()).map_err(|cause| format!("fields.{name}: {cause}"))?;
+            if parsed.iter().any(Source::reads_line) {
+                return Err(format!("fields.{name}: line: is only for a ranking that has `lines`"));
+            }
         }
         let has_envelope = settings.envelope == Envelope::CloudEvents;
         for schema in readers {
@@ -89,8 +102,16 @@ impl Mapping {
             let members = members
                 .map(|(name, sources)| FieldSpec { sources: Some(sources.as_slice().into()), ..FieldSpec::new(name) });
             let fields = Vec::from_iter(schema.fields.iter().cloned().chain(members));
-            let mut binding =
-                Binding { schema, fields: fields.clone(), slots, named, written: written_sources, heeds_deleted_flag };
+            let mut binding = Binding {
+                schema,
+                fields: fields.clone(),
+                slots,
+                named,
+                written: written_sources,
+                heeds_deleted_flag,
+                line_set: None,
+                id_sources: Vec::new(),
+            };
             for (at, field) in fields.iter().enumerate() {
                 let named = field.sources.as_deref().or(written(&field.name).map(OneOrMore::as_slice));
                 let mut sources = named.map_or(Ok(vec![Source::Body(vec![field.name.clone()])]), parse_all)?;
@@ -102,6 +123,7 @@ impl Mapping {
                 binding.slots.push(slots);
                 binding.named.push(named.is_some());
             }
+            mapping.bind_structure(&mut binding);
             mapping.readers.push(binding);
         }
 
@@ -120,6 +142,26 @@ impl Mapping {
             mapping.types.insert(theirs.clone(), kind.map_err(|cause| format!("types.{theirs}: {cause}, ignore"))?);
         }
         Ok(mapping)
+    }
+
+    fn bind_structure(&mut self, binding: &mut Binding) {
+        if let Some(id) = binding.schema.structure.id {
+            binding.id_sources = binding.slots[id].iter().map(|slot| self.sources[*slot].clone()).collect();
+            self.row_key_slot = Some(self.slot_of(Source::RowKey));
+        }
+        if let Some(lines) = binding.schema.structure.lines {
+            let slots = &binding.slots[lines];
+            if !self.line_sets.contains(slots) {
+                self.line_sets.push(slots.clone());
+            }
+            binding.line_set = self.line_sets.iter().position(|known| known == slots);
+        }
+    }
+
+    /// The slots that a join is made of, or else this slot.
+    pub fn parts_of(&self, slot: usize) -> Vec<usize> {
+        let slot_of = |leaf: &Source| self.sources.iter().position(|source| source == leaf);
+        self.sources[slot].leaves().into_iter().filter_map(slot_of).collect()
     }
 
     fn slots_of(&mut self, sources: Vec<Source>) -> Vec<usize> {

@@ -53,6 +53,11 @@ impl Decimal {
         Some(Self { digits: self.digits.checked_mul(other.digits)?, exponent: self.exponent + other.exponent })
     }
 
+    pub fn is_whole(self) -> bool {
+        let divisor = 10i128.checked_pow(self.exponent.min(0).unsigned_abs());
+        self.digits == 0 || divisor.is_some_and(|divisor| divisor == 1 || self.digits % divisor == 0)
+    }
+
     /// In units of the last of so many decimals, rounded half away from zero. `None`: too large.
     pub fn units(self, decimals: u8) -> Option<i128> {
         let shift = self.exponent + i32::from(decimals);

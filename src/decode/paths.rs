@@ -45,6 +45,11 @@ impl Paths {
         Walk(self, rows).deserialize(&mut deserializer).and_then(|()| deserializer.end())
     }
 
+    /// The same, from an array's next element. Returns whether there was one.
+    pub fn fill_next<'de, S: SeqAccess<'de>>(&self, elements: &mut S, rows: &mut Rows) -> Result<bool, S::Error> {
+        Ok(elements.next_element_seed(Walk(self, rows))?.is_some())
+    }
+
     /// For text that may or may not be JSON, such as a string inside JSON or a table's cell.
     pub fn fill_if_json(&self, text: &str, rows: &mut Rows) {
         if serde_json::from_str::<IgnoredAny>(text).is_ok() {

@@ -12,16 +12,17 @@ use super::envelope::{self, Opened, Zoneless};
 use super::formats::{Content, Datum, Failure, Formats, Members, SchemaSource, Style, otlp};
 use super::mapping::Mapping;
 use super::paths::{self, Paths, not_json};
-use super::rows::{Decoded, Rows};
+use super::rows::{self, Decoded, Rows};
 use super::source::Source;
 use super::value::Shape;
-use super::{Columns, digest};
+use super::{Columns, digest, row_key};
 use crate::calendar::Moment;
 use crate::config::{Envelope, MappingSettings};
 
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
 /// A record's events go into one commit.
 const MAX_ELEMENTS: usize = 5000;
+pub const MISSING_ELEMENTS: &str = "each: the record has nothing there";
 
 /// What a Kafka record has beside its value.
 pub trait Metadata {
@@ -61,6 +62,7 @@ pub struct RecordReader {
     body: Paths,
     outer: Paths,
     digest_slot: Option<usize>,
+    row_key_slot: Option<usize>,
     /// The slots that are filled from beside the value, or from its envelope.
     others: Vec<(usize, Source)>,
 }
@@ -109,13 +111,14 @@ impl RecordReader {
             body: Paths::default(),
             outer: Paths::default(),
             digest_slot: None,
+            row_key_slot: mapping.row_key_slot,
             others: Vec::new(),
         };
         for (slot, source) in mapping.sources.iter().enumerate() {
             match source {
                 Source::Body(steps) => reader.body.add(steps, slot),
                 Source::Digest => reader.digest_slot = Some(slot),
-                Source::Constant(_) | Source::Join(..) => {}
+                Source::Constant(_) | Source::Join(..) | Source::Line(_) | Source::RowKey => {}
                 _ => reader.others.push((slot, source.clone())),
             }
             if let Source::Outer(steps) = source {
@@ -137,7 +140,8 @@ impl RecordReader {
         metadata: &dyn Metadata,
         rows: &mut Rows,
     ) -> Result<Range<usize>, Failure> {
-        let reads_key = value.is_some() && self.others.iter().any(|(_, source)| matches!(source, Source::Key(_)));
+        let has_key_source = value.is_some() && self.others.iter().any(|(_, source)| matches!(source, Source::Key(_)));
+        let reads_key = has_key_source || self.row_key_slot(value.is_none()).is_some();
         let key = match if reads_key { self.formats.key(metadata) } else { Ok(None) } {
             Ok(json) => json.map(Ok),
             Err(Failure::Rejected(why)) => Some(Err(format!("the key cannot be read: {why}"))),
@@ -151,6 +155,12 @@ impl RecordReader {
         })
     }
 
+    /// The slot to read the key into as a row's key, if that matters for this record.
+    #[inline]
+    fn row_key_slot(&self, is_tombstone: bool) -> Option<usize> {
+        self.row_key_slot.filter(|_| is_tombstone || self.envelope.is_change_data())
+    }
+
     /// JSON or a line of text, whatever the format of the mapping's topic.
     pub fn read_line(&self, line: &[u8], metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
         self.read_text(Some(line), &Beside { metadata, key: None }, rows)
@@ -160,7 +170,7 @@ impl RecordReader {
     fn read_text(&self, value: Option<&[u8]>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
         let text = match value {
             None | Some([]) if envelope::is_event_without_data(self.envelope, beside.metadata) => "{}",
-            None => return Ok(0..0),
+            None => return Ok(self.add_row(&Opened::tombstone(self.envelope), None, beside, rows)),
             Some(value) if value.len() > MAX_RECORD_BYTES => return Err("the record is over 1 MiB".into()),
             Some(value) => std::str::from_utf8(value).or(Err("the record is not UTF-8 text"))?,
         };
@@ -196,14 +206,16 @@ impl RecordReader {
     fn read_json(&self, text: &str, datum: Option<&Datum<'_>>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
         let text = envelope::outer(self.envelope, text, &self.formats.style.zoneless)?;
         let Some(opened) = envelope::open(self.envelope, &text, beside.metadata)? else { return Ok(0..0) };
-        let row = rows.add(self.width);
-        rows.info[row].deleted = opened.deleted;
+        let row = self.add_row(&opened, datum, beside, rows).start;
+        if opened.content != rows::Content::Event {
+            return Ok(row..row + 1);
+        }
         if !self.outer.is_empty() && self.pattern.is_none() {
             self.outer.fill(&text, rows).map_err(not_json)?;
         }
-        self.fill_others(&opened, datum, beside, rows);
         if let Some((regex, columns)) = &self.pattern {
-            let groups = regex.captures(text.trim_ascii()).ok_or("the line does not match the mapping's pattern")?;
+            let line = text.trim_end_matches(['\r', '\n']);
+            let groups = regex.captures(line).ok_or("the line does not match the mapping's pattern")?;
             columns.fill(|at| groups.get(at + 1).map(|group| group.as_str()), rows);
             return Ok(row..row + 1);
         }
@@ -214,15 +226,61 @@ impl RecordReader {
             self.fill_body(json, rows)
         };
         let Some(steps) = &self.each else { return fill(&opened.body, 0, rows).map(|()| row..row + 1) };
-        // The first row holds what the elements share, and is no event.
+        // The first row holds what the elements share.
         serde_json::from_str::<IgnoredAny>(&opened.body).map_err(not_json)?;
-        let array = paths::find(&opened.body, steps).ok_or("each: the record has nothing there")?;
-        let elements = elements(&array)?;
+        let array = paths::find(&opened.body, steps);
+        let elements = array.as_deref().map(elements).transpose()?.unwrap_or_default();
+        if elements.is_empty() {
+            rows.info[row].content =
+                if array.is_some() { rows::Content::NoElements } else { rows::Content::MissingElements };
+            return Ok(row..row + 1);
+        }
         for (place, element) in elements.iter().enumerate() {
-            rows.add_copy(row, self.width);
+            let event = rows.add_copy(row, self.width);
+            rows.info[event].is_element = true;
             fill(element.get(), place, rows).map_err(|why| format!("element {}: {why}", place + 1))?;
         }
         Ok(row + 1..row + 1 + elements.len())
+    }
+
+    /// Starts a row with all that lies beside the record's value.
+    #[inline]
+    fn add_row(
+        &self,
+        opened: &Opened<'_>,
+        datum: Option<&Datum<'_>>,
+        beside: &Beside<'_>,
+        rows: &mut Rows,
+    ) -> Range<usize> {
+        let row = rows.add(self.width);
+        rows.info[row].deleted = opened.deleted;
+        rows.info[row].content = opened.content;
+        if let Some(slot) = self.row_key_slot(opened.content == rows::Content::Tombstone) {
+            self.fill_row_key(slot, opened.deleted, beside, rows);
+        }
+        self.fill_others(opened, datum, beside, rows);
+        row..row + 1
+    }
+
+    /// A delete may have nothing but its key, so the key's fields stand in for the row's.
+    fn fill_row_key(&self, slot: usize, is_delete: bool, beside: &Beside<'_>, rows: &mut Rows) {
+        let json = match (&beside.key, beside.metadata.record_key().map(std::str::from_utf8)) {
+            (Some(Ok(json)), _) => json.into(),
+            (Some(Err(_)), _) => return rows.set(slot, Shape::Unreadable, "does not fit its schema"),
+            (None, None) => return,
+            (None, Some(Err(_))) => return rows.set(slot, Shape::Unreadable, "is not UTF-8 text"),
+            (None, Some(Ok(text))) => match row_key::as_json(self.envelope, text) {
+                Some(json) => json,
+                None => return rows.set(slot, Shape::Text, text),
+            },
+        };
+        rows.set_json(slot, &json);
+        if is_delete && json.starts_with('{') {
+            self.body.fill_if_json(&json, rows);
+            if !self.outer.is_empty() {
+                self.outer.fill_if_json(&format!("{{\"before\":{json}}}"), rows);
+            }
+        }
     }
 
     fn fill_body(&self, json: &str, rows: &mut Rows) -> Result<(), String> {
@@ -270,7 +328,7 @@ impl RecordReader {
             (Some(Err(_)), _) => rows.set(slot, Shape::Unreadable, "is not UTF-8 text"),
             (Some(Ok(key)), Source::Key(steps)) => {
                 // Kafka Connect writes a key as JSON, like the value.
-                let is_json = matches!(self.envelope, Envelope::Connect | Envelope::Debezium)
+                let is_json = self.envelope.is_from_connect()
                     && key.trim_start().starts_with(['{', '"'])
                     && serde_json::from_str::<IgnoredAny>(key).is_ok();
                 self.fill_key(slot, steps, key, is_json, rows);
@@ -286,8 +344,7 @@ impl RecordReader {
             _ => Paths::single(steps, slot).fill_if_json(key, rows),
         }
         // Debezium writes a MongoDB id as JSON inside a string, so one that is text keeps its quotes.
-        let quoted =
-            rows.filled(slot).filter(|value| self.envelope == Envelope::Debezium && value.text.starts_with('"'));
+        let quoted = rows.filled(slot).filter(|value| self.envelope.is_change_data() && value.text.starts_with('"'));
         if let Some(id) = quoted.and_then(|value| serde_json::from_str::<String>(value.text).ok()) {
             rows.set(slot, Shape::Text, &id);
         }

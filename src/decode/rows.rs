@@ -1,16 +1,17 @@
 //! Decoded values. Each event is a row of slots, and all their text lies in one buffer, so that decoding
 //! allocates nothing and its result can go to another thread.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde_json::value::RawValue;
 
 use super::mapping::Kind;
-use super::value::{Shape, Value};
+use super::value::{Shape, UNAVAILABLE, Value};
 use crate::calendar::Moment;
 
-/// A record's rows, or why it has none. A record that says nothing, as a tombstone, has an empty range.
+/// A record's rows, or why it has none. A record that says nothing has an empty range.
 pub type Decoded = Result<Range<usize>, String>;
 
 #[derive(Clone, Copy, Default)]
@@ -20,8 +21,46 @@ pub struct Slot {
     end: u32,
 }
 
+/// What a row stands for. Readers of typed events are given only events.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Content {
+    #[default]
+    Event,
+    /// A record without a value.
+    Tombstone,
+    /// Debezium's report that a table was emptied.
+    Truncation,
+    /// A batch whose array is empty. The row has what lies beside the array.
+    NoElements,
+    /// The same, for a batch that lacks its array.
+    MissingElements,
+}
+
+/// The lines that an event has in one array.
+pub enum LineRows {
+    Missing,
+    /// With the cause.
+    Unreadable(String),
+    Rows(Range<usize>),
+}
+
+/// What one reader is given for a table's row.
+#[derive(Clone, Copy)]
+pub enum View {
+    Row(usize),
+    /// Nothing: the row is one of the lines of an earlier row's record.
+    Continuation,
+}
+
 pub struct RowInfo {
     first_slot: usize,
+    /// Where its part of `Rows::lines` starts.
+    first_lines: Option<u32>,
+    /// Where its part of `Rows::views` starts.
+    first_view: Option<u32>,
+    pub content: Content,
+    /// Its record is a batch of events.
+    pub is_element: bool,
     /// Its envelope says that it reports a deleted row of a table.
     pub deleted: bool,
     /// Its field `__deleted` says so.
@@ -41,6 +80,12 @@ pub struct Rows {
     text: String,
     slots: Vec<Slot>,
     pub(super) info: Vec<RowInfo>,
+    /// For an event, one for each array that readers take lines from.
+    lines: Vec<LineRows>,
+    /// For a row of a table whose rows are grouped, one for each reader.
+    views: Vec<View>,
+    /// Where in `text` the latest time was read, and what it was. A record's lines and readers mostly share a time.
+    latest_time: Cell<Option<(usize, Moment)>>,
     /// The first slot of the row that is being filled.
     filling: usize,
     /// The timestamp of the Kafka record, if these are one's rows.
@@ -52,6 +97,9 @@ impl Rows {
         self.text.clear();
         self.slots.clear();
         self.info.clear();
+        self.lines.clear();
+        self.views.clear();
+        self.latest_time.set(None);
     }
 
     /// In bytes.
@@ -62,16 +110,90 @@ impl Rows {
     /// Starts a row, which `set` then fills, and returns its number.
     pub(super) fn add(&mut self, width: usize) -> usize {
         self.filling = self.slots.len();
-        self.info.push(RowInfo { first_slot: self.filling, deleted: false, flagged: false, kind: Ok(None) });
+        self.info.push(RowInfo {
+            first_slot: self.filling,
+            first_lines: None,
+            first_view: None,
+            content: Content::Event,
+            is_element: false,
+            deleted: false,
+            flagged: false,
+            kind: Ok(None),
+        });
         self.slots.resize(self.slots.len() + width, Slot::default());
         self.info.len() - 1
     }
 
-    /// Starts a row with the values of an earlier one.
-    pub(super) fn add_copy(&mut self, of: usize, width: usize) {
-        let (first_slot, deleted, row) = (self.info[of].first_slot, self.info[of].deleted, self.add(width));
-        self.info[row].deleted = deleted;
+    /// Starts a row with the values of an earlier one, and returns its number.
+    pub(super) fn add_copy(&mut self, of: usize, width: usize) -> usize {
+        let row = self.add(width);
+        let first_slot = self.info[of].first_slot;
+        self.info[row].deleted = self.info[of].deleted;
+        self.info[row].flagged = self.info[of].flagged;
         self.slots.copy_within(first_slot..first_slot + width, self.filling);
+        row
+    }
+
+    /// The same, with the values of a row of `other`.
+    pub(super) fn import(&mut self, other: &Self, of: usize, width: usize) -> usize {
+        let row = self.add(width);
+        self.info[row].flagged = other.info[of].flagged;
+        self.info[row].kind.clone_from(&other.info[of].kind);
+        for slot in 0..width {
+            if let Some(value) = other.get(of, slot) {
+                self.set(slot, value.shape, value.text);
+            }
+        }
+        row
+    }
+
+    pub(super) fn remove_last(&mut self) {
+        let first_slot = self.info.pop().map_or(0, |info| info.first_slot);
+        self.slots.truncate(first_slot);
+    }
+
+    pub(super) fn set_lines(&mut self, event: usize, lines: impl IntoIterator<Item = LineRows>) {
+        self.info[event].first_lines = Some(self.lines.len() as u32);
+        self.lines.extend(lines);
+    }
+
+    pub(super) fn lines(&self, event: usize, line_set: usize) -> &LineRows {
+        self.info[event].first_lines.map_or(&LineRows::Missing, |first| &self.lines[first as usize + line_set])
+    }
+
+    pub(super) fn set_views(&mut self, event: usize, views: Vec<View>) {
+        self.info[event].first_view = Some(self.views.len() as u32);
+        self.views.extend(views);
+    }
+
+    #[inline]
+    pub(super) fn view(&self, event: usize, reader: usize) -> View {
+        self.info[event].first_view.map_or(View::Row(event), |first| self.views[first as usize + reader])
+    }
+
+    /// Whether these rows are, to this reader, a further line of the record before them.
+    pub fn continues_record(&self, events: &Range<usize>, reader: usize) -> bool {
+        events.clone().any(|event| matches!(self.view(event, reader), View::Continuation))
+    }
+
+    /// `value` is one of these rows', and `read` gives its time.
+    #[inline]
+    pub(super) fn time_of<E>(&self, value: Value<'_>, read: impl FnOnce() -> Result<Moment, E>) -> Result<Moment, E> {
+        let start = value.text.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+        if let Some((_, time)) = self.latest_time.get().filter(|(known, _)| *known == start) {
+            return Ok(time);
+        }
+        read().inspect(|time| self.latest_time.set(Some((start, *time))))
+    }
+
+    pub(super) fn unset(&mut self, slot: usize) {
+        self.slots[self.filling + slot] = Slot::default();
+    }
+
+    /// Whether the slot has Debezium's placeholder for a column that an update left as it was.
+    pub(super) fn is_unchanged(&self, row: usize, slot: usize) -> bool {
+        let Slot { start, end, .. } = self.slots[self.info[row].first_slot + slot];
+        &self.text[start as usize..end as usize] == UNAVAILABLE
     }
 
     pub(super) fn go_to(&mut self, row: usize) {

@@ -87,12 +87,25 @@ impl<'a> Inspected<'a> {
 
 type Inspect = dyn for<'a> Fn(Fields<'a>) -> Result<Inspected<'a>, String> + Send + Sync;
 
+/// How a reader's records hang together. Each number is a field.
+#[derive(Default)]
+pub struct Structure {
+    pub id: Option<usize>,
+    /// The array whose elements `line:` sources read.
+    pub lines: Option<usize>,
+    /// A table's row that leaves one of these empty takes the value of the first row with its id.
+    pub inherited: Vec<usize>,
+    /// A row with another value in one of these does not belong with the rows above it, whatever its id.
+    pub distinguishing: Vec<usize>,
+}
+
 pub struct Schema {
     pub fields: Vec<FieldSpec>,
     /// With none, it is given every record, whatever its type.
     pub types: Vec<EventType>,
     /// For a schema without types: the groups of fields by which a table's header is found.
     pub required: Vec<Vec<usize>>,
+    pub structure: Structure,
     pub inspect: Box<Inspect>,
 }
 
@@ -102,7 +115,7 @@ impl Schema {
         types: Vec<EventType>,
         inspect: impl for<'a> Fn(Fields<'a>) -> Result<Inspected<'a>, String> + Send + Sync + 'static,
     ) -> Self {
-        Self { fields, types, required: Vec::new(), inspect: Box::new(inspect) }
+        Self { fields, types, required: Vec::new(), structure: Structure::default(), inspect: Box::new(inspect) }
     }
 
     pub fn has_types(&self) -> bool {

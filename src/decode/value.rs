@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
+use serde_json::value::RawValue;
 
+use super::Rows;
 use super::number::{Decimal, Scaled, is_grouped, is_spreadsheet_rounded, lacks_whole_digits, scale, without_commas};
 
 pub type Cause = Cow<'static, str>;
@@ -12,7 +14,7 @@ pub type Cause = Cow<'static, str>;
 pub const NO_VALUE: Cause = Cow::Borrowed("has no value");
 
 /// Debezium writes this for a large column that an update did not change.
-const UNAVAILABLE: &str = "__debezium_unavailable_value";
+pub(super) const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 pub const ROUNDED: &str = "was rounded into scientific notation, as spreadsheets do, so digits are lost; \
     export the column as text";
@@ -102,6 +104,44 @@ impl<'a> Value<'a> {
         Ok(Id::new(text)?)
     }
 
+    /// An id in which text is read as a cell is, so that `42.0` is `42` wherever it is written.
+    #[inline]
+    pub fn whole_id(self) -> Result<Id<'a>, Cause> {
+        if !self.text.trim_end().ends_with('0') || self.shape != Shape::Text {
+            return self.id();
+        }
+        let integer = without_zero_fraction(self.as_written());
+        Self { text: integer.unwrap_or(self.text), ..self }.id()
+    }
+
+    pub fn is_object(self) -> bool {
+        self.shape == Shape::Object
+    }
+
+    /// Text may hold an array too, as in a table's cell or a database's column.
+    #[inline]
+    pub fn may_be_array(self) -> bool {
+        self.text.trim_ascii_start().starts_with('[')
+    }
+
+    /// Visits each element that has a value, or this value itself if it is no array.
+    #[inline]
+    pub fn for_each_element(self, mut visit: impl FnMut(Value<'_>) -> Result<(), Cause>) -> Result<(), Cause> {
+        let elements = self.may_be_array().then(|| serde_json::from_str::<Vec<&RawValue>>(self.text).ok()).flatten();
+        let Some(elements) = elements else { return visit(self) };
+        let mut scratch = Rows::default();
+        scratch.add(1);
+        for element in elements {
+            scratch.set_json(0, element.get());
+            match scratch.filled(0) {
+                Some(value) if value.shape == Shape::Unreadable => return Err(value.text.to_owned().into()),
+                Some(value) => visit(value)?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     pub fn text(self, max_bytes: usize) -> Result<&'a str, Cause> {
         match self.text {
@@ -180,7 +220,7 @@ fn signed(number: Option<Scaled>) -> Option<i64> {
 }
 
 /// `42` of `42` and of `42.0`.
-fn without_zero_fraction(text: &str) -> Option<&str> {
+pub fn without_zero_fraction(text: &str) -> Option<&str> {
     let (integer, fraction) = text.split_once('.').unwrap_or((text, "0"));
     let digits = integer.strip_prefix('-').unwrap_or(integer);
     let is_integer = !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit());

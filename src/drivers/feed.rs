@@ -13,7 +13,7 @@ use crate::app::App;
 use crate::calendar::{Calendar, Moment};
 use crate::config::UsageError;
 use crate::decode::{Decoded, Decoder, Metadata, Rows};
-use crate::pipeline::{Counts, Pipeline, Projection, Verdict};
+use crate::pipeline::{Counts, Pipeline, Place, Projection, Verdict, topic_order};
 use crate::sources::kafka::{Cursor, EarlyRecords, FirstReadings, Letter, Obstacle, Sighting};
 use crate::status::sources::TopicSource;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, Mark};
@@ -79,6 +79,7 @@ struct Intake {
 struct Run<'a> {
     source: (usize, i32),
     cursor: usize,
+    topic_order: u16,
     decoder: &'a Decoder,
     /// For each sink, its place among the decoder's readers.
     readers: Vec<usize>,
@@ -101,6 +102,8 @@ pub struct Feed {
     pub sinks: Vec<Sink>,
     /// Until some partition has ended, the consumer's positions may be those of an earlier assignment.
     positions_are_new: bool,
+    /// The last `fill` ended because no record was ready.
+    pub has_run_dry: bool,
 }
 
 impl Feed {
@@ -129,6 +132,7 @@ impl Feed {
             ids: HashMap::new(),
             sinks: Vec::new(),
             positions_are_new: false,
+            has_run_dry: false,
         })
     }
 
@@ -221,6 +225,7 @@ impl Feed {
     pub fn fill(&mut self, idle: Duration) -> StoreResult<u64> {
         let (mut first_at, mut read, mut wait): (Option<Instant>, u64, Duration) = (None, 0, idle);
         let (mut now, mut run): (Moment, Option<Run<'_>>) = (self.calendar.now(), None);
+        self.has_run_dry = false;
         while !self.sinks.iter().any(Sink::is_full) {
             let record = match self.consumer.poll(wait) {
                 Some(Ok(record)) => record,
@@ -237,7 +242,10 @@ impl Feed {
                             wait = left;
                             continue;
                         }
-                        _ => break,
+                        _ => {
+                            self.has_run_dry = true;
+                            break;
+                        }
                     }
                 }
             };
@@ -295,6 +303,7 @@ impl<'a> Run<'a> {
         Some(Self {
             source,
             cursor,
+            topic_order: topic_order(record.topic()),
             decoder: &intake.decoder,
             readers: sinks.iter().map(reader).collect::<Option<_>>()?,
         })
@@ -326,8 +335,14 @@ impl<'a> Run<'a> {
             let sighting = sink.cursors[self.cursor].see(mark, now);
             overall = overall.max(sighting);
             let (Sighting::Take, Some(Ok(decoded))) = (sighting, &decoded) else { continue };
-            let verdict =
-                Verdict::of(self.decoder.share(*reader, decoded, rows, read_at), |event| sink.projection.fold(event));
+            let place = Place::Kafka {
+                greatest_time: sink.cursors[self.cursor].at.greatest_time,
+                topic: self.topic_order,
+                partition: self.source.1 as u32,
+                offset: mark.offset as u64,
+            };
+            let share = self.decoder.share(*reader, decoded, rows, read_at);
+            let verdict = Verdict::of(share, |event| sink.projection.fold(event, place));
             sink.counts.add(&verdict);
             if let Verdict::Rejected(why) = verdict {
                 sink.reject(

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
 use super::transaction::last_seq;
-use super::{Outcome, Projection};
+use super::{Outcome, Place, Projection};
 use crate::decode::Fields;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::redis::{Call, Keyspace, Redis, Script};
@@ -150,7 +150,7 @@ impl Projection for TopicEvictions {
         Ok(())
     }
 
-    fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String> {
+    fn fold(&mut self, event: Fields<'_>, _: Place) -> Result<Outcome, String> {
         self.batch.insert((self.evictor.id_of)(event)?);
         Ok(Outcome::Applied(None))
     }

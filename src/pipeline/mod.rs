@@ -1,9 +1,11 @@
 //! A pipeline takes one family of events from topics or files into a store. Features make them; the
 //! worker, `replay`, `--rebuild`, `status`, `check` and `prune` drive any of them alike.
 
+mod conflicts;
 mod eviction;
 mod people;
 pub mod periods;
+mod place;
 mod projection;
 mod sql_staging;
 mod staging;
@@ -14,8 +16,10 @@ mod transaction;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use conflicts::{Conflict, Conflicts};
 pub use eviction::{Evictor, Invalidator, TheirKeys, TopicEvictions};
 pub use people::People;
+pub use place::{Place, topic_order};
 pub use projection::{Counts, Outcome, Projection, Verdict};
 pub use staging::{Hold, Side, Staging, keep_holding};
 pub use table::{Table, TableRows, TableSet, digest};

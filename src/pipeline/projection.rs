@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use chrono::NaiveDate;
 use serde::Serialize;
 
+use super::{Conflicts, Place};
 use crate::calendar::Moment;
 use crate::decode::{Fields, Share};
 use crate::stores::StoreResult;
@@ -85,7 +86,7 @@ pub trait Projection: Send {
     async fn open(&mut self) -> StoreResult<()>;
 
     /// Adds an event to the batch, or says why it is rejected and adds nothing.
-    fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String>;
+    fn fold(&mut self, event: Fields<'_>, place: Place) -> Result<Outcome, String>;
 
     /// The batch is as large as one commit should be.
     fn is_full(&self) -> bool;
@@ -97,6 +98,9 @@ pub trait Projection: Send {
 
     /// Writes the batch and makes the moves, or does neither. Only `Done` clears the batch.
     async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit>;
+
+    /// No further record is ready, so nothing is gained by putting work off.
+    fn has_caught_up(&mut self) {}
 
     /// Work that no batch waits for; called about four times a second.
     async fn tick(&mut self) -> StoreResult<()> {
@@ -114,8 +118,14 @@ pub trait Projection: Send {
     }
 
     /// In a dry run, takes the place of `commit`.
-    fn pretend(&mut self) {
+    fn pretend(&mut self) -> StoreResult<()> {
         self.clear();
+        Ok(())
+    }
+
+    /// After `finish`: the conflicts that this projection's own records have brought.
+    async fn conflicts(&mut self) -> StoreResult<Conflicts> {
+        Ok(Conflicts::default())
     }
 
     /// As JSON: the leaders among what was pretended, if this ranks anything.

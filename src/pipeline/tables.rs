@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use super::people::{self, Key, Keys, People};
 use super::transaction::{begin, finish, insert, note_changes, stored};
-use super::{Outcome, Projection, Table, TableSet};
+use super::{Outcome, Place, Projection, Table, TableSet};
 use crate::decode::Fields;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::sql::{Connection, Database, Dialect, Param, within};
@@ -154,7 +154,7 @@ impl Projection for Tables {
         self.database.learn_repertoire().await
     }
 
-    fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String> {
+    fn fold(&mut self, event: Fields<'_>, _: Place) -> Result<Outcome, String> {
         let rows = (self.set.rows)(event)?;
         // The database would refuse the whole batch.
         let texts = rows.iter().flat_map(|(_, row)| row).filter_map(Param::as_text);

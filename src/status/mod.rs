@@ -20,7 +20,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::app::App;
-use crate::pipeline::Pipeline;
+use crate::pipeline::periods::CappedScore;
+use crate::pipeline::{Conflicts, Pipeline};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, GapCause};
 use crate::stores::kafka::{Kafka, Partition, Topics, partitions_of};
@@ -85,6 +86,10 @@ pub struct ProjectionStatus {
     pub unused_sources: Vec<sources::TopicSource>,
     /// For people; the wording may change.
     pub notes: Vec<String>,
+    /// The ids whose records contradict each other. Null unless it is a ranking with ids.
+    pub conflicts: Option<Conflicts>,
+    #[serde(skip)]
+    capped_scores: Vec<CappedScore>,
     pub lag: Option<i64>,
     rejected: Option<u64>,
     pub partitions: Vec<PartitionStatus>,
@@ -243,9 +248,13 @@ impl ProjectionStatus {
             None => None,
         };
         let mut notes = Vec::new();
+        let mut conflicts = None;
+        let mut capped_scores = Vec::new();
         if let Some((store, layout)) = &layout {
             notes.extend(store.retention_note(layout));
             notes.extend(store.data.notes(store).await.unwrap_or_default());
+            conflicts = store.data.conflicts(store).await.unwrap_or_default();
+            capped_scores = store.data.capped_scores(store, layout).await.unwrap_or_default();
         }
         let lost = beginning.filter(|beginning| beginning.lost);
         Self {
@@ -255,6 +264,8 @@ impl ProjectionStatus {
             lost_at: lost.map(|beginning| app.calendar.local(beginning.at)),
             unused_sources: sources::unused(app, pipeline).await.unwrap_or_default(),
             notes,
+            conflicts,
+            capped_scores,
             lag: partitions.iter().map(|partition| partition.lag).sum::<Option<i64>>().filter(|_| failure.is_none()),
             rejected: partitions
                 .iter()

@@ -9,9 +9,11 @@ use super::{ProjectionStatus, Stores, agreement};
 use crate::calendar::Moment;
 use crate::stores::checkpoint::{Beginning, Gap};
 
+const MAX_NAMED_SCORES: usize = 10;
+
 #[derive(Serialize, ToSchema)]
 pub struct StatusProblem {
-    /// `unavailable`, `stopped`, `stalled`, `behind`, `unknown`, `gap`, `missing` or `differing`.
+    /// `unavailable`, `stopped`, `stalled`, `behind`, `unknown`, `gap`, `missing`, `differing` or `capped`.
     pub state: &'static str,
     /// A store or a projection.
     pub subject: String,
@@ -79,6 +81,18 @@ pub fn of_projection(projection: &ProjectionStatus) -> Vec<StatusProblem> {
     }
     if !projection.differing_settings.is_empty() {
         add("differing", agreement::describe(&projection.differing_settings), "give all workers the same settings");
+    }
+    if !projection.capped_scores.is_empty() {
+        let named = projection.capped_scores.iter().take(MAX_NAMED_SCORES);
+        let named = Vec::from_iter(named.map(|score| format!("{} in {}", score.item, score.period))).join(", ");
+        let mend = format!(
+            "lower `decimals` or leave the mistaken records out, and run `tallyd replay --rebuild --only {name} --yes`"
+        );
+        add(
+            "capped",
+            format!("a score has reached 2^53 units, past which it is not exact, and stays there: {named}"),
+            &mend,
+        );
     }
     problems
 }

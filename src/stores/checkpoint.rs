@@ -86,6 +86,9 @@ pub struct Checkpoint {
     pub last: Option<Mark>,
     /// The greatest timestamp among the counted records, each capped at the time of its reading.
     pub newest: Option<Moment>,
+    /// The greatest timestamp among the counted records as they were stamped, in Unix milliseconds. It orders the
+    /// records of different partitions, and so must not depend on when they were read.
+    pub greatest_time: u64,
     /// The counted records' timestamps that lie beyond `newest`; the furthest few.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ahead: Vec<Moment>,
@@ -156,6 +159,8 @@ impl Checkpoint {
     pub fn jump(&mut self, cause: GapCause, to: i64, now: Moment) {
         if cause == GapCause::LogChanged {
             (self.last, self.skip_until) = (None, self.newest);
+            // The offsets start again, and yet the new log's records are the later ones.
+            self.greatest_time += 1;
         }
         self.gaps.push(Gap { cause, from: self.next, to, noticed_at: now, skipped: 0 });
         self.gaps.drain(..self.gaps.len().saturating_sub(Self::MAX_GAPS));

@@ -66,7 +66,7 @@ fn a_cluster_stays_exact_when_a_primary_fails_under_traffic() {
     let holder = eventually(|| {
         nodes.iter().find(|node| node.try_run::<()>(&["SET", "theirs:0", "old"]).is_ok()).ok_or(String::new())
     });
-    stack.cli("replay --rebuild").exits(0);
+    stack.cli("replay --rebuild --json").rejects_nothing();
     eventually(|| same(holder.keys("theirs:*").len(), 0));
     stack.settles(&events);
     stack.rankings_settle(&records);

@@ -4,10 +4,6 @@
 use crate::harness::events::*;
 use crate::harness::*;
 
-fn explain(stack: &Stack, id: &str) -> Value {
-    stack.api.get(&format!("admin/rankings/r/ids/{id}"))
-}
-
 /// Runs `check` after the records came one by one, in reverse, and all at once.
 fn in_any_order(declaration: Value, records: &[Value], check: impl Fn(&Stack)) {
     let names = ["forward", "backward", "together"];
@@ -103,12 +99,13 @@ fn a_record_that_lacks_a_value_or_passes_a_limit_is_rejected() {
 }
 
 #[test]
-fn an_id_counts_once_at_its_earliest_time_and_its_retraction_is_final() {
+fn an_item_of_an_id_counts_once_at_its_earliest_time_and_a_retraction_is_final() {
     let declaration = json!({ "item": "/sku", "id": "/id", "weight": "/n", "retract": { "/status": "REFUNDED" } });
     let records = [
         sale("kept", json!({ "id": 1, "n": 2 })),
         sale("kept", json!({ "id": "1", "n": 2 })),
         sale("later", json!({ "id": 2, "n": 5 })),
+        sale("earlier", json!({ "id": 2, "n": 7 })),
         sale("earlier", json!({ "id": 2, "n": 7, "occurredAt": *NOW - 8 * DAY })),
         sale("refunded", json!({ "id": 3, "n": 1 })),
         json!({ "id": 3, "status": "REFUNDED" }),
@@ -116,10 +113,10 @@ fn an_id_counts_once_at_its_earliest_time_and_its_retraction_is_final() {
     ];
     in_any_order(declaration, &records, |stack| {
         for period in ["&period=day", "&period=week"] {
-            stack.shows(&board("r", period), "kept=2");
+            stack.shows(&board("r", period), "later=5 kept=2");
             stack.shows(&board_at("r", *NOW - 8 * DAY, period), "earlier=7");
         }
-        let counted = explain(stack, "2");
+        let counted = stack.explain("r", "2");
         assert_eq!(
             json!([counted["ranking"], counted["id"], counted["state"], counted["item"], counted["date"]]),
             json!(["r", "2", "counted", "earlier", day(*NOW - 8 * DAY)])
@@ -127,7 +124,7 @@ fn an_id_counts_once_at_its_earliest_time_and_its_retraction_is_final() {
         assert_eq!(counted["weight"].as_f64(), Some(7.0));
         assert_eq!(stack.cli("explain r 2 --json").exits(0).json(), counted);
         stack.cli("explain r 3").exits(0).says("retracted");
-        assert_eq!(explain(stack, "4")["state"], "unknown");
+        assert_eq!(stack.explain("r", "4")["state"], "unknown");
     });
 }
 
@@ -158,7 +155,7 @@ fn the_newest_version_is_the_whole_state_of_its_id() {
         stack.shows(&board("r", "&segment=shop:old"), "back=1");
         stack.shows(&board("r", "&segment=shop:new"), "elsewhere=4");
         stack.shows(&board_at("r", *NOW - 8 * DAY, "&period=week"), "");
-        assert_eq!(["reopened", "tie", "final"].map(|id| explain(stack, id)["state"].take()), ["retracted"; 3]);
+        assert_eq!(["reopened", "tie", "final"].map(|id| stack.explain("r", id)["state"].take()), ["retracted"; 3]);
     });
 }
 
@@ -217,7 +214,6 @@ fn the_label_is_that_of_the_newest_record_that_passes_where() {
         titled("c", json!("New, from a repeat"), 1),
         titled("c", json!(null), 0),
         with(titled("c", json!("Unpaid"), 0), json!({ "paid": false })),
-        titled("b", json!("Alpha"), 2),
         titled("b", json!("Beta"), 2),
         titled("a", json!(null), 2),
     ];

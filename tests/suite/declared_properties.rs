@@ -24,12 +24,13 @@ fn any_order_repetition_and_batching_gives_the_model_s_answers(periods: &[&str],
         let stack = Stack::ranking_files(every_mode(periods));
         let _api = stack.start("serve");
         for mut rest in records.chunks(records.len().div_ceil(2)) {
-            let mut command = "replay --ranking distinct --ranking once --ranking plain --ranking versioned".to_owned();
+            let mut command =
+                "replay --json --ranking distinct --ranking once --ranking plain --ranking versioned".to_owned();
             while !rest.is_empty() {
                 let batch = rest.split_off(..(1usize << rng.u8(..8)).min(rest.len())).unwrap();
                 command += &format!(" {}", stack.write_records(batch));
             }
-            stack.cli(&command).exits(0);
+            stack.cli(&command).rejects_nothing();
             for name in ["distinct", "once", "plain", "versioned"] {
                 stack.api.until(&format!("rankings/{name}?period={}", periods[periods.len() - 1]), "/state", "ok");
             }
@@ -66,4 +67,41 @@ fn through_kafka_and_again_after_redis_is_emptied() {
     stack.redis.run(&["FLUSHALL"]);
     pause(600);
     stack.rankings_settle(&records);
+}
+
+#[test]
+fn orders_with_lines_and_changing_rows_through_kafka_and_again_in_a_rebuild() {
+    let mut stack = Stack::ranking_orders(json!({}));
+    let rows_topic = stack.topic("rows");
+    stack.broker.create_topics(std::slice::from_ref(&rows_topic), &[]);
+    let cart_rankings = cart_rankings(&stack.topic("orders"));
+    let row_rankings = row_rankings(&rows_topic);
+    stack.configure(json!({
+        "rankings": with(cart_rankings.clone(), row_rankings.clone()),
+        "mappings": { &rows_topic: { "envelope": "upsert" } },
+    }));
+
+    let mut rng = Rng::with_seed(21);
+    let carts = Vec::from_iter((0..600).map(|_| random_cart(&mut rng, 600, *NOW)));
+    let rows = Vec::from_iter((0..600).map(|_| random_row(&mut rng, 600, *NOW)));
+    let agrees_after = |count: usize| {
+        let carts = RankingModel::of(&cart_rankings, &carts[..count]);
+        let rows = RankingModel::of_change_data(&row_rankings, &rows[..count]);
+        eventually(|| carts.verify(stack.api));
+        eventually(|| rows.verify(stack.api));
+    };
+    let _tallyd = stack.start("run");
+    let producer = stack.broker.producer(&[]);
+    for start in (0..600).step_by(30) {
+        stack.produce_rows(&producer, "orders", &carts[start..start + 30]);
+        stack.produce_rows(&producer, "rows", &rows[start..start + 30]);
+        if start == 270 {
+            agrees_after(300);
+        }
+    }
+    agrees_after(600);
+
+    stack.cli("replay --rebuild --json").rejects_nothing();
+    stack.catches_up();
+    agrees_after(600);
 }

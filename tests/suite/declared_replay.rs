@@ -71,7 +71,7 @@ fn replays_that_are_killed_or_run_at_once_give_the_clean_result() {
         }
     }
     for mut replay in [stack.spawn(&command), stack.spawn(&command)] {
-        assert_eq!(replay.exit_code_within(180), Some(0), "{}", replay.log());
+        replay.succeeds_within(180).unwrap();
     }
     let _api = stack.start("serve");
     stack.rankings_settle(&records);
@@ -82,11 +82,11 @@ fn a_file_is_read_through_the_topic_s_mapping_unless_another_is_named() {
     let stack = Stack::offline(json!({
         "features": [],
         "rankings": { "r": { "topics": ["plain", "wrapped"], "item": "sku", "time": "sold", "weight": "n" } },
-        "mappings": { "wrapped": { "envelope": "debezium" }, "sheet": { "time_format": "%d/%m/%Y" } },
+        "mappings": { "wrapped": { "envelope": "cloudevents" }, "sheet": { "time_format": "%d/%m/%Y" } },
     }));
-    stack.write("changes", lines(&[json!({ "op": "c", "after": { "sku": "a", "sold": *NOW, "n": 1 } })]));
+    stack.write("events", lines(&[json!({ "specversion": "1.0", "data": { "sku": "a", "sold": *NOW, "n": 1 } })]));
     stack.write("table", format!("n,sold,sku\n2,{0},a\n5,{0},b\n", day(*NOW).format("%d/%m/%Y")));
-    stack.cli("replay changes --ranking r").exits(0);
+    stack.cli("replay events --ranking r").exits(0);
     stack.cli("replay table --ranking r --mapping sheet").exits(0);
     let _api = stack.start("serve");
     stack.shows(&board("r", ""), "b=5 a=3");
@@ -152,13 +152,13 @@ fn a_rebuild_beside_a_worker_mends_every_mode() {
     stack.send_orders(&records[..1000]);
     let (_tallyd, producer) = (stack.start("run"), stack.broker.producer(&[]));
     stack.rankings_settle(&records[..1000]);
-    stack.replay_into("distinct once plain versioned", &orders(10, 200, *NOW - HOUR)).exits(0);
+    stack.replay_into("distinct once plain versioned", &orders(10, 200, *NOW - HOUR)).rejects_nothing();
     let mut rebuild = stack.spawn("replay --rebuild --yes");
     for part in records[1000..].chunks(25) {
         stack.send_orders_with(&producer, part);
         pause(50);
     }
-    assert_eq!(rebuild.exit_code_within(120), Some(0), "{}", rebuild.log());
+    rebuild.succeeds_within(120).unwrap();
     stack.rankings_settle(&records);
 }
 

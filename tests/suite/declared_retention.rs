@@ -18,7 +18,7 @@ fn days_kept(stack: &Stack, age: i64) -> Option<i64> {
 fn every_key_of_data_expires() {
     let (stack, records) =
         (Stack::ranking_files(every_mode(&["hour", "day", "year", "24h", "7d"])), orders(1, 300, *NOW));
-    stack.replay_into("distinct once plain versioned", &records).exits(0);
+    stack.replay_into("distinct once plain versioned", &records).rejects_nothing();
     let _api = stack.start("serve");
     stack.rankings_settle(&records);
     let is_data =

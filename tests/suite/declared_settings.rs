@@ -24,6 +24,13 @@ fn a_mistake_exits_with_status_2_and_names_its_key() {
         (json!({ "label": "" }), "label"),
         (json!({ "where": { "/status": { "not": "PAID" } } }), "where"),
         (json!({ "segments": too_many }), "segments"),
+        (json!({ "item": "line:/sku" }), "item"),
+        (json!({ "where": { "line:/gift": false } }), "where"),
+        (json!({ "lines": "line:/parts" }), "lines"),
+        (json!({ "lines": "/items", "id": "line:/id" }), "id"),
+        (json!({ "lines": "/items", "id": "/id", "version": "line:/v" }), "version"),
+        (json!({ "lines": "/items", "id": "/id", "retract": { "line:/gone": true } }), "retract"),
+        (json!({ "id": "/id", "version": ["/v", "log:"] }), "version"),
     ] {
         redeclare(&mut stack, json!({ "r": with(json!({ "item": "/sku" }), fields) }));
         stack.cli("check").exits(2).says(&format!("rankings.r.{key}"));

@@ -91,27 +91,28 @@ fn sources_reach_the_key_and_headers_and_the_time_defaults_to_the_timestamp() {
 }
 
 #[test]
-fn a_debezium_delete_retracts_an_id_and_is_ignored_where_there_is_none() {
+fn a_debezium_delete_takes_an_id_out_and_is_ignored_where_there_is_none() {
     let mut stack = Stack::ranking_orders(json!({
-        "changes": { "item": "/sku" },
-        "once": { "item": "/sku", "id": "/id" },
-        "rows": { "item": "/sku", "id": "/id", "version": "outer:/source/lsn" },
+        "buyers": { "item": "/sku", "time": "/occurredAt", "distinct": "/id" },
+        "once": { "item": "/sku", "time": "/occurredAt", "id": "/id" },
+        "rows": { "item": "/sku", "time": "/occurredAt", "id": "/id", "version": "outer:/source/lsn" },
     }));
-    stack.configure(json!({ "mappings": { stack.topic("orders"): { "envelope": "debezium" } } }));
+    stack.wrap_orders_in("debezium");
     let created = |lsn: i64, id: i64, sku: &str| json!({ "op": "c", "source": { "lsn": lsn }, "after": sale(sku, json!({ "id": id })) });
     let deleted = |lsn: i64, id: i64| json!({ "op": "d", "source": { "lsn": lsn }, "before": { "id": id } });
-    stack.send_orders(&[
+    let changes = [
         created(1, 1, "gone"),
         deleted(2, 1),
         created(3, 2, "back"),
         deleted(4, 2),
         created(5, 2, "back"),
         created(6, 3, "kept"),
-    ]);
+    ];
+    stack.send_raw("orders", &changes.map(|change| change.to_string()));
     let _tallyd = stack.start("run");
     assert_eq!(each(&stack.catches_up()["projections"], "rejected"), json!([0, 0, 0]));
-    stack.shows(&board("changes", ""), "back=2 kept=1 gone=1");
-    stack.shows(&board("once", ""), "kept=1");
+    stack.shows(&board("buyers", ""), "kept=1 gone=1 back=1");
+    stack.shows(&board("once", ""), "kept=1 back=1");
     stack.shows(&board("rows", ""), "kept=1 back=1");
 }
 
@@ -128,22 +129,6 @@ fn a_ranking_reads_a_feature_s_topic_beside_it() {
     stack.shows(&board("slow", ""), "/b=9 /a=3.5");
     let names = each(&stack.catches_up()["projections"], "name");
     assert_eq!(names, json!(["ranking", "latency", "accommodations", "applications", "rankings.slow"]));
-}
-
-#[test]
-fn a_sum_too_large_to_be_exact_stops_its_ranking_alone() {
-    let stack =
-        Stack::ranking_orders(json!({ "count": { "item": "/sku" }, "sum": { "item": "/sku", "weight": "/n" } }));
-    let largest = (1i64 << 53) - 1;
-    stack.send_orders(&[sale("a", json!({ "n": largest }))]);
-    let _tallyd = stack.start("run");
-    stack.shows(&board("sum", ""), &format!("a={largest}"));
-    stack.send_orders(&[sale("a", json!({ "n": 1 }))]);
-    stack.api.until("admin/status", "/problems/0/subject", "rankings.sum");
-    stack.send_orders(&[sale("b", json!({ "n": 1 }))]);
-    stack.shows(&board("count", ""), "a=2 b=1");
-    assert_eq!(listing(&stack.api.get(&board("sum", ""))["items"]), format!("a={largest}"));
-    assert_eq!(stack.cli("dead-letters --json").exits(0).json(), json!([]));
 }
 
 #[test]

@@ -1,6 +1,7 @@
-//! Three workers and two API processes, with every feature and a declared ranking of each mode, under
-//! continuous traffic and faults in a seeded order. All answers are compared with the models before each
-//! fault that makes tallyd count again, which would hide an error, and at the end of each round.
+//! Three workers and two API processes, with every feature, a declared ranking of each mode, orders with
+//! lines and change data, under continuous traffic and faults in a seeded order. All answers are compared with
+//! the models before each fault that makes tallyd count again, which would hide an error, and at the end of
+//! each round.
 //! `scripts/faults` runs many rounds.
 
 use std::path::PathBuf;
@@ -18,6 +19,8 @@ use crate::harness::*;
 enum Fault {
     KillWorker,
     FreezeWorker,
+    KillSettler,
+    FreezeSettler,
     WorkerLeavesAndJoins,
     RedisRestartsEmpty,
     RedisRestartsFromSnapshot,
@@ -43,11 +46,12 @@ enum Fault {
 use Fault::*;
 
 /// Those that cost little come more than once.
-const ROUND: [Fault; 26] = [
-    KillWorker,
+const ROUND: [Fault; 27] = [
     KillWorker,
     KillWorker,
     FreezeWorker,
+    KillSettler,
+    FreezeSettler,
     WorkerLeavesAndJoins,
     RedisRestartsEmpty,
     RedisRestartsFromSnapshot,
@@ -72,23 +76,36 @@ const ROUND: [Fault; 26] = [
     RegistryFails,
 ];
 
-const PROJECTIONS: [&str; 8] = [
-    "ranking",
-    "latency",
+const PROJECTIONS: [&str; 11] = [
     "accommodations",
     "applications",
+    "latency",
+    "ranking",
+    "rankings.carts",
     "rankings.distinct",
+    "rankings.first-carts",
     "rankings.once",
     "rankings.plain",
+    "rankings.rows",
     "rankings.versioned",
 ];
+
+/// The declared rankings that have a ledger.
+const WITH_IDS: [&str; 5] = ["carts", "first-carts", "once", "rows", "versioned"];
+
+/// Longer than a settler's lease of 2 s.
+const PAST_THE_LEASE: Duration = Duration::from_millis(2500);
 
 struct Traffic {
     model: Model,
     /// The events of the reservations topic, to be replayed.
     reservations: Vec<Value>,
-    /// The records of the declared rankings' topic.
+    /// The records of the topic `orders`, which go to any partition.
     orders: Vec<Value>,
+    /// The orders with lines, in the order in which they were sent. One id always goes to one partition.
+    carts: Vec<Value>,
+    /// The change data, sent as the carts are.
+    rows: Vec<Value>,
     rng: Rng,
     sent: u64,
 }
@@ -111,7 +128,17 @@ struct Round<'a> {
 fn send(stack: &Stack, producer: &FutureProducer, traffic: &Mutex<Traffic>, count: u64, scale: u64) {
     let traffic = &mut *traffic.lock().unwrap();
     let mut records: Vec<(String, String)> = Vec::new();
+    let mut carts = Vec::new();
+    let mut rows = Vec::new();
     for at in 0..count {
+        if at % 12 == 1 {
+            carts.push(random_cart(&mut traffic.rng, scale / 12, *NOW));
+            continue;
+        }
+        if at % 12 == 7 {
+            rows.push(random_row(&mut traffic.rng, scale / 12, *NOW));
+            continue;
+        }
         if at % 6 == 0 {
             let order = random_order(&mut traffic.rng, scale / 2, *NOW);
             records.push((stack.topic("orders"), order.to_string()));
@@ -126,7 +153,17 @@ fn send(stack: &Stack, producer: &FutureProducer, traffic: &Mutex<Traffic>, coun
         }
     }
     Stack::deliver(producer, records.iter().map(|(topic, value)| FutureRecord::to(topic).payload(value.as_bytes())));
+    stack.produce_rows(producer, "carts", &carts);
+    stack.produce_rows(producer, "rows", &rows);
+    traffic.carts.extend(carts);
+    traffic.rows.extend(rows);
     traffic.sent += count;
+}
+
+fn order_rankings() -> Value {
+    let mut rankings = every_mode(&["day", "week", "24h"]);
+    rankings["versioned"]["periods"] = json!(["day", "all", "7d"]);
+    rankings
 }
 
 impl Round<'_> {
@@ -135,36 +172,82 @@ impl Round<'_> {
         try_within(self.patience.max(30), || {
             let status = self.apis[0].try_get("admin/status")?;
             let logs = || self.workers.iter().map(Process::log).collect::<Vec<_>>().join("\n");
-            same(each(&status["projections"], "name"), json!(PROJECTIONS))?;
+            let mut names: Vec<String> = serde_json::from_value(each(&status["projections"], "name")).unwrap();
+            names.sort();
+            same(names, PROJECTIONS)?;
             same(each(&status["projections"], "lag"), json!(PROJECTIONS.map(|_| 0)))
                 .map_err(|_| format!("{status}\n{}", logs()))
         })?;
-        let rankings = RankingModel::of(&self.stack.settings["rankings"], &traffic.orders);
+        let rankings = [
+            RankingModel::of(&order_rankings(), &traffic.orders),
+            RankingModel::of(&cart_rankings(&self.stack.topic("carts")), &traffic.carts),
+            RankingModel::of_change_data(&row_rankings(&self.stack.topic("rows")), &traffic.rows),
+        ];
         for api in self.apis {
             try_within(self.patience, || traffic.model.verify(api))?;
             let (latency, from) = (&traffic.model.latency, (*NOW - DAY - 1500) / 300 * 300);
             try_within(self.patience, || latency.verify_range(api, (from, from + DAY), "shop", "/r1", 300))?;
             try_within(self.patience, || latency.verify_objectives(api))?;
-            try_within(self.patience, || rankings.verify(api))?;
+            for model in &rankings {
+                try_within(self.patience, || model.verify(api))?;
+            }
         }
         Ok(())
     }
 
     fn command_succeeds(&self, line: &str) -> Check {
-        let mut process = self.stack.spawn(line);
-        same(process.exit_code_within(300), Some(0)).map_err(|error| format!("{line}: {error}: {}", process.log()))
+        self.stack.spawn(line).succeeds_within(300).map_err(|error| format!("{line}: {error}"))
     }
 
-    /// The latest records, which the workers may be reading just now. All are on Kafka too, since Redis may be
-    /// emptied later, and so the ranking that would count them again is left out.
-    fn replay_latest(&self) -> Check {
-        let latest = |records: &[Value]| self.stack.write_records(&records[records.len().saturating_sub(500)..]);
-        let (reservations, orders) = {
+    /// A file of the latest records, which the workers may be reading just now.
+    fn write_latest(&self, records: &[Value]) -> String {
+        self.stack.write_records(&records[records.len().saturating_sub(500)..])
+    }
+
+    /// All the records are on Kafka too, since Redis may be emptied later. So the ranking that would count
+    /// them again is left out.
+    fn replay_latest_into_rankings(&self) -> Check {
+        let [orders, carts, rows] = {
             let traffic = self.traffic.lock().unwrap();
-            (latest(&traffic.reservations), latest(&traffic.orders))
+            [&traffic.orders, &traffic.carts, &traffic.rows].map(|records| self.write_latest(records))
         };
         self.command_succeeds(&format!("replay {orders} --ranking once --ranking versioned --ranking distinct"))?;
-        self.command_succeeds(&format!("replay {reservations}"))
+        self.command_succeeds(&format!("replay {carts} --ranking carts --ranking first-carts"))?;
+        self.command_succeeds(&format!("replay {rows} --ranking rows"))
+    }
+
+    fn signal_workers(&self, signal: i32) {
+        for worker in &self.workers {
+            worker.signal(signal);
+        }
+    }
+
+    /// Whether a ranking with ids has committed records that are not yet on its boards.
+    fn has_unsettled_records(&self) -> bool {
+        let mut command = vec!["EXISTS".to_owned()];
+        for name in WITH_IDS {
+            command.extend(["inbox", "journal"].map(|key| self.stack.key(&format!("{{rankings:{name}}}:{key}"))));
+        }
+        self.redis.get::<u32>(&Vec::from_iter(command.iter().map(String::as_str))) > 0
+    }
+
+    /// Stops the workers at a moment when records wait to be settled. Any worker may be the settler, so all
+    /// of them are stopped.
+    fn freeze_workers_while_settling(&self) -> Check {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while Instant::now() < deadline {
+            if self.has_unsettled_records() {
+                self.signal_workers(libc::SIGSTOP);
+                // A script that was already on its way may still finish the work.
+                pause(20);
+                if self.has_unsettled_records() {
+                    return Ok(());
+                }
+                self.signal_workers(libc::SIGCONT);
+            }
+            pause(3);
+        }
+        Err("no worker was caught while it settled".into())
     }
 
     /// With a schema that no worker has seen.
@@ -202,6 +285,19 @@ impl Round<'_> {
         }
         match fault {
             KillWorker => self.workers[worker] = self.stack.spawn("worker"),
+            KillSettler => {
+                self.freeze_workers_while_settling()?;
+                self.workers.clear();
+                self.workers.extend([(); 3].map(|()| self.stack.spawn("worker")));
+            }
+            FreezeSettler => {
+                self.freeze_workers_while_settling()?;
+                let frozen_at = Instant::now();
+                // The replays take over the lease and settle the same entries, so the settler wakes up outdated.
+                self.replay_latest_into_rankings()?;
+                std::thread::sleep(PAST_THE_LEASE.saturating_sub(frozen_at.elapsed()));
+                self.signal_workers(libc::SIGCONT);
+            }
             FreezeWorker => {
                 self.workers[worker].signal(libc::SIGSTOP);
                 pause(5500);
@@ -254,9 +350,10 @@ impl Round<'_> {
             PostgresRestarts => self.postgres.restart_copying("data", "older"),
             PostgresRestored => self.postgres.restart_copying("older", "data"),
             KafkaRestarts => self.kafka.restart(),
-            PartitionAdded => self.stack.broker.add_partition(
-                &self.stack.topic(self.rng.choice(["timings", "reservations", "applications", "orders"]).unwrap()),
-            ),
+            PartitionAdded => {
+                let topic = self.rng.choice(["timings", "reservations", "applications", "orders", "rows"]).unwrap();
+                self.stack.broker.add_partition(&self.stack.topic(topic));
+            }
             Transactions => {
                 let (producer, timeout) =
                     (self.stack.broker.producer(&[("transactional.id", &unique())]), Duration::from_secs(60));
@@ -267,6 +364,8 @@ impl Round<'_> {
                 producer.begin_transaction().unwrap();
                 self.stack.send_with(&producer, &traffic(self.rng.u64(..), 200));
                 self.stack.send_orders_with(&producer, &orders(self.rng.u64(..), 50, *NOW));
+                let rows = Vec::from_iter((0..50).map(|_| random_row(&mut self.rng, 200, *NOW)));
+                self.stack.produce_rows(&producer, "rows", &rows);
                 producer.abort_transaction(timeout).unwrap();
             }
             Rebuild => self.command_succeeds("replay --rebuild --yes")?,
@@ -275,7 +374,11 @@ impl Round<'_> {
                 pause(self.rng.u64(300..2500));
                 rebuild.stop(libc::SIGKILL);
             }
-            Replay => self.replay_latest()?,
+            Replay => {
+                self.replay_latest_into_rankings()?;
+                let reservations = self.write_latest(&self.traffic.lock().unwrap().reservations);
+                self.command_succeeds(&format!("replay {reservations}"))?;
+            }
             RegistryFails => {
                 self.registry.set(self.rng.choice([Mood::Down, Mood::Slow, Mood::Refusing, Mood::Misrouted]).unwrap());
                 self.send_avro();
@@ -321,9 +424,12 @@ fn run_rounds(
         stack.configure(registry.settings());
         stack.binary = binary.clone();
         stack.configure(json!({ "latency": { "objectives": objectives() } }));
-        stack.broker.create_topics(&[stack.topic("orders")], &[]);
-        stack.declare(every_mode(&["day", "week", "24h"]));
-        stack.declare(json!({ "versioned": { "periods": ["day", "all", "7d"] } }));
+        stack.broker.create_topics(&["orders", "carts", "rows"].map(|name| stack.topic(name)), &[]);
+        stack.declare(order_rankings());
+        stack.configure(json!({
+            "rankings": with(cart_rankings(&stack.topic("carts")), row_rankings(&stack.topic("rows"))),
+            "mappings": { stack.topic("rows"): { "envelope": "upsert" } },
+        }));
         let apis = [stack.api, Api(free_port())];
         let _servers = apis.map(|api| stack.start_at("serve", api));
         postgres.restart_copying("data", "older");
@@ -332,6 +438,8 @@ fn run_rounds(
                 model: Model::default(),
                 reservations: Vec::new(),
                 orders: Vec::new(),
+                carts: Vec::new(),
+                rows: Vec::new(),
                 rng: Rng::with_seed(seed),
                 sent: 0,
             }),

@@ -62,7 +62,7 @@ fn a_record_s_elements_count_together_or_not_at_all() {
     let _tallyd = stack.start("run");
     assert_eq!(each(&stack.catches_up()["projections"], "rejected"), json!([1, 1]));
     assert_eq!(stack.shows(&board("lines", "&limit=2"), "a=8 z=2")["total"], 4999);
-    stack.shows(&board("once", "&limit=2"), "a=2 z=1");
+    stack.shows(&board("once", "&limit=2"), "a=4 z=1");
 }
 
 #[test]

@@ -142,12 +142,15 @@ impl Rebuild<'_> {
             dry_run: false,
             targets: targets.collect(),
         };
-        let summary = loader.load_all(files)?;
+        let mut summary = loader.load_all(files)?;
         if self.dry_run {
             parts.iter_mut().try_for_each(|part| part.catch_up(self, None).and_then(|()| part.compare(self, None)))?;
-            return Ok((summary, false));
         }
-        Ok((summary, self.replace(parts)?))
+        let is_replaced = !self.dry_run && self.replace(parts)?;
+        for part in parts {
+            summary.add_conflicts(&part.pipeline.name, std::mem::take(&mut part.conflicts));
+        }
+        Ok((summary, is_replaced))
     }
 
     /// Returns whether the live data was replaced.

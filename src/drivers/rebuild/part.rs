@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use super::{Rebuild, Total};
 use crate::decode::Amount;
 use crate::drivers::feed::{Feed, IDLE, Sink};
-use crate::pipeline::{Counts, Pipeline, Projection, Side, Staging};
+use crate::pipeline::{Conflicts, Counts, Pipeline, Projection, Side, Staging};
 use crate::sources::kafka::DeadLetters;
 use crate::stores::StoreError;
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit, Move};
@@ -35,6 +35,8 @@ pub struct Part {
     /// As of the last catch-up.
     live: Checkpoints,
     pub totals: Vec<Total>,
+    /// Those that the topics' records have brought.
+    pub conflicts: Conflicts,
     pub swapped: Swapped,
 }
 
@@ -95,7 +97,15 @@ impl Part {
         let mut projection = staging.projection();
         rebuild.runtime.block_on(projection.open())?;
         let (pipeline, feed) = (pipeline.clone(), rebuild.feed(pipeline, projection)?);
-        Ok(Some(Self { pipeline, staging, feed, live: Checkpoints::new(), totals: Vec::new(), swapped: Swapped::No }))
+        Ok(Some(Self {
+            pipeline,
+            staging,
+            feed,
+            live: Checkpoints::new(),
+            totals: Vec::new(),
+            conflicts: Conflicts::default(),
+            swapped: Swapped::No,
+        }))
     }
 
     pub fn counts(&self) -> Counts {
@@ -132,6 +142,7 @@ impl Part {
     pub fn compare(&mut self, rebuild: &Rebuild<'_>, letters: Option<&DeadLetters>) -> Result<()> {
         let before = rebuild.runtime.block_on(self.staging.totals(Side::Live))?;
         self.catch_up(rebuild, letters)?;
+        self.conflicts = rebuild.runtime.block_on(self.feed.sinks[0].projection.conflicts())?;
         rebuild.runtime.block_on(self.staging.prepare())?;
         let zero = Amount::whole(0);
         let mut totals: IndexMap<String, [Amount; 2]> =

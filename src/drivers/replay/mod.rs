@@ -48,13 +48,16 @@ struct File<'a> {
     header: Vec<u8>,
     progress: &'a ProgressBar,
     decoder: &'a Arc<Decoder>,
-    /// For each target whose events have no id.
+    /// How many of its records the blocks before the current one had.
+    records_before: u64,
+    /// For each target that has to know the file when it comes again.
     memories: Vec<Option<FileMemory<'a>>>,
 }
 
 /// What all targets are given alike.
 struct Reading<'a> {
     block: &'a Block,
+    records_before: u64,
     decoder: &'a Decoder,
     now: Moment,
 }
@@ -80,6 +83,9 @@ impl Loader<'_> {
             target.finish(self.runtime)?;
             report.leaders = target.projection.leaders().filter(|_| self.dry_run);
         }
+        for target in &mut self.targets {
+            summary.add_conflicts(&target.pipeline.name, self.runtime.block_on(target.projection.conflicts())?);
+        }
         Ok(Summary { unused_sources: decoder.unused_in_files(), ..summary })
     }
 
@@ -91,14 +97,13 @@ impl Loader<'_> {
         mut out: (&mut Summary, &mut Rejects),
     ) -> Result<()> {
         let mut records = input.open(decoder, progress)?;
-        let pipelines: Vec<Option<Arc<Pipeline>>> = self.targets.iter().map(Target::without_ids).collect();
-        let memory = |pipeline: &'_ Option<Arc<Pipeline>>| {
-            pipeline.as_ref().filter(|_| !self.dry_run).map(|pipeline| pipeline.keyspace().clone())
-        };
-        let keyspaces: Vec<_> = pipelines.iter().map(memory).collect();
+        self.targets.iter_mut().for_each(Target::start_file);
+        let remembering = |target: &Target| target.remembering_store(decoder).filter(|_| !self.dry_run);
+        let stores = Vec::from_iter(self.targets.iter().map(remembering));
         let memories =
-            keyspaces.iter().map(|live| Some(FileMemory::new(input, decoder, self.runtime, live.as_ref()?))).collect();
-        let mut file = File { input, header: records.header().to_vec(), progress, decoder, memories };
+            stores.iter().map(|live| Some(FileMemory::new(input, decoder, self.runtime, live.as_ref()?))).collect();
+        let header = records.header().to_vec();
+        let mut file = File { input, header, progress, decoder, records_before: 0, memories };
         let (mut block, mut next, mut count) = (Block::default(), Block::default(), 0);
         let mut read = Ok(());
         loop {
@@ -127,7 +132,9 @@ impl Loader<'_> {
         if block.len() == 0 {
             return Ok(());
         }
-        let reading = Reading { block, decoder: file.decoder, now: self.app.calendar.now() };
+        let reading =
+            Reading { block, records_before: file.records_before, decoder: file.decoder, now: self.app.calendar.now() };
+        file.records_before += block.len() as u64;
         let mut verdicts: Vec<Vec<Verdict>> = Vec::new();
         for (reader, (target, memory)) in self.targets.iter_mut().zip(&mut file.memories).enumerate() {
             let job = target::Job {
@@ -140,8 +147,8 @@ impl Loader<'_> {
             };
             let (taken, already_counted) = target.take(&job, memory.as_mut())?;
             summary.already_counted += already_counted;
-            summary.has_lines_without_ids |=
-                memory.is_some() && taken.iter().any(|verdict| matches!(verdict, Verdict::Taken(Outcome::Applied(_))));
+            summary.has_lines_without_ids |= memory.as_ref().is_some_and(|memory| memory.counts_lines)
+                && taken.iter().any(|verdict| matches!(verdict, Verdict::Taken(Outcome::Applied(_))));
             verdicts.push(taken);
         }
         for at in 0..block.len() {
@@ -188,6 +195,11 @@ impl Reading<'_> {
         self.decoder.share(reader, self.block.decoded(at), &self.block.rows, self.now)
     }
 
+    /// Whether this is a later row of a record, which ends as the row before it does.
+    fn continues_record(&self, reader: usize, at: usize) -> bool {
+        self.block.decoded(at).as_ref().is_ok_and(|rows| self.block.rows.continues_record(rows, reader))
+    }
+
     fn inspect(&self, reader: usize, at: usize) -> Vec<crate::decode::Inspected<'_>> {
         let Share::Events(events) = self.share(reader, at) else { return Vec::new() };
         events.filter_map(|event| event.inspect().ok()).collect()
@@ -196,6 +208,7 @@ impl Reading<'_> {
     fn why_ignored(&self, reader: usize, at: usize) -> String {
         match self.inspect(reader, at).into_iter().next() {
             Some(event) => event.ignored.unwrap_or_else(|| "it lies outside --since and --until".into()),
+            None if self.continues_record(reader, at) => "it is a further row of such a record".into(),
             None => "it says nothing of any row".into(),
         }
     }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::decode::NamedSource;
-use crate::pipeline::{Counts, Pipeline};
+use crate::pipeline::{Conflicts, Counts, Pipeline};
 
 const MAX_REASONS: usize = 50;
 
@@ -18,6 +18,8 @@ pub struct Summary {
     pub counts: Counts,
     /// Of the applied records without an id, those that an earlier replay had counted.
     pub already_counted: u64,
+    /// Records that contradict another record of their id, in all rankings together.
+    pub conflicts: u64,
     #[serde(skip)]
     pub has_lines_without_ids: bool,
     #[serde(skip)]
@@ -36,6 +38,7 @@ pub struct PipelineSummary {
     pub counts: Counts,
     /// Why records were ignored or rejected, and how many.
     pub reasons: IndexMap<String, u64>,
+    pub conflicts: Conflicts,
     /// As JSON.
     pub leaders: Option<String>,
 }
@@ -44,6 +47,19 @@ impl Summary {
     pub fn new<'a>(pipelines: impl Iterator<Item = &'a Pipeline>) -> Self {
         let of = |pipeline: &Pipeline| PipelineSummary { name: pipeline.name.clone(), ..PipelineSummary::default() };
         Self { by_pipeline: pipelines.map(of).collect(), ..Self::default() }
+    }
+
+    pub fn add_conflicts(&mut self, pipeline: &str, conflicts: Conflicts) {
+        if conflicts.count == 0 {
+            return;
+        }
+        self.conflicts += conflicts.count;
+        if self.by_pipeline.iter().all(|own| own.name != pipeline) {
+            self.by_pipeline.push(PipelineSummary { name: pipeline.into(), ..PipelineSummary::default() });
+        }
+        if let Some(own) = self.by_pipeline.iter_mut().find(|own| own.name == pipeline) {
+            own.conflicts.extend(conflicts);
+        }
     }
 }
 

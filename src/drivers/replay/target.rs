@@ -11,9 +11,9 @@ use tokio::runtime::Handle;
 use super::Reading;
 use crate::app::App;
 use crate::calendar::DateRange;
-use crate::decode::Share;
+use crate::decode::{Decoder, Share};
 use crate::pipeline::periods::{CountedLines, FileMemory, Layout, PeriodStore};
-use crate::pipeline::{Invalidator, Outcome, Pipeline, Projection, Staging, Verdict};
+use crate::pipeline::{Invalidator, Outcome, Pipeline, Place, Projection, Staging, Verdict};
 use crate::stores::checkpoint::{Commit, Move};
 
 /// For a rebuild's hold, and for another replay of the same file.
@@ -53,6 +53,11 @@ pub struct Target {
     layout: Option<Layout>,
     /// Of the events that it has added.
     first_day: Option<NaiveDate>,
+    /// The current file's number in the log: the store's, or else its place among the files of this run.
+    file_number: u32,
+    has_stored_number: bool,
+    /// How the last record of the block before ended.
+    last_verdict: Verdict,
 }
 
 /// A block, as one target is to take it.
@@ -69,16 +74,18 @@ pub(super) struct Job<'a> {
 impl Target {
     pub fn live(pipeline: &Arc<Pipeline>) -> Self {
         let (store, evictions) = (pipeline.periods().cloned(), Some(Evictions::new(pipeline)));
-        let (is_open, layout, first_day) = Default::default();
         Self {
             pipeline: pipeline.clone(),
             projection: pipeline.projection(),
             store,
             evictions,
             remembers_files: true,
-            is_open,
-            layout,
-            first_day,
+            is_open: false,
+            layout: None,
+            first_day: None,
+            file_number: 0,
+            has_stored_number: false,
+            last_verdict: Verdict::Nothing,
         }
     }
 
@@ -87,12 +94,27 @@ impl Target {
         Self { projection, store, evictions: None, remembers_files: !dry_run, ..Self::live(pipeline) }
     }
 
-    /// Its pipeline, if it has to remember a file's lines.
-    pub(super) fn without_ids(&self) -> Option<Arc<Pipeline>> {
-        self.store
-            .as_ref()
-            .is_some_and(|store| self.remembers_files && !store.data.has_ids())
-            .then(|| self.pipeline.clone())
+    /// Its pipeline's live store, if that has to remember a file's lines or its place in the log.
+    pub(super) fn remembering_store(&self, decoder: &Decoder) -> Option<PeriodStore> {
+        let live = self.pipeline.periods().filter(|_| self.remembers_files)?;
+        (!live.data.has_ids() || live.data.uses_places(decoder.is_change_data())).then(|| live.clone())
+    }
+
+    pub(super) fn start_file(&mut self) {
+        self.file_number += 1;
+        self.has_stored_number = false;
+    }
+
+    fn ask_for_file_number(&mut self, memory: &FileMemory<'_>, decoder: &Decoder) -> Result<()> {
+        let (Some(store), Some(layout)) = (&self.store, &self.layout) else { return Ok(()) };
+        if !self.has_stored_number
+            && store.data.uses_places(decoder.is_change_data())
+            && let Some(number) = memory.number(store, layout)?
+        {
+            self.file_number = number;
+            self.has_stored_number = true;
+        }
+        Ok(())
     }
 
     fn open(&mut self, runtime: &Handle) -> Result<()> {
@@ -114,12 +136,18 @@ impl Target {
         job: &Job<'_>,
         mut memory: Option<&mut FileMemory<'_>>,
     ) -> Result<(Vec<Verdict>, u64)> {
-        let (block, mut verdicts, mut already_counted) = (job.reading.block, Vec::new(), 0);
+        let block = job.reading.block;
+        let mut verdicts: Vec<Verdict> = Vec::new();
+        let mut already_counted = 0;
         let has_events = (0..block.len()).any(|at| matches!(job.reading.share(job.reader, at), Share::Events(_)));
         if has_events && !job.dry_run && !self.is_open {
             self.open(job.runtime)?;
         }
         let is_known_file = memory.as_mut().map(|memory| memory.pass(block, has_events)).transpose()?;
+        if let Some(memory) = &memory {
+            self.ask_for_file_number(memory, job.reading.decoder)?;
+        }
+        let counts_lines = memory.as_ref().is_some_and(|memory| memory.counts_lines);
         let (mut progressed, mut order, mut is_by_day) = (Instant::now(), Vec::from_iter(0..block.len()), false);
         while verdicts.len() < block.len() {
             let remembering = memory.as_mut().zip(self.store.as_ref());
@@ -131,7 +159,10 @@ impl Target {
             {
                 let at = order[verdicts.len()];
                 let counted_in = lines.as_ref().and_then(|lines| lines.day_of(at));
-                let verdict = self.fold(job, at, lines.as_mut(), counted_in);
+                let verdict = match job.reading.continues_record(job.reader, at) {
+                    true => verdicts.last().unwrap_or(&self.last_verdict).clone(),
+                    false => self.fold(job, at, lines.as_mut().filter(|_| counts_lines), counted_in),
+                };
                 if let Verdict::Taken(Outcome::Applied(Some(day))) = verdict {
                     first_day = first_day.min(Some(day)).or(Some(day));
                     known += u64::from(counted_in.is_some());
@@ -146,7 +177,7 @@ impl Target {
                 });
             }
             if job.dry_run {
-                self.projection.pretend();
+                self.projection.pretend()?;
             } else if has_events || is_known_file == Some(true) {
                 let moves = match (memory.as_mut().zip(lines), self.store.as_ref().zip(self.layout.as_ref())) {
                     (Some((memory, lines)), Some((store, layout))) => memory.moves(lines, store, layout)?,
@@ -160,6 +191,7 @@ impl Target {
             }
             already_counted += known;
         }
+        self.last_verdict = verdicts.last().cloned().unwrap_or(Verdict::Nothing);
         if !is_by_day {
             return Ok((verdicts, already_counted));
         }
@@ -176,6 +208,7 @@ impl Target {
         counted_in: Option<NaiveDate>,
     ) -> Verdict {
         let has_several = job.reading.block.decoded(at).as_ref().is_ok_and(|rows| rows.len() > 1);
+        let place = Place::File { file: self.file_number, record: job.reading.records_before + at as u64 + 1 };
         Verdict::of(job.reading.share(job.reader, at), |event| {
             let day = || event.inspect().map(|it| it.time.map(|time| job.app.calendar.day_of(time)));
             // An event without a time, such as a cancellation, belongs with what it refers to, wherever that is.
@@ -186,7 +219,7 @@ impl Target {
                 Some(lines) if has_several && counted_in.is_some() => day()?.filter(|day| lines.counts_in(at, *day)),
                 _ => counted_in,
             };
-            let outcome = if known.is_some() { Outcome::Applied(known) } else { self.projection.fold(event)? };
+            let outcome = if known.is_some() { Outcome::Applied(known) } else { self.projection.fold(event, place)? };
             if let (Outcome::Applied(Some(day)), Some(lines), None) = (outcome, &mut lines, known) {
                 lines.add(at, day);
             }

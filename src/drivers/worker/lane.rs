@@ -17,7 +17,7 @@ use super::progress::Progress;
 use crate::app::App;
 use crate::config::UsageError;
 use crate::drivers::feed::{Feed, IDLE, MAX_AGE, Sink};
-use crate::sources::kafka::{DeadLetters, EarlyRecords};
+use crate::sources::kafka::{Cursor, DeadLetters, EarlyRecords};
 use crate::status::sources;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints};
@@ -98,7 +98,8 @@ impl Lane {
             let (compare, mut read) = (look_around && compared.elapsed() >= COMPARE_EVERY, 0);
             for feed in self.feeds.iter_mut().filter(|feed| !feed.sinks.is_empty()) {
                 self.group.step(self.number, "Kafka");
-                read += feed.fill(idle)?;
+                let filled = feed.fill(idle)?;
+                read += filled;
                 if look_around {
                     feed.pass_holes()?;
                     if feed.current_topics()? != feed.topics {
@@ -118,6 +119,9 @@ impl Lane {
                         if is_due && member.commit(sink, (&self.letters, &self.runtime, &self.app), stop)? == Next::Seek
                         {
                             return Ok(Next::Seek);
+                        }
+                        if feed.has_run_dry && (filled == 0 || !sink.cursors.iter().any(Cursor::has_backlog)) {
+                            sink.projection.has_caught_up();
                         }
                         if look_around {
                             self.runtime.block_on(sink.projection.tick())?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
+use crate::metrics::METRICS;
 use crate::pipeline::Invalidator;
 use crate::stores::{StoreError, StoreResult};
 
@@ -37,6 +38,9 @@ pub async fn tidy(progress: Arc<Progress>, stop: CancellationToken) -> StoreResu
             let new_note = store.retention_note(&store.tidy(is_thorough).await?);
             new_note.iter().filter(|_| new_note != note).for_each(|note| tracing::warn!("{note}"));
             note = new_note;
+            if let Some(conflicts) = store.data.conflicts(store).await? {
+                METRICS.conflicts.with_label_values(&[&pipeline.name]).set(conflicts.count as i64);
+            }
         }
         if pipeline.topics.is_empty() && !progress.losses.is_unchanged(&pipeline.projection().checkpoints().await?) {
             progress.losses.open(pipeline.projection().as_mut()).await?;

@@ -15,10 +15,10 @@ use std::sync::Arc;
 use self::reader::Reader;
 use self::settings::RankingSettings;
 use super::{Context, Feature};
-use crate::boards::{self, Engine, Explainer, retention_for};
+use crate::boards::{self, Engine, Explainer, FORMAT, retention_for};
 use crate::calendar::{Period, Unit};
 use crate::config::{Settings, UsageError};
-use crate::pipeline::periods::{FORMAT, PeriodStore, Retention};
+use crate::pipeline::periods::{PeriodStore, Retention};
 use crate::pipeline::{Evictor, Pipeline, Store};
 use crate::stores::redis::Keyspace;
 use crate::stores::sql::Source;
@@ -45,8 +45,13 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     let retention = Retention { days_expire_with_their_week: true, ..retention_for(&spans, settings.retention_days) };
 
     let store = PeriodStore::new(NAME, writing.clone(), calendar, retention.clone(), Arc::new(engine.clone()));
-    let explainer =
-        Arc::new(Explainer { name: "reservations".into(), keyspace: reading.clone(), calendar: calendar.clone() });
+    let explainer = Arc::new(Explainer {
+        name: "reservations".into(),
+        keyspace: reading.clone(),
+        calendar: calendar.clone(),
+        topics: settings.topics.clone(),
+        normalise: |id| id,
+    });
     let counting =
         Pipeline::new(NAME, &settings.topics, reservations::schema(), (&[NAME], &["topics"]), Store::Periods(store));
     // A second lane fills one batch while Redis applies another.

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::boards::{Change, Contribution, Identity, Rules, State};
+use crate::boards::{Action, Change, Contribution, Identity, Rules, TieRule, Version};
 use crate::calendar::Moment;
 use crate::decode::{EventType, Fields, Id, Inspected, Schema, fields};
 
@@ -73,22 +73,22 @@ impl<'a> Reservation<'a> {
 pub struct Reservations;
 
 impl Rules for Reservations {
-    fn has_ids(&self) -> bool {
-        true
+    fn tie_rule(&self) -> Option<TieRule> {
+        Some(TieRule::OneLine)
     }
 
     fn read<'a>(&self, event: Fields<'a>) -> Result<Option<Change<'a>>, String> {
         let Reservation { reservation_id, made } = Reservation::read(event)?;
-        let (version, state) = match made {
-            None => (None, State::Retracted(None)),
+        let (version, action) = match made {
+            None => (None, Action::Retract(None)),
             Some(Made { cancelled_at: Some(_), reserved_at, occurred_at, .. }) => {
-                (None, State::Retracted(occurred_at.is_none().then_some(reserved_at)))
+                (None, Action::Retract(occurred_at.is_none().then_some(reserved_at)))
             }
             Some(Made { accommodation_id: item, reserved_at: time, occurred_at, .. }) => {
-                let counted = Contribution { time, item, weight: 1, segments: "".into() };
-                (occurred_at.map(|time| time.0.into()), State::Counts(counted))
+                let counted = Contribution { time, item, weight: 1, segments: String::new(), distinct: None };
+                (occurred_at.map(|time| Version::Number(time.0.into())), Action::Count([counted].into()))
             }
         };
-        Ok(Some(Change { identity: Identity::IdByDay(reservation_id), version, state, label: None }))
+        Ok(Some(Change { identity: Identity::IdByDay(reservation_id), version, action, labels: Vec::new() }))
     }
 }

@@ -28,12 +28,15 @@ use self::settings::LatencySettings;
 use super::{Context, Feature};
 use crate::calendar::Unit;
 use crate::config::{Settings, UsageError};
-use crate::pipeline::periods::{FORMAT, PeriodStore, Retention};
+use crate::pipeline::periods::{PeriodStore, Retention};
 use crate::pipeline::{Pipeline, Store};
 use crate::stores::redis::Keyspace;
 
 /// Of its settings, its projection and its keys' hash tag.
 const NAME: &str = "latency";
+
+/// The format of its keyspace.
+const FORMAT: u32 = 2;
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
     let (settings, calendar) = (LatencySettings::take(settings)?, &context.calendar);

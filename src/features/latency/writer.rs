@@ -18,7 +18,7 @@ use crate::calendar::{Moment, Period};
 use crate::decode::Fields;
 use crate::metrics::METRICS;
 use crate::pipeline::periods::{Layout, PeriodStore};
-use crate::pipeline::{Outcome, Projection};
+use crate::pipeline::{Outcome, Place, Projection};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::redis::{Script, expiry_arg};
@@ -187,7 +187,7 @@ impl Projection for Writer {
         self.write_pending().await
     }
 
-    fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String> {
+    fn fold(&mut self, event: Fields<'_>, _: Place) -> Result<Outcome, String> {
         let timing = Timing::read(event)?;
         if !rules::is_measured(&timing, &self.settings) {
             return Ok(Outcome::Ignored);

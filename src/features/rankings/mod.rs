@@ -1,6 +1,10 @@
 //! Rankings that users declare, as `[rankings.NAME]`.
 
 mod answer;
+mod conditions;
+mod fields;
+mod keyed;
+mod line;
 mod reader;
 mod routes;
 mod rules;
@@ -12,9 +16,10 @@ use self::reader::{Declared, Reader};
 use self::rules::DeclaredRules;
 use self::settings::Declaration;
 use super::{Context, Feature};
-use crate::boards::{self, Engine, Explainer, Rules, retention_for};
+use crate::boards::{self, Engine, Explainer, FORMAT, Rules, retention_for};
 use crate::config::{Settings, UsageError};
-use crate::pipeline::periods::{CatalogEntry, FORMAT, PeriodStore};
+use crate::decode::without_zero_fraction;
+use crate::pipeline::periods::{CatalogEntry, PeriodStore};
 use crate::pipeline::{Pipeline, Store};
 use crate::stores::redis::Keyspace;
 
@@ -38,7 +43,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
 fn declare(name: &str, declaration: &Declaration, context: &Context) -> Result<(Pipeline, Declared), UsageError> {
     let (config, calendar) = (&context.config, &context.calendar);
     let (full_name, tag) = (format!("{NAME}.{name}"), format!("{NAME}:{name}"));
-    let spans = declaration.check(name, context.enabled.iter().any(|feature| feature == "ranking"))?;
+    let spans = declaration.check(name, context.enabled.iter().any(|feature| feature == "ranking"), config)?;
     let (rules, schema) = DeclaredRules::compile(declaration);
     let (has_ids, retention) = (declaration.id.is_some(), retention_for(&spans, declaration.retention_days));
     let mut engine = Engine::new(rules as Arc<dyn Rules>, &full_name);
@@ -51,8 +56,15 @@ fn declare(name: &str, declaration: &Declaration, context: &Context) -> Result<(
         catalog: Some(CatalogEntry { catalog: context.catalog.clone(), tag }),
         ..PeriodStore::new(&full_name, keyspace, calendar, retention.clone(), Arc::new(engine.clone()))
     };
-    let explainer = has_ids
-        .then(|| Arc::new(Explainer { name: name.into(), keyspace: reading.clone(), calendar: calendar.clone() }));
+    let explainer = has_ids.then(|| {
+        Arc::new(Explainer {
+            name: name.into(),
+            keyspace: reading.clone(),
+            calendar: calendar.clone(),
+            topics: declaration.topics.clone(),
+            normalise: |id| without_zero_fraction(id).unwrap_or(id),
+        })
+    });
     let meaning = (&[NAME, name][..], &Declaration::FOR_WRITERS[..]);
     let mut pipeline = Pipeline::new(&full_name, &declaration.topics, schema, meaning, Store::Periods(store));
     pipeline.topics.sort();

@@ -75,7 +75,7 @@ async fn list_rankings(State(reader): Shared, request: Request) -> Result<Answer
         name,
         periods: spans.iter().map(Span::to_string).collect(),
         segments: declaration.segments.keys().map(String::as_str).collect(),
-        decimals: declaration.decimals,
+        decimals: declaration.decimals.unwrap_or(0),
         public: declaration.public,
     });
     Ok(Answer::private(&RankingList { rankings: rankings.collect() }))

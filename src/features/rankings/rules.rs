@@ -1,216 +1,252 @@
 //! What a record means under a declaration.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::json;
+use smallvec::SmallVec;
 
-use super::settings::{Conditions, Declaration, accepted};
-use crate::boards::{Change, Contribution, Identity, Label, MAX_SCORE, Rules, State};
-use crate::calendar::Moment;
-use crate::decode::{Amount, Cause, Decimal, FieldSpec, Fields, Inspected, Role, Schema, Value};
+use super::conditions::{Condition, first_unmet};
+use super::fields::DeclaredFields;
+use super::keyed::{check_plain_tombstone, read_id};
+use super::settings::Declaration;
+use crate::boards::{Action, Change, Contribution, Identity, Label, MAX_ID_BYTES, Rules, TieRule, Version, line_bytes};
+use crate::decode::{Amount, Cause, Content, Fields, Id, Inspected, MISSING_ELEMENTS, RowKey, Schema, Value};
 
-const TOO_LARGE: &str = "is too large to add exactly: it must stay below 2^53 units of the last decimal";
+const TRUNCATED: &str = "the table was truncated, and its rows are still counted, since a truncation does not name \
+    them; delete rows with DELETE, or count the table anew in a ranking of another name";
 
-struct Condition {
-    field: usize,
-    source: String,
-    accepted: BTreeSet<String>,
+pub struct DeclaredRules {
+    pub(super) fields: DeclaredFields,
+    /// `None`: a fraction is rejected.
+    pub(super) decimals: Option<u8>,
+    /// `version = "log:"`
+    follows_log: bool,
+    label_source: Option<u32>,
 }
 
-impl Condition {
-    fn holds(&self, record: Fields<'_>) -> bool {
-        let value = record.optional(self.field, |value| Ok(value.as_written())).ok().flatten();
-        value.is_some_and(|value| self.accepted.contains(value))
+/// Why a record counts nothing.
+#[derive(Clone, Copy)]
+enum Reason<'r> {
+    Where(&'r Condition),
+    NoDistinctValue,
+    NoLines,
+    DeleteWithoutId,
+    Tombstone,
+}
+
+/// A record that is not rejected. One that counts nothing may still change an id or a label.
+struct Judgement<'r, 'a> {
+    change: Option<Change<'a>>,
+    ignored: Option<Reason<'r>>,
+}
+
+impl<'r> From<Reason<'r>> for Judgement<'r, '_> {
+    fn from(reason: Reason<'r>) -> Self {
+        Self { change: None, ignored: Some(reason) }
     }
 }
 
-/// Each number is a field of the schema.
-pub struct DeclaredRules {
-    item: usize,
-    /// The first of these that has a value.
-    time: Vec<usize>,
-    label: Option<usize>,
-    id: Option<usize>,
-    version: Option<usize>,
-    distinct: Option<usize>,
-    factors: Vec<usize>,
-    decimals: u8,
-    segments: Vec<(String, usize)>,
-    only: Vec<Condition>,
-    retract: Vec<Condition>,
-}
-
-/// Why a record is ignored.
-enum Passed<'a> {
-    Where(&'a Condition),
-    NoDistinctValue,
-    DeleteWithoutId,
+/// What a record's lines come to.
+#[derive(Default)]
+struct Lines<'r, 'a> {
+    counted: SmallVec<[Contribution<'a>; 1]>,
+    labels: Vec<Label<'a>>,
+    /// Why the last line that was left out was.
+    left_out: Option<Reason<'r>>,
 }
 
 impl DeclaredRules {
     /// `declaration` has been checked.
     pub fn compile(declaration: &Declaration) -> (Arc<Self>, Schema) {
-        let mut fields: Vec<FieldSpec> = Vec::new();
-        let mut add = |name: String, sources: &[String], role: Role| {
-            fields.push(FieldSpec { name, sources: Some(sources.into()), role });
-            fields.len() - 1
-        };
-        let [item, time, label, id, version, distinct, weight, multiplier] =
-            declaration.sources().map(|(key, sources)| {
-                let (sources, is_number) = (sources.as_ref()?.as_slice(), matches!(key, "weight" | "multiplier"));
-                Some(add(
-                    format!("{key} ({})", sources.join(", ")),
-                    sources,
-                    if is_number { Role::Number } else { Role::Plain },
-                ))
-            });
-        let time = time.map(|time| vec![time]).unwrap_or_else(|| {
-            ["occurredAt", "timestamp:"].map(|source| add(source.into(), &[source.into()], Role::Implied)).into()
+        let follows_log = declaration.follows_log();
+        let rules = Arc::new(Self {
+            fields: DeclaredFields::new(declaration, !follows_log),
+            decimals: declaration.decimals.map(|decimals| decimals as u8),
+            follows_log,
+            label_source: declaration.label_digest(),
         });
-        let mut segment = |(name, sources): (&String, &crate::config::OneOrMore)| {
-            (
-                name.clone(),
-                add(format!("segments.{name} ({})", sources.as_slice().join(", ")), sources.as_slice(), Role::Plain),
-            )
-        };
-        let segments = declaration.segments.iter().map(&mut segment).collect();
-        let mut conditions = |key: &str, written: &Conditions| -> Vec<Condition> {
-            let condition = |(source, values): (&String, &toml::Value)| Condition {
-                field: add(format!("{key} ({source})"), std::slice::from_ref(source), Role::Plain),
-                source: source.clone(),
-                accepted: accepted(values).unwrap_or_default(),
-            };
-            written.iter().map(condition).collect()
-        };
-        let (only, retract) = (conditions("where", &declaration.only), conditions("retract", &declaration.retract));
-        let (item, factors) = (item.unwrap_or_default(), Vec::from_iter(weight.into_iter().chain(multiplier)));
-
-        let single = [item].into_iter().chain(id).chain(distinct).chain(factors.iter().copied());
-        let required = single.map(|field| vec![field]).chain([time.clone()]).collect();
-        let decimals = declaration.decimals as u8;
-        let rules =
-            Arc::new(Self { item, time, label, id, version, distinct, factors, decimals, segments, only, retract });
         let inspecting = rules.clone();
-        let schema =
-            Schema { required, ..Schema::of_events(fields, Vec::new(), move |record| inspecting.inspect(record)) };
+        let schema = Schema {
+            required: rules.fields.required(),
+            structure: rules.fields.structure(),
+            ..Schema::of_events(rules.fields.specs.clone(), Vec::new(), move |record| inspecting.inspect(record))
+        };
         (rules, schema)
     }
 
-    /// The outer error rejects the record, and the inner one ignores it.
-    fn judge<'a>(&self, record: Fields<'a>) -> Result<Result<Change<'a>, Passed<'_>>, String> {
-        let unmet = self.only.iter().find(|condition| !condition.holds(record));
-        let retracts =
-            record.is_delete() || (!self.retract.is_empty() && self.retract.iter().all(|rule| rule.holds(record)));
-        let version =
-            || self.version.map_or(Ok(None), |field| record.optional(field, |value| read_version(value, record)));
-        match (self.id, unmet) {
-            (None, _) if retracts => Ok(Err(Passed::DeleteWithoutId)),
-            (Some(id), _) if retracts => {
-                // It needs only its id, so a label that cannot be read is no reason to reject it.
-                let label = unmet.is_none().then(|| self.readable_label(record)).flatten();
-                Ok(Ok(Change {
-                    identity: Identity::Id(record.id(id)?),
-                    version: version()?,
-                    state: State::Retracted(None),
-                    label,
-                }))
+    #[inline]
+    fn judge<'a>(&self, record: Fields<'a>) -> Result<Judgement<'_, 'a>, String> {
+        let content = record.content();
+        match content {
+            Content::Truncation => return Err(TRUNCATED.into()),
+            Content::Tombstone if !record.is_change_data() => {
+                self.fields.id.map_or(Ok(()), |id| check_plain_tombstone(record, id))?;
+                return Ok(Reason::Tombstone.into());
             }
-            (id, Some(unmet)) => Ok(match id.and_then(|id| record.id(id).ok()).zip(version().ok().flatten()) {
-                Some((id, version)) => {
-                    Ok(Change { identity: Identity::Id(id), version: Some(version), state: State::Absent, label: None })
+            Content::Tombstone if matches!(record.row_key(), RowKey::Absent) => return Ok(Reason::Tombstone.into()),
+            _ => {}
+        }
+        let retract = &self.fields.retract;
+        if record.is_delete() || (!retract.is_empty() && first_unmet(retract, record)?.is_none()) {
+            return self.retraction(record);
+        }
+
+        // A batch without elements has only what lies beside them.
+        let testable = self.fields.only.iter().filter(|condition| content == Content::Event || condition.is_outer);
+        if let Some(unmet) = first_unmet(testable, record)? {
+            return self.exclusion(record, Reason::Where(unmet));
+        }
+        match content {
+            Content::MissingElements => Err(MISSING_ELEMENTS.into()),
+            Content::NoElements => self.exclusion(record, Reason::NoLines),
+            _ => self.count(record),
+        }
+    }
+
+    #[inline]
+    fn required_id<'a>(&self, record: Fields<'a>, field: usize) -> Result<Id<'a>, String> {
+        read_id(record, field)?.ok_or_else(|| record.wrong(field, "is missing"))
+    }
+
+    #[inline]
+    fn version(&self, record: Fields<'_>) -> Result<Option<Version>, String> {
+        if self.fields.id.is_some() && (self.follows_log || record.is_change_data()) {
+            return Ok(Some(Version::Log));
+        }
+        let Some(field) = self.fields.version else { return Ok(None) };
+        Ok(record.optional(field, |value| read_version(value, record))?.map(Version::Number))
+    }
+
+    fn retraction<'a>(&self, record: Fields<'a>) -> Result<Judgement<'_, 'a>, String> {
+        let Some(field) = self.fields.id else { return Ok(Reason::DeleteWithoutId.into()) };
+        let identity = Identity::Id(self.required_id(record, field)?);
+
+        // A retraction needs only its id, so nothing else that it has is a reason to reject it.
+        let mut labels = Vec::new();
+        let passes = |conditions: &[Condition], fields: Fields<'_>| matches!(first_unmet(conditions, fields), Ok(None));
+        if self.fields.label.is_some() && passes(&self.fields.only, record) {
+            let lines = record.lines().into_iter().flatten().filter(|line| passes(&self.fields.only_lines, *line));
+            labels.extend(lines.filter_map(|line| self.readable_label(line)));
+        }
+        let change = Change { identity, version: self.version(record)?, action: Action::Retract(None), labels };
+        Ok(Judgement { change: Some(change), ignored: None })
+    }
+
+    /// A record that counts nothing still replaces its id's earlier versions.
+    fn exclusion<'r, 'a>(&'r self, record: Fields<'a>, reason: Reason<'r>) -> Result<Judgement<'r, 'a>, String> {
+        let (Some(field), Some(version)) = (self.fields.id, self.version(record)?) else { return Ok(reason.into()) };
+        let id = match read_id(record, field) {
+            Ok(Some(id)) => id,
+            Err(why) if record.is_change_data() => return Err(why),
+            // Nothing can have counted under such an id.
+            Ok(None) | Err(_) => return Ok(reason.into()),
+        };
+        let item = if self.fields.lines.is_none() { self.item(record).ok() } else { None };
+        let change = Change {
+            identity: Identity::Id(id),
+            version: Some(version),
+            action: Action::Exclude(item),
+            labels: Vec::new(),
+        };
+        Ok(Judgement { change: Some(change), ignored: Some(reason) })
+    }
+
+    #[inline]
+    fn count<'a>(&self, record: Fields<'a>) -> Result<Judgement<'_, 'a>, String> {
+        let id = self.fields.id.map(|field| self.required_id(record, field)).transpose()?;
+        let version = self.version(record)?;
+        if let (Some(field), None) = (self.fields.version, version) {
+            return Err(record.wrong(field, "is missing"));
+        }
+
+        let mut lines = Lines::default();
+        match self.fields.lines {
+            None => self.add_line(record, &mut lines)?,
+            Some(field) => {
+                for (index, line) in record.lines().map_err(|cause| record.wrong(field, cause))?.enumerate() {
+                    self.add_line(line, &mut lines).map_err(|why| format!("line {}: {why}", index + 1))?;
                 }
-                None => Err(Passed::Where(unmet)),
-            }),
-            (id, None) => {
-                let identity = match (id, self.distinct) {
-                    (Some(id), _) => Identity::Id(record.id(id)?),
-                    (None, Some(field)) => match record.optional(field, Value::id)? {
-                        Some(value) => Identity::Distinct(value),
-                        None => return Ok(self.label_alone(record).ok_or(Passed::NoDistinctValue)),
-                    },
-                    (None, None) => Identity::None,
-                };
-                let version = self
-                    .version
-                    .map(|field| record.required(field, |value| read_version(value, record)))
-                    .transpose()?;
-                let counted = self.contribution(record)?;
-                let label =
-                    self.label_text(record)?.map(|text| Label { time: counted.time, item: counted.item.clone(), text });
-                Ok(Ok(Change { identity, version, state: State::Counts(counted), label }))
+                let size = |line: &Contribution<'_>| line_bytes(line.item.as_str(), &line.segments);
+                if lines.counted.iter().map(size).sum::<usize>() > MAX_ID_BYTES {
+                    return Err(record.wrong(field, "has over 4 MiB of items and segments"));
+                }
             }
         }
-    }
 
-    /// For a record that passes `where` and counts nothing.
-    fn label_alone<'a>(&self, record: Fields<'a>) -> Option<Change<'a>> {
-        let label = Some(self.readable_label(record)?);
-        Some(Change { identity: Identity::None, version: None, state: State::Absent, label })
-    }
-
-    fn readable_label<'a>(&self, record: Fields<'a>) -> Option<Label<'a>> {
-        let text = self.label_text(record).ok()??;
-        Some(Label { time: self.time(record).ok()?, item: record.id(self.item).ok()?, text })
-    }
-
-    fn time(&self, record: Fields<'_>) -> Result<Moment, String> {
-        record.event_time(&self.time)
-    }
-
-    fn contribution<'a>(&self, record: Fields<'a>) -> Result<Contribution<'a>, String> {
-        let (item, time, mut product) = (record.id(self.item)?, self.time(record)?, Some(Decimal::ONE));
-        for field in &self.factors {
-            let factor = record.required(*field, Value::exact)?;
-            product = product.and_then(|product| product.times(factor));
+        let Lines { counted, labels, left_out } = lines;
+        if !counted.is_empty() {
+            let identity = id.map_or(Identity::None, Identity::Id);
+            return Ok(Judgement {
+                change: Some(Change { identity, version, action: Action::Count(counted), labels }),
+                ignored: None,
+            });
         }
-        let units = product
-            .and_then(|product| product.units(self.decimals))
-            .filter(|units| units.unsigned_abs() < MAX_SCORE as u128);
-        let weight =
-            units.ok_or_else(|| record.wrong(self.factors.first().copied().unwrap_or(self.item), TOO_LARGE))? as i64;
-        let mut segments = String::new();
-        for (name, field) in &self.segments {
-            if let Some(value) = record.optional(*field, |value| value.category(256))? {
-                segments.extend([name, ":", value, "\0"]);
-            }
-        }
-        Ok(Contribution { time, item, weight, segments: segments.into() })
+        let identity = id.filter(|_| version.is_some()).map_or(Identity::None, Identity::Id);
+        let change = Change { identity, version, action: Action::Exclude(None), labels };
+        Ok(Judgement { change: Some(change), ignored: left_out.or(Some(Reason::NoLines)) })
     }
 
-    fn label_text<'a>(&self, record: Fields<'a>) -> Result<Option<&'a str>, String> {
-        self.label.map_or(Ok(None), |field| record.optional(field, |value| value.word(2048)))
+    #[inline]
+    fn add_line<'r, 'a>(&'r self, line: Fields<'a>, lines: &mut Lines<'r, 'a>) -> Result<(), String> {
+        if let Some(unmet) = first_unmet(&self.fields.only_lines, line)? {
+            lines.left_out = Some(Reason::Where(unmet));
+            return Ok(());
+        }
+        let distinct = self.fields.distinct.map(|field| line.optional(field, Value::whole_id)).transpose()?;
+        if matches!(distinct, Some(None)) {
+            lines.left_out = Some(Reason::NoDistinctValue);
+            lines.labels.extend(self.readable_label(line));
+            return Ok(());
+        }
+
+        let counted = self.contribution(line, distinct.flatten())?;
+        if let Some(text) = self.label_text(line)? {
+            lines.labels.push(Label { time: counted.time, item: counted.item.clone(), text });
+        }
+        lines.counted.push(counted);
+        Ok(())
+    }
+
+    fn in_words(&self, reason: Reason<'_>, record: Fields<'_>) -> String {
+        match reason {
+            Reason::Where(unmet) => format!("where: {} has none of its values", unmet.source),
+            Reason::NoDistinctValue => record.wrong(self.fields.distinct.unwrap_or_default(), "has no value"),
+            Reason::NoLines => "it has no lines".into(),
+            Reason::DeleteWithoutId => "a delete takes nothing from a ranking without id".into(),
+            Reason::Tombstone => "it says nothing of any row".into(),
+        }
     }
 
     fn inspect<'a>(&self, record: Fields<'a>) -> Result<Inspected<'a>, String> {
-        let because = |passed: Passed<'_>| match passed {
-            Passed::Where(unmet) => format!("where: {} has none of its values", unmet.source),
-            Passed::NoDistinctValue => record.wrong(self.distinct.unwrap_or_default(), "has no value"),
-            Passed::DeleteWithoutId => "a delete takes nothing from a ranking without id".into(),
+        let judgement = self.judge(record)?;
+        let (Some(change), None) = (judgement.change, judgement.ignored) else {
+            let ignored = judgement.ignored.map(|reason| self.in_words(reason, record));
+            return Ok(Inspected { time: None, key: None, json: Box::new(|| "null".into()), ignored });
         };
-        let ignored =
-            |why: String| Inspected { time: None, key: None, json: Box::new(|| "null".into()), ignored: Some(why) };
-        let change = match self.judge(record)? {
-            Ok(Change { state: State::Absent, .. }) => {
-                let unmet = self.only.iter().find(|condition| !condition.holds(record));
-                return Ok(ignored(because(unmet.map_or(Passed::NoDistinctValue, Passed::Where))));
-            }
-            Ok(change) => change,
-            Err(passed) => return Ok(ignored(because(passed))),
+        let time = match &change.action {
+            Action::Count(lines) => lines.iter().map(|line| line.time).max(),
+            _ => None,
         };
-        let (decimals, time) =
-            (self.decimals, if let State::Counts(counted) = &change.state { Some(counted.time) } else { None });
-        let json = move || {
-            let id = if let Identity::Id(id) = &change.identity { Some(id) } else { None };
-            let State::Counts(Contribution { time, item, weight, segments }) = &change.state else {
-                return json!({ "id": id, "retracted": true }).to_string();
-            };
-            let (weight, segments) =
-                (Amount { units: (*weight).into(), decimals }, Vec::from_iter(segments.split_terminator('\0')));
-            json!({ "id": id, "item": item, "time": time, "weight": weight, "segments": segments }).to_string()
-        };
-        Ok(Inspected { time, key: None, ignored: None, json: Box::new(json) })
+        let decimals = self.decimals.unwrap_or(0);
+        let has_lines = self.fields.lines.is_some();
+        Ok(Inspected { time, key: None, ignored: None, json: Box::new(move || preview(&change, decimals, has_lines)) })
     }
+}
+
+/// The record as a dry run shows it.
+fn preview(change: &Change<'_>, decimals: u8, has_lines: bool) -> String {
+    let id = if let Identity::Id(id) = &change.identity { Some(id) } else { None };
+    let Action::Count(lines) = &change.action else { return json!({ "id": id, "retracted": true }).to_string() };
+    let shown = |Contribution { time, item, weight, segments, .. }: &Contribution<'_>| {
+        let weight = Amount { units: (*weight).into(), decimals };
+        json!({ "item": item, "time": time, "weight": weight, "segments": Vec::from_iter(segments.split_terminator('\0')) })
+    };
+    let mut record = match lines.first() {
+        Some(line) if !has_lines => shown(line),
+        _ => json!({ "lines": Vec::from_iter(lines.iter().map(shown)) }),
+    };
+    record["id"] = json!(id);
+    record.to_string()
 }
 
 /// In millionths, so that a time and its epoch seconds are the same version.
@@ -227,11 +263,25 @@ fn read_version(value: Value<'_>, record: Fields<'_>) -> Result<i128, Cause> {
 }
 
 impl Rules for DeclaredRules {
-    fn has_ids(&self) -> bool {
-        self.id.is_some() || self.distinct.is_some()
+    fn tie_rule(&self) -> Option<TieRule> {
+        match (self.fields.id, self.fields.lines) {
+            (Some(_), Some(_)) => Some(TieRule::WholeRecord),
+            (Some(_), None) => Some(TieRule::ByItem),
+            (None, _) => self.fields.distinct.map(|_| TieRule::OneLine),
+        }
     }
 
+    fn uses_places(&self, is_change_data: bool) -> bool {
+        let has_version = self.fields.version.is_some() || self.follows_log || is_change_data;
+        (self.fields.id.is_some() && has_version) || self.fields.label.is_some()
+    }
+
+    fn label_source(&self) -> Option<u32> {
+        self.label_source
+    }
+
+    #[inline]
     fn read<'a>(&self, record: Fields<'a>) -> Result<Option<Change<'a>>, String> {
-        self.judge(record).map(Result::ok)
+        Ok(self.judge(record)?.change)
     }
 }

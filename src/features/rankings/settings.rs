@@ -8,11 +8,15 @@ use toml::Value;
 use super::NAME;
 use crate::boards::Span;
 use crate::calendar::Unit;
-use crate::config::{OneOrMore, UsageError, check_range, check_retention, section, texts};
-use crate::decode::check_source;
+use crate::config::{Config, OneOrMore, UsageError, check_range, check_retention, section, texts};
+use crate::decode::{SourceKind, source_kind};
 use crate::pipeline::periods::Definition;
 
 const MAX_SEGMENT_FIELDS: usize = 16;
+/// As a `version`: the record's place in the log.
+const LOG: &str = "log:";
+/// These keys speak of the whole record, so no line can give them.
+const OF_RECORD: [&str; 4] = [".id", ".version", ".retract", ".lines"];
 
 /// By source, a value or a list of them.
 pub type Conditions = BTreeMap<String, Value>;
@@ -27,7 +31,8 @@ section!(Declaration {
     distinct: Option<OneOrMore> = None,
     weight: Option<OneOrMore> = None,
     multiplier: Option<OneOrMore> = None,
-    decimals: u32 = 0,
+    lines: Option<OneOrMore> = None,
+    decimals: Option<u32> = None,
     segments: BTreeMap<String, OneOrMore> = BTreeMap::new(),
     max_segments: u32 = 10_000,
     #[serde(rename = "where")]
@@ -49,6 +54,19 @@ pub fn accepted(values: &Value) -> Option<BTreeSet<String>> {
     values.iter().map(text).collect::<Option<BTreeSet<String>>>().filter(|texts| !texts.is_empty())
 }
 
+/// A source in one spelling, whether or not its key was written as a pointer.
+fn plain(source: &str) -> String {
+    match source.strip_prefix("line:") {
+        Some(inner) if !inner.is_empty() => format!("line:{}", plain(inner)),
+        _ if source.contains([':', '/', '~']) => source.into(),
+        _ => format!("/{source}"),
+    }
+}
+
+fn list(sources: &OneOrMore) -> Vec<String> {
+    sources.as_slice().iter().map(|source| plain(source)).collect()
+}
+
 fn is_name(name: &str, is_letter: fn(&u8) -> bool) -> bool {
     (1..=64).contains(&name.len())
         && name.bytes().all(|b| is_letter(&b) || b.is_ascii_digit() || b == b'-' || b == b'_')
@@ -56,7 +74,7 @@ fn is_name(name: &str, is_letter: fn(&u8) -> bool) -> bool {
 
 impl Declaration {
     /// The keys on which workers must agree. They follow the stored periods and retention anyway.
-    pub const FOR_WRITERS: [&str; 14] = [
+    pub const FOR_WRITERS: [&str; 15] = [
         "topics",
         "item",
         "time",
@@ -66,6 +84,7 @@ impl Declaration {
         "distinct",
         "weight",
         "multiplier",
+        "lines",
         "decimals",
         "segments",
         "max_segments",
@@ -73,8 +92,8 @@ impl Declaration {
         "retract",
     ];
 
-    /// The keys whose value is a source, in the order of their fields.
-    pub fn sources(&self) -> [(&'static str, &Option<OneOrMore>); 8] {
+    /// The keys whose value is a source.
+    fn sources(&self) -> [(&'static str, &Option<OneOrMore>); 9] {
         [
             ("item", &self.item),
             ("time", &self.time),
@@ -84,11 +103,31 @@ impl Declaration {
             ("distinct", &self.distinct),
             ("weight", &self.weight),
             ("multiplier", &self.multiplier),
+            ("lines", &self.lines),
         ]
     }
 
+    pub fn follows_log(&self) -> bool {
+        self.version.as_ref().is_some_and(|version| version.as_slice() == [LOG])
+    }
+
+    /// `key` is where the source stands, as in `.item`.
+    fn check_source(&self, key: &str, source: &str) -> Result<(), String> {
+        if source == LOG {
+            let is_allowed = key == ".version" && self.follows_log();
+            return if is_allowed { Ok(()) } else { Err("\"log:\" can only be the one source of version".into()) };
+        }
+        match source_kind(source)? {
+            SourceKind::Line if OF_RECORD.contains(&key) => {
+                Err(format!("{source:?} reads one line, but this key is of the whole record"))
+            }
+            SourceKind::Line if self.lines.is_none() => Err(format!("{source:?} needs `lines`, which names the array")),
+            _ => Ok(()),
+        }
+    }
+
     /// Returns its periods.
-    pub fn check(&self, name: &str, has_reservations: bool) -> Result<Vec<Span>, UsageError> {
+    pub fn check(&self, name: &str, has_reservations: bool, config: &Config) -> Result<Vec<Span>, UsageError> {
         let wrong = |key: &str, cause: &str| {
             UsageError::in_settings(format_args!("{NAME}.{}{key}: {cause}", name.escape_debug()))
         };
@@ -101,7 +140,7 @@ impl Declaration {
                 "the accommodation ranking has this name; choose another, or leave it out of features",
             ));
         }
-        check_range(&format!("{NAME}.{name}.decimals"), self.decimals, 0..=9)?;
+        check_range(&format!("{NAME}.{name}.decimals"), self.decimals.unwrap_or(0), 0..=9)?;
         check_range(&format!("{NAME}.{name}.max_segments"), self.max_segments, 1..=1_000_000)?;
         check_retention(&format!("{NAME}.{name}.retention_days"), self.retention_days)?;
         let spans = Span::parse_all(&self.periods).map_err(|cause| wrong(".periods", &cause))?;
@@ -113,11 +152,14 @@ impl Declaration {
         {
             let sources =
                 Some(sources.as_slice()).filter(|all| !all.is_empty()).ok_or_else(|| wrong(&key, "names no source"))?;
-            sources.iter().try_for_each(|source| check_source(source)).map_err(|cause| wrong(&key, &cause))?;
+            sources
+                .iter()
+                .try_for_each(|source| self.check_source(&key, source))
+                .map_err(|cause| wrong(&key, &cause))?;
         }
         for (key, conditions) in [(".where", &self.only), (".retract", &self.retract)] {
             for (source, values) in conditions {
-                check_source(source).map_err(|cause| wrong(key, &cause))?;
+                self.check_source(key, source).map_err(|cause| wrong(key, &cause))?;
                 let cause =
                     format!("{source:?} must have a string, an integer or a boolean, or a list of those; none empty");
                 accepted(values).ok_or_else(|| wrong(key, &cause))?;
@@ -125,12 +167,24 @@ impl Declaration {
         }
         let (has_id, is_distinct) = (self.id.is_some(), self.distinct.is_some());
         let keeps_all = spans.contains(&Span::Calendar(Unit::All));
+        let is_change_data = |topic: &String| config.mappings.get(topic).is_some_and(|it| it.envelope.is_change_data());
+        let has_change_data = self.topics.iter().any(is_change_data);
         let mistakes = [
             (self.item.is_none(), ".item", "is missing; it says what is ranked"),
             (spans.is_empty(), ".periods", "must name a period"),
             (is_distinct && has_id, ".distinct", "excludes id"),
             (is_distinct && self.weight.is_some(), ".distinct", "excludes weight"),
             (is_distinct && self.multiplier.is_some(), ".distinct", "excludes multiplier"),
+            (
+                has_change_data && !has_id && !is_distinct,
+                ".id",
+                "is missing; on change data it must name the row's key, or each update would count as another row",
+            ),
+            (
+                has_change_data && self.time.is_none() && spans != [Span::Calendar(Unit::All)],
+                ".time",
+                "is missing; on change data it must name a column, or each update would move its row to that day",
+            ),
             (self.version.is_some() && !has_id, ".version", "needs id, to tell what it is a version of"),
             (!self.retract.is_empty() && !has_id, ".retract", "needs id, to tell what is retracted"),
             (self.segments.len() > MAX_SEGMENT_FIELDS, ".segments", "may have 16 fields at most"),
@@ -149,11 +203,13 @@ impl Declaration {
         mistakes.into_iter().find(|(is_made, ..)| *is_made).map_or(Ok(spans), |(_, key, cause)| Err(wrong(key, cause)))
     }
 
+    /// Each label is stored with this digest, so that one from another source is not served.
+    pub fn label_digest(&self) -> Option<u32> {
+        Some(xxhash_rust::xxh3::xxh3_64(json!(list(self.label.as_ref()?)).to_string().as_bytes()) as u32)
+    }
+
     /// The digest is stored, so it covers only the keys that are set, in a form that no respelling changes.
     pub fn definition(&self) -> Definition {
-        let plain =
-            |source: &String| if source.contains([':', '/', '~']) { source.clone() } else { format!("/{source}") };
-        let list = |sources: &OneOrMore| Vec::from_iter(sources.as_slice().iter().map(plain));
         let mut meaning = BTreeMap::new();
         for (key, sources) in self.sources().into_iter().filter(|(key, _)| *key != "label") {
             meaning.extend(sources.as_ref().map(|sources| (key.to_owned(), json!(list(sources)))));
@@ -166,6 +222,6 @@ impl Declaration {
             );
         }
         let digest = xxhash_rust::xxh3::xxh3_128(json!(meaning).to_string().as_bytes());
-        Definition { digest: format!("{digest:032x}"), decimals: self.decimals as u8 }
+        Definition { digest: format!("{digest:032x}"), decimals: self.decimals.unwrap_or(0) as u8 }
     }
 }

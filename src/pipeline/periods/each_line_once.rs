@@ -1,5 +1,6 @@
 //! Counts each line of a file at most once in a projection whose events have no id. Which lines a day
-//! includes is stored with that day, in the same commit as the counts.
+//! includes is stored with that day, in the same commit as the counts. The same fingerprint gives a file its place
+//! in the log.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,6 +12,7 @@ use futures_util::future::try_join_all;
 use indicatif::ProgressBar;
 use tokio::runtime::Handle;
 
+use super::file_order::{self, KnownFile};
 use super::fingerprint::{CHUNK_RECORDS, Chunk, Stored};
 use super::index::Listed;
 use super::{Layout, PeriodStore};
@@ -27,6 +29,8 @@ const WARN_OF_SHARED_LINES: u64 = 2;
 struct Identity {
     first_record: u128,
     variant: u32,
+    /// No fingerprint was found for it.
+    is_new: bool,
 }
 
 /// One file, as one projection remembers it.
@@ -36,6 +40,8 @@ pub struct FileMemory<'a> {
     runtime: &'a Handle,
     /// Rebuilds share the fingerprints of files, so those are among the live keys.
     live: &'a Keyspace,
+    /// Otherwise the projection's events have ids, and only the file's place in the log is wanted.
+    pub counts_lines: bool,
     first_record: Option<u128>,
     /// Looked up at the projection's first event, so that a file without any leaves nothing in Redis.
     identity: Option<Identity>,
@@ -86,9 +92,26 @@ impl CountedLines {
 }
 
 impl<'a> FileMemory<'a> {
-    pub fn new(input: &'a Input, decoder: &'a Arc<Decoder>, runtime: &'a Handle, live: &'a Keyspace) -> Self {
-        let (first_record, identity, chunk, block_start, tried) = Default::default();
-        Self { input, decoder, runtime, live, first_record, identity, chunk, block_start, tried }
+    pub fn new(input: &'a Input, decoder: &'a Arc<Decoder>, runtime: &'a Handle, live: &'a PeriodStore) -> Self {
+        Self {
+            input,
+            decoder,
+            runtime,
+            live: &live.keyspace,
+            counts_lines: !live.data.has_ids(),
+            first_record: None,
+            identity: None,
+            chunk: Chunk::default(),
+            block_start: 0,
+            tried: BTreeSet::new(),
+        }
+    }
+
+    /// The file's number in the log of `store`; `None` before the projection's first event.
+    pub fn number(&self, store: &PeriodStore, layout: &Layout) -> Result<Option<u32>> {
+        let Some(Identity { first_record, variant, is_new }) = self.identity else { return Ok(None) };
+        let file = KnownFile { identity: format!("{first_record:032x}:{variant}"), name: &self.input.name, is_new };
+        Ok(Some(self.runtime.block_on(file_order::number_of(file, store, layout, self.live))?))
     }
 
     /// Is given every block of the file, in order. None may reach across the end of a chunk. Returns whether
@@ -134,20 +157,20 @@ impl<'a> FileMemory<'a> {
         }
         let mut shared = 0;
         for (&variant, &last_chunk) in &last_chunks {
-            let identity = Identity { first_record, variant };
+            let identity = Identity { first_record, variant, is_new: false };
             match self.shared_records(identity, last_chunk)? {
                 None => return Ok(identity),
                 Some(records) => shared = shared.max(records),
             }
         }
-        if shared >= WARN_OF_SHARED_LINES {
+        if shared >= WARN_OF_SHARED_LINES && self.counts_lines {
             tracing::warn!(
                 "{} starts with the same {shared} records as a file replayed before, then differs. It is another file, \
                 so all its records without an id count; if it is an edited copy, mend the counts with `replay --rebuild`.",
                 self.input.name
             );
         }
-        Ok(Identity { first_record, variant: last_chunks.keys().next_back().map_or(0, |last| last + 1) })
+        Ok(Identity { first_record, variant: last_chunks.keys().next_back().map_or(0, |last| last + 1), is_new: true })
     }
 
     /// Reads the file again. `None`: it is the known one; otherwise how many records they share.

@@ -44,7 +44,10 @@ pub struct Definition {
 #[serde(rename_all = "camelCase")]
 pub(super) enum Stage {
     Ready,
+    /// From format 1, which had no layout.
     Migrating,
+    /// From a later format.
+    Converting,
     /// The rebuild with this token has been accepted, and its keys are being renamed.
     Swapping(String),
 }

@@ -1,4 +1,4 @@
-//! From format 1 to format 2. The first step raises the format, which stops every worker of format 1 before
+//! From an earlier format. The first step raises the format, which stops every worker of the earlier format before
 //! its next write. All later steps can be repeated, and the last one opens the keyspace to writers.
 
 use std::sync::LazyLock;
@@ -9,13 +9,13 @@ use super::index::{Change, Listed};
 use super::kept::Kept;
 use super::layout::Stage;
 use super::store::Meta;
-use super::{FORMAT, Layout, PeriodStore, Retention};
+use super::{Layout, PeriodStore, Retention};
 use crate::calendar::{Moment, Period};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::Move;
 use crate::stores::redis::{Call, Script};
 
-/// Not through `refusal()`: a rebuild of format 1 may have the hold, and can no longer swap.
+/// Not through `refusal()`: a rebuild of the earlier format may have the hold, and can no longer swap.
 static BEGIN: LazyLock<Script> =
     LazyLock::new(|| Script::new("allow-oom", "if not (layout_changed() or moves_conflict()) then make_moves() end"));
 static LIST: LazyLock<Script> = LazyLock::new(|| {
@@ -23,13 +23,32 @@ static LIST: LazyLock<Script> = LazyLock::new(|| {
 });
 
 impl PeriodStore {
-    pub(super) async fn begin_migration(&self) -> StoreResult<()> {
-        let layout = self.new_layout().changed(|layout| layout.stage = Stage::Migrating);
-        let moves = [Move::new("format", "1", FORMAT.to_string()), Move::new("layout", "", layout.text())];
-        tracing::info!("{}: migrating what Redis holds to format {FORMAT}", self.name);
-        self.keyspace.run(&BEGIN, Call::default().moving(&self.keyspace.key("meta"), &moves)).await
+    /// Format 1 has no `stored` layout.
+    pub(super) async fn begin_migration(&self, from: u32, stored: Option<&Layout>) -> StoreResult<()> {
+        let layout = match stored {
+            Some(stored) if stored.is_ready() => stored.changed(|layout| layout.stage = Stage::Converting),
+            // An earlier release was killed in its own migration.
+            Some(stored) => stored.clone(),
+            None => self.new_layout().changed(|layout| layout.stage = Stage::Migrating),
+        };
+        let format = self.keyspace.format;
+        let moves = [
+            Move::new("format", from.to_string(), format.to_string()),
+            Move::new("layout", stored.map_or("", Layout::text), layout.text()),
+        ];
+        tracing::info!("{}: migrating what Redis holds to format {format}", self.name);
+        let mut call = stored.map_or_else(Call::default, |stored| stored.call(&self.calendar));
+        self.keyspace.run(&BEGIN, call.moving(&self.keyspace.key("meta"), &moves)).await
     }
 
+    /// From a format that has a layout.
+    pub(super) async fn convert(&self, layout: &Layout) -> StoreResult<()> {
+        self.data.migrate(self, layout, &[]).await?;
+        let ready = layout.changed(|ready| ready.stage = Stage::Ready);
+        self.set_meta(layout.call(&self.calendar), &[layout.move_to(&ready)]).await.map(drop)
+    }
+
+    /// From format 1.
     pub(super) async fn migrate(&self, meta: &Meta, layout: &Layout) -> StoreResult<()> {
         // These names stay in the index, where nothing else reads them, so that a repeat finds them.
         let dates: Vec<NaiveDate> = self.index().await?.keys().filter_map(|name| name.parse().ok()).collect();

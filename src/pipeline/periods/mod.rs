@@ -3,6 +3,7 @@
 
 mod catalog;
 mod each_line_once;
+mod file_order;
 mod fingerprint;
 mod index;
 mod kept;
@@ -18,6 +19,7 @@ use async_trait::async_trait;
 pub use catalog::{Catalog, CatalogEntry};
 use chrono::NaiveDate;
 pub use each_line_once::{CountedLines, FileMemory};
+pub use file_order::{FILE_ORDER, file_names, merge_file_orders};
 pub use fingerprint::CHUNK_RECORDS;
 pub use kept::Coverage;
 pub use layout::{Definition, Layout};
@@ -26,14 +28,18 @@ pub use staged_keys::StagedKeys;
 pub use staging::RedisStaging;
 pub use store::PeriodStore;
 
-use super::Projection;
+use super::{Conflicts, Projection};
 use crate::calendar::{DateRange, Period};
 use crate::decode::Amount;
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 
-/// The format of such a keyspace. Format 1 had no layout.
-pub const FORMAT: u32 = 2;
+/// A score that has reached the greatest size which is exact, and stays there.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct CappedScore {
+    pub period: Period,
+    pub item: String,
+}
 
 /// Names of keys are without their keyspace's prefix.
 #[async_trait]
@@ -42,6 +48,11 @@ pub trait PeriodData: Send + Sync {
 
     /// Whether an event that comes again is known. If not, a file's lines are remembered.
     fn has_ids(&self) -> bool;
+
+    /// Whether it needs to know which of two files came first.
+    fn uses_places(&self, _is_change_data: bool) -> bool {
+        false
+    }
 
     /// The period's keys, with the one that lists the others last.
     async fn keys(&self, keyspace: &Keyspace, period: Period) -> StoreResult<Vec<String>>;
@@ -61,6 +72,16 @@ pub trait PeriodData: Send + Sync {
 
     /// For the status.
     async fn notes(&self, _store: &PeriodStore) -> StoreResult<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// For the status; `None` if it can have none.
+    async fn conflicts(&self, _store: &PeriodStore) -> StoreResult<Option<Conflicts>> {
+        Ok(None)
+    }
+
+    /// For the status: one for each period that has any.
+    async fn capped_scores(&self, _store: &PeriodStore, _layout: &Layout) -> StoreResult<Vec<CappedScore>> {
         Ok(Vec::new())
     }
 
@@ -90,8 +111,8 @@ pub trait PeriodData: Send + Sync {
         Vec::new()
     }
 
-    /// Converts whatever else format 1 stored under these dates. It may be killed and called again, also by
-    /// two processes at once.
+    /// Converts whatever else an earlier format stored; format 1 did so under these dates. It may be killed and
+    /// called again, also by two processes at once.
     async fn migrate(&self, _store: &PeriodStore, _layout: &Layout, _dates: &[NaiveDate]) -> StoreResult<()> {
         Ok(())
     }

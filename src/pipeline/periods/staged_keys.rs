@@ -9,7 +9,7 @@ use super::store::SET;
 use super::{Layout, PeriodStore};
 use crate::calendar::Moment;
 use crate::decode::Fields;
-use crate::pipeline::{Outcome, Projection};
+use crate::pipeline::{Conflicts, Outcome, Place, Projection};
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::redis::{Call, Script};
 use crate::stores::{StoreError, StoreResult};
@@ -99,8 +99,8 @@ impl Projection for Chained {
         self.0.open().await
     }
 
-    fn fold(&mut self, event: Fields<'_>) -> Result<Outcome, String> {
-        self.0.fold(event)
+    fn fold(&mut self, event: Fields<'_>, place: Place) -> Result<Outcome, String> {
+        self.0.fold(event, place)
     }
 
     fn is_full(&self) -> bool {
@@ -122,6 +122,10 @@ impl Projection for Chained {
 
     async fn finish(&mut self) -> StoreResult<()> {
         self.0.finish().await
+    }
+
+    async fn conflicts(&mut self) -> StoreResult<Conflicts> {
+        self.0.conflicts().await
     }
 
     async fn mark_gap(&mut self, until: Moment) -> StoreResult<()> {

@@ -42,10 +42,11 @@ impl RedisStaging {
             live.keyspace = live.keyspace.in_any_zone();
         }
         let meta = live.meta().await?;
+        let is_migrated = !meta.is_before(store.keyspace.format);
         let layout = match meta.layout {
             _ if !dry_run => live.open_in_any_meaning().await?,
-            Some(layout) if layout.is_ready() => layout,
-            None if !meta.is_format_1 => store.new_layout(),
+            Some(layout) if layout.is_ready() && is_migrated => layout,
+            None if is_migrated => store.new_layout(),
             _ => return Err(StoreError::Fatal(format!("{} is not migrated yet; start a worker first", store.name))),
         };
         let retention = layout.retention.joined(&store.retention);

@@ -45,12 +45,16 @@ pub struct PeriodStore {
 
 /// The meta hash.
 pub(super) struct Meta {
-    pub is_format_1: bool,
+    pub format: Option<u32>,
     pub layout: Option<Layout>,
     kept: String,
 }
 
 impl Meta {
+    pub fn is_before(&self, format: u32) -> bool {
+        self.format.is_some_and(|stored| stored < format)
+    }
+
     pub fn kept(&self) -> Kept {
         Kept::parse(&self.kept)
     }
@@ -128,7 +132,7 @@ impl PeriodStore {
         let (format, layout, kept): (Option<u32>, Option<String>, Option<String>) =
             self.keyspace.run(&READ, &Call::default()).await?;
         let layout = layout.as_deref().map(Layout::parse).transpose()?;
-        Ok(Meta { is_format_1: format == Some(1), layout, kept: kept.unwrap_or_default() })
+        Ok(Meta { format, layout, kept: kept.unwrap_or_default() })
     }
 
     pub(super) async fn set_meta(&self, mut call: Call, moves: &[Move]) -> StoreResult<bool> {
@@ -165,11 +169,15 @@ impl PeriodStore {
     async fn open_step(&self) -> StoreResult<Option<Layout>> {
         let meta = self.meta().await?;
         match &meta.layout {
-            None if meta.is_format_1 => self.begin_migration().await?,
+            None if meta.format == Some(1) => self.begin_migration(1, None).await?,
             None => self.create(&self.new_layout()).await?,
             Some(layout) => match (&layout.stage, layout.retention.joined(&self.retention)) {
-                (Stage::Migrating, _) => self.migrate(&meta, layout).await?,
                 (Stage::Swapping(token), _) => self.finish_swap(layout, token).await?,
+                _ if meta.is_before(self.keyspace.format) => {
+                    self.begin_migration(meta.format.unwrap_or_default(), Some(layout)).await?;
+                }
+                (Stage::Migrating, _) => self.migrate(&meta, layout).await?,
+                (Stage::Converting, _) => self.convert(layout).await?,
                 // A mistaken declaration must not change what is stored.
                 (Stage::Ready, raised) if raised == layout.retention || layout.definition != self.definition => {
                     return Ok(meta.layout);
@@ -188,7 +196,11 @@ impl PeriodStore {
         let format: Option<String> =
             self.keyspace.redis.run(redis::cmd("HGET").arg(self.keyspace.key("meta")).arg("format")).await?;
         let moves = [
-            Move::new("format", format.filter(|format| format != "1").unwrap_or_default(), super::FORMAT.to_string()),
+            Move::new(
+                "format",
+                format.filter(|format| format != "1").unwrap_or_default(),
+                self.keyspace.format.to_string(),
+            ),
             Move::new("layout", "", layout.changed(|_| {}).text()),
             Move::new("kept", "", Kept::beginning(&layout.retention, &self.calendar).text()),
         ];

@@ -18,7 +18,8 @@ import { badge, caption, command, footnote, name, table } from "./widgets.js";
  * @typedef {{lag: number | null, rejected: number | null}} Progress
  * @typedef {Progress & {topic: string, partition: number, state: string, cause: string | null,
  *   position: number | null, end: number | null, lastRecordAt: string | null, gaps: Gap[]}} Partition
- * @typedef {Progress & {name: string, group: string | null, lostAt: string | null, notes: string[],
+ * @typedef {{count: number, latest: {item: string, date: string, counted: string, other: string}[]}} Conflicts
+ * @typedef {Progress & {name: string, group: string | null, lostAt: string | null, notes: string[], conflicts: Conflicts | null,
  *   unusedSources: {topic: string, field: string, source: string}[], partitions: Partition[]}} Projection
  * @typedef {{state: string, subject: string, cause: string, mend: string}} Problem
  * @typedef {{state: string, checkedAt: string, problems: Problem[], stores: Record<string, {state: string}>,
@@ -33,6 +34,7 @@ const STATES = {
   unavailable: ["bad", "Unavailable"],
   unknown: ["", "Not known"],
   gap: ["bad", "Gap"],
+  capped: ["bad", "Score capped"],
   missing: ["warn", "Topic missing"],
   differing: ["warn", "Settings differ"],
   reading: ["good", "Reading"],
@@ -84,6 +86,7 @@ function health({ state, checkedAt, stores, problems, projections }, outage) {
     ...problems.map(({ state, subject, cause, mend }) =>
       finding(subject, state === "unavailable" ? badge("bad", unavailableSince(outage)) : stateBadge(state), cause, ...withCommands(mend))),
     ...projections.flatMap(suspicions),
+    ...projections.flatMap(conflictFindings),
   ];
   return {
     state: "ok",
@@ -107,6 +110,17 @@ function suspicions({ name, lostAt, unusedSources }) {
   if (!lostAt) return unused;
   return [...unused, finding(name, badge("warn", "Data lost"), `Its store was found emptied on ${moment(lostAt)}. The topics were read again; what came from files is gone.`,
     "rebuild it, naming those files: ", command(`tallyd replay --rebuild ${shellOption("--only", name)} FILE...`))];
+}
+
+/** @type {(projection: Projection) => Element[]} */
+function conflictFindings({ name: pipeline, conflicts }) {
+  if (!conflicts?.count) return [];
+  const entry = finding(pipeline, badge("warn", "Conflicts"), `Records contradict each other in ${counted(conflicts.count, "id")}. The earliest record of each counts.`,
+    ...withCommands("if one record replaces the other, declare a `version`; if both count, declare an `id` that tells the records apart."));
+  const rows = conflicts.latest.map(({ item, date, counted: value, other }, index) =>
+    ({ key: String(index), cells: [name(item), date, name(value), name(other)] }));
+  entry.append(table(`Latest conflicts of ${pipeline}`, "stacked", ["Item", "Date", "Counted", "Not counted"], rows));
+  return [entry];
 }
 
 /** @type {(status: Status, chosen?: Projection) => Content} */

@@ -15,6 +15,7 @@ struct Entry {
     raw: Range<usize>,
     content: Range<usize>,
     ending: Ending,
+    first_of_group: Option<Range<usize>>,
     /// `None` for a value that is yet to be decoded.
     decoded: Option<Decoded>,
 }
@@ -42,7 +43,15 @@ impl Block {
             let content =
                 if std::ptr::eq(record.raw, record.content) { raw.clone() } else { self.keep(record.content) };
             let decoded = (!record.is_value()).then(|| record.decode(decoder, &NoMetadata, &mut self.rows));
-            self.entries.push(Entry { line: record.line, raw, content, ending: record.ending, decoded });
+            let first_of_group = record.first_of_group().map(|first| self.keep(first));
+            self.entries.push(Entry {
+                line: record.line,
+                raw,
+                content,
+                ending: record.ending,
+                first_of_group,
+                decoded,
+            });
         }
         Ok(())
     }
@@ -71,6 +80,7 @@ impl Block {
 impl Entry {
     fn record<'a>(&self, bytes: &'a [u8]) -> Record<'a> {
         let (raw, content) = (&bytes[self.raw.clone()], &bytes[self.content.clone()]);
-        Record { line: self.line, raw, content, ending: self.ending, body: Body::Value }
+        let body = Body::Kept(self.first_of_group.clone().map(|first| &bytes[first]));
+        Record { line: self.line, raw, content, ending: self.ending, body }
     }
 }

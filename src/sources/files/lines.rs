@@ -28,6 +28,11 @@ pub fn is_ended(line: &[u8]) -> bool {
     matches!(line.last(), Some(b'\n' | b'\r'))
 }
 
+pub fn without_break(line: &[u8]) -> &[u8] {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    line.strip_suffix(b"\r").unwrap_or(line)
+}
+
 /// A file may grow while it is read, and the rest of its last record must not pass for a new one.
 pub fn stop_reading(text: &mut Text) {
     *text = Box::new(std::io::empty());
@@ -69,14 +74,14 @@ impl Lines {
     }
 }
 
-/// For a mapping's pattern, each line is a record.
+/// For a mapping's pattern, each line is a record, with any space or tab at its ends.
 impl Records for Lines {
     fn next(&mut self) -> anyhow::Result<Option<Record<'_>>> {
         let has_line = self.advance()?;
         let ending = if self.is_unended { Ending::Open } else { Ending::Whole };
         Ok(has_line.then(|| Record {
             line: self.number,
-            raw: self.line(),
+            raw: without_break(&self.whole),
             content: self.line(),
             ending,
             body: Body::Value,

@@ -4,6 +4,7 @@
 mod avro;
 mod block;
 mod bounds;
+mod grouped;
 mod json;
 mod lines;
 mod rejects;
@@ -24,11 +25,12 @@ use serde::de::IgnoredAny;
 
 pub use self::block::Block;
 use self::bounds::{Bounded, Gap};
+use self::grouped::GroupedRows;
 use self::json::{JsonLines, JsonValues};
 use self::lines::Lines;
 use self::table::{Header, Table};
 use self::w3c::W3cLog;
-use crate::decode::{Columns, Decoded, Decoder, Metadata, Rows};
+use crate::decode::{Columns, Decoded, Decoder, Metadata, RowGroups, Rows};
 use crate::terminal::printable;
 
 /// A table's header is looked for within these.
@@ -106,7 +108,11 @@ impl Input {
         let text = builder.encoding(self.encoding()).strip_bom(true).utf8_passthru(true).build(bytes);
         let (gap, is_transcoded) = (Gap::default(), self.encoding().is_some());
         let text = Box::new(BufReader::with_capacity(1 << 16, Bounded(text, gap.clone())));
-        Ok(Box::new(Opened { records: recognise(&self.name, text, decoder)?, gap, is_transcoded }))
+        let opened = Opened { records: recognise(&self.name, text, decoder)?, gap, is_transcoded };
+        Ok(match RowGroups::new(decoder).filter(|_| opened.records.is_table()) {
+            Some(groups) => Box::new(GroupedRows::new(opened, groups)),
+            None => Box::new(opened),
+        })
     }
 }
 
@@ -122,7 +128,9 @@ impl Records for Opened {
         self.gap.close();
         let is_garbled = |raw: &[u8]| self.is_transcoded && memchr::memmem::find(raw, "\u{fffd}".as_bytes()).is_some();
         Ok(self.records.next()?.map(|record| match is_garbled(record.raw) {
-            true => Record { body: Body::Bad("the line is not in the encoding that --encoding names"), ..record },
+            true => {
+                Record { body: record.body.rejected("the line is not in the encoding that --encoding names"), ..record }
+            }
             false => record,
         }))
     }
@@ -202,6 +210,11 @@ pub trait Records {
     fn header(&self) -> &[u8] {
         &[]
     }
+
+    /// Whether it is CSV or TSV, whose records are all rows.
+    fn is_table(&self) -> bool {
+        false
+    }
 }
 
 pub struct Record<'a> {
@@ -229,7 +242,22 @@ enum Body<'a> {
     /// JSON, or a line for a pattern.
     Value,
     Row(&'a csv::StringRecord, &'a Columns),
+    /// A row that is rejected for this cause. Its cells may still tell which record it belongs to.
+    BadRow(&'a csv::StringRecord, &'a Columns, &'a str),
+    /// The first row of the queue.
+    Grouped(&'a RowGroups),
+    /// A record in a block, and the first row of its group if it is a later one.
+    Kept(Option<&'a [u8]>),
     Bad(&'a str),
+}
+
+impl<'a> Body<'a> {
+    fn rejected(self, cause: &'a str) -> Self {
+        match self {
+            Self::Row(cells, columns) | Self::BadRow(cells, columns, _) => Self::BadRow(cells, columns, cause),
+            _ => Self::Bad(cause),
+        }
+    }
 }
 
 impl<'a> Record<'a> {
@@ -238,17 +266,27 @@ impl<'a> Record<'a> {
         matches!(self.body, Body::Value)
     }
 
+    /// The text of an earlier row from which this row takes values.
+    fn first_of_group(&self) -> Option<&'a [u8]> {
+        match self.body {
+            Body::Grouped(groups) => groups.first_of_group(),
+            Body::Kept(first) => first,
+            _ => None,
+        }
+    }
+
     /// Appends its rows.
     pub fn decode(&self, decoder: &Decoder, metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
         match self.body {
-            Body::Value => {
+            Body::Value | Body::Kept(_) => {
                 decoder.decode_line(self.raw, metadata, rows).map_err(|why| match std::str::from_utf8(self.raw) {
                     Err(error) if error.error_len().is_some() => format!("the line {NOT_UTF8}"),
                     _ => why,
                 })
             }
             Body::Row(cells, columns) => decoder.decode_cells(columns, |at| cells.get(at), rows),
-            Body::Bad(cause) => Err(cause.into()),
+            Body::Grouped(groups) => groups.decode(rows),
+            Body::BadRow(_, _, cause) | Body::Bad(cause) => Err(cause.into()),
         }
     }
 }

@@ -15,6 +15,8 @@ pub struct Rejects {
     path: Option<PathBuf>,
     /// One file for each shape of input, known by its header: `PATH`, `PATH.2` and so on.
     files: Vec<(Vec<u8>, File)>,
+    /// The first row of the latest group of which a row was saved.
+    saved_first_row: Vec<u8>,
     pub count: u64,
 }
 
@@ -22,7 +24,7 @@ impl Rejects {
     /// Empties the file at once, so that an earlier run's lines never pass for this one's.
     pub fn new(path: Option<PathBuf>) -> std::io::Result<Self> {
         path.as_ref().map(File::create).transpose()?;
-        Ok(Self { path, files: Vec::new(), count: 0 })
+        Ok(Self { path, files: Vec::new(), saved_first_row: Vec::new(), count: 0 })
     }
 
     pub fn add(
@@ -56,6 +58,12 @@ impl Rejects {
                 }
                 self.files.push((header.into(), file));
             }
+            // Without its group's first row, a later row would lack the values that it takes from there.
+            let first_row = record.first_of_group();
+            if let Some(first_row) = first_row.filter(|first_row| *first_row != self.saved_first_row) {
+                self.files[at].1.write_all(&[first_row, b"\n"].concat())?;
+            }
+            first_row.unwrap_or(record.raw).clone_into(&mut self.saved_first_row);
             self.files[at].1.write_all(&[record.raw, b"\n"].concat())
         };
         // As text, since a broken pipe would pass for that of standard output, which is no failure.

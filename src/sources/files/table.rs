@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 
-use super::lines::{is_ended, read_part};
+use super::lines::{is_ended, read_part, without_break};
 use super::{Body, Ending, NOT_UTF8, Record, Records, Text};
 use crate::decode::{Columns, Decoder, MAX_RECORD_BYTES, is_grouped};
 
@@ -201,11 +201,6 @@ impl Table {
     }
 }
 
-fn without_break(row: &[u8]) -> &[u8] {
-    let row = row.strip_suffix(b"\n").unwrap_or(row);
-    row.strip_suffix(b"\r").unwrap_or(row)
-}
-
 impl Records for Table {
     fn next(&mut self) -> Result<Option<Record<'_>>> {
         let mut row = std::mem::take(&mut self.cells).into_byte_record();
@@ -250,20 +245,25 @@ impl Records for Table {
         let is_ambiguous = self.has_ambiguous_point(line);
         let feeder = self.reader.get_ref();
         let raw = without_break(&feeder.row);
+        let row = Body::Row(&self.cells, &self.columns);
         let body = match () {
             () if feeder.lines > line && self.swallowed_rows(raw) => {
-                Body::Bad("a quote is left open, and takes in the rows below")
+                row.rejected("a quote is left open, and takes in the rows below")
             }
-            () if raw.len() > MAX_RECORD_BYTES => Body::Bad("the row is over 1 MiB"),
-            () if overflows => Body::Bad("the row has more cells than the header; is a delimiter not quoted?"),
-            () if ending == Ending::Cut => Body::Bad("the file ends in the middle of a row"),
-            () if is_ambiguous => Body::Bad(&self.doubt),
-            () => Body::Row(&self.cells, &self.columns),
+            () if raw.len() > MAX_RECORD_BYTES => row.rejected("the row is over 1 MiB"),
+            () if overflows => row.rejected("the row has more cells than the header; is a delimiter not quoted?"),
+            () if ending == Ending::Cut => row.rejected("the file ends in the middle of a row"),
+            () if is_ambiguous => row.rejected(&self.doubt),
+            () => row,
         };
         Ok(Some(Record { line, raw, content: &self.content, ending, body }))
     }
 
     fn header(&self) -> &[u8] {
         &self.header_text
+    }
+
+    fn is_table(&self) -> bool {
+        true
     }
 }

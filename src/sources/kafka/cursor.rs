@@ -131,6 +131,7 @@ impl Cursor {
             return Sighting::Pass;
         }
         self.at.last = Some(record);
+        self.at.greatest_time = self.at.greatest_time.max(record.time.map_or(0, |time| time.0 as u64 / 1000));
         self.at.newest = self.at.newest.max(record.time.min(Some(now)));
         match record.time.filter(|time| *time > now) {
             // A timestamp in the future says nothing of where the counted records end.
@@ -152,6 +153,11 @@ impl Cursor {
         if offset.min(self.limit) > self.at.next {
             (self.at.next, self.verifying) = (offset.min(self.limit), false);
         }
+    }
+
+    /// Whether records are left of those that were there when the cursor was placed.
+    pub fn has_backlog(&self) -> bool {
+        self.at.next < self.bounds.1.min(self.limit)
     }
 
     pub fn has_moved(&self) -> bool {

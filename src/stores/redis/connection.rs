@@ -185,7 +185,6 @@ pub(super) fn refusal(error: &RedisError) -> StoreError {
     let detail = detail.map_or_else(|| error.to_string(), str::to_owned);
     match error.code() {
         Some("MISMATCH") => StoreError::Fatal(detail),
-        Some("STOPPED") => StoreError::Transient(detail),
         Some("OOM") => StoreError::Transient("Redis is full (OOM): raise maxmemory or free some".into()),
         Some("READONLY") => StoreError::Transient("Redis is a read-only replica (READONLY)".into()),
         Some("MOVED") => StoreError::Transient("Redis is a cluster: set redis.cluster = true".into()),

@@ -131,23 +131,3 @@ local function incarnation()
   return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
 end
 
--- From the byte `first` on. Lua's own < follows the server's locale.
-local function bytewise_less(a, b, first)
-  local byte, number, last = string.byte, struct.unpack, math.min(#a, #b)
-  -- Six bytes at a time, which a Lua number holds exactly.
-  while first + 5 <= last do
-    local x, y = number('>I6', a, first), number('>I6', b, first)
-    if x ~= y then
-      return x < y
-    end
-    first = first + 6
-  end
-  for i = first, last do
-    local x, y = byte(a, i), byte(b, i)
-    if x ~= y then
-      return x < y
-    end
-  end
-  return #a < #b
-end
-

@@ -222,7 +222,8 @@ pub fn every_mode(periods: &[&str]) -> Value {
 
 /// A revision of an order line, placed in the twelve days up to `now`, or its refund. Records that tie in a
 /// ranking agree in what it counts: the content follows from line and revision, no two revisions of a line
-/// have one time, and the segments follow from the time.
+/// have one time, and the segments and the title follow from the time. Without a version, revisions that name
+/// the same item are in conflict.
 pub fn random_order(rng: &mut Rng, scale: u64, now: i64) -> Value {
     let (line, revision) = (rng.u64(..scale / 3 + 1), rng.u64(..4));
     match rng.u8(..40) {
@@ -238,7 +239,7 @@ pub fn random_order(rng: &mut Rng, scale: u64, now: i64) -> Value {
     let price = if own.bool() { json!(price) } else { json!(price.to_string()) };
     let (status, is_test) = (own.choice(["PAID", "PAID", "SHIPPED", "SHIPPED", "OPEN"]), own.u8(..20) == 0);
     let viewer = (own.u8(..10) > 0).then(|| format!("v{}", own.u8(..12)));
-    let title = (viewer.is_some() && sku != "s3").then(|| format!("{sku} #{}", own.u8(..100)));
+    let title = (viewer.is_some() && sku != "s3").then(|| title_at(&sku, at));
     let place = &mut Rng::with_seed(at as u64);
     let (country, shop) = (place.choice([Some("France"), Some("한국"), None]), place.u8(1..3));
     json!({
@@ -250,4 +251,76 @@ pub fn random_order(rng: &mut Rng, scale: u64, now: i64) -> Value {
 pub fn orders(seed: u64, count: u64, now: i64) -> Vec<Value> {
     let mut rng = Rng::with_seed(seed);
     (0..count).map(|_| random_order(&mut rng, count, now)).collect()
+}
+
+/// Records of one item and time have one title, since the model does not know the order between partitions.
+fn title_at(sku: &str, time: i64) -> String {
+    format!("{sku} #{}", Rng::with_seed(time as u64).u8(..100))
+}
+
+/// A ranking with a version and one without, over the records of `random_cart`.
+pub fn cart_rankings(topic: &str) -> Value {
+    let common = json!({
+        "topics": [topic], "id": "/id", "time": "/at", "lines": "/items", "item": "line:/sku", "label": "line:/title",
+        "weight": "line:/quantity", "multiplier": "line:/price", "decimals": 2,
+        "segments": { "country": "/country", "tag": "line:/tags" },
+        "where": { "/status": "paid", "line:/gift": false }, "retract": { "/status": "refunded" },
+    });
+    json!({
+        "carts": with(common.clone(), json!({ "version": "/revision", "periods": ["day", "24h"] })),
+        "first-carts": with(common, json!({ "periods": ["week"] })),
+    })
+}
+
+/// A revision of an order with up to five lines, or its refund. A revision comes in two variants, so the
+/// records of one id must keep their order. Each variant has its own time, which decides without a version.
+pub fn random_cart(rng: &mut Rng, scale: u64, now: i64) -> Value {
+    let id = rng.u64(..scale / 4 + 1);
+    let revision = rng.u64(..3);
+    match rng.u8(..40) {
+        0 => return json!({ "id": id, "status": "REFUNDED" }),
+        1..3 => return json!({ "id": id, "status": "REFUNDED", "revision": revision }),
+        3..6 => return json!({ "id": id, "status": "VOID", "revision": revision }),
+        _ => {}
+    }
+
+    let variant = revision * 2 + rng.u64(..2);
+    let own = &mut Rng::with_seed(id * 8 + variant);
+    let span = own.choice([30 * HOUR, 6 * DAY]).unwrap();
+    let at = (now - own.i64(0..span)) / 8 * 8 - variant as i64;
+    let mut items = Vec::new();
+    for position in 0..own.u8(1..=5) {
+        let sku = format!("s{}", own.u8(..16));
+        items.push(json!({
+            "sku": sku, "title": title_at(&sku, at), "gift": position > 0 && own.u8(..6) == 0,
+            "quantity": own.choice([-1, 1, 1, 2, 3]), "price": f64::from(own.u32(1..2000)) / 100.0,
+            "tags": own.choice([json!("new"), json!(["new", "sale"]), json!([]), Value::Null]),
+        }));
+    }
+    let country = own.choice([Some("France"), None]);
+    json!({ "id": id, "revision": revision, "status": "PAID", "at": at, "country": country, "items": items })
+}
+
+/// A ranking over the records of `random_row`, whose topic needs the envelope `upsert`.
+pub fn row_rankings(topic: &str) -> Value {
+    json!({ "rows": {
+        "topics": [topic], "id": "/id", "time": "/at", "item": "/sku", "label": "/title", "weight": "/quantity",
+        "segments": { "shop": "/shop" }, "where": { "/status": "PAID" }, "periods": ["day", "all"],
+    } })
+}
+
+/// A table row's next state, or its delete. Nothing but the order of an id's records tells which is the last.
+pub fn random_row(rng: &mut Rng, scale: u64, now: i64) -> Value {
+    let id = rng.u64(..scale / 4 + 1);
+    if rng.u8(..6) == 0 {
+        return json!({ "id": id, "__deleted": "true" });
+    }
+
+    let sku = format!("s{}", rng.u8(..16));
+    let at = now - rng.i64(0..4 * DAY);
+    let title = (at % 3 != 0).then(|| title_at(&sku, at));
+    json!({
+        "id": id, "sku": sku, "title": title, "at": at, "quantity": rng.u8(1..9), "shop": rng.u8(1..3),
+        "status": rng.choice(["PAID", "PAID", "PAID", "OPEN"]),
+    })
 }

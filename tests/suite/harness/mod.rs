@@ -1,6 +1,7 @@
 //! Servers, processes, events and a naive model of the answers.
 
 mod broker;
+mod cases;
 mod databases;
 mod docker;
 pub mod events;
@@ -11,6 +12,7 @@ mod model;
 mod process;
 mod proxy;
 mod ranking_model;
+mod records;
 mod redis_server;
 mod registry;
 mod stack;
@@ -19,6 +21,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use broker::{ApacheKafka, Broker, kafka_tool};
+pub use cases::{case, check_cases};
 pub use databases::{Postgres, mariadb_database, postgres_database, sql, start_mariadb};
 pub use form_model::FormModel;
 pub use http::Api;
@@ -27,6 +30,7 @@ pub use model::Model;
 pub use process::{Process, free_port, run, unprivileged};
 pub use proxy::Proxy;
 pub use ranking_model::RankingModel;
+pub use records::Record;
 pub use redis_server::RedisServer;
 pub use registry::{Mood, Registry, avro_bytes, avro_long, avro_reservation, reservation_schema};
 pub use serde_json::{Value, json};

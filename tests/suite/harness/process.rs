@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::{eventually, within};
+use super::{Check, eventually, within};
 
 /// Below the range of outgoing connections, so that a server that is restarted finds it free.
 pub fn free_port() -> u16 {
@@ -76,6 +76,16 @@ impl Process {
     pub fn exit_code_within(&mut self, seconds: u64) -> Option<i32> {
         within(seconds, || self.child.try_wait().unwrap().ok_or_else(|| format!("still running: {}", self.log())))
             .code()
+    }
+
+    /// For a command that may meet conflicts, and then exits with status 3.
+    #[track_caller]
+    pub fn succeeds_within(&mut self, seconds: u64) -> Check {
+        match self.exit_code_within(seconds) {
+            Some(0) => Ok(()),
+            Some(3) if self.log().contains("conflict") => Ok(()),
+            code => Err(format!("exited with {code:?}: {}", self.log())),
+        }
     }
 
     pub fn is_running(&mut self) -> bool {

@@ -1,5 +1,6 @@
 //! The answers of declared rankings, worked out in the plainest way from the declarations and every
-//! record. It shares no code with tallyd, and knows neither expiry nor rejected records.
+//! record. It shares no code with tallyd, and knows neither expiry nor rejected records. It takes the order
+//! of the records for that of the log, so records whose order matters must go to one partition.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,26 +14,51 @@ pub struct RankingModel(Vec<Ranking>);
 struct Ranking {
     name: String,
     declaration: Value,
+    is_change_data: bool,
     counted: Vec<Contribution>,
-    /// By item: the time of the record that gave it, and the label.
-    labels: BTreeMap<String, (i64, String)>,
-    /// What `explain` says of each id: its state, item, date and weight.
+    labels: BTreeMap<String, Label>,
+    /// What `explain` says of each id: its state, and its units by item and date.
     explanations: BTreeMap<String, Value>,
+    /// The number of ids whose records contradict each other.
+    conflicts: usize,
 }
 
+struct Label {
+    time: i64,
+    version: i64,
+    text: Option<String>,
+}
+
+/// A record, and the element of its array if the ranking has `lines`.
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    record: &'a Value,
+    element: Option<&'a Value>,
+}
+
+#[derive(Clone)]
 struct Contribution {
     item: String,
     time: i64,
     /// In units of the last decimal.
     units: i64,
-    segments: Vec<String>,
+    segments: BTreeSet<String>,
 }
 
 impl RankingModel {
     /// `declarations` is the `rankings` table of the settings. Times are Unix seconds, and versions integers.
     pub fn of(declarations: &Value, records: &[Value]) -> Self {
-        let declarations = declarations.as_object().unwrap();
-        Self(declarations.iter().map(|(name, declaration)| Ranking::of(name, declaration, records)).collect())
+        Self::new(declarations, records, false)
+    }
+
+    /// For plain rows by key. A row with `__deleted` stands for any kind of delete.
+    pub fn of_change_data(declarations: &Value, rows: &[Value]) -> Self {
+        Self::new(declarations, rows, true)
+    }
+
+    fn new(declarations: &Value, records: &[Value], is_change_data: bool) -> Self {
+        let declarations = declarations.as_object().unwrap().iter();
+        Self(declarations.map(|(name, declaration)| Ranking::of(name, declaration, records, is_change_data)).collect())
     }
 
     /// On the real clock. A difference is not believed if the hour turned meanwhile, since that moves the windows.
@@ -53,37 +79,49 @@ impl RankingModel {
 }
 
 impl Ranking {
-    fn of(name: &str, declaration: &Value, records: &[Value]) -> Self {
+    fn of(name: &str, declaration: &Value, records: &[Value], is_change_data: bool) -> Self {
         let mut ranking = Self {
             name: name.into(),
             declaration: declaration.clone(),
+            is_change_data,
             counted: Vec::new(),
             labels: BTreeMap::new(),
             explanations: BTreeMap::new(),
+            conflicts: 0,
         };
-        let passing: Vec<&Value> = records.iter().filter(|record| ranking.passes(record)).collect();
-        for record in &passing {
-            let Some(label) = ranking.read(record, "label") else { continue };
-            let (item, offered) = (ranking.read(record, "item").unwrap(), (ranking.time(record), label));
-            let known = ranking.labels.entry(item).or_insert(offered.clone());
-            *known = offered.max(known.clone());
+        let passing: Vec<Line> = records.iter().flat_map(|record| ranking.passing_lines(record)).collect();
+        for line in &passing {
+            ranking.offer_label(*line);
         }
-        if declaration.get("id").is_some() {
+        if ranking.declares("id") {
             ranking.count_ids(records);
-        } else if declaration.get("distinct").is_some() {
+        } else if ranking.declares("distinct") {
             ranking.count_distinct(passing);
         } else {
-            ranking.counted = passing.iter().map(|record| ranking.contribution(record)).collect();
+            ranking.counted = passing.iter().map(|line| ranking.contribution(*line)).collect();
         }
         ranking
     }
 
-    fn count_distinct(&mut self, mut passing: Vec<&Value>) {
-        passing.sort_by_key(|record| self.time(record));
+    /// Lines are offered in the order of the log, so the later line wins a tie.
+    fn offer_label(&mut self, line: Line) {
+        let text = self.read(line, "label");
+        if text.is_none() && !self.is_change_data {
+            return;
+        }
+        let item = self.read(line, "item").unwrap();
+        let offered = Label { time: self.time(line), version: self.version(line.record), text };
+        if self.labels.get(&item).is_none_or(|known| (known.time, known.version) <= (offered.time, offered.version)) {
+            self.labels.insert(item, offered);
+        }
+    }
+
+    fn count_distinct(&mut self, mut passing: Vec<Line>) {
+        passing.sort_by_key(|line| self.time(*line));
         let mut seen = BTreeSet::new();
-        for record in passing {
-            let Some(value) = self.read(record, "distinct") else { continue };
-            let contribution = self.contribution(record);
+        for line in passing {
+            let Some(value) = self.read(line, "distinct") else { continue };
+            let contribution = self.contribution(line);
             if seen.insert((contribution.item.clone(), day(contribution.time), value)) {
                 self.counted.push(contribution);
             }
@@ -93,48 +131,108 @@ impl Ranking {
     fn count_ids(&mut self, records: &[Value]) {
         let mut by_id: BTreeMap<String, Vec<&Value>> = BTreeMap::new();
         for record in records {
-            by_id.entry(self.read(record, "id").unwrap()).or_default().push(record);
+            by_id.entry(self.read(Line::whole(record), "id").unwrap()).or_default().push(record);
         }
         for (id, records) in by_id {
-            let explanation = match self.deciding(records) {
-                None => json!(["unknown", null, null, null]),
-                Some(record) if self.retracts(record) || !self.passes(record) => json!(["retracted", null, null, null]),
-                Some(record) => {
-                    let counted = self.contribution(record);
-                    let explanation =
-                        json!(["counted", counted.item, day(counted.time).to_string(), self.score(counted.units)]);
-                    self.counted.push(counted);
-                    explanation
-                }
+            let mut empty_state = "retracted";
+            let lines = if self.is_change_data {
+                self.contributions(records[records.len() - 1])
+            } else if self.declares("version") {
+                self.lines_of_greatest_version(records)
+            } else if records.iter().any(|record| self.retracts(record)) {
+                Vec::new()
+            } else {
+                empty_state = "unknown";
+                self.earliest_lines(&records)
             };
-            self.explanations.insert(id, explanation);
+
+            let state = if lines.is_empty() { empty_state } else { "counted" };
+            let units = lines.iter().map(|line| (format!("{} {}", line.item, day(line.time)), line.units));
+            self.explanations.insert(id, json!([state, sums(units)]));
+            self.counted.extend(lines);
         }
     }
 
-    /// The one among an id's records that says what the id is worth.
-    fn deciding<'a>(&self, records: Vec<&'a Value>) -> Option<&'a Value> {
-        if self.declaration.get("version").is_some() {
-            let version = |record: &Value| self.read(record, "version").map_or(i64::MAX, |text| text.parse().unwrap());
-            return records.into_iter().max_by_key(|record| (version(record), self.retracts(record)));
+    fn lines_of_greatest_version(&self, mut records: Vec<&Value>) -> Vec<Contribution> {
+        let greatest = records.iter().map(|record| self.version(record)).max().unwrap();
+        records.retain(|record| self.version(record) == greatest);
+        if records.iter().any(|record| self.retracts(record)) {
+            return Vec::new();
         }
-        let retraction = records.iter().copied().find(|record| self.retracts(record));
-        retraction.or(records.into_iter().filter(|record| self.passes(record)).min_by_key(|record| self.time(record)))
+
+        let mut lines: Vec<Contribution> = Vec::new();
+        for record in records {
+            match self.read(Line::whole(record), "item") {
+                Some(item) if !self.declares("lines") => lines.retain(|line| line.item != item),
+                _ => lines.clear(),
+            }
+            lines.extend(self.contributions(record));
+        }
+        lines
     }
 
-    fn read(&self, record: &Value, key: &str) -> Option<String> {
-        source(record, self.declaration[key].as_str()?)
+    /// Also counts the id if it is in conflict.
+    fn earliest_lines(&mut self, records: &[&Value]) -> Vec<Contribution> {
+        // With `lines` all of an id's records are rivals, and otherwise those that name the same item.
+        let mut rivals: BTreeMap<Option<String>, Vec<Vec<Contribution>>> = BTreeMap::new();
+        for record in records {
+            let lines = self.contributions(record);
+            if let Some(first) = lines.first() {
+                let item = (!self.declares("lines")).then(|| first.item.clone());
+                rivals.entry(item).or_default().push(lines);
+            }
+        }
+
+        let mut counted = Vec::new();
+        let mut is_in_conflict = false;
+        for rivals in rivals.into_values() {
+            let earliest = rivals.iter().min_by_key(|lines| lines[0].time).unwrap();
+            is_in_conflict |= rivals.iter().any(|lines| without_times(lines) != without_times(earliest));
+            counted.extend_from_slice(earliest);
+        }
+        self.conflicts += usize::from(is_in_conflict);
+        counted
     }
 
-    fn time(&self, record: &Value) -> i64 {
-        self.read(record, "time").unwrap().parse().unwrap()
+    fn declares(&self, key: &str) -> bool {
+        self.declaration.get(key).is_some()
     }
 
-    fn passes(&self, record: &Value) -> bool {
-        self.declaration.get("where").is_none_or(|condition| meets(record, condition))
+    fn read(&self, line: Line, key: &str) -> Option<String> {
+        line.values(self.declaration[key].as_str()?).pop()
+    }
+
+    fn time(&self, line: Line) -> i64 {
+        self.read(line, "time").unwrap().parse().unwrap()
+    }
+
+    /// A retraction without a version is final.
+    fn version(&self, record: &Value) -> i64 {
+        self.read(Line::whole(record), "version").map_or(i64::MAX, |text| text.parse().unwrap())
     }
 
     fn retracts(&self, record: &Value) -> bool {
-        self.declaration.get("retract").is_some_and(|condition| meets(record, condition))
+        let matches = self.declaration.get("retract").is_some_and(|condition| Line::whole(record).meets(condition));
+        matches || record["__deleted"] == "true"
+    }
+
+    fn passing_lines<'a>(&self, record: &'a Value) -> Vec<Line<'a>> {
+        if self.retracts(record) {
+            return Vec::new();
+        }
+        let mut lines = vec![Line::whole(record)];
+        if let Some(pointer) = self.declaration["lines"].as_str() {
+            let elements = record.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+            lines = elements.map(|element| Line { record, element: Some(element) }).collect();
+        }
+        if let Some(condition) = self.declaration.get("where") {
+            lines.retain(|line| line.meets(condition));
+        }
+        lines
+    }
+
+    fn contributions(&self, record: &Value) -> Vec<Contribution> {
+        self.passing_lines(record).into_iter().map(|line| self.contribution(line)).collect()
     }
 
     fn units_in_one(&self) -> i64 {
@@ -145,21 +243,24 @@ impl Ranking {
         units as f64 / self.units_in_one() as f64
     }
 
-    fn contribution(&self, record: &Value) -> Contribution {
-        let (mut numerator, mut denominator) = (self.units_in_one(), 1);
-        for factor in [self.read(record, "weight"), self.read(record, "multiplier")].into_iter().flatten() {
+    fn contribution(&self, line: Line) -> Contribution {
+        let mut numerator = self.units_in_one();
+        let mut denominator = 1;
+        for factor in [self.read(line, "weight"), self.read(line, "multiplier")].into_iter().flatten() {
             let (whole, fraction) = factor.split_once('.').unwrap_or((factor.as_str(), ""));
             numerator *= format!("{whole}{fraction}").parse::<i64>().unwrap();
             denominator *= 10i64.pow(fraction.len() as u32);
         }
-        let fields = self.declaration["segments"].as_object().into_iter().flatten();
+
+        let mut segments = BTreeSet::new();
+        for (field, source) in self.declaration["segments"].as_object().into_iter().flatten() {
+            segments.extend(line.values(source.as_str().unwrap()).iter().map(|value| format!("{field}:{value}")));
+        }
         Contribution {
-            item: self.read(record, "item").unwrap(),
-            time: self.time(record),
+            item: self.read(line, "item").unwrap(),
+            time: self.time(line),
             units: numerator.signum() * ((2 * numerator.abs() + denominator) / (2 * denominator)),
-            segments: fields
-                .filter_map(|(field, from)| Some(format!("{field}:{}", source(record, from.as_str()?)?)))
-                .collect(),
+            segments,
         }
     }
 
@@ -167,7 +268,7 @@ impl Ranking {
     fn board(&self, (from, to): (i64, i64), segment: Option<&str>) -> Vec<(usize, &str, i64)> {
         let mut sums: BTreeMap<&str, i64> = BTreeMap::new();
         for counted in self.counted.iter().filter(|counted| from <= counted.time && counted.time < to) {
-            if segment.is_none_or(|segment| counted.segments.iter().any(|own| own == segment)) {
+            if segment.is_none_or(|segment| counted.segments.contains(segment)) {
                 *sums.entry(&counted.item).or_default() += counted.units;
             }
         }
@@ -186,7 +287,7 @@ impl Ranking {
         let before: BTreeMap<&str, usize> = before.into_iter().map(|(rank, item, _)| (item, rank)).collect();
         let mut rows = Vec::new();
         for (rank, item, units) in self.board(bounds(period, time), segment) {
-            let label = self.labels.get(item).map(|(_, label)| label);
+            let label = self.labels.get(item).and_then(|label| label.text.as_ref());
             rows.push(json!([rank, item, label, self.score(units), before.get(item)]));
         }
         rows
@@ -208,12 +309,32 @@ impl Ranking {
                 }
             }
         }
+        self.verify_explanations(api)?;
+        self.verify_conflicts(api)
+    }
+
+    fn verify_explanations(&self, api: Api) -> Check {
         for (id, expected) in self.explanations.iter().step_by(self.explanations.len() / 20 + 1) {
             let path = format!("admin/rankings/{}/ids/{id}", self.name);
             let got = api.try_get(&path)?;
-            agree(&path, json!([got["state"], got["item"], got["date"], got["weight"].as_f64()]), expected.clone())?;
+            let units = got["lines"].as_array().into_iter().flatten().map(|line| {
+                let units = line["weight"].as_f64().unwrap() * self.units_in_one() as f64;
+                (format!("{} {}", text(&line["item"]), text(&line["date"])), units.round() as i64)
+            });
+            agree(&path, json!([got["state"], sums(units)]), expected.clone())?;
         }
         Ok(())
+    }
+
+    fn verify_conflicts(&self, api: Api) -> Check {
+        if !self.declares("id") {
+            return Ok(());
+        }
+        let name = format!("rankings.{}", self.name);
+        let status = api.try_get("admin/status")?;
+        let projection = status["projections"].as_array().unwrap().iter().find(|projection| projection["name"] == name);
+        let count = projection.map_or(Value::Null, |projection| projection["conflicts"]["count"].clone());
+        agree(&format!("the conflicts of rankings/{}", self.name), count, json!(self.conflicts))
     }
 
     fn path(&self, route: &str, period: &str, time: i64, segment: Option<&str>) -> String {
@@ -287,15 +408,46 @@ fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-fn source(record: &Value, pointer: &str) -> Option<String> {
-    record.pointer(pointer).filter(|value| !value.is_null()).map(text)
+fn sums(units: impl Iterator<Item = (String, i64)>) -> BTreeMap<String, i64> {
+    let mut sums = BTreeMap::new();
+    for (key, units) in units {
+        *sums.entry(key).or_default() += units;
+    }
+    sums
 }
 
-fn meets(record: &Value, condition: &Value) -> bool {
-    condition.as_object().unwrap().iter().all(|(pointer, wanted)| {
-        let wanted = wanted.as_array().map_or(std::slice::from_ref(wanted), Vec::as_slice);
-        source(record, pointer).is_some_and(|found| wanted.iter().any(|value| text(value) == found))
-    })
+/// What two records of one id must agree in.
+fn without_times(lines: &[Contribution]) -> Vec<(&str, i64, &BTreeSet<String>)> {
+    let mut contents = Vec::from_iter(lines.iter().map(|line| (line.item.as_str(), line.units, &line.segments)));
+    contents.sort();
+    contents
+}
+
+/// Of an array, or of a single value. Null is no value.
+fn texts(value: &Value) -> Vec<String> {
+    let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    values.iter().filter(|value| !value.is_null()).map(text).collect()
+}
+
+impl<'a> Line<'a> {
+    fn whole(record: &'a Value) -> Self {
+        Self { record, element: None }
+    }
+
+    fn values(self, source: &str) -> Vec<String> {
+        let found = match source.strip_prefix("line:") {
+            Some(pointer) => self.element.and_then(|element| element.pointer(pointer)),
+            None => self.record.pointer(source),
+        };
+        found.map(texts).unwrap_or_default()
+    }
+
+    fn meets(self, condition: &Value) -> bool {
+        condition.as_object().unwrap().iter().all(|(source, wanted)| {
+            let wanted = texts(wanted);
+            self.values(source).iter().any(|found| wanted.iter().any(|value| value.eq_ignore_ascii_case(found)))
+        })
+    }
 }
 
 fn is_window(period: &str) -> bool {

@@ -1,0 +1,123 @@
+//! Conflicts in words, and the log of the latest, which the ledger keeps.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::merge::Clash;
+use super::state::{Worth, day_of_number};
+use crate::decode::Amount;
+use crate::pipeline::{Conflict, Conflicts};
+
+const MAX_WRITERS: usize = 64;
+const MAX_VALUE_CHARS: usize = 200;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct ConflictLog {
+    /// Each with its writer, the newest last.
+    latest: Vec<(u32, Conflict)>,
+    /// How many conflicts each of the latest writers has brought, the newest last.
+    counts: IndexMap<u32, u64>,
+}
+
+impl ConflictLog {
+    /// A log that cannot be read is empty.
+    pub fn parse(bytes: &[u8]) -> Self {
+        serde_json::from_slice(bytes).unwrap_or_default()
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.counts.is_empty()
+    }
+
+    pub fn extend(&mut self, newer: Self) {
+        for entry in newer.latest {
+            self.latest.retain(|(_, known)| *known != entry.1);
+            self.latest.push(entry);
+        }
+        self.latest.drain(..self.latest.len().saturating_sub(Conflicts::MAX_LATEST));
+
+        for (writer, count) in newer.counts {
+            let earlier = self.counts.shift_remove(&writer).unwrap_or(0);
+            self.counts.insert(writer, earlier + count);
+        }
+        self.counts.drain(..self.counts.len().saturating_sub(MAX_WRITERS));
+    }
+
+    /// The conflicts that one writer's records have brought.
+    pub fn of_writer(&self, writer: u32) -> Conflicts {
+        let own = self.latest.iter().rev().filter(|(by, _)| *by == writer);
+        Conflicts {
+            count: self.counts.get(&writer).copied().unwrap_or(0),
+            latest: own.map(|(_, conflict)| conflict.clone()).collect(),
+        }
+    }
+
+    /// The newest first.
+    pub fn latest(self) -> Vec<Conflict> {
+        self.latest.into_iter().rev().map(|(_, conflict)| conflict).collect()
+    }
+}
+
+/// Counts every conflict of a step, and puts the first few in words.
+pub struct FoundConflicts {
+    decimals: u8,
+    pub log: ConflictLog,
+}
+
+impl FoundConflicts {
+    pub fn new(decimals: u8) -> Self {
+        Self { decimals, log: ConflictLog::default() }
+    }
+
+    #[cold]
+    pub fn add(&mut self, writer: u32, clash: &Clash<'_>) {
+        *self.log.counts.entry(writer).or_default() += 1;
+        if self.log.latest.len() < Conflicts::MAX_LATEST {
+            self.log.latest.push((writer, self.describe(clash)));
+        }
+    }
+
+    fn describe(&self, clash: &Clash<'_>) -> Conflict {
+        let (item, counted, other) = match clash {
+            Clash::Differs { item, counted, other } => (*item, counted.as_slice(), other),
+            Clash::TooLarge { item, other } => (*item, [].as_slice(), other),
+        };
+        let date = day_of_number(counted.iter().chain(other).next().map_or(0, |worth| worth.day));
+        let counted = self.in_words(counted);
+        let other = self.in_words(other);
+        let message = match clash {
+            Clash::Differs { .. } => format!(
+                "conflict: two records with one id give {item} on {date} as {counted} and as {other}, and only the \
+                first of these counts. If one record replaces the other, declare a `version`; if both count, declare \
+                an `id` that tells the records apart"
+            ),
+            Clash::TooLarge { .. } => format!(
+                "conflict: one id has over 5,000 lines or 4 MiB, so {other} of {item} on {date} is left out. Declare \
+                an `id` that tells the records apart"
+            ),
+        };
+        Conflict { item: item.into(), date, counted, other, message }
+    }
+
+    /// As in `2 in country:FR + 1`.
+    fn in_words(&self, worths: &[Worth<'_>]) -> String {
+        if worths.is_empty() {
+            return "nothing".into();
+        }
+        let mut lines = Vec::new();
+        for worth in worths.iter().take(MAX_VALUE_CHARS) {
+            let weight = Amount { units: worth.weight.into(), decimals: self.decimals };
+            let segments = Vec::from_iter(worth.segments.split_terminator('\0')).join(", ");
+            lines.push(if segments.is_empty() { weight.to_string() } else { format!("{weight} in {segments}") });
+        }
+        let text = lines.join(" + ");
+        match text.char_indices().nth(MAX_VALUE_CHARS) {
+            Some((end, _)) => format!("{}…", &text[..end]),
+            None => text,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A ledger and one board in memory, which a dry run commits to.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+
+use super::batch::Batch;
+use super::bucket::{self, Effects};
+use super::conflicts::ConflictLog;
+use super::entry::IdHash;
+use super::journal::{NetChanges, SumKey};
+use super::{Row, inbox, label};
+use crate::decode::Amount;
+use crate::pipeline::Conflicts;
+use crate::pipeline::periods::Layout;
+use crate::stores::StoreResult;
+
+const WRITER: u32 = 0;
+const LEADERS: usize = 10;
+
+pub struct DryRun {
+    layout: Layout,
+    /// Each id has a bucket of its own.
+    ledger: HashMap<IdHash, Vec<u8>>,
+    pub totals: NetChanges,
+    conflicts: ConflictLog,
+}
+
+impl DryRun {
+    pub fn new(layout: &Layout) -> Self {
+        Self {
+            layout: layout.clone(),
+            ledger: HashMap::default(),
+            totals: NetChanges::new(layout),
+            conflicts: ConflictLog::default(),
+        }
+    }
+
+    pub fn commit(&mut self, batch: &mut Batch) -> StoreResult<()> {
+        let mut incoming = Vec::new();
+        inbox::add_incoming(&mut incoming, WRITER, batch.entries())?;
+        incoming.sort_by_key(|each| each.entry.id());
+        let mut effects = Effects::new(&self.layout);
+        for of_one_id in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {
+            let stored = self.ledger.entry(*of_one_id[0].entry.id()).or_default();
+            *stored = bucket::merge_into(stored, of_one_id, &mut effects)?;
+            stored.shrink_to_fit();
+        }
+
+        self.totals.add_record(&effects.journal.bytes())?;
+        self.totals.add_record(&batch.sums_and_labels.record(&self.layout))?;
+        self.conflicts.extend(effects.conflicts.log);
+        batch.clear();
+        Ok(())
+    }
+
+    pub fn conflicts(&self) -> Conflicts {
+        self.conflicts.of_writer(WRITER)
+    }
+
+    /// The top of the board of all days together.
+    pub fn leaders(&self, label_source: Option<u32>) -> Vec<Row> {
+        let mut scores = HashMap::<&[u8], i128>::default();
+        for (key, sum) in &self.totals.sums {
+            if let Some(key) = SumKey::parse(key) {
+                *scores.entry(key.item).or_default() += sum;
+            }
+        }
+        let mut ranked = Vec::from_iter(scores.into_iter().filter(|(_, sum)| *sum != 0).map(|(item, sum)| (sum, item)));
+        ranked.sort_unstable_by_key(|row| Reverse(*row));
+
+        let mut rows = Vec::new();
+        for (units, item) in ranked.iter().take(LEADERS) {
+            let item = String::from_utf8_lossy(item).into_owned();
+            rows.push(Row {
+                rank: ranked.partition_point(|(other, _)| other > units) as u64 + 1,
+                label: self.totals.labels.get(&item).and_then(|stored| label::text_under(stored, label_source)),
+                item,
+                score: Amount { units: *units, decimals: self.layout.decimals() },
+                previous_rank: None,
+            });
+        }
+        rows
+    }
+}

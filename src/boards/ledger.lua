@@ -1,0 +1,37 @@
+-- Writes buckets that were merged in Rust, and appends the changes of their lines to the journal.
+--
+-- KEYS: the ledger, the journal; with the last buckets of a merge, also the key that the entries came from
+-- ARGV: the ledger's header as it was read; the journal's record ('' for none); the fields to set after their
+--       number, as name and value; the fields to remove after their number; then what to take out of the last key:
+--       'LTRIM', the number of records and the last record's token, or another command and its members
+-- Returns 'done', or 'outdated' or 'overtaken' having written nothing.
+
+local LEDGER, JOURNAL, source = key(), key(), key()
+local header, record = arg(), arg()
+local first_set, last_set = span(2)
+local first_removed, last_removed = span(1)
+local command = arg()
+
+if layout_changed() then
+  return 'outdated'
+end
+expect(LEDGER, 'hash')
+expect(JOURNAL, 'list')
+if (redis.call('HGET', LEDGER, 'header') or '') ~= header then
+  return 'overtaken'
+end
+
+if command == 'LTRIM' then
+  local records = tonumber(arg())
+  if not ends_with_token(source, records, arg()) then
+    return 'overtaken'
+  end
+  redis.call('LTRIM', source, records, -1)
+elseif command then
+  call_chunked(command, source, ARGV, args_read + 1, #ARGV)
+end
+call_chunked('HSET', LEDGER, ARGV, first_set, last_set)
+call_chunked('HDEL', LEDGER, ARGV, first_removed, last_removed)
+expire(LEDGER, SHARED_EXPIRY)
+append(JOURNAL, record)
+return 'done'

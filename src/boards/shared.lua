@@ -1,0 +1,42 @@
+-- Follows prelude.lua in the scripts of the ranking engine.
+
+-- Scores are integers that a double holds exactly. A score that reaches this size stays there.
+local MAX_SCORE = 2 ^ 53
+
+local function is_capped(score)
+  return score >= MAX_SCORE or score <= -MAX_SCORE
+end
+
+local function capped(score)
+  return score > 0 and MAX_SCORE or -MAX_SCORE
+end
+
+local function capped_sum(score, amount)
+  if is_capped(score) then
+    return score
+  elseif is_capped(amount) then
+    return capped(amount)
+  elseif is_capped(score + amount) then
+    return capped(score + amount)
+  end
+  return score + amount
+end
+
+local function has_capped_score(board)
+  local limit = string.format('%d', MAX_SCORE)
+  return redis.call('ZCOUNT', board, limit, '+inf') + redis.call('ZCOUNT', board, '-inf', '-' .. limit) > 0
+end
+
+-- Appends a record, unless it is '', to the inbox or the journal.
+local function append(list, record)
+  if record ~= '' then
+    redis.call('RPUSH', list, record)
+    expire(list, SHARED_EXPIRY)
+  end
+end
+
+-- Whether the last of a list's first `count` records has this token (see queue.rs).
+local function ends_with_token(list, count, token)
+  return (redis.call('LINDEX', list, count - 1) or ''):sub(1, #token) == token
+end
+

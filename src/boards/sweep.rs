@@ -1,0 +1,79 @@
+//! Drops the ids and labels whose last day no period holds any more. A sweep begins when the horizon has moved, and
+//! goes on a step at a time.
+
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::label::StoredLabel;
+use super::ledger::Ledger;
+use super::settler::{Lease, Settling, Work, is_finished};
+use super::state::day_number;
+use super::{Engine, keys};
+use crate::pipeline::periods::{Layout, PeriodStore};
+use crate::stores::StoreResult;
+use crate::stores::redis::Script;
+
+/// Stores the progress, and removes each label that is still the one that was read.
+static END_STEP: LazyLock<Script> = LazyLock::new(|| {
+    let body = "if layout_changed() then return end
+        local labels = key()
+        redis.call('HSET', META, 'sweep', arg())
+        while args_read < #ARGV do
+          local item, label = arg(), arg()
+          if redis.call('HGET', labels, item) == label then redis.call('HDEL', labels, item) end
+        end";
+    Script::new("allow-oom", body)
+});
+
+/// The meta hash's field `sweep`. A part that is `None` is done.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// The number of the first day that is kept.
+    horizon: u16,
+    /// A split moves ids only to later buckets, so a sweep in rising order misses none.
+    next_bucket: Option<u32>,
+    label_cursor: Option<u64>,
+}
+
+impl Engine {
+    pub(super) async fn sweep(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
+        let keyspace = &store.keyspace;
+        let stored: Vec<u8> = keyspace.redis.run(redis::cmd("HGET").arg(keyspace.key("meta")).arg("sweep")).await?;
+        let mut progress: Progress = serde_json::from_slice(&stored).unwrap_or_default();
+        let horizon = day_number(layout.retention.horizon(store.calendar.day_of(store.safe_now().await?)));
+
+        if progress.next_bucket.is_none() && progress.label_cursor.is_none() {
+            if progress.horizon == horizon {
+                return Ok(());
+            }
+            progress = Progress { horizon, next_bucket: Some(0), label_cursor: Some(0) };
+        }
+        // The retention may have been raised since the sweep began.
+        progress.horizon = progress.horizon.min(horizon);
+        is_finished(self.with_lease(store, layout, false, Work::Sweep(progress)).await).map(drop)
+    }
+}
+
+pub async fn step(lease: &Lease<'_>, mut progress: Progress) -> Settling<()> {
+    let keyspace = &lease.store.keyspace;
+    if let Some(first) = progress.next_bucket {
+        let mut ledger = Ledger::open(lease.store, lease.layout, Some(lease)).await?;
+        let buckets = ledger.view.header.buckets;
+        let end = buckets.min(first + ledger.view.buckets_at_once() as u32);
+        ledger.sweep(first..end, progress.horizon).await?;
+        progress.next_bucket = (end < buckets).then_some(end);
+    }
+
+    let mut expired: Vec<(Vec<u8>, Vec<u8>)> = Vec::new();
+    if let Some(cursor) = progress.label_cursor {
+        let next_cursor;
+        (next_cursor, expired) = keyspace.scan_page("HSCAN", keys::LABELS, cursor).await?;
+        expired.retain(|(_, label)| StoredLabel::parse(label).is_none_or(|label| label.day < progress.horizon));
+        progress.label_cursor = (next_cursor != 0).then_some(next_cursor);
+    }
+
+    let mut call = lease.layout.call(&lease.store.calendar);
+    call.key(keyspace.key(keys::LABELS)).arg(serde_json::to_vec(&progress).unwrap_or_default()).arg(expired);
+    Ok(keyspace.run(&END_STEP, &call).await?)
+}

@@ -1,0 +1,96 @@
+//! Makes a row of each element of the arrays that readers take their lines from.
+
+use std::fmt::{self, Formatter};
+
+use serde::de::{Deserializer, SeqAccess, Visitor};
+
+use super::mapping::Mapping;
+use super::paths::Paths;
+use super::rows::{LineRows, Rows};
+use super::source::Source;
+use super::value::Shape;
+
+/// For one record, however many events it has.
+pub const MAX_LINES: usize = 5000;
+pub const TOO_MANY_LINES: &str = "has more than 5,000 lines";
+
+pub struct LineReader {
+    /// The `line:` sources.
+    paths: Paths,
+    /// The slots whose value depends on the line.
+    slots: Vec<usize>,
+    width: usize,
+}
+
+impl LineReader {
+    pub fn new(mapping: &Mapping) -> Self {
+        let mut reader = Self { paths: Paths::default(), slots: Vec::new(), width: mapping.sources.len() };
+        for (slot, source) in mapping.sources.iter().enumerate() {
+            if let Source::Line(steps) = source {
+                reader.paths.add(steps, slot);
+            }
+            reader.slots.extend(source.reads_line().then_some(slot));
+        }
+        reader
+    }
+
+    /// Appends a row for each element of the array that the event has in one of `slots`. `room` is how many lines the
+    /// record may still have.
+    pub fn read(&self, event: usize, slots: &[usize], room: usize, rows: &mut Rows) -> LineRows {
+        let Some(array) = rows.first(event, slots) else { return LineRows::Missing };
+        if array.shape == Shape::Unreadable {
+            return LineRows::Unreadable(array.text.into());
+        }
+        let json = array.as_written().to_owned();
+
+        let first = rows.info.len();
+        let mut elements = Elements { reader: self, event, room, rows };
+        let mut deserializer = serde_json::Deserializer::from_str(&json);
+        let fits = match json.starts_with('{') {
+            true => self.paths.fill(&json, elements.start_line()).map(|()| room > 0),
+            false => deserializer.deserialize_seq(elements).and_then(|fits| deserializer.end().map(|()| fits)),
+        };
+        match fits {
+            Ok(true) => LineRows::Rows(first..rows.info.len()),
+            Ok(false) => LineRows::Unreadable(TOO_MANY_LINES.into()),
+            Err(_) => LineRows::Unreadable("is no array".into()),
+        }
+    }
+}
+
+struct Elements<'a> {
+    reader: &'a LineReader,
+    event: usize,
+    room: usize,
+    rows: &'a mut Rows,
+}
+
+impl Elements<'_> {
+    fn start_line(&mut self) -> &mut Rows {
+        self.rows.add_copy(self.event, self.reader.width);
+        // A table may have a column of the same name as a key in the array.
+        self.reader.slots.iter().for_each(|slot| self.rows.unset(*slot));
+        self.rows
+    }
+}
+
+/// Gives whether the elements fit.
+impl<'de> Visitor<'de> for Elements<'_> {
+    type Value = bool;
+
+    fn expecting(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an array")
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(mut self, mut elements: S) -> Result<bool, S::Error> {
+        let paths = &self.reader.paths;
+        for _ in 0..=self.room {
+            if !paths.fill_next(&mut elements, self.start_line())? {
+                self.rows.remove_last();
+                return Ok(true);
+            }
+        }
+        while elements.next_element::<serde::de::IgnoredAny>()?.is_some() {}
+        Ok(false)
+    }
+}

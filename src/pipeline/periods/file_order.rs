@@ -1,0 +1,68 @@
+//! The order in which a keyspace first saw its files, which is their order in the log.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
+
+use super::{Layout, PeriodStore, StagedKeys};
+use crate::pipeline::Place;
+use crate::stores::StoreResult;
+use crate::stores::redis::{Keyspace, Script};
+
+/// Hash: each file's number under its identity, and its name under `#` and its number. A rebuild has its own.
+pub const FILE_ORDER: &str = "file-order";
+const NEXT_FILE_ORDER: &str = "next:file-order";
+
+/// The counter is in the live meta hash, so a rebuild's numbers follow all those that are in use.
+static NUMBER: LazyLock<Script> = LazyLock::new(|| {
+    let body = "check_format()
+        local order, live_meta, identity, name, is_new = key(), key(), arg(), arg(), arg() == '1'
+        local number = not is_new and tonumber(redis.call('HGET', order, identity))
+        if not number then
+          number = redis.call('HINCRBY', live_meta, 'files', 1)
+          redis.call('HSET', order, identity, number, '#' .. number, name)
+          expire(order, SHARED_EXPIRY)
+        end
+        return number";
+    Script::new("", body)
+});
+
+pub(super) struct KnownFile<'a> {
+    pub identity: String,
+    pub name: &'a str,
+    /// No fingerprint matches the file, so any number under its identity was an earlier file's.
+    pub is_new: bool,
+}
+
+pub(super) async fn number_of(
+    file: KnownFile<'_>,
+    store: &PeriodStore,
+    layout: &Layout,
+    live: &Keyspace,
+) -> StoreResult<u32> {
+    let mut call = layout.call(&store.calendar);
+    call.key(store.keyspace.key(FILE_ORDER)).key(live.key("meta"));
+    store.keyspace.run(&NUMBER, call.arg(file.identity).arg(file.name).arg(file.is_new)).await
+}
+
+/// By their numbers, the names of the files that these places are in.
+pub async fn file_names(keyspace: &Keyspace, places: &[Place]) -> StoreResult<HashMap<u32, String>> {
+    let file_of = |place: Place| if let Place::File { file, .. } = place { Some(file) } else { None };
+    let numbers: BTreeSet<u32> = places.iter().copied().filter_map(file_of).collect();
+    if numbers.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let fields = Vec::from_iter(numbers.iter().map(|number| format!("#{number}")));
+    let names: Vec<Option<String>> =
+        keyspace.redis.run(redis::cmd("HMGET").arg(keyspace.key(FILE_ORDER)).arg(fields)).await?;
+    Ok(numbers.into_iter().zip(names).filter_map(|(number, name)| Some((number, name?))).collect())
+}
+
+/// For a rebuild of only some days. Returns the staged key that it made, and the name that this is to have.
+pub async fn merge_file_orders(live: &Keyspace, staged: &StagedKeys) -> StoreResult<(String, String)> {
+    let mut fields: HashMap<String, String> = live.scan("HSCAN", FILE_ORDER).await?;
+    fields.extend(staged.store.keyspace.scan::<String, String>("HSCAN", FILE_ORDER).await?);
+    let fields = Vec::from_iter(fields.into_iter().flat_map(|(field, value)| [field, value]));
+    staged.clear(NEXT_FILE_ORDER).await?;
+    staged.append(NEXT_FILE_ORDER, "HSET", &fields).await?;
+    Ok((NEXT_FILE_ORDER.into(), FILE_ORDER.into()))
+}
