@@ -7,7 +7,7 @@
     tallyd       tallyd as a contender, with its built-in features or with declared rankings
     peers        the JVMs of benches/peers as contenders
     backlog      generated events and their true counts
-    orders       generated order lines, which have versions, and their true revenue
+    orders       generated orders, which have versions, and their true revenue
     servers      Kafka, Redis, a Redis Cluster and PostgreSQL
     clients      small Redis and HTTP clients
     processes    children that never outlive the driver

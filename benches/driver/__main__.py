@@ -15,7 +15,7 @@ from pathlib import Path
 
 from .bench import CONTENDERS, Bench
 from .report import say
-from .scenarios import crashes, days, delays, formats, forms, large, rankings, reads, throughput
+from .scenarios import crashes, days, delays, formats, forms, large, ledger, rankings, reads, rebuild, throughput
 from .tallyd import BINARIES
 
 SCENARIOS = {
@@ -28,10 +28,15 @@ SCENARIOS = {
     "ingest": (formats.ingest, "Publishing timings over HTTP"),
     "reservations": (throughput.reservations, "Draining reservations"),
     "uuids": (throughput.uuids, "Draining reservations with UUIDs"),
+    "footprint": (ledger.footprint, "Redis's memory for 200,000 UUIDs"),
+    "ledger": (ledger.prefilled, "Draining reservations with UUIDs into a ledger of 10 million ids"),
     "views": (rankings.views, "Draining views of 5,000 pages into a ranking without ids"),
     "revenue": (rankings.revenue, "Draining order lines with versions into revenue by region"),
+    "orders": (rankings.whole_orders, "Draining orders of five lines into revenue by region"),
     "retention": (rankings.retention, "Redis's time for a reservation as retention grows"),
     "ten": (rankings.ten, "Ten rankings of one topic, on one Redis and on a Redis Cluster"),
+    "hundred": (rankings.hundred, "100 rankings of one topic, beside one"),
+    "rebuild": (rebuild.standstill, "Live figures during a rebuild of 2 million items"),
     "window": (rankings.window, "Another client's PING while a 30d window is built, read and written"),
     "reads": (reads.warm, "Warm reads"),
     "boards": (reads.declared, "Warm reads of a declared ranking"),
@@ -50,7 +55,10 @@ EXTRA = {
     "mapped",
     "ingest",
     "reservations",
+    "ledger",
     "retention",
+    "hundred",
+    "rebuild",
     "window",
     "cold",
     "memory",

@@ -11,7 +11,7 @@ from .processes import Failure
 
 SEOUL = timezone(timedelta(hours=9))
 
-Kind = Literal["timings", "reservations", "orders"]
+Kind = Literal["timings", "reservations", "order-lines", "orders"]
 
 # By `<date>|<route, accommodation or product>`.
 Counts = Mapping[str, int]

@@ -14,6 +14,8 @@ from .processes import Failure
 
 SLOTS = 16_384
 
+RedisCommand = Sequence[str | int]
+
 
 class Redis:
     def __init__(self, port: int) -> None:
@@ -23,9 +25,17 @@ class Redis:
         self._replies = self._socket.makefile("rb")
 
     def call(self, *words: str | int) -> Any:
-        parts = [str(word).encode() for word in words]
-        self._socket.sendall(b"*%d\r\n" % len(parts) + b"".join(b"$%d\r\n%b\r\n" % (len(part), part) for part in parts))
-        return self._reply()
+        return self.pipeline([words])[0]
+
+    def pipeline(self, commands: Sequence[RedisCommand]) -> list[Any]:
+        """Sends the commands in one round trip, and returns their replies."""
+        self._socket.sendall(b"".join(map(encoded, commands)))
+        return [self._reply() for _ in commands]
+
+    def bytes_freed_by(self, *words: str) -> int:
+        filled = self.used_bytes()
+        self.call(*words)
+        return filled - self.used_bytes()
 
     def used_bytes(self) -> int:
         return int(re.findall(r"^used_memory:(\d+)", self.call("INFO", "memory"), re.MULTILINE)[0])
@@ -56,6 +66,11 @@ class Redis:
             case b"*":
                 return [self._reply() for _ in range(int(rest))]
         raise Failure(f"Redis answered {line!r}")
+
+
+def encoded(command: RedisCommand) -> bytes:
+    parts = [str(word).encode() for word in command]
+    return b"*%d\r\n" % len(parts) + b"".join(b"$%d\r\n%b\r\n" % (len(part), part) for part in parts)
 
 
 def slots_of(shard: int, shards: int) -> range:

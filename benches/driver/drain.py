@@ -19,6 +19,7 @@ class Contender(ABC):
     """A consumer that counts events."""
 
     deduplicates = True
+    poll_seconds = POLL_SECONDS
     process: Child
 
     def __init__(self, bench: Bench) -> None:
@@ -49,6 +50,10 @@ class Contender(ABC):
         """Holds the contender to what its own design should give."""
         require_counts(self.counts(backlog), backlog.exact if self.deduplicates else backlog.with_duplicates)
 
+    def delete_ledgers(self, backlog: Backlog, shard: Redis) -> int:
+        """Deletes the ids that the contender keeps on the shard, and returns the bytes freed."""
+        return 0
+
     @abstractmethod
     def start(self) -> None:
         """Starts consuming, or resumes after `process` was killed."""
@@ -70,6 +75,7 @@ class Drain:
     resident_mb: float = 0  # the peak
     shard_bytes: Sequence[int] = ()
     shard_micros: Sequence[float] = ()  # of each one's CPU, for each event
+    ledger_bytes: int = 0  # the part of `redis_bytes` that holds ids
 
     @property
     def redis_bytes(self) -> int:
@@ -102,7 +108,7 @@ def watch(contender: Contender) -> Iterator[list[int]]:
             before, moved = done, time.monotonic()
         elif time.monotonic() - moved > STALL_SECONDS:
             raise contender.process.failure(f"stood at {done} events for {STALL_SECONDS} s")
-        time.sleep(POLL_SECONDS)
+        time.sleep(contender.poll_seconds)
 
 
 def drain(contender: Contender, backlog: Backlog, rest: float = 0) -> Drain:
@@ -110,10 +116,10 @@ def drain(contender: Contender, backlog: Backlog, rest: float = 0) -> Drain:
 
     The contender then idles for `rest` seconds before its counts and Redis's memory are read.
     """
-    shards = contender.shards
     samples: list[tuple[float, int]] = []
     resident = 0
     with contender.consuming(backlog):
+        shards = contender.shards
         cpu_before = [shard.cpu_seconds() for shard in shards]
         samples.append((time.perf_counter(), 0))
         for (done,) in watch(contender):
@@ -128,11 +134,12 @@ def drain(contender: Contender, backlog: Backlog, rest: float = 0) -> Drain:
     under_way = [sample for sample in samples if sample[1] < backlog.events - 1]
     start, skipped = next((sample for sample in under_way if sample[1] >= backlog.events / 10), under_way[-1])
     rate = (backlog.events - skipped) / (samples[-1][0] - start)
-    return Drain(rate, resident / 1e6, [empty(shard) for shard in shards], micros)
+
+    ledger_bytes = [contender.delete_ledgers(backlog, shard) for shard in shards]
+    shard_bytes = [freed + empty(shard) for shard, freed in zip(shards, ledger_bytes)]
+    return Drain(rate, resident / 1e6, shard_bytes, micros, sum(ledger_bytes))
 
 
 def empty(redis: Redis) -> int:
     """Returns the bytes that this freed."""
-    filled = redis.used_bytes()
-    redis.call("FLUSHALL", "SYNC")
-    return filled - redis.used_bytes()
+    return redis.bytes_freed_by("FLUSHALL", "SYNC")

@@ -97,10 +97,13 @@ class Child:
         line, _, self._unread = self._unread.partition(b"\n")
         return line.decode()
 
-    def ask(self, line: str) -> str:
+    def tell(self, line: str) -> None:
         assert self._process.stdin is not None
         self.require_running()
         self._process.stdin.write(f"{line}\n".encode())
+
+    def ask(self, line: str) -> str:
+        self.tell(line)
         return self.read_line()
 
     def close_input(self) -> None:
@@ -135,6 +138,11 @@ class Child:
     def require_running(self) -> None:
         if not self.is_running():
             raise self.failure(f"exited with {self._process.returncode}")
+
+    def require_success(self, timeout: float = 60) -> None:
+        """Waits for the process to exit."""
+        if status := self._process.wait(timeout):
+            raise self.failure(f"exited with {status}")
 
     def failure(self, what: str) -> Failure:
         tail = self.log.read_text(errors="replace")[-1500:]

@@ -9,14 +9,21 @@ from pathlib import Path
 
 from .backlog import Backlog, Counts, Kind, require_counts
 from .bench import Bench
-from .clients import get, owner
-from .drain import Contender, require_boards
+from .clients import Redis, get, owner
+from .drain import POLL_SECONDS, Contender, require_boards
 from .processes import TARGET, Child, Command, Failure, free_port, run
 
 BINARIES = {"tallyd": Path(os.environ.get("TALLYD") or TARGET / "release/tallyd").resolve()}
 if baseline := os.environ.get("TALLYD_BASELINE"):
     BINARIES["baseline"] = Path(baseline).resolve()
 TOKEN = "a-token-for-the-benchmark-only-0123456789"
+# Release 0.2.0, which may be the baseline, has the second name.
+LEDGER_KEYS = ("ids", "ledger")
+
+
+def pending_keys(prefix: str) -> list[str]:
+    """While either key exists, some committed records are not yet on the ranking's boards."""
+    return [f"{prefix}inbox", f"{prefix}journal"]
 
 
 class Tallyd(Contender):
@@ -54,18 +61,28 @@ class Tallyd(Contender):
         return [f"{self.namespace}:{{{'latency' if kind == 'timings' else 'ranking'}}}:"]
 
     def progress(self, backlog: Backlog) -> int:
-        """The mean of the projections. The last event is not done while sums wait in a journal."""
-        shards = {prefix: owner(self.shards, prefix) for prefix in self.prefixes(backlog.kind)}
-        flat = [word for prefix, shard in shards.items() for word in shard.call("HGETALL", f"{prefix}checkpoints")]
-        partitions = (value for field, value in zip(flat[::2], flat[1::2]) if field.startswith(f"{backlog.source}:"))
-        done = sum(int(json.loads(checkpoint)["next"]) for checkpoint in partitions) // len(shards)
-        if done == backlog.events and any(shard.call("EXISTS", f"{prefix}journal") for prefix, shard in shards.items()):
+        """The mean of the projections. The last event is not done while records wait in an inbox or a journal."""
+        committed = 0
+        for shard in self.shards:
+            reads = [("HGETALL", f"{prefix}checkpoints") for prefix in self._prefixes_on(shard, backlog.kind)]
+            for flat in shard.pipeline(reads):
+                for partition, checkpoint in zip(flat[::2], flat[1::2]):
+                    if partition.startswith(f"{backlog.source}:"):
+                        committed += int(json.loads(checkpoint)["next"])
+
+        done = committed // len(self.prefixes(backlog.kind))
+        if done == backlog.events and self._has_pending_records(backlog.kind):
             return done - 1
         return done
 
+    def delete_ledgers(self, backlog: Backlog, shard: Redis) -> int:
+        keys = [f"{prefix}{name}" for prefix in self._prefixes_on(shard, backlog.kind) for name in LEDGER_KEYS]
+        return sum(shard.bytes_freed_by("DEL", key) for key in keys if shard.call("EXISTS", key))
+
     def counts(self, backlog: Backlog) -> Counts:
         if backlog.kind == "reservations":
-            return self.bench.redis.counts_by_day(f"{self.namespace}:{{ranking}}:daily:")
+            (prefix,) = self.prefixes(backlog.kind)
+            return owner(self.shards, prefix).counts_by_day(f"{prefix}daily:")
         counts: dict[str, int] = {}
         with self.serving() as address:
             for day in {key.partition("|")[0] for key in backlog.exact}:
@@ -89,12 +106,34 @@ class Tallyd(Contender):
         if summary["expired"] or summary["rejected"]:
             raise Failure(f"replay did not apply every event: {summary}")
 
+    def rebuilding(self, feature: str) -> Child:
+        command = [*self._command("replay", *self._subscriptions()), "--rebuild", "--only", feature]
+        return Child(command, self.bench.folder / f"tallyd-rebuild-{self.namespace}.log")
+
     def send(self, file: Path | str, *options: str) -> None:
         """Publishes to the topic of its backlog. A rejected record makes the command fail."""
+        run([*self._send_command(), file, *options])
+
+    def sending(self, *options: str) -> Child:
+        """Publishes each line that the child is told, to the topic of its backlog."""
+        log = self.bench.folder / f"tallyd-send-{self.namespace}.log"
+        return Child([*self._send_command(), "-", *options], log, talks=True)
+
+    def _prefixes_on(self, shard: Redis, kind: Kind) -> list[str]:
+        return [prefix for prefix in self.prefixes(kind) if owner(self.shards, prefix) is shard]
+
+    def _has_pending_records(self, kind: Kind) -> bool:
+        for shard in self.shards:
+            reads = [("EXISTS", *pending_keys(prefix)) for prefix in self._prefixes_on(shard, kind)]
+            if any(shard.pipeline(reads)):
+                return True
+        return False
+
+    def _send_command(self) -> Command:
         # As the other backlogs are: even over the partitions, and in batches that a live producer could fill.
         producer = {"sticky.partitioning.linger.ms": 0, "batch.num.messages": 1000}
         settings = (f'kafka.properties."{name}" = "{value}"' for name, value in producer.items())
-        run([*self._command("send", *settings, *self._subscriptions()), file, *options])
+        return self._command("send", *settings, *self._subscriptions())
 
     def _subscriptions(self) -> list[str]:
         def topics(kind: Kind) -> str:
@@ -132,10 +171,12 @@ class Ranking:
 class Declared(Tallyd):
     """Public rankings that each read every backlog, and no built-in feature."""
 
-    def __init__(self, bench: Bench, *rankings: Ranking) -> None:
+    def __init__(self, bench: Bench, *rankings: Ranking, name: str = "tallyd") -> None:
         lines = (f"rankings.{each.name}.{line}" for each in rankings for line in (*each.settings, "public = true"))
-        super().__init__(bench, settings=["features = []", *lines])
+        super().__init__(bench, name, settings=["features = []", *lines])
         self._rankings = rankings
+        # A poll reads every ranking's checkpoints, so frequent polls of many rankings would slow the drain.
+        self.poll_seconds = POLL_SECONDS * max(1, len(rankings) / 10)
 
     def prefixes(self, kind: Kind) -> list[str]:
         return [f"{self.namespace}:{{rankings:{each.name}}}:" for each in self._rankings]

@@ -1,8 +1,9 @@
 //! How long an event takes from its producer to Redis, at a steady rate.
 //!
-//! A checkpoint moves in the same script as the data, but a ranking's sums wait in a journal before
-//! they reach its boards. So an event is stored once the checkpoint has passed its offset and there
-//! is no journal. Later commits can keep one there, so a delay may be overstated, never understated.
+//! A checkpoint moves in the same script as the data, but a ranking's records wait in an inbox and a
+//! journal before they reach its boards. So an event is stored once the checkpoint has passed its
+//! offset and neither key exists. Later commits can keep the keys there, so a delay may be
+//! overstated, never understated.
 //! Events go round the partitions of an empty topic, which makes offsets known.
 
 use std::collections::HashMap;
@@ -33,9 +34,9 @@ pub struct Options {
     /// The key of the projection's checkpoints
     #[arg(long)]
     checkpoints: String,
-    /// The key of its journal
-    #[arg(long)]
-    journal: String,
+    /// The keys of the projection's inbox and journal, separated by a comma
+    #[arg(long, required = true, value_delimiter = ',')]
+    journal: Vec<String>,
     /// Events a second
     #[arg(long, default_value_t = 10_000)]
     rate: usize,
@@ -98,11 +99,11 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The next offset of each partition, unless sums are still on their way to the boards.
+/// The next offset of each partition, unless records are still on their way to the boards.
 fn stored(connection: &mut Connection, options: &Options) -> Result<Option<[usize; PARTITIONS]>> {
     let mut pipeline = redis::pipe();
     pipeline.cmd("HGETALL").arg(options.checkpoints.as_str());
-    pipeline.cmd("EXISTS").arg(options.journal.as_str());
+    pipeline.cmd("EXISTS").arg(&options.journal);
     let (fields, waiting): (HashMap<String, String>, bool) = pipeline.query(connection)?;
     if waiting {
         return Ok(None);

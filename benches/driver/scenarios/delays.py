@@ -9,7 +9,7 @@ from ..backlog import Backlog, Kind
 from ..bench import Bench
 from ..drain import watch
 from ..processes import Child, Command, run
-from ..tallyd import Tallyd
+from ..tallyd import Tallyd, pending_keys
 from .throughput import RESERVATIONS, TIMINGS
 
 # Milliseconds, by "p50", "p99" and "max".
@@ -47,7 +47,7 @@ def steady_producer(tallyd: Tallyd, empty: Backlog, **options: object) -> Comman
         kind=empty.kind,
         redis=tallyd.bench.redis.url,
         checkpoints=f"{prefix}checkpoints",
-        journal=f"{prefix}journal",
+        journal=",".join(pending_keys(prefix)),
         **options,
     )
 

@@ -14,11 +14,13 @@ from ..clients import get, owner
 from ..drain import POLL_SECONDS, STALL_SECONDS, drain, watch
 from ..processes import Child, Failure
 from ..servers import start_cluster
-from ..tallyd import Declared, Ranking, Tallyd
+from ..tallyd import BINARIES, Declared, Ranking, Tallyd
 from . import delays, throughput
 
 VIEWS = Workload("timings", 4_000_000, routes=5000)
-ORDERS = Workload("orders", 600_000)
+ORDER_LINES = Workload("order-lines", 600_000)
+ORDERS = Workload("orders", 335_000)  # records, of about 200,000 orders
+INTO_HUNDRED = replace(VIEWS, count=1_000_000)
 INTO_TEN = replace(throughput.UUIDS, first=150_000)
 SHARDS = 3
 WINDOW_EVENTS = 1_000_000
@@ -57,21 +59,32 @@ PRICED = ('weight = "/accommodationId"', "decimals = 2")
 
 VIEWED = Ranking("viewed", ['item = "/route"'], by_page)
 BOOKED = Ranking("booked", RETRACTING, standing)
+BY_REGION = (
+    'time = "/placedAt"',
+    'version = "/version"',
+    "decimals = 2",
+    'segments = { region = "/region" }',
+    'retract = { "/status" = "REFUNDED" }',
+)
 REVENUE = Ranking(
     "revenue",
+    (*BY_REGION, 'id = "/lineId"', 'item = "/sku"', 'weight = "/quantity"', 'multiplier = "/unitPrice"'),
+    standing,
+)
+ORDER_REVENUE = Ranking(
+    "order-revenue",
     (
-        'item = "/sku"',
-        'time = "/placedAt"',
-        'id = "/lineId"',
-        'version = "/version"',
-        'weight = "/quantity"',
-        'multiplier = "/unitPrice"',
-        "decimals = 2",
-        'segments = { region = "/region" }',
-        'retract = { "/status" = "REFUNDED" }',
+        *BY_REGION,
+        'id = "/orderId"',
+        'lines = "/lines"',
+        'item = "line:/sku"',
+        'weight = "line:/quantity"',
+        'multiplier = "line:/unitPrice"',
     ),
     standing,
 )
+# `tallyd send` needs a ranking that accepts the records. Every release reads this declaration.
+ANY_ORDER = Ranking("any-order", ('item = "/region"', 'time = "/placedAt"'), standing)
 TEN = [
     Ranking("records", (*PLAIN, 'segments = { type = "/type" }'), records),
     Ranking("creations", (*PLAIN, CREATED, 'periods = ["hour", "day", "24h"]'), creations),
@@ -94,20 +107,39 @@ class Window:
 
 
 def views(bench: Bench) -> None:
-    results = throughput.race(bench, VIEWS, ["tallyd", "bare", "flink"], Declared(bench, VIEWED))
-    throughput.compare(bench, results, {"bare": 0.5, "flink": 3})
+    names = [*BINARIES, "bare", "flink"]
+    results = throughput.race(bench, VIEWS, names, lambda name: Declared(bench, VIEWED, name=name))
+    throughput.compare(bench, results, {"bare": 0.68, "flink": 3})
 
 
 def revenue(bench: Bench) -> None:
-    if not (names := [name for name in ("tallyd", "flink") if name in bench.only]):
-        return
-    tallyd, file = Declared(bench, REVENUE), bench.folder / "orders.jsonl"
-    written = orders.write(file, bench.scaled(ORDERS.count), bench.now - ORDERS.hours * 3600, bench.now)
-    backlog = replace(written, source=bench.empty_topic(ORDERS.kind))
-    tallyd.reset(backlog)
-    tallyd.send(file, "--ranking", REVENUE.name)
+    results = race_orders(bench, ORDER_LINES, REVENUE, [*BINARIES, "flink"])
+    throughput.compare(bench, results, {"flink": 2})
+
+
+def whole_orders(bench: Bench) -> None:
+    # The baseline is left out, because release 0.2.0 has no `lines`.
+    results = race_orders(bench, ORDERS, ORDER_REVENUE, ["tallyd", "flink"])
+    throughput.compare(bench, results, {"flink": 1.5})
+
+
+def race_orders(bench: Bench, workload: Workload, ranking: Ranking, names: list[str]) -> throughput.Results:
+    chosen = [name for name in names if name in bench.only]
+    if not chosen:
+        return {}
+
+    file = bench.folder / "orders.jsonl"
+    since = bench.now - workload.hours * 3600
+    written = orders.write(file, workload.kind, bench.scaled(workload.count), since, bench.now)
+    backlog = replace(written, source=bench.empty_topic(workload.kind))
+
+    sender = Declared(bench, ANY_ORDER)
+    sender.reset(backlog)
+    sender.send(file, "--ranking", ANY_ORDER.name)
     file.unlink()
-    throughput.compare(bench, throughput.race_through(bench, dict.fromkeys(names, backlog), tallyd), {"flink": 2})
+
+    backlogs = dict.fromkeys(chosen, backlog)
+    return throughput.race_through(bench, backlogs, lambda name: Declared(bench, ranking, name=name))
 
 
 def retention(bench: Bench) -> None:
@@ -161,6 +193,25 @@ def ten(bench: Bench) -> None:
     report.compare("the cluster's speed over one Redis's", [run.rate for run in sharded], [run.rate for run in alone])
     # The most that the cluster could gain if each shard and the worker had cores of their own.
     report.compare("one Redis's CPU time over the busiest shard's", [run.redis_micros for run in alone], busiest)
+
+
+def hundred(bench: Bench) -> None:
+    if "tallyd" not in bench.only:
+        return
+    backlog = bench.topic(INTO_HUNDRED)
+    copies = [replace(VIEWED, name=f"{VIEWED.name}-{number}") for number in range(100)]
+    contenders = {"one ranking": Declared(bench, VIEWED), "100 rankings": Declared(bench, *copies)}
+    results = bench.take_turns({what: partial(drain, tallyd, backlog) for what, tallyd in contenders.items()})
+
+    report = bench.report
+    for what, runs in results.items():
+        report.figure(f"{what}: {backlog.events:,} views", [run.rate for run in runs], "events/s")
+        report.figure(f"{what}: Redis's CPU time for an event", [run.redis_micros for run in runs], "µs")
+        report.figure(f"{what}: the worker's memory", [run.resident_mb for run in runs], "MB")
+
+    seconds = {what: [backlog.events / run.rate for run in runs] for what, runs in results.items()}
+    what = "the time for 100 rankings over that for one"
+    report.compare(what, seconds["100 rankings"], seconds["one ranking"], at_most=14)
 
 
 def window(bench: Bench) -> None:

@@ -10,6 +10,7 @@ from ..backlog import Backlog, Workload
 from ..bench import CONTENDERS, Bench
 from ..drain import Drain, drain
 from ..peers import Peer, peer
+from ..processes import Failure
 from ..report import say
 from ..tallyd import BINARIES, Tallyd
 
@@ -40,6 +41,8 @@ WARM_UP_SECONDS = 10
 COUNTERS = [name for name in CONTENDERS if name != "flink"]
 
 Results = dict[str, list[Drain]]
+# Makes the contender for a name in BINARIES.
+Build = Callable[[str], Tallyd]
 
 
 def timings(bench: Bench) -> None:
@@ -79,20 +82,43 @@ def mapped(bench: Bench) -> None:
 def reservations(bench: Bench) -> None:
     results = race(bench, RESERVATIONS, COUNTERS)
     compare(bench, results, {"spring-plain": 25, "streams": 1})
-    redis_for_each(bench, RESERVATIONS, results, at_most=64)
+    redis_for_each(bench, RESERVATIONS, results, with_boards=64)
 
 
 def uuids(bench: Bench) -> None:
     results = race(bench, UUIDS, [*BINARIES, "spring-tuned", "streams", "flink"])
     compare(bench, results, {"spring-tuned": 1.3, "streams": 2, "flink": 2})
-    redis_for_each(bench, UUIDS, results, at_most=48)
+    redis_for_each(bench, UUIDS, results, with_boards=48)
 
 
-def redis_for_each(bench: Bench, workload: Workload, results: Results, at_most: float) -> None:
+def redis_for_each(
+    bench: Bench,
+    workload: Workload,
+    results: Results,
+    *,
+    earlier_ids: int = 0,
+    ledger_alone: float | None = None,
+    with_boards: float | None = None,
+) -> None:
+    """`ledger_alone` and `with_boards` are tallyd's targets, in bytes for an id."""
     for name in BINARIES:
-        each = [run.redis_bytes / bench.topic(workload).reservations for run in results.get(name, [])]
-        what = f"{CONTENDERS[name]}'s Redis memory for each distinct reservation, boards included"
-        bench.report.compare(what, each, unit=" bytes", at_most=at_most if name == "tallyd" else None)
+        runs = results.get(name)
+        if not runs:
+            continue
+        if not all(run.ledger_bytes for run in runs):
+            raise Failure(f"{CONTENDERS[name]} has no ledger under a key that the driver knows")
+
+        id_count = earlier_ids + bench.topic(workload).reservations
+        what = f"{CONTENDERS[name]}'s Redis memory for each of {id_count:,} reservations"
+        is_judged = name == "tallyd"
+
+        ledger = [run.ledger_bytes / id_count for run in runs]
+        target = ledger_alone if is_judged else None
+        bench.report.compare(f"{what}, the ledger alone", ledger, unit=" bytes", at_most=target)
+
+        whole = [run.redis_bytes / id_count for run in runs]
+        target = with_boards if is_judged else None
+        bench.report.compare(f"{what}, boards included", whole, unit=" bytes", at_most=target)
 
 
 def backlog_for(bench: Bench, name: str, workload: Workload) -> Backlog:
@@ -100,19 +126,18 @@ def backlog_for(bench: Bench, name: str, workload: Workload) -> Backlog:
     return bench.topic(replace(workload, first=PREFIXES[name][work]) if name in PREFIXES else workload)
 
 
-def race(bench: Bench, workload: Workload, names: Iterable[str], tallyd: Tallyd | None = None) -> Results:
+def race(bench: Bench, workload: Workload, names: Iterable[str], build: Build | None = None) -> Results:
     backlogs = {name: backlog_for(bench, name, workload) for name in names if name in bench.only}
-    return race_through(bench, backlogs, tallyd)
+    return race_through(bench, backlogs, build)
 
 
-def race_through(bench: Bench, backlogs: dict[str, Backlog], tallyd: Tallyd | None) -> Results:
+def race_through(bench: Bench, backlogs: dict[str, Backlog], build: Build | None) -> Results:
     measures: dict[str, Callable[[], Drain]] = {}
     with ExitStack() as running:
         for name, backlog in backlogs.items():
-            if name == "tallyd" and tallyd:
+            if name in BINARIES:
+                tallyd = build(name) if build else Tallyd(bench, name)
                 measures[name] = partial(drain, tallyd, backlog)
-            elif name in BINARIES:
-                measures[name] = partial(drain, Tallyd(bench, name), backlog)
             elif name == "bare":
                 measures[name] = partial(bare_loop, bench, backlog)
             else:

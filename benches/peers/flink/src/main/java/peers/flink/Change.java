@@ -13,7 +13,7 @@ public final class Change {
 
     public int epochDay;
     public long amount;
-    /** How many of the topic's events this stands for, by which the sink knows the progress. */
+    /** How many of the topic's events, or shares of orders, this stands for. The sink adds them up as progress. */
     public int events;
 
     public Change() {}

@@ -8,23 +8,34 @@ import java.math.BigDecimal;
 import java.math.RoundingMode;
 import java.time.OffsetDateTime;
 import java.time.ZoneId;
+import java.util.List;
 import org.apache.flink.api.common.serialization.AbstractDeserializationSchema;
 
 /** Reads only the fields that the ranking needs. */
-final class Decoder extends AbstractDeserializationSchema<Change> {
+final class Decoder<T> extends AbstractDeserializationSchema<T> {
     private static final long serialVersionUID = 1;
     private static final ZoneId ZONE = ZoneId.of("Asia/Seoul");
 
-    private final Class<? extends Event> type;
+    private final Class<? extends Event<T>> type;
     private transient ObjectReader reader;
 
-    Decoder(String kind) {
-        type = switch (kind) {
+    private Decoder(Class<? extends Event<T>> type, Class<T> decoded) {
+        super(decoded);
+        this.type = type;
+    }
+
+    static Decoder<Change> ofChanges(String kind) {
+        Class<? extends Event<Change>> type = switch (kind) {
             case "timings" -> View.class;
             case "reservations" -> Reservation.class;
-            case "orders" -> OrderLine.class;
+            case "order-lines" -> OrderLine.class;
             default -> throw new IllegalArgumentException("unknown kind: " + kind);
         };
+        return new Decoder<>(type, Change.class);
+    }
+
+    static Decoder<Order> ofOrders() {
+        return new Decoder<>(WholeOrder.class, Order.class);
     }
 
     @Override
@@ -33,29 +44,35 @@ final class Decoder extends AbstractDeserializationSchema<Change> {
     }
 
     @Override
-    public Change deserialize(byte[] value) throws IOException {
-        return reader.<Event>readValue(value).change();
+    public T deserialize(byte[] value) throws IOException {
+        return reader.<Event<T>>readValue(value).decoded();
     }
 
     private static int day(String time) {
         return (int) OffsetDateTime.parse(time).atZoneSameInstant(ZONE).toLocalDate().toEpochDay();
     }
 
-    interface Event {
-        Change change();
+    private static long cents(BigDecimal unitPrice, long quantity) {
+        BigDecimal price = unitPrice.multiply(BigDecimal.valueOf(quantity));
+        return price.movePointRight(2).setScale(0, RoundingMode.HALF_UP).longValueExact();
     }
 
-    record View(String route, String occurredAt) implements Event {
+    interface Event<T> {
+        T decoded();
+    }
+
+    record View(String route, String occurredAt) implements Event<Change> {
         @Override
-        public Change change() {
+        public Change decoded() {
             return new Change(route, null, day(occurredAt), 1, 1);
         }
     }
 
     /** A cancellation is a later version that is worth nothing, so it may come first. */
-    record Reservation(String type, String reservationId, String accommodationId, String reservedAt) implements Event {
+    record Reservation(String type, String reservationId, String accommodationId, String reservedAt)
+            implements Event<Change> {
         @Override
-        public Change change() {
+        public Change decoded() {
             boolean cancelled = type.equals("reservation.cancelled");
             return new Change(accommodationId, null, day(reservedAt), cancelled ? 0 : 1, 1)
                     .identified(reservationId, cancelled ? 1 : 0);
@@ -71,12 +88,30 @@ final class Decoder extends AbstractDeserializationSchema<Change> {
             BigDecimal unitPrice,
             String region,
             String placedAt)
-            implements Event {
+            implements Event<Change> {
         @Override
-        public Change change() {
-            BigDecimal price = unitPrice.multiply(BigDecimal.valueOf(status.equals("REFUNDED") ? 0 : quantity));
-            long cents = price.movePointRight(2).setScale(0, RoundingMode.HALF_UP).longValueExact();
+        public Change decoded() {
+            long cents = cents(unitPrice, status.equals("REFUNDED") ? 0 : quantity);
             return new Change(sku, region, day(placedAt), cents, 1).identified(lineId, version);
+        }
+    }
+
+    record Line(String sku, long quantity, BigDecimal unitPrice) {}
+
+    /** A refund is a version without lines. */
+    record WholeOrder(String orderId, long version, String status, String region, String placedAt, List<Line> lines)
+            implements Event<Order> {
+        @Override
+        public Order decoded() {
+            int count = status.equals("REFUNDED") ? 0 : lines.size();
+            String[] items = new String[count];
+            long[] amounts = new long[count];
+            for (int index = 0; index < count; index++) {
+                Line line = lines.get(index);
+                items[index] = line.sku();
+                amounts[index] = cents(line.unitPrice(), line.quantity());
+            }
+            return new Order(orderId, version, region, day(placedAt), items, amounts);
         }
     }
 }

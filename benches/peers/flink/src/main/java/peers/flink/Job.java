@@ -28,7 +28,8 @@ import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
  * Kafka, Decoder -> by id: Ledger, LocalSums -> by item: Totals, RedisSink
  * </pre>
  *
- * Views have no ids, so they skip the ledger and are summed before anything is shuffled.
+ * Views have no ids, so they skip the ledger and are summed before anything is shuffled. Orders of
+ * several lines go through OrderLedger in place of Ledger.
  */
 final class Job {
     /** How long the sums, and then the sink, gather changes. */
@@ -39,32 +40,42 @@ final class Job {
 
     private final JobClient client;
     private final CompletableFuture<JobExecutionResult> result;
+    private final int sharesOfAnEvent;
 
     Job(String brokers, URI redis, Path checkpoints, String namespace, String kind, String topic) throws Exception {
         int parallelism = Math.min(4, Runtime.getRuntime().availableProcessors());
         var flink = StreamExecutionEnvironment.createLocalEnvironment(parallelism, settings(checkpoints));
         flink.enableCheckpointing(CHECKPOINT_INTERVAL.toMillis(), CheckpointingMode.EXACTLY_ONCE);
 
-        KafkaSource<Change> source = KafkaSource.<Change>builder()
-                .setBootstrapServers(brokers)
-                .setTopics(topic)
-                .setGroupId(namespace)
-                .setStartingOffsets(OffsetsInitializer.earliest())
-                .setValueOnlyDeserializer(new Decoder(kind))
-                .setProperty("max.poll.records", "5000")
-                .build();
-        DataStream<Change> changes = flink.fromSource(source, WatermarkStrategy.noWatermarks(), topic);
-        if (!kind.equals("timings")) {
-            changes = changes.keyBy(change -> change.id).process(new Ledger());
-        }
+        var input = new Input(flink, brokers, namespace, topic);
+        DataStream<Change> changes = switch (kind) {
+            case "timings" -> input.read(Decoder.ofChanges(kind));
+            case "orders" -> input.read(Decoder.ofOrders()).keyBy(order -> order.id).process(new OrderLedger());
+            default -> input.read(Decoder.ofChanges(kind)).keyBy(change -> change.id).process(new Ledger());
+        };
         changes.transform("local sums", TypeInformation.of(Change.class), new LocalSums())
                 .keyBy(change -> change.item)
                 .process(new Totals())
                 .sinkTo(new RedisSink(redis, namespace));
 
+        sharesOfAnEvent = kind.equals("orders") ? OrderLedger.SHARES : 1;
         RedisSink.STORED.set(0);
         client = flink.executeAsync(namespace);
         result = client.getJobExecutionResult();
+    }
+
+    private record Input(StreamExecutionEnvironment flink, String brokers, String group, String topic) {
+        <T> DataStream<T> read(Decoder<T> decoder) {
+            KafkaSource<T> source = KafkaSource.<T>builder()
+                    .setBootstrapServers(brokers)
+                    .setTopics(topic)
+                    .setGroupId(group)
+                    .setStartingOffsets(OffsetsInitializer.earliest())
+                    .setValueOnlyDeserializer(decoder)
+                    .setProperty("max.poll.records", "5000")
+                    .build();
+            return flink.fromSource(source, WatermarkStrategy.noWatermarks(), topic);
+        }
     }
 
     private static Configuration settings(Path checkpoints) {
@@ -86,7 +97,7 @@ final class Job {
         if (result.isDone()) {
             throw new IllegalStateException("the job has ended: " + result.get());
         }
-        return RedisSink.STORED.get();
+        return RedisSink.STORED.get() / sharesOfAnEvent;
     }
 
     void stop() throws Exception {
