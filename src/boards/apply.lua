@@ -6,7 +6,8 @@
 --       was applied before this step, and after it ('' for none and for all); stamp, max_segments; the labels after
 --       their number, as item and label; the periods after their number, each as name, expiry, 'born:total', its
 --       windows after their number (expiry, and '1' if it covers the period and does not only border on it), and
---       its boards after their number (segment, the number of items, the items, then their sums)
+--       its boards after their number (segment, '1' if no sum needs capping, the number of items, then each sum
+--       and item)
 -- Returns 'done' and the periods that have just reached max_segments; or 'outdated' or 'overtaken' having
 -- written nothing.
 
@@ -34,11 +35,10 @@ for p = 1, tonumber(arg()) do
     period.windows[w] = { progress = key(), expiry = arg(), covers = arg() == '1' }
   end
   for b = 1, tonumber(arg()) do
-    local board = { key = key(), segment = arg(), window_keys = keys_read }
+    local board = { key = key(), segment = arg(), are_exact = arg() == '1', window_keys = keys_read }
     keys_read = keys_read + 2 * #period.windows
-    local first, last = span(2)
-    board.first, board.count = first, (last - first + 1) / 2
-    expect(board.key, 'zset')
+    board.first, board.last = span(2)
+    board.exists = expect(board.key, 'zset')
     period.boards[b] = board
   end
   expect(period.segments, 'zset')
@@ -46,28 +46,38 @@ for p = 1, tonumber(arg()) do
 end
 expect(LABELS, 'hash')
 
+local function items_of(board)
+  local items, count = {}, 0
+  for i = board.first + 1, board.last, 2 do
+    count = count + 1
+    items[count] = ARGV[i]
+  end
+  return items
+end
+
 -- Adds a board's sums to the sorted set `name`, with one read and one write. With `lacking`, an item that the set
 -- does not have goes to that list instead. Returns an item whose score is capped, if there is one.
 local function add(name, board, lacking)
-  local first, count = board.first, board.count
-  if count == 0 then
-    return nil
-  end
-  local scores = call('ZMSCORE', name, unpack(ARGV, first, first + count - 1))
+  local items, before_first, are_exact = items_of(board), board.first - 2, board.are_exact
+  local scores = call('ZMSCORE', name, unpack(items))
   local writes, written, zeros, capped_item = {}, 0, {}, nil
-  for i = 1, count do
-    local item, sum, old = ARGV[first + i - 1], ARGV[first + count + i - 1], scores[i]
+  for i = 1, #items do
+    local item, sum, old = items[i], ARGV[before_first + 2 * i], scores[i]
     if not old and lacking then
       lacking[#lacking + 1] = item
-    elseif not old and #sum < 16 then
+    elseif not old and are_exact then
       writes[written + 1], writes[written + 2], written = sum, item, written + 2
     else
-      local score = capped_sum(tonumber(old or 0), tonumber(sum))
+      local known = (old or 0) + 0
+      local score = known + sum
+      if not are_exact or score >= MAX_SCORE or score <= -MAX_SCORE or known >= MAX_SCORE or known <= -MAX_SCORE then
+        score = capped_sum(known, sum + 0)
+        capped_item = is_capped(score) and item or capped_item
+      end
       if score == 0 then
         zeros[#zeros + 1] = item
       else
         writes[written + 1], writes[written + 2], written = format('%d', score), item, written + 2
-        capped_item = is_capped(score) and item or capped_item
       end
     end
   end
@@ -80,15 +90,18 @@ end
 -- item that it has is right, and one that it lacks is left to the builder.
 local function follow(window, name, dirty, board)
   local progress = call('HGET', window.progress, board.segment)
-  if not progress or board.count == 0 or (progress == 'ready' and not window.covers) then
+  if not progress or (progress == 'ready' and not window.covers) then
     return
   end
   local lacking = {}
   if window.covers then
     add(name, board, progress ~= 'ready' and lacking)
   else
-    for i, score in ipairs(call('ZMSCORE', name, unpack(ARGV, board.first, board.first + board.count - 1))) do
-      lacking[#lacking + 1] = not score and ARGV[board.first + i - 1] or nil
+    local items = items_of(board)
+    for i, score in ipairs(call('ZMSCORE', name, unpack(items))) do
+      if not score then
+        lacking[#lacking + 1] = items[i]
+      end
     end
   end
   call_chunked('SADD', dirty, lacking, 1, #lacking)
@@ -119,9 +132,11 @@ end
 for _, period in ipairs(periods) do
   for _, board in ipairs(period.boards) do
     if admits(period, board.segment) then
-      local capped_item = add(board.key, board)
-      if capped_item then
-        period.capped_item = ':' .. capped_item
+      if board.are_exact and not board.exists then
+        call_chunked('ZADD', board.key, ARGV, board.first, board.last)
+      else
+        local capped_item = add(board.key, board)
+        period.capped_item = capped_item and ':' .. capped_item or period.capped_item
       end
       if board.segment ~= '' then
         call('ZADD', period.segments, call('EXISTS', board.key) == 1 and '0' or '1', board.segment)

@@ -1,7 +1,5 @@
 //! Settles beside a writer, which meanwhile fills its next batches.
 
-use std::time::Duration;
-
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -9,9 +7,6 @@ use super::Engine;
 use super::settler::RETRY_AFTER;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::{StoreError, StoreResult};
-
-/// While a backlog drains, records gather for this long, so that many share a bucket and a board's cell.
-pub const GATHER_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Demand {
@@ -74,7 +69,7 @@ async fn run(engine: Engine, store: PeriodStore, layout: Layout, demand: watch::
     loop {
         rises_to(&mut changes, Demand::Soon).await;
         // The process's other writers settle too, so the time left is asked for again after each wait.
-        while let Some(left) = GATHER_FOR.checked_sub(engine.settler.idle_time().await) {
+        while let Some(left) = engine.gather_time().checked_sub(engine.settler.idle_time().await) {
             if tokio::time::timeout(left, rises_to(&mut changes, Demand::Now)).await.is_ok() {
                 break;
             }
@@ -85,7 +80,7 @@ async fn run(engine: Engine, store: PeriodStore, layout: Layout, demand: watch::
             Ok(true) => {}
             Ok(false) => {
                 raise(&demand, served);
-                tokio::time::timeout(GATHER_FOR, rises_to(&mut changes, Demand::Now)).await.ok();
+                tokio::time::timeout(engine.gather_time(), rises_to(&mut changes, Demand::Now)).await.ok();
                 tokio::time::sleep(RETRY_AFTER).await;
             }
             Err(error) => return error,

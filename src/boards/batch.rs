@@ -218,6 +218,7 @@ impl Batch {
             }
             Action::Count(lines) => {
                 let mut outcome = Outcome::Expired;
+                state.lines.reserve_exact(lines.len());
                 for line in lines {
                     let worth = Some(self.worth_of(line, is_declared && change.version.is_none()));
                     state.lines.push(Line { item: line.item.as_str(), worth, place: place.unwrap_or_default() });

@@ -1,7 +1,7 @@
 //! A bucket of the ledger: entries one after another, sorted by id. Nothing here knows Redis.
 
 use super::conflicts::FoundConflicts;
-use super::entry::{self, Entry, IdHash};
+use super::entry::{self, Entry};
 use super::journal::JournalRecord;
 use super::merge::{changed_lines, merge};
 use crate::pipeline::periods::Layout;
@@ -47,38 +47,40 @@ pub fn merge_into(mut stored: &[u8], incoming: &[Incoming<'_>], effects: &mut Ef
 
     for of_one_id in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {
         let id = of_one_id[0].entry.id();
-        let before = copy_up_to(id, &mut stored, &mut merged)?.map(Entry::state).transpose()?;
+        let before = copy_up_to(of_one_id[0].entry.order(), &mut stored, &mut merged)?.map(Entry::state).transpose()?;
 
-        let mut after = before.clone();
-        for each in of_one_id {
-            let offered = each.entry.state()?;
-            let Some(state) = &mut after else {
-                after = Some(offered);
-                continue;
-            };
-            if let Some(clash) = merge(state, offered) {
+        let is_new = before.is_none();
+        let mut offers = of_one_id.iter();
+        let mut after = match &before {
+            Some(before) => before.clone(),
+            None => offers.next().map(|first| first.entry.state()).transpose()?.unwrap_or_default(),
+        };
+        for each in offers {
+            if let Some(clash) = merge(&mut after, each.entry.state()?) {
                 effects.conflicts.add(each.writer, &clash);
             }
         }
 
         let before = before.unwrap_or_default();
-        let after = after.unwrap_or_default();
         changed_lines(&before, &after, |change| effects.journal.add_line(change));
         effects.ids_in_conflict += i64::from(after.in_conflict) - i64::from(before.in_conflict);
-        entry::write(&mut merged, id, &after);
+        match of_one_id {
+            [only] if is_new => merged.extend_from_slice(only.entry.bytes()),
+            _ => entry::write(&mut merged, id, &after),
+        }
     }
     merged.extend_from_slice(stored);
     Ok(merged)
 }
 
 /// Moves the entries before `id` from `stored` to `merged`, and takes that id's entry if it is the next.
-fn copy_up_to<'a>(id: &IdHash, stored: &mut &'a [u8], merged: &mut Vec<u8>) -> StoreResult<Option<Entry<'a>>> {
+fn copy_up_to<'a>(id: u128, stored: &mut &'a [u8], merged: &mut Vec<u8>) -> StoreResult<Option<Entry<'a>>> {
     let mut rest = *stored;
     let mut passed = 0;
     let mut found = None;
     while let Some(entry) = Entry::take(&mut rest)? {
-        if entry.id() >= id {
-            found = Some(entry).filter(|entry| entry.id() == id);
+        if entry.order() >= id {
+            found = Some(entry).filter(|entry| entry.order() == id);
             break;
         }
         passed += entry.bytes().len();

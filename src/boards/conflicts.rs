@@ -34,10 +34,7 @@ impl ConflictLog {
     }
 
     pub fn extend(&mut self, newer: Self) {
-        for entry in newer.latest {
-            self.latest.retain(|(_, known)| *known != entry.1);
-            self.latest.push(entry);
-        }
+        self.latest.extend(newer.latest);
         self.latest.drain(..self.latest.len().saturating_sub(Conflicts::MAX_LATEST));
 
         for (writer, count) in newer.counts {

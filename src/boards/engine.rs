@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use chrono::NaiveDate;
 
-use super::background::GATHER_FOR;
 use super::ledger::LedgerView;
 use super::period_info::PeriodInfo;
 use super::settler::Settler;
@@ -14,9 +14,7 @@ use super::writer::Writer;
 use super::{Rules, format_1, format_2, keys, range_merge};
 use crate::calendar::{DateRange, Period, Unit};
 use crate::decode::Amount;
-use crate::pipeline::periods::{
-    CappedScore, FILE_ORDER, Layout, PeriodData, PeriodStore, StagedKeys, merge_file_orders,
-};
+use crate::pipeline::periods::{CappedScore, FILE_ORDER, Layout, PeriodData, PeriodStore, StagedKeys};
 use crate::pipeline::{Conflicts, Projection};
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
@@ -29,13 +27,28 @@ pub struct Engine {
     pub max_segments: u32,
     /// As in "reservations in the week of 2026-08-24".
     pub total_of: String,
+    /// How many rankings read its topics, this one included.
+    pub rankings_of_topics: u32,
     pub(super) settler: Arc<Settler>,
 }
 
 impl Engine {
     pub fn new(rules: Arc<dyn Rules>, total_of: &str) -> Self {
         let board_name = |period: Period| period.to_string();
-        Self { rules, board_name, max_segments: 0, total_of: total_of.into(), settler: Arc::default() }
+        Self {
+            rules,
+            board_name,
+            max_segments: 0,
+            rankings_of_topics: 1,
+            total_of: total_of.into(),
+            settler: Arc::default(),
+        }
+    }
+
+    /// While a backlog drains, records gather for this long, so that many share a bucket and a score. Rankings of the
+    /// same topics drain together, and so share the time that Redis has for settling.
+    pub(super) fn gather_time(&self) -> Duration {
+        Duration::from_millis(200) * self.rankings_of_topics.max(5)
     }
 
     /// `segment` is empty for the overall board.
@@ -93,7 +106,7 @@ impl PeriodData for Engine {
         let ledger = LedgerView::open(&store.keyspace).await?;
         Ok(Some(match ledger.header.ids_in_conflict {
             0 => Conflicts::default(),
-            count => Conflicts { count, latest: ledger.conflicts().await?.latest() },
+            count => Conflicts { count, latest: ledger.conflicts.latest() },
         }))
     }
 
@@ -119,7 +132,7 @@ impl PeriodData for Engine {
     async fn tidy(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
         self.sweep(store, layout).await?;
         // While this process's writers have work, they choose when to settle.
-        if self.settler.idle_time().await > GATHER_FOR * 3 / 2 {
+        if self.settler.idle_time().await > self.gather_time() * 3 / 2 {
             self.try_settle(store, layout).await?;
         }
         Ok(())
@@ -131,9 +144,7 @@ impl PeriodData for Engine {
         staged: &StagedKeys,
         range: DateRange,
     ) -> StoreResult<Vec<(String, String)>> {
-        let mut renames = range_merge::merge_ledgers(&live.keyspace, staged, range).await?;
-        renames.push(merge_file_orders(&live.keyspace, staged).await?);
-        Ok(renames)
+        range_merge::merge_ledgers(&live.keyspace, staged, range).await
     }
 
     fn periods_in_format_1(&self, monday: NaiveDate) -> Vec<Period> {

@@ -215,6 +215,14 @@ impl<'a> Entry<'a> {
         self.0.first_chunk().unwrap_or(&[0; 12])
     }
 
+    /// The id as a number, which sorts as its bytes do, and faster.
+    #[inline]
+    pub fn order(self) -> u128 {
+        let mut bytes = [0; 16];
+        bytes[..size_of::<IdHash>()].copy_from_slice(self.id());
+        u128::from_be_bytes(bytes)
+    }
+
     pub fn bytes(self) -> &'a [u8] {
         self.0
     }

@@ -11,8 +11,7 @@ use utoipa::ToSchema;
 use super::bucket::bucket_of;
 use super::entry::{self, IdHash, IdHasher};
 use super::format_2;
-use super::ledger::LedgerView;
-use super::settler::Interruption;
+use super::ledger::{Header, LedgerView, read_buckets};
 use super::state::{IdState, Line, StoredVersion, day_number, day_of_number};
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Amount;
@@ -26,7 +25,6 @@ static READ_LAYOUT: LazyLock<Script> =
 
 /// Versions are stored in millionths.
 const VERSION_DECIMALS: u8 = 6;
-const MAX_READS: usize = 100;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -124,7 +122,9 @@ impl Explainer {
             Some(layout) if layout.is_ready() => layout,
             None if format != Some(1) => return Ok(explanation),
             _ => {
-                return Err(StoreError::Transient("the ranking's ids wait for a worker to migrate or swap them".into()));
+                return Err(StoreError::Transient(
+                    "the ranking's ids wait for a worker to migrate or swap them".into(),
+                ));
             }
         };
 
@@ -143,16 +143,15 @@ impl Explainer {
     }
 
     async fn bucket_with(&self, id: &IdHash) -> StoreResult<Vec<u8>> {
-        for _ in 0..MAX_READS {
+        loop {
             let ledger = LedgerView::open(&self.keyspace).await?;
-            match ledger.read([bucket_of(id, ledger.header.buckets)]).await {
-                Ok(buckets) => return Ok(buckets.concat()),
-                Err(Interruption::Failed(error)) => return Err(error),
-                // The bucket may just have been split.
-                Err(_) => {}
+            let number = bucket_of(id, ledger.header.buckets);
+            let latest = read_buckets(&self.keyspace, vec![number]).await?;
+            // The bucket may just have been split.
+            if bucket_of(id, Header::parse(&latest.header)?.buckets) == number {
+                return Ok(latest.buckets.concat());
             }
         }
-        Err(StoreError::Overloaded("the ranking's ids keep changing; ask again".into()))
     }
 
     async fn describe(
@@ -162,7 +161,8 @@ impl Explainer {
         horizon: u16,
         explanation: &mut Explanation,
     ) -> StoreResult<()> {
-        let places = Vec::from_iter(state.lines.iter().map(|line| line.place).chain(state.floor).chain([state.precedence.log]));
+        let places =
+            Vec::from_iter(state.lines.iter().map(|line| line.place).chain(state.floor).chain([state.precedence.log]));
         let files = file_names(&self.keyspace, &places).await?;
 
         for line in &state.lines {

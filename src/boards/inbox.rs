@@ -3,7 +3,7 @@
 use super::bucket::Incoming;
 use super::entry::{Entry, damaged, take_array};
 use super::keys;
-use super::ledger::{Consumed, Ledger};
+use super::ledger_writer::{Consumed, LedgerWriter};
 use super::queue::{self, QueueReader};
 use super::settler::{Interruption, Lease, Settling};
 use crate::stores::StoreResult;
@@ -25,7 +25,7 @@ pub fn add_incoming<'a>(incoming: &mut Vec<Incoming<'a>>, writer: u32, mut entri
 
 /// Merges up to `count` of the inbox's first records into the ledger, and returns how many it took.
 pub async fn merge_pass(lease: &Lease<'_>, count: usize) -> Settling<usize> {
-    let mut ledger = Ledger::open(lease.store, lease.layout, Some(lease)).await?;
+    let mut ledger = LedgerWriter::open(lease.store, lease.layout, Some(lease)).await?;
     let mut reader = QueueReader::new(&lease.store.keyspace, keys::INBOX);
     let mut records = Vec::new();
     while reader.records < count && reader.bytes < MAX_PASS_BYTES {

@@ -3,6 +3,7 @@
 //! A record's body is a run of sums and labels, each as a tag, a key and a value in postcard's encoding.
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::entry::{damaged, put, take, take_array};
 use super::merge::LineChange;
@@ -14,13 +15,16 @@ use crate::stores::StoreResult;
 const SUM: u8 = 0;
 const LABEL: u8 = 1;
 
+/// A sum's key. Most are short enough to lie in the map itself, which saves a cache miss on each look-up.
+pub type KeyBytes = SmallVec<[u8; 32]>;
+
 /// What a sum is of: item, NUL, day, hour, generation, segments. So sums sort by item.
 pub struct SumKey<'a> {
     pub item: &'a [u8],
     pub day: u16,
     pub hour: u8,
     pub generation: u16,
-    pub segments: &'a str,
+    pub segments: &'a [u8],
 }
 
 impl<'a> SumKey<'a> {
@@ -32,7 +36,7 @@ impl<'a> SumKey<'a> {
             day: u16::from_be_bytes([day_high, day_low]),
             hour,
             generation: u16::from_be_bytes([generation_high, generation_low]),
-            segments: std::str::from_utf8(rest).ok()?,
+            segments: rest,
         })
     }
 }
@@ -115,7 +119,7 @@ impl JournalRecord {
 /// Net changes. A sum of 0 stays, since its period must begin even so.
 pub struct NetChanges {
     keys: KeyWriter,
-    pub sums: HashMap<Box<[u8]>, i128>,
+    pub sums: HashMap<KeyBytes, i128>,
     /// By item, as they are stored.
     pub labels: HashMap<String, Vec<u8>>,
     /// What the keys and the labels take.
@@ -123,12 +127,12 @@ pub struct NetChanges {
 }
 
 #[inline]
-fn add_sum(sums: &mut HashMap<Box<[u8]>, i128>, key: &[u8], amount: i128) -> usize {
+fn add_sum(sums: &mut HashMap<KeyBytes, i128>, key: &[u8], amount: i128) -> usize {
     if let Some(sum) = sums.get_mut(key) {
         *sum = sum.saturating_add(amount);
         return 0;
     }
-    sums.insert(key.into(), amount);
+    sums.insert(KeyBytes::from_slice(key), amount);
     key.len()
 }
 

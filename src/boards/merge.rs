@@ -4,7 +4,8 @@
 use std::cmp::{Ordering, Reverse};
 use std::ops::Range;
 
-use super::state::{IdState, Line, MAX_ID_BYTES, MAX_ID_LINES, Precedence, TieRule, Worth, line_bytes};
+use super::state::{IdState, Line, Precedence, TieRule, Worth, line_bytes};
+use crate::decode::{MAX_LINE_BYTES, MAX_LINES};
 
 /// Records of one id that cannot all be right.
 pub enum Clash<'a> {
@@ -83,12 +84,13 @@ fn unite<'a>(state: &mut IdState<'a>, other: IdState<'a>) -> Option<Clash<'a>> {
     keep_within_limits(state).or(clash)
 }
 
-/// Leaves out the bytewise greatest items of an id that has too many lines.
+/// Leaves out the bytewise greatest items of an id that has more lines than one record may, so that writing an id
+/// holds Redis for a few milliseconds at most.
 fn keep_within_limits<'a>(state: &mut IdState<'a>) -> Option<Clash<'a>> {
     let mut bytes = 0;
     let first_surplus = state.lines.iter().enumerate().position(|(index, line)| {
         bytes += line_bytes(line.item, line.worth.map_or("", |worth| worth.segments));
-        index >= MAX_ID_LINES || bytes > MAX_ID_BYTES
+        index >= MAX_LINES || bytes > MAX_LINE_BYTES
     })?;
     let item = state.lines[first_surplus].item;
     let other = worths(&state.lines, item);
@@ -96,10 +98,11 @@ fn keep_within_limits<'a>(state: &mut IdState<'a>) -> Option<Clash<'a>> {
     Some(Clash::TooLarge { item, other })
 }
 
-/// Of two records' lines the least claim wins: the earliest time, and then a fixed order of the contents.
+/// Of two records' lines the least claim wins: the earliest time; then the most lines, as of an order whose file has
+/// grown; then a fixed order of the contents.
 fn claim<'l, 'a>(lines: &'l [Line<'a>]) -> impl Ord + use<'l, 'a> {
     let earliest = lines.iter().filter_map(|line| line.worth).map(|worth| (worth.day, worth.time)).min();
-    (earliest.is_none(), earliest, lines)
+    (earliest.is_none(), earliest, Reverse(lines.len()), lines)
 }
 
 fn range_of(lines: &[Line<'_>], item: &str) -> Range<usize> {

@@ -1,7 +1,7 @@
 //! Moves the ids of an earlier format into the ledger. The boards count them already.
 
 use super::inbox;
-use super::ledger::{Consumed, Ledger};
+use super::ledger_writer::{Consumed, LedgerWriter};
 use super::settler::Interruption;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
@@ -45,7 +45,7 @@ pub async fn drain(
 
         let members = page.iter().map(|(member, _)| member.as_slice()).collect();
         let consumed = Consumed::Members { name: source.name, command: source.remove, members };
-        match Ledger::open(store, layout, None).await?.merge(incoming, consumed).await {
+        match LedgerWriter::open(store, layout, None).await?.merge(incoming, consumed).await {
             // The scan comes round to an overtaken page again.
             Ok(()) | Err(Interruption::Overtaken) => {}
             // Another process has finished the migration.

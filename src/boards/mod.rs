@@ -31,6 +31,7 @@ mod journal;
 mod keys;
 mod label;
 mod ledger;
+mod ledger_writer;
 mod merge;
 mod migration;
 mod period_info;
@@ -39,7 +40,10 @@ mod range_merge;
 mod reader;
 mod settler;
 mod state;
+mod steps;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod window;
 mod writer;
 
@@ -48,7 +52,7 @@ pub use engine::Engine;
 pub use explain::{Explainer, Explanation};
 pub use interval::{Interval, Span, retention_for};
 pub use reader::{Reader, Row, Slice};
-pub use state::{MAX_ID_BYTES, TieRule, line_bytes};
+pub use state::{TieRule, line_bytes};
 
 /// The format of a ranking's keyspace.
 pub const FORMAT: u32 = 3;

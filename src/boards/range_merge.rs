@@ -7,10 +7,9 @@ use std::ops::Range;
 use super::bucket::bucket_of;
 use super::entry::{self, IdHash};
 use super::journal::JournalRecord;
-use super::keys::{JOURNAL, LABELS, LEDGER};
-use super::ledger::{CONFLICTS, HEADER, Header, LedgerView};
+use super::keys::{INBOX, JOURNAL, LABELS, LEDGER};
+use super::ledger::{CONFLICTS, HEADER, Header, LedgerView, read_buckets};
 use super::merge::{changed_lines, merge};
-use super::settler::Interruption;
 use super::state::{IdState, Line, TieRule, day_of_number};
 use crate::calendar::DateRange;
 use crate::pipeline::periods::StagedKeys;
@@ -97,15 +96,10 @@ fn keep_live<'a>(
 }
 
 /// The buckets of `ledger` that hold the ids which a ledger of more buckets has in `wanted`.
-async fn read(ledger: &LedgerView<'_>, wanted: Range<u32>) -> StoreResult<Vec<Vec<u8>>> {
+async fn read(keyspace: &Keyspace, ledger: &LedgerView, wanted: Range<u32>) -> StoreResult<Vec<Vec<u8>>> {
     let numbers: BTreeSet<u32> = wanted.map(|number| bucket_of(&number.to_be_bytes(), ledger.header.buckets)).collect();
-    match ledger.read(numbers).await {
-        Ok(buckets) => Ok(buckets),
-        Err(Interruption::Failed(error)) => Err(error),
-        Err(_) => {
-            Err(StoreError::Transient("the ranking's ids changed while commits were held; run this again".into()))
-        }
-    }
+    // While commits are held, only a sweep changes the live ledger. If the hold lapses, the swap is refused.
+    Ok(read_buckets(keyspace, Vec::from_iter(numbers)).await?.buckets)
 }
 
 /// Returns the staged keys that it made, each with the name that it is to have.
@@ -125,8 +119,8 @@ pub async fn merge_ledgers(
 
     for first in (0..buckets).step_by(at_once) {
         let wanted = first..buckets.min(first + at_once as u32);
-        let live_buckets = read(&live_ledger, wanted.clone()).await?;
-        let staged_buckets = read(&staged_ledger, wanted.clone()).await?;
+        let live_buckets = read(live, &live_ledger, wanted.clone()).await?;
+        let staged_buckets = read(&staged.store.keyspace, &staged_ledger, wanted.clone()).await?;
         let mut ids: BTreeMap<&IdHash, Sides<'_>> = BTreeMap::new();
         for (is_live, stored) in [(true, &live_buckets), (false, &staged_buckets)] {
             for bucket in stored {
@@ -157,8 +151,8 @@ pub async fn merge_ledgers(
             staged.append(NEXT_JOURNAL, "RPUSH", &[corrections.bytes()]).await?;
         }
     }
-    let mut conflicts = live_ledger.conflicts().await?;
-    conflicts.extend(staged_ledger.conflicts().await?);
+    let mut conflicts = live_ledger.conflicts;
+    conflicts.extend(staged_ledger.conflicts);
     staged.append(NEXT_LEDGER, "HSET", &[HEADER.into(), header.stamped(), CONFLICTS.into(), conflicts.bytes()]).await?;
 
     // The live labels stay, and the newer of the staged ones replace them.
@@ -167,6 +161,11 @@ pub async fn merge_ledgers(
         let mut record = JournalRecord::new(&staged.layout);
         labels.iter().for_each(|(item, label)| record.add_label(item, label));
         staged.append(NEXT_JOURNAL, "RPUSH", &[record.bytes()]).await?;
+    }
+    // A settler's writes are no links of the staging's chain, so their loss shows only here.
+    let unsettled = [INBOX, JOURNAL].map(|name| staged.store.keyspace.key(name));
+    if staged.store.keyspace.redis.run::<u8>(redis::cmd("EXISTS").arg(&unsettled)).await? > 0 {
+        return Err(StoreError::Fatal("Redis lost some of the rebuild's writes; run it again".into()));
     }
     Ok(vec![(NEXT_LEDGER.into(), LEDGER.into()), (NEXT_JOURNAL.into(), JOURNAL.into())])
 }

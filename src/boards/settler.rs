@@ -41,6 +41,16 @@ pub fn script(flags: &str, body: &str) -> Script {
     Script::new(flags, &[include_str!("shared.lua"), body].concat())
 }
 
+/// Does `work` while Redis runs what `waiting` sends, so that neither waits for the other.
+pub async fn while_waiting<A, B>(waiting: impl Future<Output = A>, work: impl FnOnce() -> B) -> (A, B) {
+    let working = async {
+        // The connection's own task has to run before a command leaves.
+        tokio::task::yield_now().await;
+        work()
+    };
+    futures_util::future::join(waiting, working).await
+}
+
 /// Why a settler stops short.
 pub enum Interruption {
     /// Another process is settling, or has changed what this one read.
@@ -148,24 +158,22 @@ impl Lease<'_> {
             backlog = self.take(false).await?;
         }
 
+        // The whole inbox goes first, so that its changes are netted together.
         let mut inbox_left = backlog.inbox_records;
-        loop {
-            if inbox_left > 0 {
-                inbox_left -= inbox::merge_pass(self, inbox_left).await?;
+        while inbox_left > 0 {
+            inbox_left -= inbox::merge_pass(self, inbox_left).await?;
+            backlog = self.take(false).await?;
+        }
+
+        let mut journal_left = backlog.journal_records;
+        while journal_left > 0 {
+            journal_left = journal_left.saturating_sub(apply::apply_pass(self, &backlog).await?);
+            if journal_left > 0 {
                 backlog = self.take(false).await?;
-            }
-            let mut journal_left = backlog.journal_records;
-            while journal_left > 0 {
-                journal_left = journal_left.saturating_sub(apply::apply_pass(self, &backlog).await?);
-                if journal_left > 0 {
-                    backlog = self.take(false).await?;
-                    journal_left = journal_left.min(backlog.journal_records);
-                }
-            }
-            if inbox_left == 0 {
-                return Ok(());
+                journal_left = journal_left.min(backlog.journal_records);
             }
         }
+        Ok(())
     }
 }
 

@@ -10,11 +10,7 @@ use crate::pipeline::Place;
 /// The hour of what format 1 counted. Any known hour wins over it.
 pub const UNKNOWN_HOUR: u8 = u8::MAX;
 
-/// With these limits, writing one id holds Redis for a few milliseconds.
-pub const MAX_ID_LINES: usize = 5000;
-pub const MAX_ID_BYTES: usize = 4 << 20;
-
-/// What a line counts towards [`MAX_ID_BYTES`].
+/// What a line counts towards the limit on a record's or an id's bytes.
 pub fn line_bytes(item: &str, segments: &str) -> usize {
     item.len() + segments.len() + 32
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::label::StoredLabel;
-use super::ledger::Ledger;
+use super::ledger_writer::LedgerWriter;
 use super::settler::{Lease, Settling, Work, is_finished};
 use super::state::day_number;
 use super::{Engine, keys};
@@ -58,7 +58,7 @@ impl Engine {
 pub async fn step(lease: &Lease<'_>, mut progress: Progress) -> Settling<()> {
     let keyspace = &lease.store.keyspace;
     if let Some(first) = progress.next_bucket {
-        let mut ledger = Ledger::open(lease.store, lease.layout, Some(lease)).await?;
+        let mut ledger = LedgerWriter::open(lease.store, lease.layout, Some(lease)).await?;
         let buckets = ledger.view.header.buckets;
         let end = buckets.min(first + ledger.view.buckets_at_once() as u32);
         ledger.sweep(first..end, progress.horizon).await?;

@@ -141,7 +141,7 @@ impl Projection for Writer {
         match &self.dry_run {
             Some(dry_run) => Ok(dry_run.conflicts()),
             None if self.has_entries => {
-                Ok(LedgerView::open(&self.store.keyspace).await?.conflicts().await?.of_writer(self.number))
+                Ok(LedgerView::open(&self.store.keyspace).await?.conflicts.of_writer(self.number))
             }
             None => Ok(Conflicts::default()),
         }

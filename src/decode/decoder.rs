@@ -7,14 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use chrono::format::StrftimeItems;
 use serde::Serialize;
+use smallvec::SmallVec;
 use utoipa::ToSchema;
 
 use super::derived::Derived;
 use super::fields::{Fields, Rules};
 use super::formats;
-use super::line_items::{LineReader, MAX_LINES};
+use super::line_items::{LineReader, MAX_LINE_BYTES, MAX_LINES};
 use super::mapping::Mapping;
-use super::record::{MISSING_ELEMENTS, Metadata, RecordReader};
+use super::record::{Metadata, RecordReader};
 use super::row_groups::Grouping;
 use super::rows::{Content, LineRows, View};
 use super::{AvroSchema, Columns, Decoded, Failure, Rows, Schema, SchemaSource, TimeRules, envelope};
@@ -84,6 +85,10 @@ impl Decoder {
         let watched: BTreeSet<usize> =
             mapping.readers.iter().flat_map(|reader| &reader.written).map(|(.., slot)| *slot).collect();
         let is_change_data = settings.envelope.is_change_data();
+        let unfit = readers.iter().find_map(|schema| schema.structure.unfit_for_change_data.clone());
+        if let Some(cause) = unfit.filter(|_| is_change_data) {
+            return Err(cause);
+        }
         let grouping = |(reader, binding)| Grouping::of(reader, binding, &mapping, is_change_data);
         Ok(Self {
             rules: Rules {
@@ -91,6 +96,7 @@ impl Decoder {
                 duration_power: settings.duration_unit.to_micros(),
                 home_zone: config.time_zone,
                 is_change_data,
+                each: settings.each.clone().unwrap_or_default(),
                 row_key_slot: mapping.row_key_slot,
             },
             lines: LineReader::new(&mapping),
@@ -183,7 +189,7 @@ impl Decoder {
         rows.info[row].kind = match rows.info[row].content {
             _ if self.first_typed.is_none() => Ok(None),
             Content::Event => self.mapping.kind_of(rows.first(row, &self.mapping.type_slots), &rows.info[row]),
-            Content::MissingElements => Err(MISSING_ELEMENTS.into()),
+            Content::MissingElements => Err(self.rules.missing_elements()),
             Content::Tombstone | Content::Truncation | Content::NoElements => Ok(None),
         };
     }
@@ -204,9 +210,9 @@ impl Decoder {
 
     /// Appends the lines of one record's events.
     pub(super) fn read_lines(&self, events: Range<usize>, rows: &mut Rows) {
-        let mut rooms = vec![MAX_LINES; self.mapping.line_sets.len()];
+        let mut rooms: SmallVec<[usize; 4]> = SmallVec::from_elem(MAX_LINES, self.mapping.line_sets.len());
         for event in events {
-            let mut of_event = Vec::with_capacity(rooms.len());
+            let mut of_event: SmallVec<[LineRows; 4]> = SmallVec::new();
             for (slots, room) in self.mapping.line_sets.iter().zip(&mut rooms) {
                 let first = rows.info.len();
                 let lines = self.lines.read(event, slots, *room, rows);
@@ -300,6 +306,7 @@ impl Decoder {
             Err(why) => Err(why.clone()),
         };
         let (mut is_mine, mut is_anyones) = (false, false);
+        let mut bytes = 0;
         for row in range.clone() {
             let owner = match reader_of(row) {
                 Ok(Some(owner)) => owner,
@@ -307,10 +314,14 @@ impl Decoder {
                 Err(why) => return reject(fallback, why),
             };
             // One bad event rejects the whole record, so all are checked before any is taken.
-            if range.len() > 1
-                && let Err(why) = self.fields(owner, rows, row, now).inspect()
-            {
-                return reject(owner, format!("element {}: {why}", row - range.start + 1));
+            if range.len() > 1 {
+                match self.fields(owner, rows, row, now).inspect() {
+                    Ok(event) => bytes += event.bytes,
+                    Err(why) => return reject(owner, format!("element {}: {why}", row - range.start + 1)),
+                }
+                if bytes > MAX_LINE_BYTES {
+                    return reject(owner, "each: has over 4 MiB of items and segments".into());
+                }
             }
             (is_mine, is_anyones) = (is_mine || owner == reader, true);
         }

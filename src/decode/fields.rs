@@ -21,6 +21,15 @@ pub struct Rules {
     pub home_zone: Tz,
     pub(super) is_change_data: bool,
     pub(super) row_key_slot: Option<usize>,
+    /// The mapping's `each`, as it was written.
+    pub(super) each: String,
+}
+
+impl Rules {
+    /// Why a batch without its array is rejected.
+    pub fn missing_elements(&self) -> String {
+        format!("each ({}): is missing, so this record has no events to read", self.each)
+    }
 }
 
 /// A field is given by its place in the schema.
@@ -78,13 +87,18 @@ impl<'a> Fields<'a> {
         self.binding.id_sources.iter().any(|source| source.reads_key_field(key_field))
     }
 
+    /// Whether one source of the reader's id reads all these fields. Of a list of sources, only one gives the id.
+    pub fn id_reads_all(self, key_fields: &[String]) -> bool {
+        self.binding.id_sources.iter().any(|source| key_fields.iter().all(|name| source.reads_key_field(name)))
+    }
+
     /// Whether the field has no value because an update left its column as it was.
     pub fn is_unchanged(self, field: usize) -> bool {
         self.binding.slots[field].iter().any(|slot| self.rows.is_unchanged(self.row, *slot))
     }
 
     /// Each has the event's fields and one line's. For a reader without lines, the event is its only line.
-    pub fn lines(self) -> Result<impl Iterator<Item = Self>, &'a str> {
+    pub fn lines(self) -> Result<impl ExactSizeIterator<Item = Self>, &'a str> {
         let rows = match self.binding.line_set.map(|line_set| self.rows.lines(self.row, line_set)) {
             None => self.row..self.row + 1,
             Some(LineRows::Rows(rows)) => rows.clone(),

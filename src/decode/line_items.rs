@@ -12,6 +12,8 @@ use super::value::Shape;
 
 /// For one record, however many events it has.
 pub const MAX_LINES: usize = 5000;
+/// What a record's lines may take in a store.
+pub const MAX_LINE_BYTES: usize = 4 << 20;
 pub const TOO_MANY_LINES: &str = "has more than 5,000 lines";
 
 pub struct LineReader {

@@ -22,7 +22,6 @@ use crate::config::{Envelope, MappingSettings};
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
 /// A record's events go into one commit.
 const MAX_ELEMENTS: usize = 5000;
-pub const MISSING_ELEMENTS: &str = "each: the record has nothing there";
 
 /// What a Kafka record has beside its value.
 pub trait Metadata {

@@ -53,6 +53,9 @@ impl Grouping {
         if self.has_own_lines(first, mapping) || self.has_own_lines(row, mapping) {
             return false;
         }
+        if first.values.info[0].flagged || row.values.info[0].flagged {
+            return false;
+        }
         let id_of = |row: &TableRow| Some(row.value(&self.id)?.id().ok()?.into_string());
         let Some(first_id) = id_of(first) else { return false };
         // A damaged row that shows no id may well be one of this record's lines.
@@ -63,6 +66,12 @@ impl Grouping {
             row.value(slots).is_none_or(|value| value.as_written().eq_ignore_ascii_case(first_text))
         };
         id == first_id && self.distinguishing.iter().all(is_alike)
+    }
+
+    /// The values that `row` takes from `first`, each with its slot.
+    fn taken<'a>(&'a self, row: &'a TableRow, first: &'a TableRow) -> impl Iterator<Item = (usize, Value<'a>)> {
+        let empty = self.inherited.iter().copied().filter(|slot| row.values.get(0, *slot).is_none());
+        empty.filter_map(|slot| Some((slot, first.values.get(0, slot)?)))
     }
 
     /// Whether a cell of the row holds its lines, as JSON.
@@ -157,7 +166,14 @@ impl RowGroups {
 
     /// The text of an earlier row without which the first row of the queue would mean something else.
     pub fn first_of_group(&self) -> Option<&[u8]> {
-        Some(&self.queue.front()?.firsts.iter().flatten().next()?.raw)
+        let Member { row, firsts } = self.queue.front()?;
+        for (grouping, first) in self.decoder.groupings.iter().zip(firsts) {
+            let Some(first) = first else { continue };
+            if grouping.line_set.is_some() || grouping.taken(row, first).next().is_some() {
+                return Some(&first.raw);
+            }
+        }
+        None
     }
 
     /// Appends the rows of the queue's first row.
@@ -192,10 +208,8 @@ impl RowGroups {
     /// Appends `row`, with the values that it takes from `first`.
     fn inheriting(&self, row: &TableRow, first: &TableRow, grouping: &Grouping, rows: &mut Rows) -> usize {
         let appended = rows.import(&row.values, 0, self.decoder.mapping.sources.len());
-        for slot in &grouping.inherited {
-            if let (None, Some(value)) = (row.values.get(0, *slot), first.values.get(0, *slot)) {
-                rows.set(*slot, value.shape, value.text);
-            }
+        for (slot, value) in grouping.taken(row, first) {
+            rows.set(slot, value.shape, value.text);
         }
         self.decoder.complete_row(appended, rows);
         appended

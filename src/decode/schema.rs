@@ -75,13 +75,15 @@ pub struct Inspected<'a> {
     pub key: Option<String>,
     /// Why it would be ignored, if that is worth telling.
     pub ignored: Option<String>,
+    /// What its lines take in a store. A batch's events together have a limit.
+    pub bytes: usize,
     /// The event in tallyd's own shape.
     pub json: Box<dyn FnOnce() -> String + 'a>,
 }
 
 impl<'a> Inspected<'a> {
     pub fn new(type_name: &'static str, time: Option<Moment>, event: impl Serialize + 'a) -> Self {
-        Self { time, key: None, ignored: None, json: Box::new(move || typed_json(type_name, &event)) }
+        Self { time, key: None, ignored: None, bytes: 0, json: Box::new(move || typed_json(type_name, &event)) }
     }
 }
 
@@ -97,6 +99,8 @@ pub struct Structure {
     pub inherited: Vec<usize>,
     /// A row with another value in one of these does not belong with the rows above it, whatever its id.
     pub distinguishing: Vec<usize>,
+    /// Why the reader cannot read change data, if it cannot.
+    pub unfit_for_change_data: Option<String>,
 }
 
 pub struct Schema {

@@ -29,6 +29,8 @@ impl<'a> Id<'a> {
         match text.len() {
             0 => Err("is empty"),
             513.. => Err("is longer than 512 bytes"),
+            // Plain ASCII is the common case, and is told without decoding characters.
+            _ if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) => Ok(Self(text)),
             _ if text.chars().any(char::is_control) => Err("holds a control character"),
             _ => Ok(Self(text)),
         }

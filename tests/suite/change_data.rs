@@ -236,3 +236,23 @@ fn built_in_events_are_read_under_upsert_as_under_connect() {
     assert_eq!(stack.cli("replay f --mapping rows --json").exits(0).json()["applied"], 2);
     stack.cli("explain reservations 1").exits(0).says("counted for first");
 }
+
+#[test]
+fn a_list_of_sources_is_no_composite_key() {
+    let listed = with(declaration(), json!({ "id": ["/id", "/line"] }));
+    let stack = stack_under("upsert", json!({ "listed": listed }));
+    let line = with(row(1, "mug", 1), json!({ "line": 2 }));
+    stack.produce("orders", &[Record::of(&line).key(json!({ "id": 1, "line": 2 }))]);
+
+    let _tallyd = stack.start("run");
+    stack.catches_up();
+    contains(&stack.dead_letters_of("listed")[&0], "join:").unwrap();
+}
+
+#[test]
+fn a_file_read_as_change_data_needs_an_id_too() {
+    let mut stack = Stack::ranking_files(json!({ "r": { "item": "/sku", "time": "/occurredAt" } }));
+    stack.configure(json!({ "mappings": { "dump": { "envelope": "debezium" } } }));
+    stack.write("dump", lines(&[json!({ "op": "u", "after": row(1, "mug", 1) })]));
+    stack.cli("replay dump --ranking r --mapping dump").exits(2).says("rankings.r.id");
+}

@@ -123,7 +123,7 @@ fn an_id_keeps_its_5000_bytewise_least_items_and_more_are_a_conflict() {
     let stack = Stack::ranking_files(json!({ "r": once() }));
     let items = |numbers: std::ops::Range<u32>| Vec::from_iter(numbers.map(|n| sold(1, &format!("s{n:04}"), 1)));
     stack.replay_into("r", &items(2..5002)).exits(0);
-    assert_eq!(stack.replay_into("r", &items(0..2)).exits(3).json()["conflicts"], 1);
+    assert_eq!(stack.replay_into("r", &items(0..2)).exits(3).json()["conflicts"], 2);
 
     let _api = stack.start("serve");
     assert_eq!(stack.shows(&board_at("r", *NOW - DAY, "&limit=1"), "s4999=1")["total"], 5000);

@@ -95,3 +95,15 @@ fn a_window_whose_days_add_up_past_the_limit_is_capped_in_either_direction() {
         stack.shows(&board(name, ""), &one_day);
     }
 }
+
+#[test]
+fn a_batch_whose_elements_take_over_4_mib_is_rejected() {
+    let declaration =
+        json!({ "id": "outer:/id", "item": "/sku", "time": "outer:/at", "segments": { "tag": "outer:/tags" } });
+    let mut stack = Stack::ranking_orders(json!({ "r": declaration }));
+    let topic = stack.topic("orders");
+    stack.configure(json!({ "mappings": { topic: { "each": "/events" } } }));
+    let tags = Vec::from_iter((0..100).map(|number| format!("{number:0250}")));
+    let batch = json!({ "id": 1, "at": *NOW, "tags": tags, "events": vec![json!({ "sku": "a" }); 200] });
+    stack.rejects("r", batch, &["4 MiB"]);
+}

@@ -143,9 +143,36 @@ fn the_rejects_hold_the_rows_that_a_mended_order_needs() {
         stack.shows(&board(name, ""), counted);
 
         let rejects = stack.read(&format!("{name}.csv"));
-        assert_eq!(rejects, table(HEADER, saved), "{name}");
+        assert_eq!(rejects, format!("\u{feff}{}", table(HEADER, saved)), "{name}");
         stack.write("mended.csv", rejects.replace("many", "4"));
         stack.cli(&format!("replay mended.csv --ranking {name}")).exits(0);
         stack.shows(&board(name, "&segment=country:FR"), "vase=8 lamp=4 rug=2 mug=1");
     }
+}
+
+#[test]
+fn an_order_that_a_file_ended_in_gains_its_rows_when_the_file_has_grown() {
+    let stack = tables();
+    let rows = ["#1,1,NOW,paid,FR,mug,1", "#1,,,,,rug,2"];
+    for count in [1, 2, 1] {
+        stack.write("orders.csv", table(HEADER, &rows[..count]));
+        stack.cli("replay orders.csv --ranking nested").exits(0);
+    }
+    let _api = stack.start("serve");
+    stack.shows(&board("nested", ""), "rug=2 mug=1");
+}
+
+#[test]
+fn a_row_that_is_marked_as_deleted_is_no_further_line() {
+    let rows = ["#1,1,NOW,paid,FR,mug,1,false", "#1,1,NOW,paid,FR,mug,1,true", "#2,1,NOW,paid,FR,rug,2,false"];
+    assert_eq!(top(&tables(), "nested", &table(&format!("{HEADER},__deleted"), &rows)), "rug=2");
+}
+
+#[test]
+fn a_rejected_row_that_needs_nothing_of_the_first_row_is_saved_alone() {
+    let stack = tables();
+    let rows = ["#1,1,NOW,paid,FR,mug,1", "#1,1,NOW,paid,FR,lamp,many"];
+    stack.write("orders.csv", table(HEADER, &rows));
+    stack.cli("replay orders.csv --ranking flat --rejects bad.csv").exits(3);
+    assert_eq!(stack.read("bad.csv"), format!("\u{feff}{}", table(HEADER, &rows[1..])));
 }

@@ -142,3 +142,19 @@ fn a_file_keeps_the_place_of_its_first_replay_until_a_rebuild_names_another_orde
         stack.shows(&board(name, ""), "new=1 last=1 appended=1");
     }
 }
+
+#[test]
+fn a_rebuild_of_some_days_leaves_the_files_in_their_places() {
+    let stack = Stack::ranking_files(declarations());
+    let earlier = |sku: &str| with(order("early", sku), json!({ "occurredAt": *NOW - 14 * DAY }));
+    stack.write("first", lines(&[earlier("old")]));
+    stack.write("second", lines(&[earlier("new")]));
+    replay(&stack, "first second");
+
+    replay(&stack, &format!("--rebuild --since {} first second", day(*NOW)));
+    replay(&stack, "first");
+    let _api = stack.start("serve");
+    for name in RANKINGS {
+        stack.shows(&board_at(name, *NOW - 14 * DAY, ""), "new=1");
+    }
+}

@@ -47,6 +47,7 @@ mod recipes;
 mod replay;
 mod retention;
 mod services;
+mod settling;
 mod statistics;
 mod status;
 mod tls;

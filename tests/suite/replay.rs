@@ -55,7 +55,7 @@ fn no_choice_of_options_counts_a_line_twice() {
         stack.cli(&format!("replay f --json --until {}", day(days[0]))).exits(0).says("latency.retention_days").json();
     assert_eq!(
         summary,
-        json!({ "read": 3, "applied": 1, "ignored": 1, "expired": 1, "rejected": 0, "alreadyCounted": 0 })
+        json!({ "read": 3, "applied": 1, "ignored": 1, "expired": 1, "rejected": 0, "alreadyCounted": 0, "conflicts": 0 })
     );
     stack.cli(&format!("replay f --since {}", day(days[0]))).exits(0);
     stack.cli("replay f --mapping far").exits(0);

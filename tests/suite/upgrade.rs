@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 
 use chrono::NaiveDate;
 
@@ -10,8 +12,10 @@ use crate::harness::*;
 
 const INPUTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 /// Of the ranking, response times, forms and the database.
-const CURRENT_FORMATS: [&str; 4] = ["2", "2", "1", "3"];
+const CURRENT_FORMATS: [&str; 4] = ["3", "2", "1", "3"];
 const AUGUST_26: i64 = 1_787_706_000;
+/// Noon in Seoul on the day on which `format-3-modes` was stored.
+const DECEMBER_30: i64 = 1_798_599_600;
 
 fn read(path: PathBuf) -> String {
     std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
@@ -83,11 +87,16 @@ impl Fixture {
         commands.exec(&mut connection).unwrap();
     }
 
-    /// Needs `serve` or `run`.
+    /// Needs `serve` or `run`. A window's answer holds only on the day that it was given.
     #[track_caller]
     fn gives_its_answers(&self) {
+        self.gives_its_answers_to(|route| !route.contains("period=7d"));
+    }
+
+    #[track_caller]
+    fn gives_its_answers_to(&self, is_asked: impl Fn(&str) -> bool) {
         let answers: BTreeMap<String, Value> = serde_json::from_str(&read(self.dir.join("answers.json"))).unwrap();
-        for (route, then) in &answers {
+        for (route, then) in answers.iter().filter(|(route, _)| is_asked(route)) {
             within(10, || still_holds(&self.stack.api.try_get(route)?, then).map_err(|why| format!("{route}: {why}")));
         }
     }
@@ -159,7 +168,7 @@ impl Fixture {
     }
 
     fn create_its_topics(&self) {
-        let names = ["reservations", "accommodations", "timings", "applications", "orders"]
+        let names = ["reservations", "accommodations", "timings", "applications", "orders", "rows"]
             .map(|name| format!("fixture-{name}"));
         self.stack.broker.create_topics(&names, &[]);
     }
@@ -187,6 +196,34 @@ impl Fixture {
             let key = format!("tallyd:{{ranking}}:{board}");
             commands.cmd("ZINCRBY").arg(&key).arg(score).arg(place);
             commands.cmd("EXPIREAT").arg(&key).arg(expiries[&format!("tallyd:{{ranking}}:weekly:{monday}")]);
+        }
+        self.write_to_redis(&commands);
+        ids
+    }
+
+    /// Adds reservations of one day in the layout of format 2, and returns their ids.
+    fn grow_format_2(&self, count: usize) -> Vec<String> {
+        let redis = &self.stack.redis;
+        let ledger = "tallyd:{ranking}:ledger";
+        let layout: Value =
+            serde_json::from_str(&redis.get::<String>(&["HGET", "tallyd:{ranking}:meta", "layout"])).unwrap();
+        let salt = u128::from_str_radix(layout["salt"].as_str().unwrap(), 16).unwrap();
+        let hasher = siphasher::sip128::SipHasher13::new_with_key(&salt.to_be_bytes());
+        let day = ((day(AUGUST_26) - NaiveDate::from_ymd_opt(1999, 12, 31).unwrap()).num_days() as u16).to_be_bytes();
+
+        let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+        let mut buckets: BTreeMap<Vec<u8>, Vec<u8>> = redis::cmd("HGETALL").arg(ledger).query(&mut connection).unwrap();
+        let ids = Vec::from_iter((0..count).map(|number| format!("grown-{number}")));
+        for id in &ids {
+            let hash = hasher.hash(id.as_bytes()).as_bytes();
+            let state = [&[3][..], &day, b"1\0\x0a"].concat();
+            let entry = [&(state.len() as u16).to_be_bytes()[..], &hash[..12], &[0, 0], &day, &state].concat();
+            buckets.entry(vec![0, 0, hash[2], hash[3]]).or_default().extend(entry);
+        }
+        let mut commands = redis::pipe();
+        commands.cmd("HSET").arg(ledger).arg(Vec::from_iter(buckets));
+        for board in ["daily:2026-08-26", "weekly:2026-08-24"] {
+            commands.cmd("ZINCRBY").arg(format!("tallyd:{{ranking}}:{board}")).arg(count).arg(1);
         }
         self.write_to_redis(&commands);
         ids
@@ -281,10 +318,10 @@ fn check_status_and_a_dry_run_migrate_nothing() {
 
 #[test]
 fn a_migration_killed_at_several_points_and_resumed_twice_at_once_keeps_every_reservation() {
-    for kind in ["sqlite", "postgres"] {
-        let fixture = Fixture::load("format-1", kind);
+    for (name, kind) in [("format-1", "sqlite"), ("format-1", "postgres"), ("format-3-modes", "sqlite")] {
+        let fixture = Fixture::load(name, kind);
         let (stack, original) = (&fixture.stack, fixture.published());
-        let ids = fixture.grow(10_000);
+        let ids = if name == "format-1" { fixture.grow(10_000) } else { fixture.grow_format_2(50_000) };
         let grown = fixture.published();
         stack.write("f", read(Path::new(INPUTS).join("replayed.jsonl")));
         // Killed after a number of scripts, so that the points do not depend on the machine's speed.
@@ -292,14 +329,18 @@ fn a_migration_killed_at_several_points_and_resumed_twice_at_once_keeps_every_re
             let stats: String = stack.redis.get(&["INFO", "commandstats"]);
             stats.split("evalsha:calls=").nth(1).map_or(0, |rest| rest.split(',').next().unwrap().parse().unwrap())
         };
+        let mut kills_half_way = 0;
         for more in [1, 2, 3, 5, 8, 13, 21, 34] {
             let (target, mut replay) = (scripts() + more, stack.spawn("replay f"));
             while replay.is_running() && scripts() < target {
                 pause(1);
             }
             replay.stop(libc::SIGKILL);
+            let has = |name: &str| !stack.redis.keys(&format!("tallyd:{{ranking}}:{name}")).is_empty();
+            kills_half_way += u32::from(has("ids") && (has("ledger") || has("reservations:*")));
             same(&fixture.published(), &grown).unwrap();
         }
+        assert!(kills_half_way > 0, "no kill came during the migration");
         for mut replay in [stack.spawn("replay f"), stack.spawn("replay f")] {
             assert_eq!(replay.exit_code_within(120), Some(0), "{}", replay.log());
         }
@@ -312,4 +353,65 @@ fn a_migration_killed_at_several_points_and_resumed_twice_at_once_keeps_every_re
         let _api = stack.start("serve");
         fixture.gives_its_answers();
     }
+}
+
+#[test]
+fn what_format_2_knew_of_each_mode_decides_what_later_records_do() {
+    let mut fixture = Fixture::load("format-3-modes", "sqlite");
+    let rows = fixture.stack.topic("orders");
+    let orders = fixture.stack.topic("timings");
+    // The fixture's own topic would look recreated.
+    fixture.stack.configure(json!({
+        "features": [],
+        "mappings": { &rows: { "envelope": "debezium" } },
+        "rankings": { "rows": { "topics": [&rows] }, "once": { "topics": [&orders] } },
+    }));
+    let stack = &fixture.stack;
+    stack.broker.create_topics(std::slice::from_ref(&rows), &[]);
+    let _running = tallyd::testing::run_with_clock(&stack.toml(), Arc::new(AtomicI64::new(DECEMBER_30))).unwrap();
+
+    // The release had left this ranking's journal unapplied, with a repeat that is to be taken out again.
+    let stopped = stack.shows("rankings/stopped", "gold=9007199254740992 mug=2");
+    assert_eq!(json!([stopped["complete"], stopped["items"][1]["label"]]), json!([false, "Mug"]));
+    fixture.gives_its_answers_to(|route| route.contains("rankings/"));
+    let unknown_place = stack.api.get("admin/rankings/versioned/ids/3")["decidedBy"].take();
+    assert_eq!(
+        json!([unknown_place["version"], unknown_place["offset"], unknown_place["file"]]),
+        json!([2, null, null])
+    );
+
+    let order = |order: u32, revision: u32, sku: &str, quantity: u32| {
+        json!({ "order": order, "revision": revision, "status": "paid", "sku": sku, "quantity": quantity,
+            "country": "KR", "buyer": "b1", "at": "2026-12-28T10:30:00+09:00" })
+    };
+    let refund = json!({ "order": 1, "status": "refunded" });
+    let later = [order(3, 1, "lantern", 4), order(3, 1, "pen", 2), order(4, 1, "pen", 9), refund];
+    stack.send_raw("timings", &later.map(|record| record.to_string()));
+    stack.shows("rankings/once?period=7d", "lantern=4 pen=2 mug=1");
+    stack.replay_into("buyers", &[order(8, 1, "lantern", 1), order(8, 1, "mug", 1)]).exits(0);
+    stack.shows("rankings/buyers?at=2026-12-28", "mug=2 찻잔=1 lantern=1");
+
+    // What was stored is later than any file, and earlier than any new record from Kafka.
+    let versions = [order(3, 2, "lantern", 90), order(5, 2, "pen", 90), order(7, 9, "pen", 90), order(6, 2, "pen", 1)];
+    stack.replay_into("versioned", &versions).exits(0);
+    stack.shows("rankings/versioned", "lantern=5 mug=3 pen=1");
+    let row = |id: u32, quantity: u32| json!({ "op": "u", "source": { "lsn": 1 }, "after": { "id": id, "sku": "mug", "quantity": quantity, "at": "2026-12-28" } });
+    stack.replay_into("rows", &[row(3, 90)]).exits(0);
+    stack.send_orders(&[row(1, 5), row(2, 1)]);
+    stack.shows("rankings/rows", "mug=6 lantern=4");
+}
+
+#[test]
+fn a_rebuild_compares_the_totals_of_migrated_periods() {
+    let fixture = Fixture::load("format-3-modes", "sqlite");
+    let stack = &fixture.stack;
+    stack.write("orders.jsonl", read(fixture.dir.join("orders.jsonl")));
+    let rebuild = "replay --rebuild orders.jsonl --ranking once --json";
+    stack.cli(&format!("{rebuild} --dry-run")).exits(1).says("not migrated yet");
+
+    let totals = stack.cli(rebuild).exits(0).json()["totals"].take();
+    let mut before = Vec::from_iter(totals.as_array().unwrap().iter().map(|total| total["before"].as_u64().unwrap()));
+    before.sort();
+    assert_eq!(before, [1, 2, 5]);
+    assert_eq!(each(&totals, "after"), each(&totals, "before"));
 }

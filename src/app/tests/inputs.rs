@@ -165,7 +165,7 @@ fn each_element_is_an_event_and_one_bad_one_rejects_them_all() {
     refused(read(json!([{ "inn": 1 }, {}])).map(Json::from), "element 2: accommodationId: is missing");
     refused(read(json!(7)).map(Json::from), "each: is no array");
     refused(read(json!(vec![json!({ "inn": 1 }); 5001])).map(Json::from), "5,000");
-    refused(decode_with(&mapping, "{}", &NoMetadata), "each: the record has nothing there");
+    refused(decode_with(&mapping, "{}", &NoMetadata), "is missing, so this record has no events");
 }
 
 #[test]

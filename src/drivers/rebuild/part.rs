@@ -47,6 +47,18 @@ impl Rebuild<'_> {
         Ok(feed)
     }
 
+    /// Nothing holds a staging's commits but its own settler, when that has fallen behind.
+    fn commit(&self, projection: &mut dyn Projection) -> Result<()> {
+        loop {
+            match self.runtime.block_on(projection.commit(&[]))? {
+                Commit::Done => return Ok(()),
+                Commit::Held => std::thread::sleep(Duration::from_millis(50)),
+                Commit::Conflict => bail!("its staging was changed; run this again"),
+            }
+            ensure!(!self.stop.is_cancelled(), "interrupted");
+        }
+    }
+
     /// Reads up to the cursors' limits. Unless it is to `commit`, that is only for what the cursors note, and
     /// for the dead letters.
     pub(super) fn read(&self, feed: &mut Feed, commit: bool, letters: Option<&DeadLetters>) -> Result<()> {
@@ -68,10 +80,7 @@ impl Rebuild<'_> {
                 bail!(undelivered.cause);
             }
             if commit {
-                ensure!(
-                    self.runtime.block_on(sink.projection.commit(&[]))? == Commit::Done,
-                    "its staging was changed; run this again"
-                );
+                self.commit(sink.projection.as_mut())?;
             } else {
                 sink.projection.clear();
             }
@@ -176,7 +185,11 @@ impl Part {
             let (field, live) = (cursor.partition.to_string(), self.live.get(&cursor.partition.to_string()));
             let to = match live {
                 None => cursor.at.encode(),
-                Some(live) if !is_everything => live.clone(),
+                // The rebuilt ids must not lie later in the log than the records that follow them.
+                Some(_) if !is_everything => {
+                    let live = Checkpoint::decode(live)?;
+                    Checkpoint { greatest_time: live.greatest_time.max(cursor.at.greatest_time), ..live }.encode()
+                }
                 Some(_) => Checkpoint { gaps: Checkpoint::decode(live)?.gaps, ..cursor.at.clone() }.encode(),
             };
             moves.push(Move::new(field, live.cloned().unwrap_or_default(), to));

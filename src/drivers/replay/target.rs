@@ -45,6 +45,8 @@ pub struct Target {
     pub projection: Box<dyn Projection>,
     /// What the projection writes to, if that is in Redis.
     store: Option<PeriodStore>,
+    /// The store that numbers the files. A rebuild of only some days keeps live ids, and so the live numbers.
+    numbering_store: Option<PeriodStore>,
     evictions: Option<Evictions>,
     /// `false` in a rebuild's dry run, which must leave no fingerprint of a file behind.
     remembers_files: bool,
@@ -77,6 +79,7 @@ impl Target {
         Self {
             pipeline: pipeline.clone(),
             projection: pipeline.projection(),
+            numbering_store: store.clone(),
             store,
             evictions,
             remembers_files: true,
@@ -91,7 +94,8 @@ impl Target {
 
     pub fn staged(pipeline: &Arc<Pipeline>, staging: &dyn Staging, dry_run: bool) -> Self {
         let (projection, store) = (staging.projection(), staging.periods().cloned());
-        Self { projection, store, evictions: None, remembers_files: !dry_run, ..Self::live(pipeline) }
+        let numbering_store = if staging.range().is_everything() { store.clone() } else { pipeline.periods().cloned() };
+        Self { projection, store, numbering_store, evictions: None, remembers_files: !dry_run, ..Self::live(pipeline) }
     }
 
     /// Its pipeline's live store, if that has to remember a file's lines or its place in the log.
@@ -106,7 +110,7 @@ impl Target {
     }
 
     fn ask_for_file_number(&mut self, memory: &FileMemory<'_>, decoder: &Decoder) -> Result<()> {
-        let (Some(store), Some(layout)) = (&self.store, &self.layout) else { return Ok(()) };
+        let (Some(store), Some(layout)) = (&self.numbering_store, &self.layout) else { return Ok(()) };
         if !self.has_stored_number
             && store.data.uses_places(decoder.is_change_data())
             && let Some(number) = memory.number(store, layout)?

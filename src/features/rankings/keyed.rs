@@ -25,17 +25,15 @@ pub fn read_id<'a>(record: Fields<'a>, field: usize) -> Result<Option<Id<'a>>, S
             }
             (id, _) => Ok(id),
         },
-        RowKey::Fields(names) => match names.iter().find(|name| !record.id_reads(name)) {
-            None => Ok(id),
-            Some(name) => {
-                let name: String = name.chars().take(64).collect();
-                let cause = format!(
-                    "does not read the field {name:?} of the record's key; on change data, `id` must be the row's \
-                    key, with join: if that has several fields"
-                );
-                Err(record.wrong(field, cause))
-            }
-        },
+        RowKey::Fields(names) if record.id_reads_all(&names) => Ok(id),
+        RowKey::Fields(names) => {
+            let names: String = names.join(", ").chars().take(200).collect();
+            let cause = format!(
+                "does not read all of the record's key, which has {names:?}; on change data, `id` must be the row's \
+                key, with join: if that has several fields"
+            );
+            Err(record.wrong(field, cause))
+        }
     }
 }
 

@@ -28,8 +28,10 @@ const NAME: &str = "rankings";
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
     let (mut pipelines, mut rankings) = (Vec::new(), Vec::new());
-    for (name, declaration) in settings.take_named::<Declaration>(NAME)? {
-        let (pipeline, ranking) = declare(&name, &declaration, context)?;
+    let declarations = Vec::from_iter(settings.take_named::<Declaration>(NAME)?);
+    for (name, declaration) in &declarations {
+        let rankings_of_topics = declarations.iter().filter(|(_, other)| other.topics == declaration.topics).count();
+        let (pipeline, ranking) = declare(name, declaration, rankings_of_topics, context)?;
         pipelines.push(pipeline);
         rankings.push(ranking);
     }
@@ -40,13 +42,20 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     })
 }
 
-fn declare(name: &str, declaration: &Declaration, context: &Context) -> Result<(Pipeline, Declared), UsageError> {
+fn declare(
+    name: &str,
+    declaration: &Declaration,
+    rankings_of_topics: usize,
+    context: &Context,
+) -> Result<(Pipeline, Declared), UsageError> {
     let (config, calendar) = (&context.config, &context.calendar);
     let (full_name, tag) = (format!("{NAME}.{name}"), format!("{NAME}:{name}"));
     let spans = declaration.check(name, context.enabled.iter().any(|feature| feature == "ranking"), config)?;
-    let (rules, schema) = DeclaredRules::compile(declaration);
+    let (rules, mut schema) = DeclaredRules::compile(declaration);
+    schema.structure.unfit_for_change_data = declaration.unfit_for_change_data(name, &spans);
     let (has_ids, retention) = (declaration.id.is_some(), retention_for(&spans, declaration.retention_days));
     let mut engine = Engine::new(rules as Arc<dyn Rules>, &full_name);
+    engine.rankings_of_topics = rankings_of_topics as u32;
     engine.max_segments = declaration.max_segments;
 
     let keyspace = Keyspace::for_writing(config, &tag, FORMAT)?;

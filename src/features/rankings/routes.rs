@@ -9,6 +9,7 @@ use utoipa_axum::routes;
 use super::answer::{Board, BoardStanding, RankingList, RankingSummary, SegmentList};
 use super::reader::{Asks, Declared, Question, Reader};
 use crate::boards::{Explanation, Interval, Slice, Span};
+use crate::decode::without_zero_fraction;
 use crate::web::UnknownParameters::Refused;
 use crate::web::{Answer, Code, Problem, Query, Routes, id_in_path};
 
@@ -114,6 +115,7 @@ async fn board(State(reader): Shared, name: Name, request: Request) -> Result<An
 async fn item_standing(State(reader): Shared, path: NameAndId, request: Request) -> Result<Answer, Problem> {
     let (name, item) = path.ok().map(|Path(both)| both).unzip();
     let item = id_in_path("item", item)?;
+    let item = without_zero_fraction(&item).unwrap_or(&item).to_owned();
     let question = question(&reader, name.as_deref(), request, |ranking, query| {
         let slice = Slice::Around(item, query.number("around", 0, 0..=50)?);
         Ok(Asks::Rows { segment: segment(ranking, query)?, slice })

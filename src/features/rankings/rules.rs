@@ -9,8 +9,8 @@ use super::conditions::{Condition, first_unmet};
 use super::fields::DeclaredFields;
 use super::keyed::{check_plain_tombstone, read_id};
 use super::settings::Declaration;
-use crate::boards::{Action, Change, Contribution, Identity, Label, MAX_ID_BYTES, Rules, TieRule, Version, line_bytes};
-use crate::decode::{Amount, Cause, Content, Fields, Id, Inspected, MISSING_ELEMENTS, RowKey, Schema, Value};
+use crate::boards::{Action, Change, Contribution, Identity, Label, Rules, TieRule, Version, line_bytes};
+use crate::decode::{Amount, Cause, Content, Fields, Id, Inspected, MAX_LINE_BYTES, RowKey, Schema, Value};
 
 const TRUNCATED: &str = "the table was truncated, and its rows are still counted, since a truncation does not name \
     them; delete rows with DELETE, or count the table anew in a ranking of another name";
@@ -97,7 +97,7 @@ impl DeclaredRules {
             return self.exclusion(record, Reason::Where(unmet));
         }
         match content {
-            Content::MissingElements => Err(MISSING_ELEMENTS.into()),
+            Content::MissingElements => Err(record.rules.missing_elements()),
             Content::NoElements => self.exclusion(record, Reason::NoLines),
             _ => self.count(record),
         }
@@ -163,11 +163,12 @@ impl DeclaredRules {
         match self.fields.lines {
             None => self.add_line(record, &mut lines)?,
             Some(field) => {
-                for (index, line) in record.lines().map_err(|cause| record.wrong(field, cause))?.enumerate() {
+                let elements = record.lines().map_err(|cause| record.wrong(field, cause))?;
+                lines.counted.reserve_exact(elements.len());
+                for (index, line) in elements.enumerate() {
                     self.add_line(line, &mut lines).map_err(|why| format!("line {}: {why}", index + 1))?;
                 }
-                let size = |line: &Contribution<'_>| line_bytes(line.item.as_str(), &line.segments);
-                if lines.counted.iter().map(size).sum::<usize>() > MAX_ID_BYTES {
+                if bytes_of(&lines.counted) > MAX_LINE_BYTES {
                     return Err(record.wrong(field, "has over 4 MiB of items and segments"));
                 }
             }
@@ -221,16 +222,25 @@ impl DeclaredRules {
         let judgement = self.judge(record)?;
         let (Some(change), None) = (judgement.change, judgement.ignored) else {
             let ignored = judgement.ignored.map(|reason| self.in_words(reason, record));
-            return Ok(Inspected { time: None, key: None, json: Box::new(|| "null".into()), ignored });
+            return Ok(Inspected { time: None, key: None, json: Box::new(|| "null".into()), ignored, bytes: 0 });
         };
-        let time = match &change.action {
-            Action::Count(lines) => lines.iter().map(|line| line.time).max(),
-            _ => None,
-        };
+        let lines = if let Action::Count(lines) = &change.action { lines.as_slice() } else { &[] };
+        let time = lines.iter().map(|line| line.time).max();
+        let bytes = bytes_of(lines);
         let decimals = self.decimals.unwrap_or(0);
         let has_lines = self.fields.lines.is_some();
-        Ok(Inspected { time, key: None, ignored: None, json: Box::new(move || preview(&change, decimals, has_lines)) })
+        Ok(Inspected {
+            time,
+            key: None,
+            ignored: None,
+            bytes,
+            json: Box::new(move || preview(&change, decimals, has_lines)),
+        })
     }
+}
+
+fn bytes_of(lines: &[Contribution<'_>]) -> usize {
+    lines.iter().map(|line| line_bytes(line.item.as_str(), &line.segments)).sum()
 }
 
 /// The record as a dry run shows it.

@@ -168,23 +168,17 @@ impl Declaration {
         let (has_id, is_distinct) = (self.id.is_some(), self.distinct.is_some());
         let keeps_all = spans.contains(&Span::Calendar(Unit::All));
         let is_change_data = |topic: &String| config.mappings.get(topic).is_some_and(|it| it.envelope.is_change_data());
-        let has_change_data = self.topics.iter().any(is_change_data);
+        if let Some(mistake) =
+            self.unfit_for_change_data(name, &spans).filter(|_| self.topics.iter().any(is_change_data))
+        {
+            return Err(UsageError::in_settings(mistake));
+        }
         let mistakes = [
             (self.item.is_none(), ".item", "is missing; it says what is ranked"),
             (spans.is_empty(), ".periods", "must name a period"),
             (is_distinct && has_id, ".distinct", "excludes id"),
             (is_distinct && self.weight.is_some(), ".distinct", "excludes weight"),
             (is_distinct && self.multiplier.is_some(), ".distinct", "excludes multiplier"),
-            (
-                has_change_data && !has_id && !is_distinct,
-                ".id",
-                "is missing; on change data it must name the row's key, or each update would count as another row",
-            ),
-            (
-                has_change_data && self.time.is_none() && spans != [Span::Calendar(Unit::All)],
-                ".time",
-                "is missing; on change data it must name a column, or each update would move its row to that day",
-            ),
             (self.version.is_some() && !has_id, ".version", "needs id, to tell what it is a version of"),
             (!self.retract.is_empty() && !has_id, ".retract", "needs id, to tell what is retracted"),
             (self.segments.len() > MAX_SEGMENT_FIELDS, ".segments", "may have 16 fields at most"),
@@ -201,6 +195,18 @@ impl Declaration {
             ),
         ];
         mistakes.into_iter().find(|(is_made, ..)| *is_made).map_or(Ok(spans), |(_, key, cause)| Err(wrong(key, cause)))
+    }
+
+    /// Why this ranking cannot read change data, if it cannot.
+    pub fn unfit_for_change_data(&self, name: &str, spans: &[Span]) -> Option<String> {
+        let cause = if self.id.is_none() && self.distinct.is_none() {
+            "id: is missing; on change data it must name the row's key, or each update would count as another row"
+        } else if self.time.is_none() && spans != [Span::Calendar(Unit::All)] {
+            "time: is missing; on change data it must name a column, or each update would move its row to that day"
+        } else {
+            return None;
+        };
+        Some(format!("{NAME}.{name}.{cause}"))
     }
 
     /// Each label is stored with this digest, so that one from another source is not served.

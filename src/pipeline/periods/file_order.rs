@@ -3,14 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
-use super::{Layout, PeriodStore, StagedKeys};
+use super::{Layout, PeriodStore};
 use crate::pipeline::Place;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Keyspace, Script};
 
-/// Hash: each file's number under its identity, and its name under `#` and its number. A rebuild has its own.
+/// Hash: each file's number under its identity, and its name under `#` and its number. A rebuild of
+/// everything has its own.
 pub const FILE_ORDER: &str = "file-order";
-const NEXT_FILE_ORDER: &str = "next:file-order";
 
 /// The counter is in the live meta hash, so a rebuild's numbers follow all those that are in use.
 static NUMBER: LazyLock<Script> = LazyLock::new(|| {
@@ -55,14 +55,4 @@ pub async fn file_names(keyspace: &Keyspace, places: &[Place]) -> StoreResult<Ha
     let names: Vec<Option<String>> =
         keyspace.redis.run(redis::cmd("HMGET").arg(keyspace.key(FILE_ORDER)).arg(fields)).await?;
     Ok(numbers.into_iter().zip(names).filter_map(|(number, name)| Some((number, name?))).collect())
-}
-
-/// For a rebuild of only some days. Returns the staged key that it made, and the name that this is to have.
-pub async fn merge_file_orders(live: &Keyspace, staged: &StagedKeys) -> StoreResult<(String, String)> {
-    let mut fields: HashMap<String, String> = live.scan("HSCAN", FILE_ORDER).await?;
-    fields.extend(staged.store.keyspace.scan::<String, String>("HSCAN", FILE_ORDER).await?);
-    let fields = Vec::from_iter(fields.into_iter().flat_map(|(field, value)| [field, value]));
-    staged.clear(NEXT_FILE_ORDER).await?;
-    staged.append(NEXT_FILE_ORDER, "HSET", &fields).await?;
-    Ok((NEXT_FILE_ORDER.into(), FILE_ORDER.into()))
 }

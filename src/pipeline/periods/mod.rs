@@ -19,7 +19,7 @@ use async_trait::async_trait;
 pub use catalog::{Catalog, CatalogEntry};
 use chrono::NaiveDate;
 pub use each_line_once::{CountedLines, FileMemory};
-pub use file_order::{FILE_ORDER, file_names, merge_file_orders};
+pub use file_order::{FILE_ORDER, file_names};
 pub use fingerprint::CHUNK_RECORDS;
 pub use kept::Coverage;
 pub use layout::{Definition, Layout};
