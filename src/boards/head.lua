@@ -1,4 +1,4 @@
--- Tells a settler what waits for it, and takes or renews its lease.
+-- Tells a settler what waits for it, and takes or renews its lease unless nothing does.
 --
 -- KEYS: the lease, the inbox, the journal, how much of the journal is applied
 -- ARGV: the settler's token, the lease's milliseconds, '1' to take the lease from another process
@@ -18,7 +18,7 @@ local holder = redis.call('GET', LEASE)
 local reply = 'done'
 if holder and holder ~= token and not is_forced then
   reply = 'overtaken'
-else
+elseif inbox_length + journal_length > 0 then
   redis.call('SET', LEASE, token, 'PX', millis)
 end
 local applied, registry = redis.call('GET', APPLIED) or '', redis.call('HGET', META, 'windows') or ''

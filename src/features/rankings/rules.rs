@@ -166,7 +166,7 @@ impl DeclaredRules {
                 let elements = record.lines().map_err(|cause| record.wrong(field, cause))?;
                 lines.counted.reserve_exact(elements.len());
                 for (index, line) in elements.enumerate() {
-                    self.add_line(line, &mut lines).map_err(|why| format!("line {}: {why}", index + 1))?;
+                    self.add_line(line, &mut lines).map_err(|why| format!("in its line {}: {why}", index + 1))?;
                 }
                 if bytes_of(&lines.counted) > MAX_LINE_BYTES {
                     return Err(record.wrong(field, "has over 4 MiB of items and segments"));
