@@ -85,7 +85,7 @@ impl<'a> LedgerWriter<'a> {
             each.bucket = bucket_of(each.entry.id(), self.view.header.buckets);
         }
         // The sorts are stable, so that of two records in conflict the later is reported.
-        incoming.sort_by_key(|each| each.bucket);
+        radsort::sort_by_key(&mut incoming, |each| each.bucket);
         let mut waiting = Vec::from_iter(incoming.chunk_by_mut(|left, right| left.bucket == right.bucket)).into_iter();
         let is_counted = matches!(consumed, Consumed::Members { .. });
 

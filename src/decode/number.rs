@@ -153,11 +153,10 @@ pub fn is_grouped(text: &str, separator: char) -> bool {
 
 /// `1.23E+17` is what a spreadsheet leaves of a long number.
 pub fn is_spreadsheet_rounded(text: &str) -> bool {
-    text.as_bytes().contains(&b'+')
-        && text.split_once('+').is_some_and(|(mantissa, exponent)| {
-            let digits = |text: &str| text.bytes().all(|b| b.is_ascii_digit() || b == b'.' || b == b',');
-            mantissa.strip_suffix(['E', 'e']).is_some_and(|m| !m.is_empty() && digits(m)) && digits(exponent)
-        })
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.' || c == ',';
+    let before_exponent = text.trim_end_matches(is_numeric).strip_suffix('+');
+    let mantissa = before_exponent.and_then(|rest| rest.strip_suffix(['E', 'e']));
+    mantissa.is_some_and(|mantissa| !mantissa.is_empty() && mantissa.chars().all(is_numeric))
 }
 
 /// `1.23E+05` does, and `1.2345E+03` does not.

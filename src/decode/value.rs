@@ -30,7 +30,7 @@ impl<'a> Id<'a> {
             0 => Err("is empty"),
             513.. => Err("is longer than 512 bytes"),
             // Plain ASCII is the common case, and is told without decoding characters.
-            _ if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) => Ok(Self(text)),
+            _ if is_printable_ascii(&text) => Ok(Self(text)),
             _ if text.chars().any(char::is_control) => Err("holds a control character"),
             _ => Ok(Self(text)),
         }
@@ -227,6 +227,12 @@ pub fn without_zero_fraction(text: &str) -> Option<&str> {
     let digits = integer.strip_prefix('-').unwrap_or(integer);
     let is_integer = !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit());
     (is_integer && !fraction.is_empty() && fraction.bytes().all(|b| b == b'0')).then_some(integer)
+}
+
+/// Looks at every byte, since a loop without an early exit is vectorised.
+#[inline]
+fn is_printable_ascii(text: &str) -> bool {
+    text.bytes().fold(true, |is_printable, byte| is_printable & (b' '..=b'~').contains(&byte))
 }
 
 #[inline(always)]

@@ -4,13 +4,14 @@ import { join } from "node:path";
 
 import { accommodation, reservation, timing } from "./events.js";
 import { HOSTILE, alter, becomes, csvOf, fitsPhoneInBothThemes, follow, hasState, lists, open, pageTest, setUp, shows, stack } from "./harness.js";
-import { BINARY, time } from "./stack.js";
+import { BINARY, date, time } from "./stack.js";
 
 /** A field's name is part of the cause of a rejection, and so of the command that mends it. */
 const FIELD = "<img src=x> it's $(echo no) `echo no`";
 const LAX = '[rankings.sales]\ntopics = ["sales"]\nitem = "/sku"\npublic = true';
+const ORDERS = '[rankings.orders]\ntopics = ["orders"]\nitem = "/sku"\nid = "/order"\nweight = "/units"';
 
-setUp(`${LAX}\nweight = "${FIELD}"\nlabel = "/titel"`, async () => {
+setUp(`${ORDERS}\n${LAX}\nweight = "${FIELD}"\nlabel = "/titel"`, async () => {
   await stack.feed("replay", [accommodation(1, HOSTILE), reservation("r", 1), timing("shop", "/cart", 5, time("09:00"))]);
   // `send` checks records against its own settings, so the bad one gets past only with laxer ones.
   writeFileSync(join(stack.folder, "lax.toml"), stack.settings(LAX));
@@ -67,6 +68,18 @@ pageTest("a gap is red only while it is a problem, and hides no worse one", asyn
   states = [];
   await lists(page, ":is(#pipelines, #partitions) :is(.warn, .bad)", []);
   await shows(page, "#partitions", /Gap in reservations:0.*offset 10 up to 25[^]*--rebuild --only ranking/);
+});
+
+pageTest("a conflict shows its item, what counts and what does not, and its mend", async (page) => {
+  await open(page, "view=pipeline");
+  await shows(page, "#health", "/titel");
+  assert.doesNotMatch(await page.innerText("#health"), /Conflicts/);
+
+  const order = (units, clock) => ({ order: "o1", sku: HOSTILE, units, occurredAt: time(clock) });
+  await stack.feed("send", [order(7, "10:00"), order(3, "09:00")], "--ranking", "orders");
+  await shows(page, "#health", /rankings\.orders\s+Conflicts[^]*in 1 id\.[^]*declare a version/);
+  await lists(page, "#health tbody :is(th, td)", [HOSTILE, date(), "3", "7"]);
+  await fitsPhoneInBothThemes(page);
 });
 
 pageTest("without Redis each view says unavailable and since when, and then recovers", async (page) => {

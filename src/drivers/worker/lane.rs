@@ -112,12 +112,10 @@ impl Lane {
                     self.runtime.block_on(sources::note(&self.app.status, feed.named_sources())).ok();
                 }
                 let is_draining = !feed.has_run_dry;
-                // Many pipelines fold fewer records in a given time, and each commit should still sum many.
-                let max_age = MAX_AGE * (feed.sinks.len() as u32 / 10).max(1);
                 for sink in &mut feed.sinks {
                     let Some(member) = self.members.get_mut(&sink.pipeline.name) else { continue };
                     let mut step = || {
-                        let is_due = !is_draining || sink.is_full() || member.committed_at.elapsed() >= max_age;
+                        let is_due = !is_draining || sink.is_full() || member.committed_at.elapsed() >= MAX_AGE;
                         if is_due && member.commit(sink, (&self.letters, &self.runtime, &self.app), stop)? == Next::Seek
                         {
                             return Ok(Next::Seek);
