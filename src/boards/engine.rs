@@ -128,6 +128,12 @@ impl PeriodData for Engine {
         self.settle_all(store, layout).await
     }
 
+    async fn is_settled(&self, keyspace: &Keyspace) -> StoreResult<bool> {
+        let lists = [keys::INBOX, keys::JOURNAL].map(|name| keyspace.key(name));
+        let filled_lists: usize = keyspace.redis.run(redis::cmd("EXISTS").arg(&lists)).await?;
+        Ok(filled_lists == 0)
+    }
+
     /// It also settles what a killed process has left.
     async fn tidy(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
         self.sweep(store, layout).await?;

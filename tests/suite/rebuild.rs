@@ -132,25 +132,66 @@ fn staging_that_lost_some_of_its_writes_is_not_swapped_in() {
 
     let mut rebuild = stack.spawn("replay --rebuild --yes --only ranking");
     let staged = || -> u64 {
-        let total = |key: &String| stack.redis.get::<Option<u64>>(&["ZSCORE", key, "1"]).unwrap_or(0);
-        stack.redis.keys("*rebuild*weekly*").iter().map(total).sum()
+        let writes = |key: &String| stack.redis.get::<Option<u64>>(&["HGET", key, "chain"]).unwrap_or(0);
+        stack.redis.keys("*rebuild*checkpoints").iter().map(writes).sum()
     };
-    // Once staging has passed a score, runs a command with the rebuild frozen, and returns the score after it.
-    let mut beyond = |score: u64, command: &[&str]| {
-        while staged() <= score {
+    // Once staging is past so many writes, runs a command with the rebuild frozen, and returns the writes after it.
+    let mut beyond = |writes: u64, command: &[&str]| {
+        while staged() <= writes {
             assert!(rebuild.is_running(), "{}", rebuild.log());
             pause(1);
         }
         rebuild.signal(libc::SIGSTOP);
         stack.redis.run(command);
-        let score = staged();
+        let writes = staged();
         rebuild.signal(libc::SIGCONT);
-        score
+        writes
     };
-    let saved = beyond(0, &["SAVE"]);
+    let saved = beyond(1, &["SAVE"]);
     beyond(saved, &["DEBUG", "RELOAD", "NOSAVE"]);
     assert_eq!(rebuild.exit_code_within(120), Some(1), "{}", rebuild.log());
     let _api = stack.start("serve");
+    stack.settles(&events);
+}
+
+#[test]
+fn staging_that_lost_only_its_settling_is_not_swapped_in_short() {
+    let mut stack = Stack::new(json!({}));
+    stack.redis = RedisServer::local(&["--enable-debug-command", "local"]);
+    stack.configure(json!({ "redis": { "url": stack.redis.url() } }));
+    let places = (0..4).map(|place| accommodation(place, "ACTIVE"));
+    let events: Vec<Value> = places.chain((0..200).map(|n| reservation(n, n % 4, *NOW))).collect();
+    stack.send(&events[..4]);
+    stack.cli("replay --rebuild").exits(0);
+    stack.send(&events[4..]);
+    // Another's lease stalls each settling for 5 s. The rebuild settles the live side twice under its hold.
+    stack.redis.run(&["SET", &stack.key("{ranking}:settler"), "another"]);
+
+    let mut rebuild = stack.spawn("replay --rebuild --yes --only ranking");
+    let mut await_key = |pattern: &str| loop {
+        if let Some(key) = stack.redis.keys(pattern).pop() {
+            return key;
+        }
+        assert!(rebuild.is_running(), "{}", rebuild.log());
+        pause(1);
+    };
+    let staged_lease = await_key("*rebuild*:checkpoints").replace(":checkpoints", ":settler");
+    stack.redis.run(&["SET", &staged_lease, "another", "PX", "3000"]);
+    pause(2000);
+    stack.redis.run(&["SAVE"]);
+    let hold = await_key("*}:hold");
+    pause(7500);
+
+    // Redis goes back to before the settling, as if that had been under the hold.
+    rebuild.signal(libc::SIGSTOP);
+    let holder: String = stack.redis.get(&["GET", &hold]);
+    stack.redis.run(&["DEBUG", "RELOAD", "NOSAVE"]);
+    stack.redis.run(&["SET", &hold, &holder, "PX", "5000"]);
+    stack.redis.run(&["DEL", &stack.key("{ranking}:settler")]);
+    rebuild.signal(libc::SIGCONT);
+
+    assert!(rebuild.exit_code_within(120).is_some(), "{}", rebuild.log());
+    let _tallyd = stack.start("run");
     stack.settles(&events);
 }
 

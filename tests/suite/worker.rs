@@ -183,7 +183,7 @@ fn a_key_of_the_wrong_type_stops_the_projection_before_any_write() {
     assert_eq!(tallyd.log().matches("the ranking projection has stopped").count(), 1, "{}", tallyd.log());
     stack.redis.run(&["DEL", &keys[0], &keys[1]]);
     stack.settles(&events);
-    contains(&tallyd.log(), "the ranking projection is working again").unwrap();
+    eventually(|| contains(&tallyd.log(), "the ranking projection is working again"));
     assert_eq!(stack.broker.read_all(&stack.topic("dead")).len(), 0);
 }
 

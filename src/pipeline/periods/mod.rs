@@ -90,6 +90,11 @@ pub trait PeriodData: Send + Sync {
         Ok(())
     }
 
+    /// Whether `settle` has nothing to do.
+    async fn is_settled(&self, _keyspace: &Keyspace) -> StoreResult<bool> {
+        Ok(true)
+    }
+
     /// A step of background work; called once a second.
     async fn tidy(&self, _store: &PeriodStore, _layout: &Layout) -> StoreResult<()> {
         Ok(())

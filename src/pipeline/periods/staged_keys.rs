@@ -24,6 +24,8 @@ static APPEND: LazyLock<Script> = LazyLock::new(|| {
     Script::new("", body)
 });
 
+const LOST: &str = "Redis lost some of the rebuild's writes, as by a restart or a failover; run it again";
+
 /// Each write is numbered, and expects the number of the one before. So a Redis that has
 /// lost some, or has run one twice, refuses all that follow, and the swap.
 #[derive(Clone)]
@@ -77,8 +79,13 @@ impl StagedKeys {
     }
 
     pub(super) async fn verify(&self) -> StoreResult<()> {
-        let lost = "Redis lost some of the rebuild's writes, as by a restart or a failover; run it again";
-        self.link(0).starts_at(&self.store.checkpoints().await?).then_some(()).ok_or(StoreError::Fatal(lost.into()))
+        self.link(0).starts_at(&self.store.checkpoints().await?).then_some(()).ok_or(StoreError::Fatal(LOST.into()))
+    }
+
+    /// Settling's writes are not numbered. Once a numbered write has followed them, this proves them whole too.
+    pub(super) async fn verify_settled(&self) -> StoreResult<()> {
+        let is_settled = self.store.data.is_settled(&self.store.keyspace).await?;
+        is_settled.then_some(()).ok_or(StoreError::Fatal(LOST.into()))
     }
 
     async fn note(&self, commit: Commit) -> StoreResult<Commit> {

@@ -171,7 +171,7 @@ impl Staging for RedisStaging {
             self.staged.clear(name).await?;
             self.staged.append(name, command, &values).await?;
         }
-        Ok(())
+        self.staged.verify_settled().await
     }
 
     async fn totals(&self, side: Side) -> StoreResult<Vec<(String, Amount)>> {
