@@ -9,7 +9,8 @@ use super::bucket::{self, Effects};
 use super::conflicts::ConflictLog;
 use super::entry::IdHash;
 use super::journal::{NetChanges, SumKey};
-use super::{Row, inbox, label};
+use super::pass::MergePass;
+use super::{Row, label};
 use crate::decode::Amount;
 use crate::pipeline::Conflicts;
 use crate::pipeline::periods::Layout;
@@ -37,8 +38,7 @@ impl DryRun {
     }
 
     pub fn commit(&mut self, batch: &mut Batch) -> StoreResult<()> {
-        let mut incoming = Vec::new();
-        inbox::add_incoming(&mut incoming, WRITER, batch.entries())?;
+        let mut incoming = MergePass::of(WRITER, batch.entries()).sorted(1, 0..1)?;
         incoming.sort_by_key(|each| each.entry.id());
         let mut effects = Effects::new(&self.layout);
         for of_one_id in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {

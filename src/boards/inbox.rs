@@ -1,26 +1,18 @@
 //! Entries that are committed and not yet in the ledger. A record's body is its writer's number (4), then entries.
 
-use super::bucket::Incoming;
-use super::entry::{Entry, damaged, take_array};
+use super::entry::{damaged, take_array};
 use super::keys;
 use super::ledger_writer::{Consumed, LedgerWriter};
+use super::pass::{Committed, MergePass};
 use super::queue::{self, QueueReader};
 use super::settler::{Interruption, Lease, Settling};
-use crate::stores::StoreResult;
 
 /// The more entries a pass has, the more of them share a bucket. The settler holds a pass in memory.
-const MAX_PASS_BYTES: usize = 12 << 20;
+const MAX_PASS_BYTES: usize = 25 << 20;
 
 /// Empty if there is no entry.
 pub fn record(writer: u32, entries: &[u8]) -> Vec<u8> {
     if entries.is_empty() { Vec::new() } else { queue::record_of(&[&writer.to_be_bytes(), entries]) }
-}
-
-pub fn add_incoming<'a>(incoming: &mut Vec<Incoming<'a>>, writer: u32, mut entries: &'a [u8]) -> StoreResult<()> {
-    while let Some(entry) = Entry::take(&mut entries)? {
-        incoming.push(Incoming { entry, writer, bucket: 0 });
-    }
-    Ok(())
 }
 
 /// Merges up to `count` of the inbox's first records into the ledger, and returns how many it took.
@@ -32,12 +24,12 @@ pub async fn merge_pass(lease: &Lease<'_>, count: usize) -> Settling<usize> {
         records.extend(reader.next_page(count).await?.ok_or(Interruption::Overtaken)?);
     }
 
-    let mut incoming = Vec::new();
+    let mut pass = MergePass(Vec::new());
     for record in &records {
         let mut body = queue::body_of(record)?;
         let writer = u32::from_be_bytes(take_array(&mut body).ok_or_else(damaged)?);
-        add_incoming(&mut incoming, writer, body)?;
+        pass.0.push(Committed { writer, entries: body });
     }
-    ledger.merge(incoming, Consumed::Inbox { records: reader.records, last_token: &reader.last_token }).await?;
+    ledger.merge(&pass, Consumed::Inbox { records: reader.records, last_token: &reader.last_token }).await?;
     Ok(reader.records)
 }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::bucket::{self, Effects, Incoming, bucket_of};
+use super::bucket::{self, Effects, Incoming};
 use super::keys;
 use super::ledger::{CONFLICTS, HEADER, LedgerView, Snapshot, read_buckets};
+use super::pass::MergePass;
 use super::settler::{Interruption, Lease, Settling, script, while_waiting};
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
@@ -19,6 +20,8 @@ static SHRINK: LazyLock<Script> = LazyLock::new(|| script("allow-oom", include_s
 const BUCKET_BYTES: u64 = 512;
 /// Keeps a write under about 5 ms.
 const MAX_WRITE_BYTES: usize = 768 << 10;
+/// How much of a pass is sorted at once.
+const PART_BYTES: usize = 6 << 20;
 
 /// What merged entries came from. The script that writes the last of them removes it.
 pub enum Consumed<'a> {
@@ -79,15 +82,20 @@ impl<'a> LedgerWriter<'a> {
 
     /// Merges the entries, in the order of their buckets, so that entries which share a bucket share its read and its
     /// write. Merging an entry twice changes nothing, so an interrupted merge is simply done again.
-    pub async fn merge(&mut self, mut incoming: Vec<Incoming<'_>>, consumed: Consumed<'_>) -> Settling<()> {
-        self.grow(incoming.iter().map(|each| each.entry.bytes().len() as u64).sum()).await?;
-        for each in &mut incoming {
-            each.bucket = bucket_of(each.entry.id(), self.view.header.buckets);
-        }
-        // The sorts are stable, so that of two records in conflict the later is reported.
-        radsort::sort_by_key(&mut incoming, |each| each.bucket);
-        let mut waiting = Vec::from_iter(incoming.chunk_by_mut(|left, right| left.bucket == right.bucket)).into_iter();
+    pub async fn merge(&mut self, pass: &MergePass<'_>, consumed: Consumed<'_>) -> Settling<()> {
+        self.grow(pass.bytes() as u64).await?;
+        let buckets = self.view.header.buckets;
         let is_counted = matches!(consumed, Consumed::Members { .. });
+        for part in pass.parts(buckets, PART_BYTES) {
+            self.merge_part(pass.sorted(buckets, part)?, is_counted).await?;
+        }
+        self.seal(&consumed);
+        self.flush(&WRITE).await
+    }
+
+    /// Leaves the last slice's changes in the update.
+    async fn merge_part(&mut self, mut incoming: Vec<Incoming<'_>>, is_counted: bool) -> Settling<()> {
+        let mut waiting = Vec::from_iter(incoming.chunk_by_mut(|left, right| left.bucket == right.bucket)).into_iter();
 
         // While a slice is merged, Redis reads the next one and writes the one before. No two share a bucket.
         let mut slice: Slice<'_, '_> = waiting.by_ref().take(self.view.buckets_at_once()).collect();
@@ -104,9 +112,7 @@ impl<'a> LedgerWriter<'a> {
             stored = self.own_buckets(snapshot?)?;
             slice = next_slice;
         }
-        self.merge_slice(slice, stored, is_counted)?;
-        self.seal(&consumed);
-        self.flush(&WRITE).await
+        Ok(self.merge_slice(slice, stored, is_counted)?)
     }
 
     fn merge_slice(&mut self, slice: Slice<'_, '_>, stored: Vec<Vec<u8>>, is_counted: bool) -> StoreResult<()> {

@@ -1,7 +1,7 @@
 //! Moves the ids of an earlier format into the ledger. The boards count them already.
 
-use super::inbox;
 use super::ledger_writer::{Consumed, LedgerWriter};
+use super::pass::MergePass;
 use super::settler::Interruption;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
@@ -40,12 +40,10 @@ pub async fn drain(
         for (member, value) in &page {
             convert(member, value, &mut entries)?;
         }
-        let mut incoming = Vec::new();
-        inbox::add_incoming(&mut incoming, 0, &entries)?;
 
         let members = page.iter().map(|(member, _)| member.as_slice()).collect();
         let consumed = Consumed::Members { name: source.name, command: source.remove, members };
-        match LedgerWriter::open(store, layout, None).await?.merge(incoming, consumed).await {
+        match LedgerWriter::open(store, layout, None).await?.merge(&MergePass::of(0, &entries), consumed).await {
             // The scan comes round to an overtaken page again.
             Ok(()) | Err(Interruption::Overtaken) => {}
             // Another process has finished the migration.

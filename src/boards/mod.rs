@@ -34,6 +34,7 @@ mod ledger;
 mod ledger_writer;
 mod merge;
 mod migration;
+mod pass;
 mod period_info;
 mod queue;
 mod range_merge;

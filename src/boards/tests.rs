@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 
 use super::batch::{Arrival, Batch};
-use super::bucket::{self, Effects, bucket_of};
+use super::bucket::{self, Effects};
 use super::entry::{self, Entry};
 use super::journal::{NetChanges, SumKey};
+use super::pass::MergePass;
 use super::state::day_number;
-use super::{Action, Change, Contribution, Identity, Rules, TieRule, Version, inbox};
+use super::{Action, Change, Contribution, Identity, Rules, TieRule, Version};
 use crate::calendar::{Calendar, Moment, Unit};
 use crate::decode::{Fields, Id};
 use crate::pipeline::Place;
@@ -216,14 +217,16 @@ impl<'a> Store<'a> {
     }
 
     fn merge(&mut self, entries: &[u8]) {
-        let mut incoming = Vec::new();
-        inbox::add_incoming(&mut incoming, 0, entries).unwrap();
-        incoming.sort_by_key(|each| each.entry.id());
+        let pass = MergePass::of(0, entries);
         let count = self.buckets.len() as u32;
         let mut effects = Effects::new(self.layout);
-        for (number, stored) in self.buckets.iter_mut().enumerate() {
-            let own = incoming.iter().filter(|each| bucket_of(each.entry.id(), count) == number as u32);
-            *stored = bucket::merge_into(stored, &Vec::from_iter(own.copied()), &mut effects).unwrap();
+        for part in pass.parts(count, 100) {
+            let mut incoming = pass.sorted(count, part).unwrap();
+            for own in incoming.chunk_by_mut(|left, right| left.bucket == right.bucket) {
+                own.sort_by_key(|each| each.entry.id());
+                let stored = &mut self.buckets[own[0].bucket as usize];
+                *stored = bucket::merge_into(stored, own, &mut effects).unwrap();
+            }
         }
         self.sums.add_record(&effects.journal.bytes()).unwrap();
         self.ids_in_conflict += effects.ids_in_conflict;
