@@ -59,10 +59,10 @@ fn a_long_catch_up_is_behind_until_it_ends() {
     let _tallyd = stack.start("run");
     std::thread::scope(|scope| {
         let looking = scope.spawn(|| has_problem(&stack, "rankings.r", "behind", "offsets are left"));
-        // A Redis that is slow, but never for long enough to count as down.
+        // Commits are held back again and again, but never for long enough to count as stalled.
         while !looking.is_finished() {
-            stack.redis.run(&["CLIENT", "PAUSE", "400", "WRITE"]);
-            pause(450);
+            stack.redis.run(&["SET", &stack.key("{rankings:r}:hold"), "a rebuild", "PX", "3000"]);
+            pause(3150);
         }
     });
     stack.catches_up();
