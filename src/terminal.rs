@@ -14,6 +14,12 @@ pub fn printable_json(json: &str) -> String {
     escape(json, &['\n'], |c| format!("\\u{:04x}", u32::from(c)))
 }
 
+/// The words as one line that a shell splits into the same words.
+pub fn shell_line(words: &[String]) -> String {
+    let line = shlex::Quoter::new().allow_nul(true).join(words.iter().map(String::as_str));
+    printable(&line.unwrap_or_default())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

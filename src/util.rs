@@ -11,3 +11,8 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn unique_token() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
+
+/// For work that is done again later, and warns then.
+pub fn without_log<T>(work: impl FnOnce() -> T) -> T {
+    tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), work)
+}

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexSet;
-pub use routing::{Outgoing, Router};
+pub use routing::{Outgoing, Routed, Router};
 
 use crate::calendar::{Calendar, Moment};
 use crate::config::{Config, Format, MappingSettings, Settings, UsageError};
@@ -68,6 +68,7 @@ impl App {
             worker_database: Database::new(&config, access)?,
             catalog: Catalog(status.clone()),
             tokens: Tokens::new(&config.http),
+            status_reader: Keyspace::for_reading(&config, "status", 1)?,
             config,
         };
         let (mut pipelines, mut routes, mut schemas, mut sources) =
@@ -92,7 +93,7 @@ impl App {
         pipelines.sort_by_key(|pipeline| (!pipeline.schema.has_types(), pipeline.periods().is_none()));
         pipelines.iter().for_each(|pipeline| METRICS.add_projection(&pipeline.name));
 
-        let Context { mut config, calendar, worker_database, catalog, tokens, .. } = context;
+        let Context { mut config, calendar, worker_database, catalog, tokens, status_reader, .. } = context;
         let trace_topic = mappings.iter().find(|(_, it)| it.format == Format::Otlp).map(|(topic, _)| topic.clone());
         if let Some((topic, _)) = mappings.iter().find(|(topic, _)| config.mappings.contains_key(topic)) {
             return Err(UsageError::in_settings(format_args!("mappings.{topic}: that topic has a built-in mapping")));
@@ -100,8 +101,7 @@ impl App {
         config.mappings.extend(mappings);
         let registry = config.schema_registry.url.as_deref().map(Registry::new).transpose()?;
         let needs_database = pipelines.iter().any(|pipeline| !matches!(pipeline.store, Store::Periods(_)));
-        let (database, status_reader) =
-            (needs_database.then_some(worker_database), Keyspace::for_reading(&config, "status", 1)?);
+        let database = needs_database.then_some(worker_database);
         let settings = settings.finish()?;
         let app = Self {
             config,

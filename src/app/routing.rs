@@ -13,33 +13,75 @@ pub struct Outgoing<'a> {
     pub value: Option<String>,
 }
 
+/// A rejected record may be published all the same, if part of it takes effect. A worker then rejects it too.
+pub struct Routed<'a> {
+    pub outgoing: Vec<Outgoing<'a>>,
+    pub rejection: Option<String>,
+}
+
 pub struct Router<'a> {
     pub app: &'a App,
     pub readers: &'a [Arc<Pipeline>],
     pub decoder: &'a Decoder,
     /// The name of the decoder's mapping, if the user chose one.
     pub mapping: Option<&'a str>,
-    /// Where every good record goes as it stands, if the user chose that.
+    /// Where a record goes as it stands if any reader accepts it, if the user chose a topic.
     pub topic: Option<&'a str>,
 }
 
 impl<'a> Router<'a> {
     /// `is_value`: the record could be a Kafka record's value as it stands.
-    pub fn route(&self, decoded: &Decoded, rows: &Rows, is_value: bool) -> Result<Vec<Outgoing<'a>>, String> {
-        let mut all = Vec::<Outgoing<'a>>::new();
-        for (reader, pipeline) in self.readers.iter().enumerate() {
-            let events = match self.decoder.share(reader, decoded, rows, self.app.calendar.now()) {
-                Share::Events(events) => events,
-                Share::Rejected(why) => return Err(pipeline.rejection(why)),
-                Share::Ignored | Share::Nothing => continue,
-            };
-            for event in events {
-                let inspected = event.inspect().map_err(|why| pipeline.rejection(why))?;
-                let (topic, as_it_stands) = self.destination(pipeline, is_value, event.type_name())?;
-                if !as_it_stands || all.iter().all(|other| other.topic != topic) {
-                    all.push(Outgoing { topic, key: inspected.key, value: (!as_it_stands).then(inspected.json) });
-                }
+    pub fn route(&self, decoded: &Decoded, rows: &Rows, is_value: bool) -> Routed<'a> {
+        match self.outgoing(decoded, rows, is_value) {
+            Ok(outgoing) => Routed { outgoing, rejection: None },
+            Err(why) => {
+                Routed { outgoing: self.salvage(decoded, rows, is_value).into_iter().collect(), rejection: Some(why) }
             }
+        }
+    }
+
+    fn salvage(&self, decoded: &Decoded, rows: &Rows, is_value: bool) -> Option<Outgoing<'a>> {
+        self.readers.iter().enumerate().find_map(|(reader, pipeline)| {
+            let event = self.decoder.salvageable(reader, decoded, rows, self.app.calendar.now()).pop()?;
+            let (topic, as_it_stands) = self.destination(pipeline, is_value, event.type_name()).ok()?;
+            Some(Outgoing { topic, key: None, value: event.salvaged_json().filter(|_| !as_it_stands) })
+        })
+    }
+
+    /// Adds where the record goes for one reader's sake.
+    fn add_for(
+        &self,
+        reader: usize,
+        decoded: &Decoded,
+        rows: &Rows,
+        is_value: bool,
+        all: &mut Vec<Outgoing<'a>>,
+    ) -> Result<(), String> {
+        let pipeline = &self.readers[reader];
+        let events = match self.decoder.share(reader, decoded, rows, self.app.calendar.now()) {
+            Share::Events(events) => events,
+            Share::Rejected(why) => return Err(pipeline.rejection(why)),
+            Share::Ignored | Share::Nothing => return Ok(()),
+        };
+        for event in events {
+            let inspected = event.inspect().map_err(|why| pipeline.rejection(why))?;
+            let (topic, as_it_stands) = self.destination(pipeline, is_value, event.type_name())?;
+            if !as_it_stands || all.iter().all(|other| other.topic != topic) {
+                all.push(Outgoing { topic, key: inspected.key, value: (!as_it_stands).then(inspected.json) });
+            }
+        }
+        Ok(())
+    }
+
+    fn outgoing(&self, decoded: &Decoded, rows: &Rows, is_value: bool) -> Result<Vec<Outgoing<'a>>, String> {
+        let mut all = Vec::<Outgoing<'a>>::new();
+        let mut rejection = None;
+        for reader in 0..self.readers.len() {
+            rejection = rejection.or(self.add_for(reader, decoded, rows, is_value, &mut all).err());
+        }
+        // Among a topic's readers, one that rejects the record must not keep it from the others.
+        if let Some(why) = rejection.filter(|_| self.topic.is_none() || all.is_empty()) {
+            return Err(why);
         }
         let gets_it_twice =
             |it: &&Arc<Pipeline>| !it.schema.has_types() && all.iter().filter(|out| it.reads(out.topic)).count() > 1;

@@ -12,7 +12,7 @@ use super::state::{IdState, Line, Precedence, StoredVersion, Worth, day_number, 
 use super::{Action, Change, Contribution, Identity, Label, Rules, TieRule, Version};
 use crate::calendar::{Calendar, Moment};
 use crate::pipeline::periods::Layout;
-use crate::pipeline::{Outcome, Place};
+use crate::pipeline::{Outcome, Place, When};
 
 /// These keep a commit within a millisecond or two.
 const MAX_ENTRY_BYTES: usize = 256 << 10;
@@ -157,15 +157,17 @@ impl Batch {
         }
     }
 
+    /// `self.day` must be the day of `time`.
     #[inline]
-    fn outcome_of_day(&self) -> Outcome {
-        if self.day.date < self.horizon { Outcome::Expired } else { Outcome::Applied(Some(self.day.date)) }
+    fn outcome_at(&self, time: Moment) -> Outcome {
+        let day = self.day.date;
+        if day < self.horizon { Outcome::Expired } else { Outcome::Applied(Some(When { time, day })) }
     }
 
     #[inline]
     fn add_without_id(&mut self, line: &Contribution<'_>) -> Outcome {
         let worth = self.worth_of(line, true);
-        let outcome = self.outcome_of_day();
+        let outcome = self.outcome_at(line.time);
         if outcome == Outcome::Expired {
             return outcome;
         }
@@ -222,7 +224,7 @@ impl Batch {
                 for line in lines {
                     let worth = Some(self.worth_of(line, is_declared && change.version.is_none()));
                     state.lines.push(Line { item: line.item.as_str(), worth, place: place.unwrap_or_default() });
-                    outcome = outcome.max(self.outcome_of_day());
+                    outcome = outcome.max(self.outcome_at(line.time));
                 }
                 state.lines.sort_unstable();
                 match outcome {

@@ -48,7 +48,7 @@ impl IdHasher {
 }
 
 pub fn damaged() -> StoreError {
-    StoreError::Transient("a ranking's ids or journal are damaged; rebuild that ranking".into())
+    StoreError::Damaged("a ranking's ids or journal are damaged".into())
 }
 
 /// Microseconds since the start of a day, in the five bytes that are stored.

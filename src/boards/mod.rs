@@ -39,6 +39,7 @@ mod period_info;
 mod queue;
 mod range_merge;
 mod reader;
+mod segment_lists;
 mod settler;
 mod state;
 mod steps;

@@ -1,13 +1,13 @@
 //! Reads boards.
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::period_info::PeriodInfo;
+use super::segment_lists::{SegmentLists, SegmentPage, SegmentSizes};
 use super::settler::script;
 use super::window::Windows;
 use super::{Engine, Interval, Span, keys, label};
@@ -20,13 +20,8 @@ use crate::util::unique_token;
 
 static PAGE: LazyLock<Script> = LazyLock::new(|| script("no-writes", include_str!("page.lua")));
 static DESCRIBE: LazyLock<Script> = LazyLock::new(|| {
-    let body = "check_format() return { redis.call('HMGET', META, 'layout', 'kept'), incarnation(),
+    let body = "check_format() return { coverage(), incarnation(),
         redis.call('HMGET', PERIODS, unpack(ARGV, args_read + 1)) }";
-    Script::new("no-writes", body)
-});
-static SIZES: LazyLock<Script> = LazyLock::new(|| {
-    let body =
-        "local sizes = {} while keys_read < #KEYS do sizes[#sizes + 1] = redis.call('ZCARD', key()) end return sizes";
     Script::new("no-writes", body)
 });
 
@@ -71,17 +66,14 @@ pub struct Reader {
     /// That of the settings, which is what may be asked for.
     retention: Retention,
     windows: Arc<Windows>,
-    scanned_segments: tokio::sync::Mutex<HashMap<Interval, Scan>>,
+    segment_lists: SegmentLists,
 }
-
-/// When it ended, and the names that it found.
-type Scan = (Instant, Arc<BTreeSet<String>>);
-const SCAN_LASTS: Duration = Duration::from_millis(400);
 
 impl Reader {
     pub fn new(engine: Engine, keyspace: Keyspace, calendar: Calendar, retention: Retention) -> Self {
         let windows = Windows::new(engine.clone(), keyspace.clone(), calendar.clone());
-        Self { engine, keyspace, calendar, retention, windows, scanned_segments: Default::default() }
+        let segment_lists = SegmentLists::new(&keyspace, &calendar, &windows);
+        Self { engine, keyspace, calendar, retention, windows, segment_lists }
     }
 
     pub fn is_kept(&self, interval: Interval) -> bool {
@@ -99,7 +91,7 @@ impl Reader {
         let infos: Vec<PeriodInfo> = infos.iter().flatten().map(|info| PeriodInfo::parse(info)).collect();
         let truncated = infos.iter().any(|info| info.is_full);
         let is_exact = infos.iter().all(|info| info.capped_item.is_none());
-        let complete = is_exact && coverage.is_whole(interval.first(&self.calendar), &self.calendar);
+        let complete = is_exact && coverage.is_whole(interval.first(&self.calendar), interval.last, &self.calendar);
         Ok(Description {
             coverage,
             complete,
@@ -110,7 +102,7 @@ impl Reader {
 
     /// The interval before, if that gives previous ranks.
     pub fn previous(&self, interval: Interval, coverage: &Coverage) -> Option<Interval> {
-        let is_whole = |before: &Interval| coverage.is_whole(before.first(&self.calendar), &self.calendar);
+        let is_whole = |before: &Interval| coverage.is_whole(before.first(&self.calendar), before.last, &self.calendar);
         interval.previous(&self.calendar).filter(is_whole)
     }
 
@@ -175,45 +167,22 @@ impl Reader {
         Err(StoreError::Overloaded("the ranking keeps being replaced".into()))
     }
 
-    /// One scan at a time, which all pages share, so that other readers do not queue behind many.
-    async fn window_segments(&self, interval: Interval) -> StoreResult<Arc<BTreeSet<String>>> {
-        let mut scanned = self.scanned_segments.lock().await;
-        scanned.retain(|_, (at, _)| at.elapsed() < SCAN_LASTS);
-        if let Some((_, names)) = scanned.get(&interval) {
-            return Ok(names.clone());
-        }
-        let mut names = BTreeSet::new();
-        for period in Vec::from_iter(interval.periods(&self.calendar)) {
-            let segments: HashMap<String, u8> = self.keyspace.scan("ZSCAN", &keys::segments(period)).await?;
-            names.extend(segments.into_iter().filter(|(_, is_empty)| *is_empty == 0).map(|(name, _)| name));
-        }
-        Ok(scanned.entry(interval).or_insert((Instant::now(), Arc::new(names))).1.clone())
-    }
-
-    /// A page of the segments that have a score, in bytewise order, each with the size of its board; `None`
-    /// while a window's boards are being built.
+    /// A page of the segments that have a score; `None` while a window's boards are being built.
     pub async fn segments(
         &self,
         interval: Interval,
         offset: usize,
         limit: usize,
-    ) -> StoreResult<Option<Vec<(String, u64)>>> {
-        let names: Vec<String> = match interval.span {
-            Span::Calendar(_) => {
-                let mut page = redis::cmd("ZRANGE");
-                page.arg(self.keyspace.key(keys::segments(interval.last))).arg(0).arg(0).arg("BYSCORE");
-                self.keyspace.redis.run(page.arg("LIMIT").arg(offset).arg(limit)).await?
+    ) -> StoreResult<(Description, Option<SegmentSizes>)> {
+        for _ in 0..5 {
+            let description = self.describe(interval).await?;
+            let page = SegmentPage { interval, offset, limit, version: description.version.clone() };
+            let sizes = self.segment_lists.read(page).await?;
+            // Otherwise a rebuild was swapped in meanwhile, whose segments may be private.
+            if Coverage::read(&self.keyspace).await?.revision() == description.coverage.revision() {
+                return Ok((description, sizes));
             }
-            Span::Rolling(..) => {
-                self.window_segments(interval).await?.iter().skip(offset).take(limit).cloned().collect()
-            }
-        };
-        let (mut call, started) = (Call::default(), Instant::now());
-        for name in &names {
-            let Some(board) = self.board(interval, name, started).await? else { return Ok(None) };
-            call.key(self.keyspace.key(board));
         }
-        let sizes: Vec<u64> = self.keyspace.run(&SIZES, &call).await?;
-        Ok(Some(names.into_iter().zip(sizes).filter(|(_, size)| *size > 0).collect()))
+        Err(StoreError::Overloaded("the ranking keeps being replaced".into()))
     }
 }

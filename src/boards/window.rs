@@ -99,6 +99,38 @@ impl Windows {
         Ok(board)
     }
 
+    /// The boards of several segments; `None` while one is being built. Those that are ready cost one look together.
+    pub async fn boards(self: &Arc<Self>, interval: Interval, segments: &[String]) -> StoreResult<Option<Vec<String>>> {
+        let started = Instant::now();
+        let mut boards = Vec::new();
+        for (segment, ready) in segments.iter().zip(self.ready_boards(interval, segments).await?) {
+            let board = if ready.is_some() { ready } else { self.board(interval, segment, started).await? };
+            let Some(board) = board else { return Ok(None) };
+            boards.push(board);
+        }
+        Ok(Some(boards))
+    }
+
+    async fn ready_boards(&self, interval: Interval, segments: &[String]) -> StoreResult<Vec<Option<String>>> {
+        let registry = self.stored().await?.map(|(layout, text)| Registry::parse(&text, &layout, self.calendar.now()));
+        let window = registry.as_ref().and_then(|registry| registry.find(interval, &self.calendar));
+        let Some(window) = window.filter(|_| !segments.is_empty()) else { return Ok(vec![None; segments.len()]) };
+        let progress = self.keyspace.key(keys::window_progress(&window.token));
+        let states: Vec<Option<String>> =
+            self.keyspace.redis.run(redis::cmd("HMGET").arg(progress).arg(segments)).await?;
+        let board = |(segment, state): (&String, Option<String>)| {
+            (state? == "ready").then(|| keys::window_board(&window.token, segment))
+        };
+        Ok(segments.iter().zip(states).map(board).collect())
+    }
+
+    /// The layout and the registry's text; `None` if no writer has opened the keyspace.
+    async fn stored(&self) -> StoreResult<Option<(Layout, String)>> {
+        let stored = redis::cmd("HMGET").arg(self.keyspace.key("meta")).arg("layout").arg("windows").to_owned();
+        let (layout, text): (Option<String>, Option<String>) = self.keyspace.redis.run(&stored).await?;
+        Ok(layout.as_deref().map(Layout::parse).transpose()?.map(|layout| (layout, text.unwrap_or_default())))
+    }
+
     fn build_in_background(self: &Arc<Self>, interval: Interval, segment: &str) {
         let (job, mut jobs) = ((interval, segment.to_owned()), lock(&self.in_background));
         if jobs.len() < MAX_IN_BACKGROUND && jobs.insert(job.clone()) {
@@ -114,12 +146,8 @@ impl Windows {
     async fn build(&self, interval: Interval, segment: &str, deadline: Instant) -> StoreResult<Option<String>> {
         let (keyspace, calendar, mut may_derive) = (&self.keyspace, &self.calendar, true);
         loop {
-            let stored = redis::cmd("HMGET").arg(keyspace.key("meta")).arg("layout").arg("windows").to_owned();
-            let (layout, text): (Option<String>, Option<String>) = keyspace.redis.run(&stored).await?;
-            let Some(layout) = layout.as_deref().map(Layout::parse).transpose()? else {
-                return Ok(Some(keys::NO_BOARD.into()));
-            };
-            let (text, is_late) = (text.unwrap_or_default(), Instant::now() >= deadline);
+            let Some((layout, text)) = self.stored().await? else { return Ok(Some(keys::NO_BOARD.into())) };
+            let is_late = Instant::now() >= deadline;
             let registry = Registry::parse(&text, &layout, calendar.now());
             let Some(window) = registry.find(interval, calendar) else {
                 if is_late || !layout.is_ready() {

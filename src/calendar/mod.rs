@@ -1,6 +1,7 @@
 //! Instants, and the days and other periods that they fall in.
 
 mod period;
+mod time_span;
 
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use chrono::{DateTime, Datelike, Days, FixedOffset, NaiveDate, NaiveDateTime, Na
 use chrono_tz::Tz;
 pub use period::{Period, Unit};
 use serde::{Deserialize, Serialize};
+pub use time_span::TimeSpan;
 
 /// No event lies on an earlier day, in any zone.
 pub const FIRST_DAY: NaiveDate = NaiveDate::from_ymd_opt(1999, 12, 31).unwrap();
@@ -115,7 +117,7 @@ pub fn parse_date(text: &str) -> Result<NaiveDate, &'static str> {
 }
 
 /// An inclusive range of days, open at either end.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DateRange {
     pub since: Option<NaiveDate>,
     pub until: Option<NaiveDate>,
@@ -128,6 +130,28 @@ impl DateRange {
 
     pub fn contains(self, day: NaiveDate) -> bool {
         self.since.is_none_or(|since| since <= day) && self.until.is_none_or(|until| day <= until)
+    }
+
+    /// The days that both hold, if there are any.
+    pub fn shared_with(self, other: Self) -> Option<Self> {
+        let since = self.since.max(other.since);
+        let until = self.until.into_iter().chain(other.until).min();
+        since.zip(until).is_none_or(|(since, until)| since <= until).then_some(Self { since, until })
+    }
+
+    /// From the first instant of its first day to the last instant of its last day.
+    pub fn span(self, calendar: &Calendar) -> TimeSpan {
+        TimeSpan {
+            first: self.since.map_or(Moment(0), |day| calendar.start_of(day, 0)),
+            last: self.until.map_or(Moment::LATEST, |day| Moment(calendar.start_of(day, 1).0 - 1)),
+        }
+    }
+
+    /// As the options `--since` and `--until`.
+    pub fn options(self) -> Vec<String> {
+        let since = self.since.map(|day| ["--since".into(), day.to_string()]);
+        let until = self.until.map(|day| ["--until".into(), day.to_string()]);
+        since.into_iter().chain(until).flatten().collect()
     }
 }
 

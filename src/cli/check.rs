@@ -9,7 +9,7 @@ use super::service::Roles;
 use crate::app::App;
 use crate::calendar::Unit;
 use crate::pipeline::Pipeline;
-use crate::status::{RedisInfo, probe_redis};
+use crate::status::{RedisInfo, probe_redis, problems_of_figures};
 use crate::stores::StoreError;
 use crate::stores::kafka::Kafka;
 use crate::stores::sql::Database;
@@ -133,7 +133,23 @@ async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()
             "create it, unless workers may create topics",
         );
     }
-    let settings = kafka.topic_settings(&inputs).await?;
+    let settings = kafka.topic_settings(&[&inputs[..], &[dead_letters.into()]].concat()).await?;
+    let retention = |name: &str| {
+        let millis: i64 = settings.get(name)?.get("retention.ms")?.parse().ok()?;
+        Some(if millis < 0 { i64::MAX } else { millis })
+    };
+    let counted_topics =
+        app.pipelines.iter().filter(|pipeline| pipeline.lacks_ids()).flat_map(|pipeline| &pipeline.topics);
+    if let Some((kept, needed)) = retention(dead_letters).zip(counted_topics.filter_map(|topic| retention(topic)).max())
+        && kept < needed
+    {
+        report.add(
+            Level::Warning,
+            &format!("topic {dead_letters}"),
+            "it forgets a letter while its record can still be read again, so that a record and its mend may both count",
+            &format!("set retention.ms={} on it", if needed == i64::MAX { -1 } else { needed }),
+        );
+    }
     for name in &inputs {
         let subject = format!("topic {name}");
         let Some(topic) = topics.get(name) else {
@@ -216,15 +232,8 @@ async fn check_redis(report: &mut Report, app: &App) {
         ),
         Ok(infos) => {
             if let Some(risk) = infos.iter().find_map(RedisInfo::eviction_risk) {
-                report.add(Level::Error, "Redis", risk, "set maxmemory-policy to noeviction");
-            }
-            if infos.iter().any(|info| !matches!(info.get("evicted_keys"), "" | "0")) {
-                report.add(
-                    Level::Warning,
-                    "Redis",
-                    "it has evicted keys since it started",
-                    "run `tallyd replay --rebuild`",
-                );
+                let level = if app.config.redis.allow_eviction { Level::Warning } else { Level::Error };
+                report.add(level, "Redis", risk, "set maxmemory-policy to noeviction");
             }
             if infos.iter().any(|info| info.get("maxmemory_policy").is_empty()) {
                 let mend = "see that maxmemory-policy is noeviction where it is hosted";
@@ -251,7 +260,10 @@ async fn check_redis(report: &mut Report, app: &App) {
     }
     for store in app.pipelines.iter().filter_map(|pipeline| pipeline.periods()) {
         let Ok(Some(layout)) = store.peek().await else { continue };
-        store.mismatch(&layout).into_iter().for_each(|why| report.add(Level::Error, &store.name, why, ""));
+        for problem in problems_of_figures(store, &layout).await.unwrap_or_default() {
+            report.add(Level::Warning, &store.name, problem.cause, &problem.mend);
+        }
+        store.mismatch(&layout).await.into_iter().for_each(|why| report.add(Level::Error, &store.name, why, ""));
         store.retention_note(&layout).into_iter().for_each(|note| report.add(Level::Warning, &store.name, note, ""));
     }
     if config("lazyfree-lazy-expire").await.is_some_and(|lazy| lazy == "no") {

@@ -1,22 +1,23 @@
 //! `tallyd dead-letters`. It prints as it reads, a page at a time.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use tokio::runtime::Handle;
 
 use super::Exit;
+use super::letter_export::{Export, Exporter};
 use super::output::{Format, or_dash, table};
 use crate::app::App;
 use crate::calendar::Moment;
 use crate::config::{UsageError, duration};
-use crate::decode::{Decoder, TimeRules};
-use crate::sources::kafka::{LetterSummary, StoredLetter, read_letters};
+use crate::decode::TimeRules;
+use crate::sources::kafka::{LetterIds, LetterSummary, StoredLetter, read_letters};
 use crate::status::resolved;
 use crate::stores::kafka::Kafka;
-use crate::terminal::{printable, printable_json};
+use crate::terminal::printable_json;
 
 const PAGE_LETTERS: usize = 10_000;
 const PAGE_BYTES: usize = 8 << 20;
@@ -38,7 +39,7 @@ pub struct Options {
     /// Mark the chosen ones as dealt with, once they are printed
     #[arg(long)]
     resolve: bool,
-    /// Print the records' values, one a line, to be mended and sent again
+    /// Print the records, one a line, to be mended and given to `tallyd send`
     #[arg(long, conflicts_with = "json")]
     export: bool,
     #[command(flatten)]
@@ -52,22 +53,16 @@ struct Listed {
     /// Null if Redis cannot tell.
     resolved: Option<bool>,
     #[serde(skip)]
-    id: u128,
+    ids: LetterIds,
     #[serde(skip)]
-    exported: Option<Exported>,
+    exported: Option<Export>,
 }
 
 impl Listed {
-    /// One that is exported in part, or as garbage, has not been dealt with.
+    /// One that is exported in part has not been dealt with.
     fn is_shown_whole(&self) -> bool {
-        self.exported.as_ref().is_none_or(|exported| !exported.is_undecodable && !self.summary.truncated)
+        self.exported.is_none() || !self.summary.truncated
     }
-}
-
-struct Exported {
-    record_id: u128,
-    line: Vec<u8>,
-    is_undecodable: bool,
 }
 
 struct Listing<'a> {
@@ -75,8 +70,7 @@ struct Listing<'a> {
     app: &'a App,
     runtime: &'a Handle,
     since: Option<Moment>,
-    /// By topic.
-    decoders: HashMap<String, Decoder>,
+    exporter: Option<Exporter<'a>>,
     page: Vec<Listed>,
     page_bytes: usize,
     /// Of letters, or when exporting of records. After a crash or a lost store a record is rejected again.
@@ -84,7 +78,6 @@ struct Listing<'a> {
     knows_resolved: bool,
     resolved: usize,
     truncated: usize,
-    undecodable: usize,
 }
 
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
@@ -95,28 +88,27 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
         time.ok_or_else(|| UsageError("--since: must be a date, a time, or a duration such as 2h".into()))
     };
     let since = options.since.as_deref().map(since).transpose()?;
-    let (decoders, page, page_bytes, printed, resolved, truncated, undecodable) = Default::default();
+    let kafka = Kafka::new(&app.config)?;
     let mut listing = Listing {
         options,
         app,
         runtime,
         since,
-        decoders,
-        page,
-        page_bytes,
-        printed,
+        exporter: options.export.then(|| Exporter::new(app, &kafka)).transpose()?,
+        page: Vec::new(),
+        page_bytes: 0,
+        printed: HashSet::new(),
         knows_resolved: true,
-        resolved,
-        truncated,
-        undecodable,
+        resolved: 0,
+        truncated: 0,
     };
-    read_letters(&Kafka::new(&app.config)?, &mut HashMap::new(), |letter| listing.add(&letter))?;
+    read_letters(&kafka, &mut HashMap::new(), |letter| listing.add(&letter))?;
     listing.finish().map(|()| Exit::Done)
 }
 
 impl Listing<'_> {
     fn add(&mut self, letter: &StoredLetter<'_>) -> Result<()> {
-        let Options { topic, error, export, .. } = self.options;
+        let Options { topic, error, .. } = self.options;
         let has_cause = |part: &String| letter.error.as_ref().is_some_and(|cause| cause.contains(part));
         if (topic.is_some() && *topic != letter.topic)
             || letter.rejected_at < self.since
@@ -124,65 +116,65 @@ impl Listing<'_> {
         {
             return Ok(());
         }
-        let exported = export.then(|| self.export(letter)).transpose()?;
-        self.page_bytes +=
-            exported.as_ref().map_or(0, |it| it.line.len()) + letter.error.as_ref().map_or(0, String::len);
+        let exported = self.exporter.as_mut().map(|exporter| exporter.export(letter)).transpose()?;
+        self.page_bytes += exported.as_ref().map_or(0, Export::size) + letter.error.as_ref().map_or(0, String::len);
         self.page.push(Listed {
             summary: letter.summary(&self.app.calendar),
             resolved: None,
-            id: letter.id(),
+            ids: letter.ids(),
             exported,
         });
         if self.page.len() < PAGE_LETTERS && self.page_bytes < PAGE_BYTES { Ok(()) } else { self.print_page() }
     }
 
-    fn export(&mut self, letter: &StoredLetter<'_>) -> Result<Exported> {
-        let topic = letter.topic.as_deref().unwrap_or_default();
-        // With its readers, a Protobuf field is spelt as they expect it.
-        let readers = self.app.readers_of(topic);
-        let topic = if readers.is_empty() { "" } else { topic };
-        if !self.decoders.contains_key(topic) {
-            self.decoders.insert(topic.into(), self.app.topic_decoder(topic, &readers)?);
+    /// The letters among these that are resolved; `None` if Redis cannot tell.
+    fn resolved_among(&mut self, letters: Vec<LetterIds>) -> Result<Option<HashSet<LetterIds>>> {
+        if !self.knows_resolved {
+            return Ok(None);
         }
-        let json = self.decoders[topic].binary_as_json(letter.value, letter.metadata);
-        let value = json.as_ref().ok().and_then(Option::as_ref).map_or(letter.value, String::as_bytes);
-        // JSON has line breaks only where a space will do.
-        let line = value.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect();
-        Ok(Exported { record_id: letter.record_id(), line, is_undecodable: json.is_err() })
+        match self.runtime.block_on(resolved::look_up(&self.app.status, &letters)) {
+            Ok(found) => {
+                Ok(Some(letters.into_iter().zip(found).filter(|(_, found)| *found).map(|(ids, _)| ids).collect()))
+            }
+            Err(error) if self.options.resolve => Err(error.into()),
+            Err(error) => {
+                self.knows_resolved = false;
+                tracing::warn!("which letters are resolved is not known, so these are all of them: {error}");
+                Ok(None)
+            }
+        }
     }
 
     /// Takes the page's letters that are to be shown.
     fn chosen(&mut self) -> Result<Vec<Listed>> {
         let mut page = std::mem::take(&mut self.page);
-        let ids = Vec::from_iter(page.iter().filter(|_| self.knows_resolved).map(|letter| letter.id));
-        match self.runtime.block_on(resolved::look_up(&self.app.status, &ids)) {
-            Ok(found) => page.iter_mut().zip(found).for_each(|(letter, found)| letter.resolved = Some(found)),
-            Err(error) if self.options.resolve => return Err(error.into()),
-            Err(error) => {
-                self.knows_resolved = false;
-                tracing::warn!("which letters are resolved is not known, so these are all of them: {error}");
-            }
+        let of_exports = page.iter().filter_map(|letter| letter.exported.as_ref()).flat_map(Export::letters);
+        let asked = page.iter().map(|letter| letter.ids).chain(of_exports).collect();
+        let Some(resolved) = self.resolved_among(asked)? else { return Ok(page) };
+        page.iter_mut().for_each(|letter| letter.resolved = Some(resolved.contains(&letter.ids)));
+        if !self.options.all {
+            page.retain(|letter| letter.resolved != Some(true));
+            page.iter_mut()
+                .filter_map(|letter| letter.exported.as_mut())
+                .for_each(|export| export.leave_out(&resolved));
         }
-        page.retain(|letter| self.options.all || letter.resolved != Some(true));
         Ok(page)
     }
 
     fn print_page(&mut self) -> Result<()> {
         let (mut page, was_empty, stdout) = (self.chosen()?, self.printed.is_empty(), std::io::stdout());
         let ids = Vec::from_iter(
-            page.iter().filter(|letter| self.options.resolve && letter.is_shown_whole()).map(|letter| letter.id),
+            page.iter().filter(|letter| self.options.resolve && letter.is_shown_whole()).map(|letter| letter.ids.own),
         );
-        page.retain(|letter| self.printed.insert(letter.exported.as_ref().map_or(letter.id, |it| it.record_id)));
+        page.retain(|letter| {
+            self.printed.insert(letter.exported.as_ref().map_or(letter.ids.own, |export| export.record_id))
+        });
         let mut text: Vec<u8> = Vec::new();
         if self.options.export {
-            for (summary, exported) in page.iter().filter_map(|it| Some((&it.summary, it.exported.as_ref()?))) {
-                self.truncated += usize::from(summary.truncated);
-                self.undecodable += usize::from(exported.is_undecodable);
-                match stdout.is_terminal() {
-                    true => text.extend(printable(&String::from_utf8_lossy(&exported.line)).bytes()),
-                    false => text.extend(&exported.line),
-                }
-                text.push(b'\n');
+            for letter in &mut page {
+                let Some(export) = letter.exported.as_mut() else { continue };
+                self.truncated += usize::from(letter.summary.truncated);
+                text.extend(printable_json(&export.line(self.app)?).bytes().chain([b'\n']));
             }
         } else if !page.is_empty() {
             page.sort_by_cached_key(|Listed { summary, .. }| {
@@ -221,12 +213,6 @@ impl Listing<'_> {
         write!(std::io::stdout(), "{ending}")?;
         if self.truncated > 0 {
             tracing::warn!("{} of these were too large for the dead-letter topic, and are cut", self.truncated);
-        }
-        if self.undecodable > 0 {
-            tracing::warn!(
-                "{} of these are binary and cannot be decoded, so their lines are not their bytes",
-                self.undecodable
-            );
         }
         if self.options.resolve {
             tracing::info!("{} are now resolved; none that was exported in part is", self.resolved);

@@ -9,7 +9,7 @@ use super::output::{Format, table};
 use crate::app::{App, Router};
 use crate::config::UsageError;
 use crate::decode::{NoMetadata, Rows};
-use crate::sources::kafka::Publisher;
+use crate::sources::kafka::{Publication, Publisher};
 use crate::stores::kafka::Kafka;
 
 #[derive(clap::Args)]
@@ -52,13 +52,16 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     let decoder = app.decoder(&Default::default(), &readers).map_err(UsageError)?;
     let router = Router { app, readers: &readers, decoder: &decoder, mapping: None, topic: None };
     let routed = router.route(&decoder.decode_line(event.as_bytes(), &NoMetadata, &mut rows), &rows, true);
-    let topic = routed.map_err(UsageError)?.first().ok_or_else(is_off)?.topic;
+    if let Some(why) = routed.rejection {
+        return Err(UsageError(why).into());
+    }
+    let topic = routed.outgoing.first().ok_or_else(is_off)?.topic;
 
     let kafka = Kafka::new(&app.config)?;
     kafka.any_broker()?;
     let mut publisher = Publisher::new(&kafka, runtime)?;
     // A compacted topic demands a key, and with this one no submission can take the erasure's place.
-    publisher.publish(topic, Some(&event), event.as_bytes()).and_then(|()| publisher.settle(0))?;
+    publisher.publish(Publication::new(topic, Some(&event), event.as_bytes())).and_then(|()| publisher.settle())?;
 
     let mut names = Vec::from_iter(
         app.readers_of(topic).iter().filter(|it| it.schema.has_types()).flat_map(|it| it.topics.clone()),

@@ -55,6 +55,10 @@ pub fn ranking_name(pipeline: &str) -> Option<&str> {
     pipeline.strip_prefix("rankings.")
 }
 
+pub fn no_readers() -> UsageError {
+    UsageError("features is empty, so nothing reads tallyd's own events; name a ranking with --ranking".into())
+}
+
 impl FileOptions {
     /// Those that `--ranking` names.
     pub fn rankings(&self, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
@@ -100,21 +104,33 @@ impl FileOptions {
         let rankings = if self.ranking.is_empty() { default_rankings.to_vec() } else { self.rankings(app)? };
         let mapping = self.mapping(app, &rankings)?;
         let readers = if rankings.is_empty() { app.typed_pipelines() } else { rankings };
-        if readers.is_empty() && !self.files.is_empty() {
-            return Err(UsageError(
-                "features is empty, so nothing reads tallyd's own events; name a ranking with --ranking".into(),
-            )
-            .into());
-        }
         // Invalid bytes are to be refused, which a decoder would replace.
         let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
         let inputs = self.files.iter().map(|path| Input::new(path, encoding)).collect::<Result<_>>()?;
-        Ok(Files { inputs, mapping, readers, rejects: self.rejects()? })
+        Ok(Files {
+            inputs,
+            mapping,
+            options: self.reading_options(),
+            readers,
+            rejects: self.rejects()?,
+            surveys: Default::default(),
+        })
+    }
+
+    /// Those that decide how a file is read, as words of a command line.
+    fn reading_options(&self) -> Vec<String> {
+        let encoding = self.encoding.map(|encoding| encoding.name().to_lowercase());
+        let options =
+            [("--mapping", self.mapping.clone()), ("--type", self.one_type.clone()), ("--encoding", encoding)];
+        options.into_iter().filter_map(|(name, value)| Some([name.into(), value?])).flatten().collect()
     }
 
     /// The same, for a command that may read a file twice.
     pub fn rereadable(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
         let files = self.open(app, default_rankings)?;
+        if files.readers.is_empty() && !files.inputs.is_empty() {
+            return Err(no_readers().into());
+        }
         Ok(Files { inputs: files.inputs.into_iter().map(Input::rereadable).collect::<Result<_>>()?, ..files })
     }
 

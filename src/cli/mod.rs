@@ -6,6 +6,8 @@ mod demo;
 mod erase;
 mod explain;
 mod file_options;
+mod letter_export;
+mod mends;
 mod output;
 mod prune;
 mod rebuild;

@@ -13,8 +13,9 @@ use crate::app::App;
 use crate::calendar::DateRange;
 use crate::config::UsageError;
 use crate::drivers::rebuild::{Rebuild, Report, Total};
+use crate::drivers::replay::Request;
 use crate::pipeline::Pipeline;
-use crate::sources::kafka::EarlyRecords;
+use crate::sources::kafka::RejectionLog;
 use crate::stores::kafka::Kafka;
 
 #[derive(Serialize)]
@@ -57,9 +58,24 @@ pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> 
     let mut files = options
         .files
         .rereadable(app, if are_declared && !options.files.files.is_empty() { &pipelines } else { &[] })?;
-    let (kafka, stop, early) = (Kafka::new(&app.config)?, stop_on_signal()?, EarlyRecords::new());
+    let (kafka, stop, rejection_log) = (Kafka::new(&app.config)?, stop_on_signal()?, RejectionLog::new());
     let (dry_run, may_lower, force) = (options.dry_run, options.yes, options.force);
-    let rebuild = Rebuild { app, kafka: &kafka, runtime, stop: &stop, early, range, dry_run, may_lower, force };
+    let request =
+        Request { range, options: files.options.clone(), is_added: options.add, is_complete: options.complete };
+    let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let command = ["tallyd".into()].into_iter().chain(arguments).collect();
+    let rebuild = Rebuild {
+        app,
+        kafka: &kafka,
+        runtime,
+        stop: &stop,
+        rejection_log,
+        request,
+        command,
+        dry_run,
+        may_lower,
+        force,
+    };
     let Report { summary, totals, replaced } = rebuild.run(&pipelines, &mut files)?;
     options.format.print(
         &PrintedRebuild { records: Printed::new(&summary)?, totals: &totals, replaced },
@@ -70,7 +86,7 @@ pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> 
         },
     )?;
     if !replaced && !dry_run {
-        bail!("a total would go down. If files were replayed, name them too; if the new totals are right, add --yes");
+        bail!("a total would go down. If the new totals are right, run `{}`", rebuild.command_with(&["--yes"]));
     }
     Ok(Exit::after(summary.counts.rejected + summary.conflicts))
 }

@@ -13,7 +13,7 @@ use super::{Exit, rebuild};
 use crate::app::App;
 use crate::calendar::{DateRange, parse_date};
 use crate::config::UsageError;
-use crate::drivers::replay::{Loader, Summary, Target};
+use crate::drivers::replay::{Loader, Pass, Request, Summary, Target};
 use crate::pipeline::{Conflicts, Counts};
 use crate::terminal::{printable, printable_json};
 
@@ -37,6 +37,12 @@ pub struct Options {
     /// Only events up to and including this day
     #[arg(long, value_name = "DATE", value_parser = parse_date)]
     until: Option<NaiveDate>,
+    /// The records without ids are others than those that Kafka or other files brought for the same time
+    #[arg(long)]
+    pub add: bool,
+    /// The files hold every event since their earliest, so those periods are complete
+    #[arg(long)]
+    pub complete: bool,
     /// Report what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -48,7 +54,7 @@ pub struct Options {
     /// Rebuild only these: ranking, accommodations, latency, statistics or rankings.NAME
     #[arg(long, value_name = "FEATURE", value_delimiter = ',', requires = "rebuild", help_heading = "Rebuilding")]
     pub only: Vec<String>,
-    /// Replace the figures even if a total goes down
+    /// Replace the figures even if a total goes down, or a file that was replayed is not given
     #[arg(long, requires = "rebuild", help_heading = "Rebuilding")]
     pub yes: bool,
     /// Rebuild even periods that Kafka no longer holds in full
@@ -66,12 +72,20 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     }
     let mut files = options.files.rereadable(app, &[])?;
     let targets = files.readers.iter().map(Target::live).collect();
-    let summary = Loader { app, runtime, range, dry_run, targets }.load_all(&mut files)?;
+    let request =
+        Request { range, options: files.options.clone(), is_added: options.add, is_complete: options.complete };
+    let loader = Loader { app, runtime, request, pass: if dry_run { Pass::DryRun } else { Pass::Store }, targets };
+    if !dry_run && !options.add {
+        loader.test_overlaps(&mut files)?;
+    }
+    let summary = loader.load_all(&mut files)?;
     if summary.counts.rejected > 0 && summary.has_lines_without_ids {
-        tracing::warn!(
-            "mend the bad lines in a file of their own, as --rejects writes it: an edited file is another file, \
-            and all its records without an id would count again"
-        );
+        tracing::warn!("mend the bad lines in a file of their own, as --rejects writes it, and replay that with --add");
+        if summary.has_lines_taken_in_part {
+            tracing::warn!(
+                "replay a mended line only into the rankings that rejected it, since the others have counted it"
+            );
+        }
     }
     options.format.print(&Printed::new(&summary)?, |printed| {
         let preview: String =

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::app::App;
 use crate::drivers::worker;
 use crate::server;
-use crate::status::{Health, RedisInfo};
+use crate::status::Health;
 use crate::stores::StoreResult;
 use crate::stores::kafka::Kafka;
 use crate::stores::sql::Dialect;
@@ -74,10 +74,6 @@ pub async fn run_on(listener: Option<TcpListener>, app: Arc<App>, roles: Roles, 
     if roles != Roles::Serve {
         worker::start(&app, &kafka, &stop, &mut tasks)?;
         tracing::info!("reading {} from {}", app.input_topics().join(", "), app.config.kafka.brokers);
-        let infos = RedisInfo::read(&app.status_reader).await.unwrap_or_default();
-        if let Some(risk) = infos.iter().find_map(RedisInfo::eviction_risk) {
-            tracing::warn!("{risk}; set maxmemory-policy to noeviction");
-        }
     }
     if let Some(listener) = listener {
         tracing::info!("listening on http://{}", listener.local_addr()?);

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::Exit;
 use super::output::{Format, conflict_lines, or_dash, table};
 use crate::app::App;
-use crate::status::heartbeat::NO_WORKER;
+use crate::pipeline::heartbeat::NO_WORKER;
 use crate::status::{PartitionStatus, ProjectionStatus, Status, StatusProblem, StoreState};
 use crate::stores::checkpoint::Beginning;
 use crate::stores::kafka::Kafka;
@@ -65,7 +65,7 @@ fn row(projection: &ProjectionStatus, partition: &PartitionStatus) -> [String; 7
 fn notes(projection: &ProjectionStatus) -> Vec<String> {
     let name = &projection.name;
     let mut notes = Vec::from_iter(
-        projection.lost_at.map(|time| format!("{name}, on {}: {}", time.format("%F %T"), Beginning::LOST)),
+        projection.lost_at.map(|time| format!("{name}, on {}: {}", time.format("%F %T"), Beginning::loss_of(name))),
     );
     let unused = projection.unused_sources.iter();
     notes.extend(unused.map(|source| format!("{name}, in {}: {}", source.topic, source.named.never_had_a_value())));

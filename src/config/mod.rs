@@ -72,6 +72,7 @@ section!(RedisSettings {
     cluster: bool = false,
     sentinels: Vec<String> = Vec::new(),
     master_name: Option<String> = None,
+    allow_eviction: bool = false,
 });
 
 /// As the tables are named in the SQL that tallyd is written with.

@@ -116,7 +116,7 @@ impl Columns {
             let mut places = (0..names.len()).filter(|at| names[*at] == name);
             let inside = (!rest.is_empty()).then(|| Paths::single(rest, slot));
             columns.extend(places.next().map(|at| Column { slot, at, inside }));
-            repeated.extend(places.next().map(|second| (slot, header[second])));
+            repeated.extend(places.next().map(|second| header[second]));
         }
         let column_of = |slots: &[usize]| slots.iter().find_map(|slot| columns.iter().find(|c| c.slot == *slot));
         let (mut missing, mut numbers) = (Vec::new(), Vec::new());
@@ -131,16 +131,12 @@ impl Columns {
                 if *named && is_in_tables && !supplies(&names, mapping, slots) && !missing.contains(&field.name) {
                     missing.push(field.name.clone());
                 }
-                match (column_of(slots), field.role) {
-                    (Some(column), Role::Number) => numbers.push((field.name.clone(), column.at)),
-                    (Some(_), Role::Added | Role::Members) if !named => {
-                        repeated.retain(|(slot, _)| !slots.contains(slot))
-                    }
-                    _ => {}
+                if let (Some(column), Role::Number) = (column_of(slots), field.role) {
+                    numbers.push((field.name.clone(), column.at));
                 }
             }
         }
-        if let Some((_, name)) = repeated.first() {
+        if let Some(name) = repeated.first() {
             return Err(format!("two columns are named {name:?}, so it is not clear which one counts"));
         }
         let digest = mapping.sources.iter().position(|source| *source == Source::Digest);

@@ -275,7 +275,16 @@ impl Decoder {
     }
 
     fn fields<'a>(&'a self, reader: usize, rows: &'a Rows, row: usize, now: Moment) -> Fields<'a> {
-        Fields { rules: &self.rules, binding: &self.mapping.readers[reader], rows, row, now, is_trial: false }
+        Fields { rules: &self.rules, binding: &self.mapping.readers[reader], rows, row, now }
+    }
+
+    /// Those of a rejected record's events that have an effect on the reader all the same.
+    pub fn salvageable<'a>(&'a self, reader: usize, decoded: &Decoded, rows: &'a Rows, now: Moment) -> Vec<Fields<'a>> {
+        let may_salvage = self.mapping.readers[reader].schema.structure.salvage.is_some();
+        let Some(range) = decoded.as_ref().ok().filter(|_| may_salvage) else { return Vec::new() };
+        let is_own = |row: &usize| matches!(&rows.info[*row].kind, Ok(Some(kind)) if kind.reader == Some(reader));
+        let events = range.clone().filter(is_own).map(|row| self.fields(reader, rows, row, now));
+        events.filter(|event| event.salvaged_json().is_some()).collect()
     }
 
     /// `now` is when the record counts as read, which decides what lies in the future.

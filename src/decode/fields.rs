@@ -8,7 +8,6 @@ use super::rows::LineRows;
 use super::value::Shape;
 use super::{Cause, Content, Id, Inspected, NO_VALUE, RowKey, Rows, TimeRules, Value};
 use crate::calendar::Moment;
-use crate::metrics::METRICS;
 
 const TOO_EARLY: &str = "is before the year 2000, or is a number but no epoch time; in a mapping, 20260826 needs \
     time_format = \"%Y%m%d\", and a spreadsheet's day number time_format = \"excel\"";
@@ -41,17 +40,20 @@ pub struct Fields<'a> {
     pub(super) row: usize,
     /// When the record counts as read.
     pub now: Moment,
-    /// It will be read again to be counted, so what is skipped is not metered now.
-    pub(super) is_trial: bool,
 }
 
 impl<'a> Fields<'a> {
     /// The cause for which a record may be good if it is read again later.
     pub const TOO_FAR_AHEAD: &'static str = "is more than 24 hours in the future";
 
+    /// See [`Structure::salvage`](super::Structure::salvage).
+    pub fn salvaged_json(self) -> Option<String> {
+        (self.binding.schema.structure.salvage?)(self)
+    }
+
     /// Reads the event without counting it.
     pub fn inspect(self) -> Result<Inspected<'a>, String> {
-        (self.binding.schema.inspect)(Self { is_trial: true, ..self })
+        (self.binding.schema.inspect)(self)
     }
 
     /// One of the schema's event types.
@@ -146,35 +148,6 @@ impl<'a> Fields<'a> {
         read: impl Fn(Value<'a>) -> Result<T, Cause>,
     ) -> Result<T, String> {
         self.optional(field, read)?.ok_or_else(|| self.wrong(field, "is missing"))
-    }
-
-    /// For a field with [`Role::Added`](super::Role::Added): a value that cannot be read is skipped and
-    /// counted, unless a mapping names the field.
-    #[inline]
-    pub fn added<T>(
-        self,
-        field: impl Into<usize>,
-        read: impl Fn(Value<'a>) -> Result<T, Cause>,
-    ) -> Result<Option<T>, String> {
-        let field = field.into();
-        self.optional(field, read).or_else(|why| self.skip(field, why).map(|()| None))
-    }
-
-    /// Passes over what cannot be read of such a field; or, if a mapping names it, gives `why` back.
-    pub fn skip(self, field: impl Into<usize>, why: String) -> Result<(), String> {
-        let field = field.into();
-        if self.binding.named[field] {
-            return Err(why);
-        }
-        if self.is_trial {
-            return Ok(());
-        }
-        let skipped = METRICS.skipped_fields.with_label_values(&[&self.binding.fields[field].name]);
-        if skipped.get() == 0 {
-            tracing::warn!("an event counts without a field, and further such are only counted in the metrics: {why}");
-        }
-        skipped.inc();
-        Ok(())
     }
 
     /// The keys that the mapping names within a field, each with its own place among the fields.

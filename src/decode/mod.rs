@@ -30,7 +30,7 @@ mod value;
 pub use columns::Columns;
 pub use decoder::{Decoder, NamedSource, Share};
 pub use fields::{Fields, as_millis};
-pub use formats::{AvroSchema, Failure, Language, SchemaId, SchemaSource, SchemaText, otlp};
+pub use formats::{AvroSchema, Failure, Language, SchemaId, SchemaSource, SchemaText, TEXT_HEADER, otlp};
 pub use line_items::{MAX_LINE_BYTES, MAX_LINES};
 pub use number::{Amount, Decimal, is_grouped};
 pub use record::{MAX_RECORD_BYTES, Metadata, NoMetadata};

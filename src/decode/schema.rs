@@ -39,9 +39,7 @@ pub enum Role {
     Plain,
     /// A decimal, so a table's way of writing those matters.
     Number,
-    /// Added to an event after its release. Producers may already send something else under that name.
-    Added,
-    /// Added too, and an object. A mapping may give its members sources of their own, as `NAME.KEY`.
+    /// An object. A mapping may give its members sources of their own, as `NAME.KEY`.
     Members,
     /// Its sources are defaults, which no setting names.
     Implied,
@@ -101,6 +99,8 @@ pub struct Structure {
     pub distinguishing: Vec<usize>,
     /// Why the reader cannot read change data, if it cannot.
     pub unfit_for_change_data: Option<String>,
+    /// If an event has an effect even when its record is rejected: JSON that is rejected too, with the same effect.
+    pub salvage: Option<fn(Fields<'_>) -> Option<String>>,
 }
 
 pub struct Schema {

@@ -9,65 +9,23 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
+use super::resends::{Admission, Arrival};
+use super::sink::Sink;
 use crate::app::App;
 use crate::calendar::{Calendar, Moment};
 use crate::config::UsageError;
 use crate::decode::{Decoded, Decoder, Metadata, Rows};
-use crate::pipeline::{Counts, Pipeline, Place, Projection, Verdict, topic_order};
-use crate::sources::kafka::{Cursor, EarlyRecords, FirstReadings, Letter, Obstacle, Sighting};
+use crate::pipeline::{Outcome, Pipeline, Place, Verdict, topic_order};
+use crate::sources::kafka::{Cursor, Mended, PastRejections, RejectionLog, Resend, Sighting};
 use crate::status::sources::TopicSource;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, Mark};
-use crate::stores::kafka::{Context, Kafka, Partition, Topics, headers_size, offset_list};
+use crate::stores::kafka::{Context, Kafka, Partition, Topics, offset_list};
 use crate::stores::{StoreError, StoreResult};
 
 /// The wait for a batch's first record, for more once none is ready, and for more at the most.
 pub const IDLE: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_millis(5);
 pub const MAX_AGE: Duration = Duration::from_millis(200);
-const MAX_LETTERS: usize = 1000;
-const MAX_LETTER_BYTES: usize = 8 << 20;
-
-/// A projection, its place in each partition, and what it has read since its last commit.
-pub struct Sink {
-    pub pipeline: Arc<Pipeline>,
-    pub projection: Box<dyn Projection>,
-    /// All sinks of a feed have the same partitions, in the same order.
-    pub cursors: Vec<Cursor>,
-    pub counts: Counts,
-    /// The records before which partitions have stopped, since their schemas are not to be had.
-    pub unavailable: Vec<Obstacle>,
-    letters: Vec<Letter>,
-    letter_bytes: usize,
-}
-
-impl Sink {
-    pub fn new(pipeline: &Arc<Pipeline>, projection: Box<dyn Projection>) -> Self {
-        let (cursors, counts, unavailable, letters, letter_bytes) = Default::default();
-        Self { pipeline: pipeline.clone(), projection, cursors, counts, unavailable, letters, letter_bytes }
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.projection.is_full() || self.letters.len() >= MAX_LETTERS || self.letter_bytes >= MAX_LETTER_BYTES
-    }
-
-    pub fn take_letters(&mut self) -> Vec<Letter> {
-        self.letter_bytes = 0;
-        std::mem::take(&mut self.letters)
-    }
-
-    #[cold]
-    fn stop_before(&mut self, cursor: usize, offset: i64, cause: String) {
-        self.cursors[cursor].limit = offset;
-        self.unavailable.push(Obstacle { partition: self.cursors[cursor].partition.clone(), offset, cause });
-    }
-
-    #[cold]
-    fn reject(&mut self, cursor: usize, record: &BorrowedMessage<'_>, why: String) {
-        self.cursors[cursor].at.rejected += 1;
-        self.letter_bytes += record.payload_len() + record.key_len() + headers_size(record);
-        self.letters.push(Letter { record: record.detach(), error: self.pipeline.rejection(why) });
-    }
-}
 
 /// Decodes a topic's records once for all sinks.
 struct Intake {
@@ -92,8 +50,8 @@ pub struct Feed {
     calendar: Calendar,
     names: Vec<String>,
     intakes: HashMap<String, Intake>,
-    early: Arc<EarlyRecords>,
-    first_readings: FirstReadings,
+    rejection_log: Arc<RejectionLog>,
+    past_rejections: Arc<PastRejections>,
     rows: Rows,
     /// As they were at the last `place`.
     pub topics: Topics,
@@ -108,7 +66,12 @@ pub struct Feed {
 
 impl Feed {
     /// For any of the pipelines in this one's group. It has no sinks yet.
-    pub fn new(app: &App, kafka: &Kafka, member: &Pipeline, early: &Arc<EarlyRecords>) -> Result<Self, UsageError> {
+    pub fn new(
+        app: &App,
+        kafka: &Kafka,
+        member: &Pipeline,
+        rejection_log: &Arc<RejectionLog>,
+    ) -> Result<Self, UsageError> {
         let intake = |topic: &String| {
             // The readers of typed events in other groups decide too who answers for a record.
             let shares = |other: &Pipeline| {
@@ -125,8 +88,8 @@ impl Feed {
             calendar: app.calendar.clone(),
             names: member.topics.clone(),
             intakes: member.topics.iter().map(intake).collect::<Result<_, UsageError>>()?,
-            early: early.clone(),
-            first_readings: FirstReadings::default(),
+            rejection_log: rejection_log.clone(),
+            past_rejections: Arc::default(),
             rows: Rows::default(),
             topics: Topics::new(),
             ids: HashMap::new(),
@@ -161,7 +124,7 @@ impl Feed {
         // If this fails, the next `fetch` does too.
         self.fetch().ok();
         while self.consumer.poll(Duration::ZERO).is_some() {}
-        sinks.into_iter().map(|sink| Sink::new(&sink.pipeline, sink.projection)).collect()
+        sinks.into_iter().map(Sink::emptied).collect()
     }
 
     /// Adds cursors for those of `partitions` that exist. Each sink's `stored` has to be read before this is
@@ -181,7 +144,7 @@ impl Feed {
             }
         }
         if self.cursors().any(|cursor| cursor.at.next < cursor.bounds.1) {
-            self.first_readings = self.early.refresh(&self.kafka);
+            self.past_rejections = self.rejection_log.refresh(&self.kafka);
         }
         Ok(())
     }
@@ -257,8 +220,7 @@ impl Feed {
                 run = Run::of(&record, &self.intakes, &self.sinks);
             }
             let Some(run) = &run else { continue };
-            let read_at = self.first_readings.of(&record).unwrap_or(now);
-            match run.offer(&record, &mut self.sinks, &mut self.rows, (now, read_at)) {
+            match run.offer(&record, &mut self.sinks, &mut self.rows, &self.past_rejections, now) {
                 Sighting::Take | Sighting::Pass => {}
                 Sighting::AtLimit => {
                     let partition = &self.sinks[0].cursors[run.cursor].partition;
@@ -316,43 +278,90 @@ impl<'a> Run<'a> {
         record: &BorrowedMessage<'_>,
         sinks: &mut [Sink],
         rows: &mut Rows,
-        (now, read_at): (Moment, Moment),
+        past_rejections: &PastRejections,
+        now: Moment,
     ) -> Sighting {
-        let hash = xxhash_rust::xxh3::xxh3_64(record.payload().unwrap_or_default()) as u32;
-        let mark = Mark { offset: record.offset(), time: record.record_time(), hash };
-        let (mut decoded, mut overall): (Option<Result<Decoded, String>>, Sighting) = (None, Sighting::AtLimit);
+        let value = record.payload().unwrap_or_default();
+        let mark = Mark {
+            offset: record.offset(),
+            time: record.record_time(),
+            hash: xxhash_rust::xxh3::xxh3_64(value) as u32,
+        };
+        let sent_at = mark.time.unwrap_or(now);
+        let read_at = past_rejections.first_reading(record).unwrap_or(now);
+        let resend = Resend::of(record);
+        let mut decoded: Option<Result<Decoded, String>> = None;
+        let mut overall = Sighting::AtLimit;
         for (sink, reader) in sinks.iter_mut().zip(&self.readers) {
+            let mut admission = Admission::default();
             if sink.cursors[self.cursor].awaits(mark.offset) {
-                let decoded = decoded.get_or_insert_with(|| {
-                    rows.clear();
-                    rows.sent_at = mark.time;
-                    self.decoder.decode(record.payload(), record, rows)
-                });
-                if let Err(cause) = decoded {
-                    sink.stop_before(self.cursor, mark.offset, cause.clone());
+                let arrival = Arrival {
+                    partition: &sink.cursors[self.cursor].partition,
+                    offset: mark.offset,
+                    sent_at,
+                    value,
+                    resend: resend.as_ref(),
+                    has_letter: past_rejections.has_letter(record, sink.pipeline.rejecter()),
+                };
+                match (
+                    decoded.get_or_insert_with(|| self.decode(record, resend.as_ref(), mark, rows)),
+                    sink.resends.admit(&arrival),
+                ) {
+                    (Ok(_), Ok(admitted)) => admission = admitted,
+                    (Err(cause), _) => sink.stop_before(self.cursor, mark.offset, cause.clone()),
+                    (_, Err(error)) => sink.stop_before(self.cursor, mark.offset, error.to_string()),
                 }
             }
             let sighting = sink.cursors[self.cursor].see(mark, now);
             overall = overall.max(sighting);
             let (Sighting::Take, Some(Ok(decoded))) = (sighting, &decoded) else { continue };
-            let place = Place::Kafka {
-                greatest_time: sink.cursors[self.cursor].at.greatest_time,
-                topic: self.topic_order,
-                partition: self.source.1 as u32,
-                offset: mark.offset as u64,
+
+            let place = self.place(&sink.cursors[self.cursor], mark.offset, resend.as_ref());
+            let verdict = match admission.is_passed_over {
+                true => Verdict::Taken(Outcome::Ignored),
+                false => Verdict::of(self.decoder.share(*reader, decoded, rows, read_at), |event| {
+                    sink.fold(self.cursor, event, place)
+                }),
             };
-            let share = self.decoder.share(*reader, decoded, rows, read_at);
-            let verdict = Verdict::of(share, |event| sink.projection.fold(event, place));
+            sink.resends.note(&admission, &verdict, &sink.cursors[self.cursor].partition, sent_at);
             sink.counts.add(&verdict);
+            // With `Nothing`, another reader may have rejected the record for all.
+            if matches!(verdict, Verdict::Rejected(_) | Verdict::Nothing) {
+                let salvageable = self.decoder.salvageable(*reader, decoded, rows, read_at);
+                salvageable.into_iter().for_each(|event| sink.projection.salvage(event));
+            }
             if let Verdict::Rejected(why) = verdict {
-                sink.reject(
-                    self.cursor,
-                    record,
-                    self.decoder.explain(why, record.payload().unwrap_or_default(), record),
-                );
+                sink.reject(self.cursor, record, self.decoder.explain(why, value, record));
             }
         }
         overall
+    }
+
+    #[inline]
+    fn decode(
+        &self,
+        record: &BorrowedMessage<'_>,
+        resend: Option<&Resend>,
+        mark: Mark,
+        rows: &mut Rows,
+    ) -> Result<Decoded, String> {
+        rows.clear();
+        if let Some(Resend::Mend(mend)) = resend {
+            rows.sent_at = mend.timestamp;
+            return self.decoder.decode(record.payload(), &Mended { record, timestamp: mend.timestamp }, rows);
+        }
+        rows.sent_at = mark.time;
+        self.decoder.decode(record.payload(), record, rows)
+    }
+
+    /// A mend takes its original's place, so that it does not undo the later records of its id.
+    #[inline]
+    fn place(&self, cursor: &Cursor, offset: i64, resend: Option<&Resend>) -> Place {
+        let (greatest_time, offset) = match resend {
+            Some(Resend::Mend(mend)) => (mend.origin.log_time.min(cursor.at.greatest_time), mend.origin.offset.max(0)),
+            _ => (cursor.at.greatest_time, offset),
+        };
+        Place::Kafka { greatest_time, topic: self.topic_order, partition: self.source.1 as u32, offset: offset as u64 }
     }
 }
 

@@ -7,8 +7,9 @@ pub mod rankings;
 
 use crate::calendar::Calendar;
 use crate::config::{Config, MappingSettings, Settings, UsageError};
-use crate::pipeline::Pipeline;
 use crate::pipeline::periods::Catalog;
+use crate::pipeline::{Liveness, Pipeline};
+use crate::stores::redis::Keyspace;
 use crate::stores::sql::{Database, Source};
 use crate::web::{Routes, Tokens};
 
@@ -23,6 +24,14 @@ pub struct Context {
     pub worker_database: Database,
     pub catalog: Catalog,
     pub tokens: Tokens,
+    /// Where readers find the workers' heartbeats.
+    pub status_reader: Keyspace,
+}
+
+impl Context {
+    pub fn liveness(&self, pipeline: &Pipeline) -> Liveness {
+        Liveness::new(&self.status_reader, &pipeline.name, &pipeline.topics)
+    }
 }
 
 #[derive(Default)]

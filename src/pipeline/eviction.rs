@@ -29,7 +29,16 @@ pub struct Evictor {
     /// An id's keys in the keyspace, without prefix. With `None`, the cache lies in the API processes, which
     /// follow [`Self::CHANGES`].
     pub keys: Option<fn(&str) -> Vec<String>>,
+    /// In external mode, a key of the keyspace that only this kind of event deletes.
+    pub further_key: fn(Fields<'_>) -> Option<String>,
     pub theirs: Option<TheirKeys>,
+}
+
+/// What is to be evicted.
+#[derive(Default)]
+struct Changed {
+    ids: BTreeSet<String>,
+    further_keys: BTreeSet<String>,
 }
 
 /// Other programs' cache entries.
@@ -62,7 +71,7 @@ impl Evictor {
         self.keyspace.checkpoints("evictions").await
     }
 
-    async fn evict(&self, ids: &BTreeSet<String>, moves: &[Move]) -> StoreResult<Commit> {
+    async fn evict(&self, Changed { ids, further_keys }: &Changed, moves: &[Move]) -> StoreResult<Commit> {
         let deleted = match &self.theirs {
             Some(theirs) => theirs.delete(ids).await,
             None => Ok(()),
@@ -77,7 +86,9 @@ impl Evictor {
             }
             _ => call.arg("").arg(""),
         };
-        for key in self.keys.iter().flat_map(|keys| ids.iter().flat_map(|id| keys(id))) {
+        for key in
+            self.keys.iter().flat_map(|keys| ids.iter().flat_map(|id| keys(id))).chain(further_keys.iter().cloned())
+        {
             call.key(self.keyspace.key(key));
         }
         let commit = self.keyspace.commit(&EVICT, &call).await?;
@@ -121,7 +132,8 @@ impl Invalidator {
         };
         let step = Move::new("changes", from, serde_json::json!(last).to_string());
         let full = changes.len() == MAX_IDS;
-        let commit = self.evictor.evict(&changes.into_iter().map(|(_, id)| id).collect(), &[step]).await?;
+        let changed = Changed { ids: changes.into_iter().map(|(_, id)| id).collect(), ..Changed::default() };
+        let commit = self.evictor.evict(&changed, &[step]).await?;
         Ok(full || commit != Commit::Done)
     }
 }
@@ -130,8 +142,8 @@ impl Invalidator {
 /// eviction is repeated after a while, and only the repeat moves the stored checkpoint.
 pub struct TopicEvictions {
     evictor: Evictor,
-    batch: BTreeSet<String>,
-    repeats: VecDeque<(Instant, BTreeSet<String>, Vec<Move>)>,
+    batch: Changed,
+    repeats: VecDeque<(Instant, Changed, Vec<Move>)>,
 }
 
 impl TopicEvictions {
@@ -139,7 +151,7 @@ impl TopicEvictions {
     const MAX_REPEATS: usize = 500;
 
     pub fn new(evictor: Evictor) -> Self {
-        Self { evictor, batch: BTreeSet::new(), repeats: VecDeque::new() }
+        Self { evictor, batch: Changed::default(), repeats: VecDeque::new() }
     }
 }
 
@@ -151,16 +163,17 @@ impl Projection for TopicEvictions {
     }
 
     fn fold(&mut self, event: Fields<'_>, _: Place) -> Result<Outcome, String> {
-        self.batch.insert((self.evictor.id_of)(event)?);
+        self.batch.ids.insert((self.evictor.id_of)(event)?);
+        self.batch.further_keys.extend((self.evictor.further_key)(event));
         Ok(Outcome::Applied(None))
     }
 
     fn is_full(&self) -> bool {
-        self.batch.len() >= MAX_IDS
+        self.batch.ids.len() >= MAX_IDS
     }
 
     fn clear(&mut self) {
-        self.batch.clear();
+        self.batch = Changed::default();
     }
 
     /// As they will be once the waiting repeats are made. Repeats that no longer follow on from what
@@ -183,7 +196,7 @@ impl Projection for TopicEvictions {
             self.tick().await?;
             return Ok(Commit::Held);
         }
-        if !self.batch.is_empty() {
+        if !self.batch.ids.is_empty() {
             self.evictor.evict(&self.batch, &[]).await?;
         }
         let ids = std::mem::take(&mut self.batch);

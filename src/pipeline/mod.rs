@@ -3,10 +3,15 @@
 
 mod conflicts;
 mod eviction;
+pub mod fed_files;
+pub mod heartbeat;
+mod liveness;
 mod people;
 pub mod periods;
 mod place;
 mod projection;
+mod shelves;
+mod sql_shelves;
 mod sql_staging;
 mod staging;
 mod table;
@@ -18,13 +23,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use conflicts::{Conflict, Conflicts};
 pub use eviction::{Evictor, Invalidator, TheirKeys, TopicEvictions};
+pub use liveness::Liveness;
 pub use people::People;
 pub use place::{Place, topic_order};
-pub use projection::{Counts, Outcome, Projection, Verdict};
+pub use projection::{Counts, Outcome, Projection, Verdict, When};
+pub use shelves::{ShelfPage, Shelves};
 pub use staging::{Hold, Side, Staging, keep_holding};
 pub use table::{Table, TableRows, TableSet, digest};
 pub use tables::Tables;
 
+use self::fed_files::FedFiles;
 use self::periods::{PeriodStore, RedisStaging};
 use self::sql_staging::SqlStaging;
 use crate::calendar::{Calendar, DateRange};
@@ -106,6 +114,40 @@ impl Pipeline {
             Store::Tables(tables, _) => Box::new(tables.on_new_connection()),
             Store::External(evictor) => Box::new(TopicEvictions::new(evictor.clone())),
         }
+    }
+
+    /// `None` if it stores nothing.
+    pub fn shelves(&self) -> Option<Arc<dyn Shelves>> {
+        match &self.store {
+            Store::Periods(store) => Some(Arc::new(store.clone())),
+            Store::Tables(tables, _) => Some(tables.shelves()),
+            Store::External(_) => None,
+        }
+    }
+
+    /// Whether a record that comes twice counts twice.
+    pub fn lacks_ids(&self) -> bool {
+        self.periods().is_some_and(|store| !store.data.has_ids())
+    }
+
+    /// The files that its store was fed, as far as their figures are still kept.
+    pub async fn fed_files(&self) -> StoreResult<FedFiles> {
+        match &self.store {
+            Store::Periods(store) => store.fed_files().await,
+            Store::Tables(tables, _) => FedFiles::read(tables.shelves().as_ref()).await,
+            Store::External(_) => Ok(FedFiles::default()),
+        }
+    }
+
+    /// The command that rebuilds it from its topics and its files. A store that cannot be read names no file.
+    pub async fn rebuild_command(&self, options: &[&str]) -> String {
+        self.fed_files().await.unwrap_or_default().rebuild_command(&self.name, options)
+    }
+
+    /// The name by which its dead letters are known. The readers of typed events share the empty name, since one of them
+    /// rejects a record for all.
+    pub fn rejecter(&self) -> &str {
+        if self.schema.has_types() { "" } else { &self.name }
     }
 
     pub fn periods(&self) -> Option<&PeriodStore> {

@@ -20,12 +20,15 @@ pub struct People {
     pub sums: &'static str,
     /// The statement that adds the rows that meet a condition to the sums, that many times.
     pub add_up: fn(Dialect, &str, i8) -> String,
-    /// Removes what only the people who have gone were the reason for. `{changed}` selects the changed groups' ids.
+    /// Removes what only the people who have gone were the reason for. `{changed}` selects the changed groups' ids,
+    /// and `{seq}` is the commit's number.
     pub tidy: &'static str,
+    /// Is run before a rebuild's rows replace the live ones. `{live}` and `{staged}` each select those rows.
+    pub before_swap: &'static str,
 }
 
 /// A condition on a table's rows, and the list that is its parameter.
-fn among(dialect: Dialect, columns: &[&str], values: impl serde::Serialize) -> (String, [Param; 1]) {
+pub fn among(dialect: Dialect, columns: &[&str], values: impl serde::Serialize) -> (String, [Param; 1]) {
     let elements = if dialect == Dialect::Sqlite { "json_each($1)" } else { "json_array_elements(cast($1 as json))" };
     let parts = Vec::from_iter((0..columns.len()).map(|at| format!("value ->> {at}"))).join(", ");
     let list = Param::text(&serde_json::json!(values).to_string());
@@ -123,7 +126,9 @@ impl People {
     }
 
     pub async fn tidy(&self, connection: &mut Connection, projection: &str, seq: i64) -> StoreResult<()> {
-        connection.script(&self.tidy.replace("{changed}", &changed(projection, seq))).await
+        connection
+            .script(&self.tidy.replace("{changed}", &changed(projection, seq)).replace("{seq}", &seq.to_string()))
+            .await
     }
 }
 

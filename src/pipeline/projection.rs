@@ -16,8 +16,14 @@ use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 pub enum Outcome {
     Ignored,
     Expired,
-    /// With the day that it counts in, if it has one.
-    Applied(Option<NaiveDate>),
+    /// With when it counts, if it counts in a period.
+    Applied(Option<When>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct When {
+    pub time: Moment,
+    pub day: NaiveDate,
 }
 
 /// How a record ends in one projection.
@@ -87,6 +93,9 @@ pub trait Projection: Send {
 
     /// Adds an event to the batch, or says why it is rejected and adds nothing.
     fn fold(&mut self, event: Fields<'_>, place: Place) -> Result<Outcome, String>;
+
+    /// Adds what a rejected event does all the same; see [`Decoder::salvageable`](crate::decode::Decoder::salvageable).
+    fn salvage(&mut self, _event: Fields<'_>) {}
 
     /// The batch is as large as one commit should be.
     fn is_full(&self) -> bool;

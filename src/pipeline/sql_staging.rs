@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::people;
 use super::transaction::{NOTE, begin, finish, last_seq, note_changes};
-use super::{Hold, Projection, Side, Staging, Table, Tables};
+use super::{Hold, Projection, Shelves, Side, Staging, Table, Tables};
 use crate::calendar::{Calendar, DateRange, Moment};
 use crate::decode::Amount;
 use crate::stores::StoreResult;
@@ -35,7 +35,7 @@ impl Hold for SqlHold {
     async fn set(&self, millis: i64, renewal: bool) -> StoreResult<bool> {
         let may = if renewal { "held_by = $1 and held_until > $4" } else { "(held_by = $1 or held_until <= $4)" };
         let sql = format!(
-            "update tallyd_locks set held_by = $1, held_until = $2 where name = $3 and {may} returning held_until"
+            "update tallyd_writers set held_by = $1, held_until = $2 where name = $3 and {may} returning held_until"
         );
         let (now, name) = (Moment::now().0, self.tables.set.name);
         let params = [Param::text(&self.token), Param::int(now + millis * 1000), Param::text(name), Param::int(now)];
@@ -57,6 +57,9 @@ impl SqlStaging {
             );
             connection.script(&sql).await?;
         }
+        let shelves = "create temporary table tallyd_shelves_staged as select * from tallyd_shelves where 1 = 0; \
+            create unique index tallyd_shelves_staged_key on tallyd_shelves_staged (projection, shelf, name)";
+        connection.script(shelves).await?;
         let first_seq = last_seq(&mut connection, tables.set.name).await?;
         tables.staged = true;
         tables.keep(connection, ())?;
@@ -77,13 +80,21 @@ impl SqlStaging {
         // A row without a time is only there because of others, which may lie in the range.
         let staged = format!("{name}_staged where {chosen} or {} is null", table.time);
         let (id, projection) = (table.key[0], self.tables.set.name);
+        let replaced = match table.outlasts_rebuild {
+            true => format!(
+                "{chosen} and exists (select 1 from (select * from {staged}) staged where staged.{id} = {name}.{id} \
+                and staged.{time} >= {name}.{time})",
+                time = table.time
+            ),
+            false => chosen.clone(),
+        };
         let statements = [
             format!(
                 "{} select '{projection}', id, {seq} from \
                 (select {id} as id from {name} where {chosen} union select {id} from {staged}) ids where 1 = 1 {}",
                 NOTE.0, NOTE.1
             ),
-            format!("delete from {name} where {chosen}"),
+            format!("delete from {name} where {replaced}"),
             format!("insert into {name} as t ({columns}) select {columns} from {staged} {}", table.on_conflict()),
         ];
         connection.script(&statements.join(";\n")).await
@@ -94,6 +105,10 @@ impl SqlStaging {
 impl Staging for SqlStaging {
     fn projection(&self) -> Box<dyn Projection> {
         Box::new(self.tables.clone())
+    }
+
+    fn shelves(&self) -> Arc<dyn Shelves> {
+        self.tables.shelves()
     }
 
     fn range(&self) -> DateRange {
@@ -140,7 +155,8 @@ impl Staging for SqlStaging {
     async fn totals(&self, side: Side) -> StoreResult<Vec<(String, Amount)>> {
         let (mut connection, mut totals) = (self.tables.take_connection().await?, Vec::new());
         for table in self.tables.set.tables {
-            let ((of, condition), suffix) = (table.total, if side == Side::Staged { "_staged" } else { "" });
+            let Some((of, condition)) = table.total else { continue };
+            let suffix = if side == Side::Staged { "_staged" } else { "" };
             let sql =
                 format!("select count(*) from {}{suffix} where {condition} and {}", table.name, self.in_range(table));
             totals.push((of.into(), Amount::whole(connection.number(&sql, &[]).await?)));
@@ -154,9 +170,22 @@ impl Staging for SqlStaging {
         let commit = match begin(&mut connection, name, moves, Some(&self.hold.token)).await? {
             Err(refusal) => refusal,
             Ok(seq) => {
+                if let Some((people, table)) = self.tables.people() {
+                    let rows = |suffix: &str| {
+                        format!("select {} from {}{suffix} where {}", table.columns(), table.name, self.in_range(table))
+                    };
+                    let statement =
+                        people.before_swap.replace("{live}", &rows("")).replace("{staged}", &rows("_staged"));
+                    connection.script(&statement).await?;
+                }
                 for table in self.tables.set.tables {
                     self.replace(&mut connection, table, seq).await?;
                 }
+                let shelves = format!(
+                    "delete from tallyd_shelves where projection = '{name}'; \
+                    insert into tallyd_shelves select * from tallyd_shelves_staged"
+                );
+                connection.script(&shelves).await?;
                 if let Some((people, table)) = self.tables.people() {
                     // An erasure has no time, so it reaches beyond any range.
                     let erasures = lock(&self.tables.staged_erasures).clone();

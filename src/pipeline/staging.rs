@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use chrono::NaiveDate;
 
-use super::Projection;
 use super::periods::PeriodStore;
+use super::{Projection, Shelves};
 use crate::calendar::DateRange;
 use crate::decode::Amount;
 use crate::stores::StoreResult;
@@ -58,6 +58,14 @@ pub trait Staging: Send + Sync {
     /// What that writes to, if it is in Redis.
     fn periods(&self) -> Option<&PeriodStore> {
         None
+    }
+
+    /// Those of staging. The swap replaces the live shelves whole.
+    fn shelves(&self) -> Arc<dyn Shelves>;
+
+    /// Whether the settings have changed so that a rebuild of only some days is refused.
+    fn needs_everything(&self) -> bool {
+        false
     }
 
     /// The days that the swap replaces: those asked for, widened to whole periods.

@@ -18,7 +18,9 @@ pub struct Table {
     /// The time by which a rebuild selects rows.
     pub time: &'static str,
     /// What a rebuild's total counts, and the condition for it.
-    pub total: (&'static str, &'static str),
+    pub total: Option<(&'static str, &'static str)>,
+    /// A rebuild replaces only the rows of which it has a version that is as new.
+    pub outlasts_rebuild: bool,
 }
 
 /// Each with its index in [`TableSet::tables`]. One of [`People`] that is only a key erases that person.
@@ -30,6 +32,8 @@ pub struct TableSet {
     pub name: &'static str,
     pub tables: &'static [Table],
     pub rows: fn(Fields<'_>) -> Result<TableRows, String>,
+    /// The rows that a rejected event writes all the same.
+    pub salvage: Option<fn(Fields<'_>) -> TableRows>,
     pub people: Option<People>,
 }
 

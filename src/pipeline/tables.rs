@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 
 use super::people::{self, Key, Keys, People};
+use super::sql_shelves::{self, SqlShelves};
 use super::transaction::{begin, finish, insert, note_changes, stored};
-use super::{Outcome, Place, Projection, Table, TableSet};
+use super::{Outcome, Place, Projection, Shelves, Table, TableRows, TableSet};
 use crate::decode::Fields;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::sql::{Connection, Database, Dialect, Param, within};
@@ -63,6 +64,10 @@ impl Tables {
         Self::new(&self.database, self.set)
     }
 
+    pub(super) fn shelves(&self) -> Arc<dyn Shelves> {
+        Arc::new(SqlShelves(self.clone()))
+    }
+
     pub(super) async fn take_connection(&self) -> StoreResult<Connection> {
         let kept = lock(&self.connection).take();
         match kept {
@@ -91,7 +96,8 @@ impl Tables {
         Ok((keys, erased))
     }
 
-    async fn write_staged(&self, connection: &mut Connection) -> StoreResult<Commit> {
+    async fn write_staged(&self, connection: &mut Connection, moves: &[Move]) -> StoreResult<Commit> {
+        sql_shelves::write(connection, self.set.name, "_staged", moves).await?;
         let (_, erased) = self.people_in_batch(connection).await?;
         self.upsert(connection, "_staged", &erased).await?;
         if let Some((_, table)) = self.people() {
@@ -103,7 +109,7 @@ impl Tables {
 
     async fn write(&self, connection: &mut Connection, moves: &[Move]) -> StoreResult<Commit> {
         if self.staged {
-            return self.write_staged(connection).await;
+            return self.write_staged(connection, moves).await;
         }
         let seq = match begin(connection, self.set.name, moves, None).await? {
             Ok(seq) => seq,
@@ -128,6 +134,28 @@ impl Tables {
             self.upsert(connection, "", &erased).await?;
         }
         finish(connection, self.set.name, moves).await
+    }
+
+    fn add(&mut self, rows: TableRows) -> Result<Outcome, String> {
+        // The database would refuse the whole batch.
+        let texts = rows.iter().flat_map(|(_, row)| row).filter_map(Param::as_text);
+        if !texts.clone().all(|text| self.database.can_store(text)) {
+            return Err("a text holds a character that the database's encoding lacks; use one in UTF8".into());
+        }
+        self.bytes += texts.map(str::len).sum::<usize>();
+        for (index, mut key) in rows {
+            let table = &self.set.tables[index];
+            let rest = key.split_off(table.key.len());
+            if rest.is_empty() {
+                self.erasures.insert(key_of(&key));
+                continue;
+            }
+            match self.batch.entry((index, key)) {
+                btree_map::Entry::Occupied(mut kept) => table.merge(kept.get_mut(), rest),
+                btree_map::Entry::Vacant(free) => drop(free.insert(rest)),
+            }
+        }
+        Ok(Outcome::Applied(None))
     }
 
     async fn upsert(&self, connection: &mut Connection, suffix: &str, erased: &Keys) -> StoreResult<()> {
@@ -155,26 +183,14 @@ impl Projection for Tables {
     }
 
     fn fold(&mut self, event: Fields<'_>, _: Place) -> Result<Outcome, String> {
-        let rows = (self.set.rows)(event)?;
-        // The database would refuse the whole batch.
-        let texts = rows.iter().flat_map(|(_, row)| row).filter_map(Param::as_text);
-        if !texts.clone().all(|text| self.database.can_store(text)) {
-            return Err("a text holds a character that the database's encoding lacks; use one in UTF8".into());
+        self.add((self.set.rows)(event)?)
+    }
+
+    fn salvage(&mut self, event: Fields<'_>) {
+        if let Some(rows) = self.set.salvage {
+            // The record is rejected either way.
+            self.add(rows(event)).ok();
         }
-        self.bytes += texts.map(str::len).sum::<usize>();
-        for (index, mut key) in rows {
-            let table = &self.set.tables[index];
-            let rest = key.split_off(table.key.len());
-            if rest.is_empty() {
-                self.erasures.insert(key_of(&key));
-                continue;
-            }
-            match self.batch.entry((index, key)) {
-                btree_map::Entry::Occupied(mut kept) => table.merge(kept.get_mut(), rest),
-                btree_map::Entry::Vacant(free) => drop(free.insert(rest)),
-            }
-        }
-        Ok(Outcome::Applied(None))
     }
 
     fn is_full(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::sql_shelves;
 use crate::calendar::Moment;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
@@ -23,7 +24,7 @@ pub async fn stored(connection: &mut Connection, name: &str) -> StoreResult<Chec
 
 /// The sequence number of the projection's last commit.
 pub async fn last_seq(connection: &mut Connection, name: &str) -> StoreResult<i64> {
-    connection.number("select seq from tallyd_locks where name = $1", &[Param::text(name)]).await
+    connection.number("select seq from tallyd_writers where name = $1", &[Param::text(name)]).await
 }
 
 /// Opens a transaction that no other commit of the projection `name` overlaps, and returns its sequence number;
@@ -37,13 +38,15 @@ pub async fn begin(
     holder: Option<&str>,
 ) -> StoreResult<Result<i64, Commit>> {
     connection.begin().await?;
-    let sql = "update tallyd_locks set seq = case when seq < $1 then $1 else seq + 1 end where name = $2 \
+    let sql = "update tallyd_writers set seq = case when seq < $1 then $1 else seq + 1 end where name = $2 \
         returning seq, case when held_until > $1 then held_by end";
     let params = [Param::int(Moment::now().0), Param::text(name)];
     let locked = connection.all(sql, &params, |row| Ok((row.int(0)?, row.text(1)? == holder))).await?;
     let checkpoints = stored(connection, name).await?;
+    let is_as_expected = moves.iter().all(|step| step.shelf.is_some() || step.starts_at(&checkpoints))
+        && sql_shelves::are_as_expected(connection, name, moves).await?;
     let refusal = match locked[..] {
-        _ if !moves.iter().all(|step| step.starts_at(&checkpoints)) => Commit::Conflict,
+        _ if !is_as_expected => Commit::Conflict,
         [(Some(seq), true)] => return Ok(Ok(seq)),
         _ => Commit::Held,
     };
@@ -61,7 +64,9 @@ pub async fn note_changes(connection: &mut Connection, name: &str, ids: BTreeSet
 }
 
 pub async fn finish(connection: &mut Connection, name: &str, moves: &[Move]) -> StoreResult<Commit> {
-    let rows = moves.iter().map(|step| [name, &step.field, &step.text()].map(Param::text).into()).collect();
+    sql_shelves::write(connection, name, "", moves).await?;
+    let checkpoints = moves.iter().filter(|step| step.shelf.is_none());
+    let rows = checkpoints.map(|step| [name, &step.field, &step.text()].map(Param::text).into()).collect();
     let head = "insert into tallyd_checkpoints (projection, source, checkpoint)";
     insert(connection, (head, "on conflict (projection, source) do update set checkpoint = excluded.checkpoint"), rows)
         .await?;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::app::App;
-use crate::sources::kafka::{LetterSummary, StoredLetter, letter_bounds, read_letters};
+use crate::sources::kafka::{LetterIds, LetterSummary, StoredLetter, letter_bounds, read_letters};
 use crate::status::resolved;
 use crate::stores::kafka::Kafka;
 use crate::stores::{StoreError, StoreResult};
@@ -35,7 +35,7 @@ struct Tail {
     firsts: HashMap<i32, i64>,
     positions: HashMap<i32, i64>,
     /// By id, the oldest first.
-    letters: IndexMap<u128, LetterSummary>,
+    letters: IndexMap<LetterIds, LetterSummary>,
     is_cut: bool,
 }
 
@@ -58,7 +58,7 @@ impl Tail {
             *position = nearest.max(*position);
         }
         let (letters, is_cut) = (&mut self.letters, &mut self.is_cut);
-        let mut keep_latest = |letters: &mut IndexMap<u128, LetterSummary>| {
+        let mut keep_latest = |letters: &mut IndexMap<LetterIds, LetterSummary>| {
             letters.sort_by_key(|_, letter| letter.rejected_at);
             *is_cut |= letters.drain(..letters.len().saturating_sub(MAX_KEPT)).count() > 0;
         };
@@ -67,7 +67,7 @@ impl Tail {
             for text in summary.error.iter_mut().chain(&mut summary.topic) {
                 *text = text[..text.floor_char_boundary(MAX_CAUSE_BYTES)].into();
             }
-            letters.entry(letter.id()).or_insert(summary);
+            letters.entry(letter.ids()).or_insert(summary);
             if letters.len() > 2 * MAX_KEPT {
                 keep_latest(letters);
             }

@@ -10,7 +10,7 @@ use axum::http::Method;
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE, ETAG, IF_NONE_MATCH, X_CONTENT_TYPE_OPTIONS,
 };
-use axum::http::{HeaderName, HeaderValue, Request, StatusCode};
+use axum::http::{HeaderValue, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
@@ -19,10 +19,9 @@ use tokio::sync::Semaphore;
 use tower::ServiceExt;
 
 use crate::metrics::METRICS;
-use crate::web::{Answer, Code, Problem, Route, Tokens, UnknownParameters, csv};
+use crate::web::{Answer, Code, Problem, Route, Tokens, csv};
 
 pub const ADMIN_PREFIX: &str = "/api/v1/admin/";
-pub const IGNORED_PARAMETERS: HeaderName = HeaderName::from_static("tallyd-ignored-parameters");
 /// Any route takes it, so that a client can get past a cache.
 const CACHE_BUSTER: &str = "_";
 
@@ -81,15 +80,14 @@ impl Gate {
         let (started, path) = (Instant::now(), request.uri().path());
         let declared = self.declared.at(path).ok().map(|found| found.value);
         let router = if path.starts_with(ADMIN_PREFIX) { self.admin.enter(&request) } else { Ok(&self.open) };
-        let ignored = declared
-            .zip(request.uri().query())
-            .map_or(Ok(None), |((route, _), query)| unknown_parameters(route, query));
+        let parameters =
+            declared.zip(request.uri().query()).map_or(Ok(()), |((route, _), query)| check_parameters(route, query));
         let is_csv = |(name, value): (Cow<'_, str>, Cow<'_, str>)| name == FORMAT && value.eq_ignore_ascii_case("csv");
         let query = request.uri().query().filter(|_| declared.is_some_and(|(route, _)| route.offers_csv));
         let wants_csv = query.is_some_and(|query| form_urlencoded::parse(query.as_bytes()).any(is_csv));
         let known_tags = request.headers().get(IF_NONE_MATCH).cloned();
-        let mut response = match router.and_then(|router| Ok((router, ignored?))) {
-            Ok((router, ignored)) => {
+        let mut response = match router.and_then(|router| parameters.map(|()| router)) {
+            Ok(router) => {
                 if wants_csv && request.method() == Method::HEAD {
                     // The table is made from the body. hyper still sends none.
                     *request.method_mut() = Method::GET;
@@ -98,7 +96,6 @@ impl Gate {
                 if let Some((route, _)) = declared.filter(|_| wants_csv && response.status() == StatusCode::OK) {
                     response = Box::pin(as_csv(response, route)).await;
                 }
-                response.headers_mut().extend(ignored.map(|names| (IGNORED_PARAMETERS, names)));
                 response
             }
             Err(problem) => problem.into_response(),
@@ -121,7 +118,7 @@ impl Gate {
 static CSV_TURNS: Semaphore = Semaphore::const_new(2);
 
 async fn as_csv(json: Response, route: &Route) -> Response {
-    let is_public = json.headers().contains_key(ETAG);
+    let json_tag = json.headers().get(ETAG).cloned();
     let body = axum::body::to_bytes(json.into_body(), usize::MAX).await.unwrap_or_default();
     let turn = CSV_TURNS.acquire().await;
     let convert = move || (csv::of_json(&body), turn);
@@ -134,38 +131,32 @@ async fn as_csv(json: Response, route: &Route) -> Response {
         (CONTENT_TYPE, "text/csv; charset=utf-8".into()),
         (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.csv\"")),
     ];
-    (headers, if is_public { Answer::text(table).made_public() } else { Answer::text(table) }).into_response()
+    let answer = match json_tag {
+        Some(tag) => Answer::text(table).tagged_by(&[tag.as_bytes(), b"csv"]),
+        None => Answer::text(table),
+    };
+    (headers, answer).into_response()
 }
 
-/// The names of those that the route skips: the first 20, percent-encoded and cut short.
-fn unknown_parameters(route: &Route, query: &str) -> Result<Option<HeaderValue>, Problem> {
-    let mut names: Vec<String> = Vec::new();
+/// Refuses a parameter that the route does not take.
+fn check_parameters(route: &Route, query: &str) -> Result<(), Problem> {
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
         let is_format =
             name == FORMAT && route.offers_csv && ["", "csv", "json"].iter().any(|it| value.eq_ignore_ascii_case(it));
-        if name != CACHE_BUSTER
-            && !is_format
-            && !name.is_empty()
-            && !route.parameters.iter().any(|known| *known == name)
-        {
-            let name = form_urlencoded::byte_serialize(&name.as_bytes()[..name.floor_char_boundary(64)]).collect();
-            names.extend((names.len() < 20 && !names.contains(&name)).then_some(name));
+        if name == CACHE_BUSTER || is_format || name.is_empty() || route.parameters.iter().any(|known| *known == name) {
+            continue;
         }
+        let name: String = form_urlencoded::byte_serialize(&name.as_bytes()[..name.floor_char_boundary(64)]).collect();
+        let formats = if route.offers_csv { ", and format=csv" } else { "" };
+        let detail = format!("this route has no parameter {name}; it takes {:?}{formats}", route.parameters);
+        return Err(Code::InvalidParameter.because(detail));
     }
-    match route.unknown {
-        _ if names.is_empty() => Ok(None),
-        UnknownParameters::Skipped => Ok(HeaderValue::try_from(names.join(", ")).ok()),
-        UnknownParameters::Refused => {
-            let formats = if route.offers_csv { ", and format=csv" } else { "" };
-            let detail =
-                format!("this route has no parameter {}; it takes {:?}{formats}", names.join(", "), route.parameters);
-            Err(Code::InvalidParameter.because(detail))
-        }
-    }
+    Ok(())
 }
 
-/// Proxies that compress make a tag weak, which `If-None-Match` disregards.
+/// `If-None-Match` disregards whether a tag is weak.
 fn is_among(tag: &HeaderValue, list: &HeaderValue) -> bool {
+    let tag = tag.to_str().unwrap_or_default().trim_start_matches("W/");
     let mut known = list.to_str().unwrap_or_default().split(',').map(|known| known.trim().trim_start_matches("W/"));
     known.any(|known| known == "*" || tag == known)
 }

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tower_http::cors::{AllowOrigin, CorsLayer};
 
-use super::gate::{Gate, IGNORED_PARAMETERS};
+use super::gate::Gate;
 use crate::config::HttpSettings;
 use crate::metrics::METRICS;
 use crate::web::Code;
@@ -74,7 +74,7 @@ fn cors(origins: &[String]) -> Option<CorsLayer> {
         _ => AllowOrigin::list(origins.iter().filter_map(|origin| origin.parse().ok())),
     };
     let layer = CorsLayer::new().allow_origin(allowed).allow_methods([Method::GET]).max_age(Duration::from_secs(600));
-    Some(layer.allow_headers([AUTHORIZATION, IF_NONE_MATCH]).expose_headers([ETAG, RETRY_AFTER, IGNORED_PARAMETERS]))
+    Some(layer.allow_headers([AUTHORIZATION, IF_NONE_MATCH]).expose_headers([ETAG, RETRY_AFTER]))
 }
 
 async fn converse(stream: TcpStream, shared: Arc<Shared>, stop: CancellationToken) {

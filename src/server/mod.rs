@@ -21,14 +21,16 @@ use crate::app::App;
 use crate::metrics::METRICS;
 use crate::status::{Health, Status};
 use crate::stores::kafka::Kafka;
-use crate::web::{Answer, Code, Problem, Recent, Routes, UnknownParameters};
+use crate::web::{Answer, Code, Problem, Recent, Routes};
 
 fn all_routes(app: &Arc<App>, kafka: &Kafka) -> Routes {
     let statuses = Arc::new(Statuses { app: app.clone(), kafka: kafka.clone(), recent: Recent::new(Answer::size) });
     let letters = dead_letters::Letters::new(app, kafka);
-    ingest::routes(app.routes.clone(), app, kafka)
-        .add("status", UnknownParameters::Skipped, &statuses, routes!(status))
-        .add("status", UnknownParameters::Refused, &letters, routes!(dead_letters::dead_letters))
+    ingest::routes(app.routes.clone(), app, kafka).add("status", &statuses, routes!(status)).add(
+        "status",
+        &letters,
+        routes!(dead_letters::dead_letters),
+    )
 }
 
 pub fn api(app: &Arc<App>, kafka: &Kafka, health: Arc<Health>) -> Gate {

@@ -40,6 +40,7 @@ pub fn document(routes: &Routes) -> Value {
         }
         if is_post {
             responses["413"] = problem("TOO_LARGE");
+            responses["429"] = problem("TOO_MANY_REQUESTS, with Retry-After");
             responses["415"] = problem("UNSUPPORTED_MEDIA_TYPE");
         }
         if is_guarded {

@@ -64,7 +64,7 @@ pub async fn announce(app: Arc<App>, stop: CancellationToken) -> StoreResult<()>
                 ) {
                     (true, _) => {}
                     (false, true) => tracing::info!("{name}: the workers' settings agree again"),
-                    (false, false) => tracing::warn!("{name}: {}", describe(&differing)),
+                    (false, false) => tracing::warn!("{name}: {}; `tallyd status` has the mend", describe(&differing)),
                 }
             }
         }
@@ -76,8 +76,7 @@ pub async fn announce(app: Arc<App>, stop: CancellationToken) -> StoreResult<()>
 
 pub fn describe(differing: &[String]) -> String {
     format!(
-        "the workers' settings differ in {}, so what counts depends on which of them reads a record; \
-        once they agree, `tallyd replay --rebuild` mends the figures",
+        "the workers' settings differ in {}, so what counts depends on which of them reads a record",
         differing.join(", ")
     )
 }

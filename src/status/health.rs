@@ -18,8 +18,30 @@ pub async fn probe_redis(app: &App) -> StoreResult<()> {
     let keyspaces = if keyspaces.is_empty() { vec![&app.status] } else { keyspaces };
     let mut results = join_all(keyspaces.iter().map(|keyspace| keyspace.verify())).await;
     results.sort_by_key(|result| !matches!(result, Err(StoreError::Fatal(_))));
-    results.into_iter().collect::<StoreResult<()>>()?;
+    if let Err(error) = results.into_iter().collect::<StoreResult<()>>() {
+        let is_mismatch = matches!(error, StoreError::Fatal(_));
+        return Err(if is_mismatch { other_zone(app).await.unwrap_or(error) } else { error });
+    }
     join_all(keyspaces.iter().map(|keyspace| keyspace.verify_writable())).await.into_iter().collect()
+}
+
+/// The error for stores that were counted in another time zone, if there are any.
+async fn other_zone(app: &App) -> Option<StoreError> {
+    let mut findings = Vec::new();
+    let mut commands = Vec::new();
+    for store in app.pipelines.iter().filter_map(|pipeline| pipeline.periods()) {
+        if let Some(zone) = store.other_zone().await.ok()? {
+            findings.push(format!("{} counts days in {zone}", store.name));
+            commands.push(store.recount_command().await);
+        }
+    }
+    let cause = format!(
+        "{}, but time_zone is {}; set it back, or replace the figures with what the topics and files still hold: `{}`",
+        findings.join(", "),
+        app.calendar.zone.name(),
+        commands.join("; ")
+    );
+    (!findings.is_empty()).then_some(StoreError::Fatal(cause))
 }
 
 pub struct Health {

@@ -1,8 +1,8 @@
 //! The state of the pipeline, as any process can work it out from Kafka and the stores.
 
 pub mod agreement;
+mod figures;
 mod health;
-pub mod heartbeat;
 mod problems;
 mod redis_info;
 pub mod resolved;
@@ -11,16 +11,16 @@ pub mod sources;
 use std::sync::Arc;
 
 use chrono::{DateTime, FixedOffset};
+pub use figures::problems_of_figures;
 use futures_util::future::join_all;
 pub use health::{Health, probe_redis};
-use heartbeat::PartitionState;
 pub use problems::{StatusProblem, is_pressing};
 pub use redis_info::RedisInfo;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::app::App;
-use crate::pipeline::periods::CappedScore;
+use crate::pipeline::heartbeat::{self, PartitionState};
 use crate::pipeline::{Conflicts, Pipeline};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, GapCause};
@@ -89,7 +89,9 @@ pub struct ProjectionStatus {
     /// The ids whose records contradict each other. Null unless it is a ranking with ids.
     pub conflicts: Option<Conflicts>,
     #[serde(skip)]
-    capped_scores: Vec<CappedScore>,
+    wrong_figures: Vec<StatusProblem>,
+    #[serde(skip)]
+    rebuild_command: String,
     pub lag: Option<i64>,
     rejected: Option<u64>,
     pub partitions: Vec<PartitionStatus>,
@@ -166,6 +168,9 @@ impl Status {
         for (pipeline, stored) in app.pipelines.iter().zip(stored) {
             let mut status = ProjectionStatus::read(app, kafka, pipeline, stored, &log).await;
             status.differing_settings = differences.remove(&pipeline.name).unwrap_or_default();
+            if !status.differing_settings.is_empty() {
+                status.rebuild_command = pipeline.rebuild_command(&["--yes"]).await;
+            }
             // A built-in one without topics is switched off, unless there is something to say of it.
             if !pipeline.topics.is_empty() || !pipeline.schema.has_types() || status.lost_at.is_some() {
                 projections.push(status);
@@ -249,12 +254,14 @@ impl ProjectionStatus {
         };
         let mut notes = Vec::new();
         let mut conflicts = None;
-        let mut capped_scores = Vec::new();
+        let mut wrong_figures = Vec::new();
+        let mut mismatch = None;
         if let Some((store, layout)) = &layout {
             notes.extend(store.retention_note(layout));
             notes.extend(store.data.notes(store).await.unwrap_or_default());
             conflicts = store.data.conflicts(store).await.unwrap_or_default();
-            capped_scores = store.data.capped_scores(store, layout).await.unwrap_or_default();
+            wrong_figures = problems_of_figures(store, layout).await.unwrap_or_default();
+            mismatch = store.mismatch(layout).await;
         }
         let lost = beginning.filter(|beginning| beginning.lost);
         Self {
@@ -265,14 +272,15 @@ impl ProjectionStatus {
             unused_sources: sources::unused(app, pipeline).await.unwrap_or_default(),
             notes,
             conflicts,
-            capped_scores,
+            wrong_figures,
+            rebuild_command: String::new(),
             lag: partitions.iter().map(|partition| partition.lag).sum::<Option<i64>>().filter(|_| failure.is_none()),
             rejected: partitions
                 .iter()
                 .map(|partition| partition.rejected)
                 .sum::<Option<u64>>()
                 .filter(|_| stored.is_ok()),
-            stopped: failure.or(layout.and_then(|(store, layout)| store.mismatch(&layout))).or(all_stopped.flatten()),
+            stopped: failure.or(mismatch).or(all_stopped.flatten()),
             missing_topics: topics.iter().filter(is_missing).cloned().collect(),
             partitions,
         }

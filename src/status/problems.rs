@@ -4,16 +4,14 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::heartbeat::{NO_WORKER, PartitionState};
 use super::{ProjectionStatus, Stores, agreement};
 use crate::calendar::Moment;
+use crate::pipeline::heartbeat::{NO_WORKER, PartitionState};
 use crate::stores::checkpoint::{Beginning, Gap};
 
-const MAX_NAMED_SCORES: usize = 10;
-
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 pub struct StatusProblem {
-    /// `unavailable`, `stopped`, `stalled`, `behind`, `unknown`, `gap`, `missing`, `differing` or `capped`.
+    /// `unavailable`, `stopped`, `stalled`, `behind`, `unknown`, `gap`, `missing`, `differing`, `capped`, `evicted` or `overlap`.
     pub state: &'static str,
     /// A store or a projection.
     pub subject: String,
@@ -60,10 +58,8 @@ pub fn of_projection(projection: &ProjectionStatus) -> Vec<StatusProblem> {
     for partition in &projection.partitions {
         let (place, state) = (format!("{}:{}", partition.topic, partition.partition), partition.state);
         for gap in partition.gaps.iter().filter(|gap| gap.is_pressing) {
-            let mend = format!(
-                "name files that hold the missing events in `tallyd replay --rebuild --only {name}`; this ends a day after the gap"
-            );
-            add("gap", format!("in {place}, {}", gap.cause.describe(gap.from, gap.to)), &mend);
+            let mend = "give a file of just the missing events to `tallyd replay --add`; this problem ends a day after the gap";
+            add("gap", format!("in {place}, {}", gap.cause.describe(gap.from, gap.to)), mend);
         }
         if let Some(cause) = &partition.cause {
             by_state.entry(state.name()).or_insert((state, cause, Vec::new())).2.push(place);
@@ -80,19 +76,10 @@ pub fn of_projection(projection: &ProjectionStatus) -> Vec<StatusProblem> {
         add("missing", format!("it waits for the missing topic {topic}"), "create it, or take it out of the settings");
     }
     if !projection.differing_settings.is_empty() {
-        add("differing", agreement::describe(&projection.differing_settings), "give all workers the same settings");
+        let mend =
+            format!("give all workers the same settings, and then count again with `{}`", projection.rebuild_command);
+        add("differing", agreement::describe(&projection.differing_settings), &mend);
     }
-    if !projection.capped_scores.is_empty() {
-        let named = projection.capped_scores.iter().take(MAX_NAMED_SCORES);
-        let named = Vec::from_iter(named.map(|score| format!("{} in {}", score.item, score.period))).join(", ");
-        let mend = format!(
-            "lower `decimals` or leave the mistaken records out, and run `tallyd replay --rebuild --only {name} --yes`"
-        );
-        add(
-            "capped",
-            format!("a score has reached 2^53 units, past which it is not exact, and stays there: {named}"),
-            &mend,
-        );
-    }
+    problems.extend(projection.wrong_figures.iter().cloned());
     problems
 }

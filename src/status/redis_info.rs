@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::pipeline::periods::eviction_risk;
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 
@@ -26,10 +27,7 @@ impl RedisInfo {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    /// An evicting Redis drops data, which has an expiry, and keeps the checkpoints, which have none.
     pub fn eviction_risk(&self) -> Option<String> {
-        let policy = self.get("maxmemory_policy");
-        (!matches!(self.get("maxmemory"), "" | "0") && !matches!(policy, "" | "noeviction"))
-            .then(|| format!("Redis has maxmemory with the policy {policy}, so it may silently drop counts"))
+        eviction_risk(self.get("maxmemory"), self.get("maxmemory_policy"))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use crate::sources::kafka::LetterIds;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
 
@@ -26,14 +27,17 @@ pub async fn add(keyspace: &Keyspace, ids: &[u128]) -> StoreResult<()> {
     Ok(())
 }
 
-/// For each id, whether it is resolved.
-pub async fn look_up(keyspace: &Keyspace, ids: &[u128]) -> StoreResult<Vec<bool>> {
+/// For each letter, whether it is resolved.
+pub async fn look_up(keyspace: &Keyspace, letters: &[LetterIds]) -> StoreResult<Vec<bool>> {
     let mut found = Vec::new();
-    for ids in ids.chunks(IDS_PER_COMMAND) {
+    for letters in letters.chunks(IDS_PER_COMMAND / 2) {
         let mut command = redis::cmd("SMISMEMBER");
         command.arg(keyspace.key(KEY));
-        ids.iter().for_each(|id| _ = command.arg(&id.to_be_bytes()[..]));
-        found.extend(keyspace.redis.run::<Vec<bool>>(&command).await?);
+        for LetterIds { own, mended } in letters {
+            command.arg(&own.to_be_bytes()[..]).arg(&mended.to_be_bytes()[..]);
+        }
+        let marks: Vec<bool> = keyspace.redis.run(&command).await?;
+        found.extend(marks.chunks(2).map(|either| either.contains(&true)));
     }
     Ok(found)
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{StoreError, StoreResult};
-use crate::calendar::Moment;
+use crate::calendar::{Moment, TimeSpan};
 
 /// As stored, by `<topic>:<partition>`. Commits compare the text itself.
 pub type Checkpoints = HashMap<String, String>;
@@ -19,19 +19,46 @@ pub struct Move {
     pub to: Vec<u8>,
     /// The Redis hash that has the field, if that is not the one of the checkpoints.
     pub hash: Option<DataKey>,
+    /// The shelf that has the field, if the field is no checkpoint.
+    pub shelf: Option<Shelf>,
+}
+
+/// Texts by name that a projection keeps beside its data. They are written by moves, and so with the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shelf {
+    /// The records of HTTP requests with an `Idempotency-Key` that it has taken.
+    Posts,
+    /// The dead letters that it has counted after all.
+    Mends,
+    /// The files that it was fed.
+    Files,
+}
+
+impl Shelf {
+    /// These are stored.
+    pub const NAMES: [&str; 3] = ["posts", "mends", "fed-files"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    /// An empty text stands for no entry.
+    pub fn change(self, name: &str, from: &str, to: &str) -> Move {
+        Move { shelf: Some(self), ..Move::new(name, from, to) }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct DataKey {
     pub key: String,
-    /// Its name in the keyspace's index, by which a change of retention finds it.
+    /// Its name in the keyspace's index, by which a change of retention finds it; empty if it is not listed.
     pub name: String,
     pub expiry: Moment,
 }
 
 impl Move {
     pub fn new(field: impl Into<String>, from: impl Into<Vec<u8>>, to: impl Into<Vec<u8>>) -> Self {
-        Self { field: field.into(), from: from.into(), to: to.into(), hash: None }
+        Self { field: field.into(), from: from.into(), to: to.into(), hash: None, shelf: None }
     }
 
     pub fn starts_at(&self, stored: &Checkpoints) -> bool {
@@ -63,8 +90,15 @@ pub struct Beginning {
 
 impl Beginning {
     pub const FIELD: &str = "began";
-    pub const LOST: &str = "the store has lost its checkpoints, so the topics are read again from their start. What \
-        came from files, or what Kafka no longer holds, is gone; name those files in `tallyd replay --rebuild`";
+
+    /// What happened to the projection of that name, and the mend.
+    pub fn loss_of(name: &str) -> String {
+        format!(
+            "the store has lost its checkpoints, or gone back to before a replay. The topics are read again, but what came \
+            from files, or what Kafka no longer holds, is gone. Run `tallyd replay --rebuild --only {name} --force`, followed by \
+            the files that you had replayed"
+        )
+    }
 
     pub fn of(stored: &Checkpoints) -> Option<Self> {
         serde_json::from_str(stored.get(Self::FIELD)?).ok()
@@ -94,6 +128,9 @@ pub struct Checkpoint {
     pub ahead: Vec<Moment>,
     /// After the log changed: records are passed over until one is newer than this.
     pub skip_until: Option<Moment>,
+    /// Of the events' own times, in a projection whose events have no ids.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub span: Option<TimeSpan>,
     pub rejected: u64,
     /// The latest few.
     pub gaps: Vec<Gap>,

@@ -5,6 +5,9 @@ pub enum StoreError {
     /// Worth trying again.
     #[error("{0}")]
     Transient(String),
+    /// Stored bytes cannot be read, so only a rebuild helps.
+    #[error("{0}")]
+    Damaged(String),
     /// This process has too much waiting for a store that may well be healthy.
     #[error("{0}")]
     Overloaded(String),

@@ -7,6 +7,9 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::Serialize;
 
+/// JSON escapes the quotes within a text, so these bytes can only be the key.
+const STAMP_KEY: &[u8] = b"\"calculatedAt\":\"";
+
 #[derive(Clone)]
 pub struct Answer {
     body: Bytes,
@@ -28,9 +31,18 @@ impl Answer {
         Self::private(value).made_public()
     }
 
+    /// The tag leaves out `calculatedAt`, so it stays the same while the figures do.
     pub fn made_public(self) -> Self {
-        let etag = HeaderValue::try_from(format!("\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(&self.body))).ok();
-        Self { etag, ..self }
+        let body = self.body.clone();
+        let start = memchr::memmem::find(&body, STAMP_KEY).map_or(body.len(), |at| at + STAMP_KEY.len());
+        let end = memchr::memchr(b'"', &body[start..]).map_or(body.len(), |length| start + length);
+        self.tagged_by(&[&body[..start], &body[end..]])
+    }
+
+    /// Makes the answer public, with a weak tag that depends only on `parts`.
+    pub fn tagged_by(self, parts: &[&[u8]]) -> Self {
+        let digest = parts.iter().fold(0, |seed, part| xxhash_rust::xxh3::xxh3_64_with_seed(part, seed));
+        Self { etag: HeaderValue::try_from(format!("W/\"{digest:016x}\"")).ok(), ..self }
     }
 
     pub fn size(&self) -> usize {

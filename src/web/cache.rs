@@ -78,6 +78,10 @@ impl Origin {
     pub fn fallback() -> Self {
         Self { computed: true.into(), fallback: true }
     }
+
+    pub fn is_fallback(&self) -> bool {
+        self.fallback
+    }
 }
 
 /// Counts a feature's reads. Of those that share one computation, the first is the miss.

@@ -12,5 +12,5 @@ pub use answer::Answer;
 pub use cache::{CacheMeter, Origin, Recent};
 pub use problem::{Code, Problem};
 pub use query::{Query, id_in_path};
-pub use routes::{Route, Routes, UnknownParameters};
+pub use routes::{Route, Routes};
 pub use tokens::Tokens;

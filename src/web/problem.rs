@@ -24,6 +24,7 @@ pub enum Code {
     MethodNotAllowed,
     TooLarge,
     UnsupportedMediaType,
+    TooManyRequests,
     Unavailable,
 }
 
@@ -37,6 +38,7 @@ impl Code {
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::TooManyRequests => StatusCode::TOO_MANY_REQUESTS,
             Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
@@ -79,7 +81,7 @@ impl IntoResponse for Problem {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         match self.code {
-            Code::Unavailable => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
+            Code::Unavailable | Code::TooManyRequests => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
             Code::Unauthorized => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
             _ => None,
         };

@@ -6,14 +6,6 @@ use utoipa::openapi::path::{ParameterIn, Paths};
 use utoipa::openapi::{Components, OpenApi, OpenApiBuilder, RefOr};
 use utoipa_axum::router::UtoipaMethodRouter;
 
-/// What a route does with a query parameter that it does not know.
-#[derive(Clone, Copy, PartialEq)]
-pub enum UnknownParameters {
-    /// And named in a header. The routes of the first release do this, since programs may rely on it.
-    Skipped,
-    Refused,
-}
-
 #[derive(Clone)]
 pub struct Route {
     pub path: String,
@@ -22,7 +14,6 @@ pub struct Route {
     pub parameters: Vec<String>,
     /// With `format=csv`. Every route that is read and answers JSON does.
     pub offers_csv: bool,
-    pub unknown: UnknownParameters,
     pub handler: MethodRouter,
 }
 
@@ -37,7 +28,6 @@ impl Routes {
     pub fn add<S: Clone + Send + Sync + 'static>(
         mut self,
         label: &'static str,
-        unknown: UnknownParameters,
         state: &S,
         declared: UtoipaMethodRouter<S>,
     ) -> Self {
@@ -52,14 +42,7 @@ impl Routes {
                 serde_json::json!(get.responses)["200"]["content"].get("application/json").is_some()
             });
             let handler = handler.clone().with_state(state.clone());
-            self.list.push(Route {
-                path: path.clone(),
-                label,
-                parameters: in_query.collect(),
-                offers_csv,
-                unknown,
-                handler,
-            });
+            self.list.push(Route { path: path.clone(), label, parameters: in_query.collect(), offers_csv, handler });
         }
         let mut components = Components::new();
         components.schemas.extend(schemas);

@@ -19,6 +19,6 @@ export const timing = (service, route, durationMs, occurredAt) => ({ type: "requ
 /** @type {(formId: string, title: string, more?: object) => object} */
 export const form = (formId, title, more) => ({ type: "form.changed", formId, title, occurredAt: time("08:00"), ...more });
 
-/** @type {(formId: string, n: number, more?: object) => object} The nth applicant, up to 9, applies n minutes after nine. */
+/** @type {(formId: string, n: number, more?: object) => object} The nth applicant applies n minutes after nine. */
 export const application = (formId, n, more) =>
-  ({ type: "application.submitted", formId, applicationId: `${formId}-${n}`, submittedAt: time(`09:0${n}`), gender: "f", ...more });
+  ({ type: "application.submitted", formId, applicationId: `${formId}-${n}`, submittedAt: time(`09:${String(n).padStart(2, "0")}`), gender: "f", ...more });

@@ -11,13 +11,13 @@ const QUESTIONS = [
 
 setUp("", () => stack.feed("replay", [
   form("a", "Hiking club"),
-  ...times(5, (n) => application("a", n)),
-  { type: "application.withdrawn", formId: "a", applicationId: "a-1", withdrawnAt: time("09:06") },
-  application("a", 7, { gender: "m" }),
+  ...times(10, (n) => application("a", n)),
+  { type: "application.withdrawn", formId: "a", applicationId: "a-1", withdrawnAt: time("09:11") },
+  application("a", 12, { gender: "m" }),
   form("b", "Reading circle"), ...times(2, (n) => application("b", n)),
   form("c", "Scholarships", { statisticsVisibility: "private" }), application("c", 1),
   form(HOSTILE, `${HOSTILE} ${LONG}`, { questions: QUESTIONS }),
-  ...times(5, (n) => application(HOSTILE, n, { faculty: LONG, answers: { likes: n > 1 ? HOSTILE : "constructor", shirt: "m" } })),
+  ...times(20, (n) => application(HOSTILE, n, { faculty: LONG, answers: { likes: n > 8 ? HOSTILE : "constructor", shirt: "m" } })),
   ...times(30, (n) => form(`z${n + 10}`, `Other ${n}`)),
 ]));
 
@@ -30,7 +30,7 @@ pageTest("a chosen form survives reload and Back", async (page) => {
   await page.reload();
   await shows(page, "#form-exact", "2 applicants");
   await page.getByRole("link", { name: "Hiking club" }).click();
-  await shows(page, "#form-exact", "5 applicants");
+  await shows(page, "#form-exact", "10 applicants");
   await page.goBack();
   await shows(page, "#form-exact", "2 applicants");
   await hasState(page, "form-public", "masked");
@@ -38,8 +38,8 @@ pageTest("a chosen form survives reload and Back", async (page) => {
 
 pageTest("the public breakdown says that it is of an earlier step, though the sizes agree", async (page) => {
   await open(page, "view=forms&form=a");
-  await shows(page, "#form-exact", /Breakdown of all 5[^]*Female\s+4[^]*Male\s+1/);
-  await shows(page, "#form-public", /5 applicants at the last release step[^]*Female\s+5/);
+  await shows(page, "#form-exact", /Breakdown of all 10[^]*Female\s+9[^]*Male\s+1/);
+  await shows(page, "#form-public", /10 applicants at the last release step[^]*Female\s+6–10\s+over 50/);
   assert.doesNotMatch(await page.innerText("#form-public"), /of all/);
 });
 
@@ -55,7 +55,7 @@ pageTest("both views name their form, by its id if the title is not public", asy
 pageTest("questions stay text, and only public ones are in the public view", async (page) => {
   await open(page, `view=forms&form=${encodeURIComponent(HOSTILE)}`);
   await lists(page, "#form-public .body > :last-child :is(h3, th)", [HOSTILE, HOSTILE, "constructor"]);
-  await shows(page, "#form-exact", /T-shirt size\s+M\s+5/);
+  await shows(page, "#form-exact", /T-shirt size\s+M\s+20/);
   assert.doesNotMatch(await page.innerText("#form-public"), /T-shirt/);
   assert.match(await csvOf(page, "form-exact"), /T-shirt/);
   assert.doesNotMatch(await csvOf(page, "form-public"), /T-shirt/);

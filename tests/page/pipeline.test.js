@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
 import { accommodation, reservation, timing } from "./events.js";
@@ -32,19 +32,19 @@ pageTest("a rejected record shows its cause", async (page) => {
 pageTest("the commands that are shown get the record counted, and then nothing is amber", async (page) => {
   await open(page, "view=pipeline");
   await shows(page, "#dead-letters .warn", "1 open");
-  await shows(page, "#dead-letters", "with --mapping sales if the topic has a mapping");
   const [save, send] = await page.locator("#dead-letters .command").allTextContents();
   const run = (command) => stack.run("sh", ["-c", `tallyd() { "$0" "$@"; }; ${command}`, BINARY]);
   await run(save);
   const file = join(stack.folder, /to-mend-\w+\.jsonl$/.exec(save)[0]);
   writeFileSync(file, readFileSync(file, "utf8").replace('"many"', "2"));
   assert.match(await run(send), /1 read: 1 sent/);
-  assert.ok(!existsSync(file));
+  await run(send);
   await shows(page, "#dead-letters", "None is open");
   await shows(page, "#pipelines [data-key='rankings.sales']", /Reading\s+0\s+0\s+1/);
   await becomes(() => page.locator(":is(#pipelines, #dead-letters) :is(.warn, .bad)").count(), 0);
   await open(page, "ranking=sales&item=bad");
   await shows(page, "#item", "Rank 1 of 2");
+  await lists(page, "#board .score", ["2", "1"]);
 });
 
 pageTest("pipelines show their partitions, and a source that never had a value is named", async (page) => {
@@ -67,7 +67,7 @@ pageTest("a gap is red only while it is a problem, and hides no worse one", asyn
   await lists(page, "#pipelines .bad", ["Stopped", "1"]);
   states = [];
   await lists(page, ":is(#pipelines, #partitions) :is(.warn, .bad)", []);
-  await shows(page, "#partitions", /Gap in reservations:0.*offset 10 up to 25[^]*--rebuild --only ranking/);
+  await shows(page, "#partitions", /Gap in reservations:0.*offset 10 up to 25[^]*replay FILE --add/);
 });
 
 pageTest("a conflict shows its item, what counts and what does not, and its mend", async (page) => {
@@ -121,4 +121,8 @@ pageTest("a pipeline without a worker says how to start one", async (page) => {
   await shows(page, "#health", /Degraded[^]*no worker is reading it[^]*Mend: start tallyd worker/);
   await page.getByRole("img", { name: "has problems" }).waitFor();
   await lists(page, "#live .bad", ["Pipeline stopped"]);
+  for (const [address, id] of [["ranking=sales", "board"], ["ranking=reservations", "board"], ["view=latency", "overview"]]) {
+    await open(page, address);
+    await hasState(page, id, "stale");
+  }
 });

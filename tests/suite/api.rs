@@ -52,14 +52,23 @@ fn admin_routes_need_the_token_and_are_off_without_one() {
 
 #[test]
 fn public_answers_may_be_cached_and_admin_ones_not() {
-    let stack = Stack::offline(json!({ "http": { "cors_origins": ["https://a.example"] } }));
+    let stack =
+        Stack::offline(json!({ "http": { "cors_origins": ["https://a.example"] }, "statistics": { "topics": [] } }));
     stack.replay(&applicants("7", 5));
     let _api = stack.start("serve");
     let path = "/api/v1/forms/7/statistics";
     let first = stack.api.reply(path).unwrap();
     assert_eq!(first.header("cache-control"), "public, max-age=1");
     let again = || {
-        stack.api.request("GET", path, &[("If-None-Match", &format!("\"x\", W/{}", first.header("etag")))], "").unwrap()
+        stack
+            .api
+            .request(
+                "GET",
+                path,
+                &[("If-None-Match", &format!("\"x\", {}", first.header("etag").trim_start_matches("W/")))],
+                "",
+            )
+            .unwrap()
     };
     assert_eq!((again().status, again().text.as_str(), again().header("etag")), (304, "", first.header("etag")));
     stack.replay(&applicants("7", 6));

@@ -25,7 +25,10 @@ fn letters_are_filtered_and_resolved_and_stay_so_when_they_are_rejected_again() 
     );
     stack.cli("dead-letters --since soon").exits(2).says("--since");
 
-    assert_eq!(stack.cli("dead-letters --error reservedAt --export --resolve").exits(0).out, format!("{untimed}\n"));
+    assert_eq!(
+        stack.cli("dead-letters --error reservedAt --export --resolve").exits(0).json()["value"].to_string(),
+        untimed
+    );
     stack.cli("replay --rebuild").exits(3);
     assert_eq!(stack.broker.read_all(&stack.topic("dead")).len(), 8);
     assert_eq!(["", " --all", " --error reservedAt"].map(|options| count(&stack, options)), [3, 4, 0]);

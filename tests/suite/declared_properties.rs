@@ -25,7 +25,7 @@ fn any_order_repetition_and_batching_gives_the_model_s_answers(periods: &[&str],
         let _api = stack.start("serve");
         for mut rest in records.chunks(records.len().div_ceil(2)) {
             let mut command =
-                "replay --json --ranking distinct --ranking once --ranking plain --ranking versioned".to_owned();
+                "replay --json --add --ranking distinct --ranking once --ranking plain --ranking versioned".to_owned();
             while !rest.is_empty() {
                 let batch = rest.split_off(..(1usize << rng.u8(..8)).min(rest.len())).unwrap();
                 command += &format!(" {}", stack.write_records(batch));

@@ -87,9 +87,9 @@ fn a_file_is_read_through_the_topic_s_mapping_unless_another_is_named() {
     stack.write("events", lines(&[json!({ "specversion": "1.0", "data": { "sku": "a", "sold": *NOW, "n": 1 } })]));
     stack.write("table", format!("n,sold,sku\n2,{0},a\n5,{0},b\n", day(*NOW).format("%d/%m/%Y")));
     stack.cli("replay events --ranking r").exits(0);
-    stack.cli("replay table --ranking r --mapping sheet").exits(0);
+    stack.cli("replay table --ranking r --mapping sheet --add").exits(0);
     let _api = stack.start("serve");
-    stack.shows(&board("r", ""), "b=5 a=3");
+    assert_eq!(listing(&stack.api.get(&board("r", ""))["items"]), "b=5 a=3");
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn a_rebuild_of_one_ranking_drops_what_only_files_gave_unless_they_are_named() {
     stack.send_orders(&sales("live live"));
     let _tallyd = stack.start("run");
     let history = stack.write_records(&sales("history"));
-    stack.cli(&format!("replay {history} --ranking r --ranking other")).exits(0);
+    stack.cli(&format!("replay {history} --ranking r --ranking other --add")).exits(0);
     stack.replay_into("r other", &sales("stray")).exits(0);
     stack.shows("rankings/r?period=7d", "live=2 stray=1 history=1");
 

@@ -69,12 +69,18 @@ fn a_question_that_cannot_be_answered_is_a_problem_with_a_stable_code() {
 }
 
 #[test]
-fn a_released_route_names_the_parameters_that_it_skips() {
+fn every_route_refuses_an_unknown_parameter() {
     let stack = Stack::offline(json!({}));
+    stack.replay(&applicants("7", 3));
     let _api = stack.start("serve");
-    let [skipped, known] = ["&regoin=Jeju", "&region=Jeju"].map(|more| stack.api.reply(&popular(more)).unwrap());
-    assert_eq!((skipped.status, skipped.header("tallyd-ignored-parameters")), (200, "regoin"));
-    assert_eq!((known.status, known.header("tallyd-ignored-parameters")), (200, ""));
+    let paths =
+        ["accommodations/popular", "forms/7/statistics", "admin/forms/7/statistics", "admin/forms", "admin/status"];
+    for path in paths.into_iter().chain(["admin/latency", "admin/latency/routes", "admin/latency/series"]) {
+        let refusal = stack.api.reply(&format!("{path}?regoin=Jeju")).unwrap();
+        assert_eq!((refusal.status, refusal.text.contains("regoin")), (400, true), "{path}");
+        stack.api.get(&format!("{path}?_=1"));
+    }
+    assert_eq!(stack.api.reply("accommodations/popular?at=2026-08-26").unwrap().status, 400);
 }
 
 #[test]

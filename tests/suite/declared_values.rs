@@ -117,7 +117,7 @@ fn the_same_text_is_the_same_id_item_or_value_in_a_table_and_in_json() {
     stack.replay_into("ids items values", &codes.map(|code| sale("a", json!({ "code": code })))).exits(0);
     let rows = ["42", "42.0", "007", "1.50"].map(|code| format!("{code},a,{}\n", *NOW));
     stack.write("table", format!("code,sku,occurredAt\n{}", rows.concat()));
-    stack.cli("replay table --ranking ids --ranking items --ranking values").exits(0);
+    stack.cli("replay table --ranking ids --ranking items --ranking values --add").exits(0);
 
     let _api = stack.start("serve");
     stack.shows(&board("items", ""), "42=6 1.50=2 007=2 7=1");

@@ -66,7 +66,7 @@ fn a_record_that_one_ranking_rejects_counts_in_the_others() {
     errors.sort_unstable();
     assert_eq!(errors.len(), 2, "{errors:?}");
     assert!(errors[0].starts_with("rankings.revenue: ") && errors[1].starts_with("rankings.units: "), "{errors:?}");
-    assert_eq!(stack.cli("dead-letters --export").exits(0).out, format!("{bad}\n"));
+    assert_eq!(stack.cli("dead-letters --export").exits(0).json()["value"], bad);
     assert!(!tallyd.log().contains("secret"));
 }
 

@@ -80,8 +80,8 @@ fn each_namespace_sees_its_own_dead_letters_and_those_that_name_none() {
     let letters = stack.broker.read_all(&stack.topic("dead"));
     for (settings, topic) in environments {
         stack.configure(settings);
-        let export = stack.cli("dead-letters --export").exits(0).out;
-        let mut values: Vec<&str> = export.lines().collect();
+        let export = stack.cli("dead-letters --export").exits(0).json_lines();
+        let mut values = Vec::from_iter(export.iter().map(|line| line["value"].as_str().unwrap()));
         values.sort_unstable();
         assert_eq!(values, [topic, "unnamed"]);
         let letter = letters.iter().find(|letter| letter.payload() == Some(topic.as_bytes())).unwrap();

@@ -80,7 +80,7 @@ fn nothing_is_left_and_nothing_brings_them_back(settings: Value) {
     stack.replay(&people);
     are_gone();
     // The first was erased by a file, so the topic has no word of it.
-    stack.cli("replay --rebuild --only statistics").exits(0);
+    stack.cli("replay --rebuild --only statistics --yes").exits(0);
     are_gone();
 }
 
@@ -99,7 +99,7 @@ fn a_rebuild_erases_only_when_it_swaps_and_then_beyond_its_range() {
     let (stack, people) = (Stack::new(json!({})), people(1, 6));
     stack.replay(&people);
     stack.write("erased.jsonl", lines(&[erasure(&people[0])]));
-    let rebuild = format!("replay erased.jsonl --rebuild --only statistics --until {}", day(*NOW - 9 * DAY));
+    let rebuild = format!("replay erased.jsonl --rebuild --only statistics --yes --until {}", day(*NOW - 9 * DAY));
     stack.cli(&format!("{rebuild} --dry-run")).exits(0);
     let _api = stack.start("serve");
     stack.settles(&people);
@@ -116,11 +116,11 @@ fn an_erasure_from_a_file_during_a_rebuild_holds() {
     stack.settles(&people);
     // The rebuild reads the topic, and then has to wait for this hold to lapse.
     let url = stack.settings["database"]["url"].as_str().unwrap();
-    sql(url, "update tallyd_locks set held_by = 'another', held_until = 9e18 where name = 'applications'");
+    sql(url, "update tallyd_writers set held_by = 'another', held_until = 9e18 where name = 'applications'");
     let mut rebuild = stack.spawn("replay --rebuild --only statistics --yes");
     pause(3000);
     rebuild.signal(libc::SIGSTOP);
-    sql(url, "update tallyd_locks set held_until = 0");
+    sql(url, "update tallyd_writers set held_until = 0");
     stack.replay(&[erasure(&people[0])]);
     rebuild.signal(libc::SIGCONT);
     assert_eq!(rebuild.exit_code_within(60), Some(0), "{}", rebuild.log());

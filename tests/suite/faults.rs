@@ -41,12 +41,14 @@ enum Fault {
     RetentionRaised,
     Prune,
     RegistryFails,
+    MendsResent,
+    PostsRepeated,
 }
 
 use Fault::*;
 
 /// Those that cost little come more than once.
-const ROUND: [Fault; 27] = [
+const ROUND: [Fault; 29] = [
     KillWorker,
     KillWorker,
     FreezeWorker,
@@ -74,6 +76,8 @@ const ROUND: [Fault; 27] = [
     RetentionRaised,
     Prune,
     RegistryFails,
+    MendsResent,
+    PostsRepeated,
 ];
 
 const PROJECTIONS: [&str; 11] = [
@@ -122,6 +126,9 @@ struct Round<'a> {
     traffic: &'a Mutex<Traffic>,
     rng: Rng,
     patience: u64,
+    has_lost_redis: bool,
+    /// Each request's path and body.
+    posts: Vec<(String, String)>,
 }
 
 /// Holds the lock until the broker has every record, so whoever takes it sees a model of all that was sent.
@@ -182,12 +189,13 @@ impl Round<'_> {
             RankingModel::of(&order_rankings(), &traffic.orders),
             RankingModel::of(&cart_rankings(&self.stack.topic("carts")), &traffic.carts),
             RankingModel::of_change_data(&row_rankings(&self.stack.topic("rows")), &traffic.rows),
-        ];
+        ]
+        .map(|model| if self.has_lost_redis { model.after_a_loss() } else { model });
         for api in self.apis {
             try_within(self.patience, || traffic.model.verify(api))?;
             let (latency, from) = (&traffic.model.latency, (*NOW - DAY - 1500) / 300 * 300);
             try_within(self.patience, || latency.verify_range(api, (from, from + DAY), "shop", "/r1", 300))?;
-            try_within(self.patience, || latency.verify_objectives(api))?;
+            try_within(self.patience, || latency.verify_objectives(api, self.has_lost_redis))?;
             for model in &rankings {
                 try_within(self.patience, || model.verify(api))?;
             }
@@ -262,6 +270,47 @@ impl Round<'_> {
         Stack::deliver(&self.stack.broker.producer(&[]), records);
     }
 
+    /// The rankings with a weight reject these orders, and `distinct` counts them as they are.
+    fn reject_and_mend(&mut self) -> Check {
+        let is_counted = |order: &Value| order["status"] == "PAID" && order["test"] == false;
+        let mut mended = Vec::from_iter(orders(self.rng.u64(..), 100, *NOW).into_iter().filter(is_counted));
+        for (at, order) in mended.iter_mut().enumerate() {
+            order["line"] = json!(format!("mended-{at}"));
+        }
+        let spoil = |order: &Value| with(order.clone(), json!({ "quantity": format!("some {}", order["quantity"]) }));
+        let traffic = &mut *self.traffic.lock().unwrap();
+        self.stack.send_orders(&Vec::from_iter(mended.iter().map(spoil)));
+        let export = try_within(self.patience.max(30), || {
+            let export = self.stack.cli("dead-letters --export");
+            let projections =
+                export.json_lines().iter().map(|line| line["projections"].as_array().unwrap().len()).sum();
+            same::<usize, _>(projections, 3 * mended.len()).map(|()| export.out)
+        })?;
+        self.stack.write("mended", export.replace("some ", ""));
+        traffic.orders.extend(mended);
+        self.command_succeeds("send mended")
+    }
+
+    fn post(&mut self) -> Check {
+        let traffic = &mut *self.traffic.lock().unwrap();
+        let events = Vec::from_iter((0..300).map(|_| random_event(&mut self.rng, 1000)));
+        let orders = orders(self.rng.u64(..), 100, *NOW);
+        events.iter().for_each(|event| traffic.model.add(event));
+        self.posts.push(("/api/v1/events".into(), lines(&events)));
+        self.posts.push((format!("/api/v1/events?topic={}", self.stack.topic("orders")), lines(&orders)));
+        traffic.orders.extend(orders);
+        self.send_again()
+    }
+
+    /// The mended file and the requests, if there are any yet.
+    fn send_again(&self) -> Check {
+        let headers = [("Authorization", "Bearer ingest"), ("Idempotency-Key", "the same")];
+        for ((path, body), api) in self.posts.iter().flat_map(|post| self.apis.map(|api| (post, api))) {
+            try_within(self.patience.max(30), || same(api.request("POST", path, &headers, body)?.status, 200))?;
+        }
+        if self.stack.dir.path().join("mended").exists() { self.command_succeeds("send mended") } else { Ok(()) }
+    }
+
     fn worker_with_longer_retention(&self) -> Process {
         let mut settings = self.stack.settings.clone();
         settings["ranking"]["retention_days"] = json!(90);
@@ -278,6 +327,7 @@ impl Round<'_> {
         if matches!(fault, RedisRestartsEmpty | RedisEmptiedWhileIdle | PostgresRestored | Rebuild) {
             let traffic = self.traffic.lock().unwrap();
             self.compare(&traffic)?;
+            self.has_lost_redis |= matches!(fault, RedisRestartsEmpty | RedisEmptiedWhileIdle);
             if fault == RedisEmptiedWhileIdle {
                 self.redis.run(&["FLUSHALL"]);
                 return self.compare(&traffic);
@@ -368,7 +418,20 @@ impl Round<'_> {
                 self.stack.produce_rows(&producer, "rows", &rows);
                 producer.abort_transaction(timeout).unwrap();
             }
-            Rebuild => self.command_succeeds("replay --rebuild --yes")?,
+            Rebuild => {
+                self.command_succeeds("replay --rebuild --yes")?;
+                self.has_lost_redis = false;
+            }
+            MendsResent => {
+                self.reject_and_mend()?;
+                self.workers[worker] = self.stack.spawn("worker");
+                self.send_again()?;
+            }
+            PostsRepeated => {
+                self.post()?;
+                self.workers[worker] = self.stack.spawn("worker");
+                self.send_again()?;
+            }
             RebuildKilled => {
                 let mut rebuild = self.stack.spawn("replay --rebuild --yes");
                 pause(self.rng.u64(300..2500));
@@ -423,7 +486,7 @@ fn run_rounds(
         let registry = Registry::start();
         stack.configure(registry.settings());
         stack.binary = binary.clone();
-        stack.configure(json!({ "latency": { "objectives": objectives() } }));
+        stack.configure(json!({ "latency": { "objectives": objectives() }, "http": { "ingest_token": "ingest" } }));
         stack.broker.create_topics(&["orders", "carts", "rows"].map(|name| stack.topic(name)), &[]);
         stack.declare(order_rankings());
         stack.configure(json!({
@@ -458,6 +521,8 @@ fn run_rounds(
             traffic: &traffic,
             rng,
             patience,
+            has_lost_redis: false,
+            posts: Vec::new(),
         };
         let mut faults = faults.to_vec();
         round.rng.shuffle(&mut faults);
@@ -482,6 +547,8 @@ fn run_rounds(
             }
             Check::Ok(())
         })?;
+        // After all the faults, so that what the stores remember of them has been through those too.
+        round.send_again()?;
         let traffic = traffic.lock().unwrap();
         round.compare(&traffic).map_err(|error| format!("seed {seed}, after {faults:?}: {error}"))?;
         assert!(round.workers.iter_mut().all(Process::is_running));

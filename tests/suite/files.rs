@@ -114,16 +114,16 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_line_and_cause() {
 }
 
 #[test]
-fn a_late_decimal_comma_names_the_points_before_it() {
+fn a_late_decimal_comma_makes_the_points_before_it_ambiguous() {
     let stack = stack();
     let table = |numbers: [&str; 4]| {
         format!("route;durationMs;occurredAt\n{}", numbers.map(|number| format!("/a;{number};2026-08-26\n")).concat())
     };
-    let output = read(&stack, table(["7", "1.234", "2.000", "12,5"]), "--type request.timed").exits(0);
-    output.says("FILE.Dat: line 5 has a decimal comma, but from line 3 up to it");
+    let output = read(&stack, table(["7", "1.234", "2.000", "12,5"]), "--type request.timed").exits(3);
+    assert_eq!(output.says("line 3: durationMs: is ambiguous").says("line 4: durationMs").json()["applied"], 2);
     for numbers in [["7", "1.234", "2.000", "12.5"], ["7", "1.23", "0.234", "12,5"]] {
         let output = read(&stack, table(numbers), "--type request.timed").exits(0);
-        assert!(!output.err.contains("decimal comma"), "{}", output.err);
+        assert_eq!(output.json()["applied"], 4);
     }
 }
 

@@ -78,9 +78,8 @@ fn an_unknown_schema_is_asked_for_once_and_dead_letters_show_as_json_where_they_
     stack.cli("dead-letters").says("the schema registry has no schema 99").says("type: is missing");
     stack
         .cli("dead-letters --export --resolve")
-        .says("1 are now resolved")
-        .says("{\"place\":{\"accommodationId\":7}}\n")
-        .says("50 of these are binary");
+        .says("51 are now resolved")
+        .says(r#""value":{"place":{"accommodationId":7}}"#);
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn a_record_s_elements_count_together_or_not_at_all() {
     stack.send_orders(&orders);
     stack.write("orders", lines(&orders));
     for _ in 0..2 {
-        stack.cli("replay orders --ranking lines --ranking once").exits(3).says("element 2");
+        stack.cli("replay orders --ranking lines --ranking once --add").exits(3).says("element 2");
     }
     let _tallyd = stack.start("run");
     assert_eq!(each(&stack.catches_up()["projections"], "rejected"), json!([1, 1]));

@@ -23,7 +23,7 @@ fn the_label_goes_by_time_then_version_then_place_in_the_log() {
     stack.write("old", lines(&old));
     stack.write("new", lines(&new));
     for file in ["old", "new", "old"] {
-        stack.cli(&format!("replay {file} --ranking plain --ranking versioned")).exits(0);
+        stack.cli(&format!("replay {file} --ranking plain --ranking versioned --add")).exits(0);
     }
     let _tallyd = stack.start("run");
     shows_labels(&stack, "versioned", json!(["Time", "Version", "Place", "Kept"]));

@@ -1,6 +1,7 @@
 //! Drives the real binary against real servers. `scripts/test` runs it; the cases marked `ignore` need
 //! what `scripts/test --full` provides.
 
+mod advice;
 mod api;
 mod change_data;
 mod clock;
@@ -28,6 +29,7 @@ mod files;
 mod flat_orders;
 mod formats;
 mod harness;
+mod honesty;
 mod hosted;
 mod ingest;
 mod inputs;
@@ -36,7 +38,12 @@ mod labels;
 mod latency;
 mod log_order;
 mod losses;
+mod masking;
+mod mends;
 mod order_lines;
+mod overlaps;
+mod posts;
+mod privacy;
 mod properties;
 mod questions;
 mod ranking;

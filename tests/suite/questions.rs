@@ -31,7 +31,7 @@ fn buckets(answer: &Value) -> String {
 #[test]
 fn the_public_route_depends_on_nothing_of_a_question_that_is_not_public() {
     let questions = json!([{ "key": "open", "options": ["a", "b"], "public": true }, { "key": "hidden", "label": "secret", "options": ["secret 1", "secret 2"] }]);
-    let stack = Stack::offline(json!({ "statistics": { "min_bucket": 2 } }));
+    let stack = Stack::offline(json!({})).with_default_masking();
     for seed in 0..8 {
         let (id, mut same_in_all, mut rng) = (seed.to_string(), Rng::with_seed(99), Rng::with_seed(seed));
         let person = |n: i64| {
@@ -61,22 +61,6 @@ fn the_public_route_depends_on_nothing_of_a_question_that_is_not_public() {
 }
 
 #[test]
-fn small_public_buckets_are_folded_into_other_where_a_person_counts_once() {
-    let stack = Stack::offline(json!({ "statistics": { "min_bucket": 3, "release_step": 1 } }));
-    let questions = json!([{ "key": "likes", "options": ["a", "b", "c"], "multiple": true, "public": true }]);
-    let mut people = answering(&["a; b; c", "a; b; mine", "a", "a", ""].map(|likes| json!({ "likes": likes })));
-    people.iter_mut().zip(["X", "X", "X", "Y", "Z"]).for_each(|(person, faculty)| person["faculty"] = faculty.into());
-    stack.replay(&[people, vec![form("7", json!({ "questions": questions }))]].concat());
-    let _api = stack.start("serve");
-    let (public, exact) = (stack.api.get("forms/7/statistics"), stack.api.get("admin/forms/7/statistics"));
-    assert_eq!([buckets(&public), buckets(&exact)], ["likes: a=4 OTHER=3", "likes: a=4 b=2 c=1 OTHER=1 UNKNOWN=1"]);
-    assert_eq!(
-        [&public, &exact].map(|it| each(&it["results"][1]["buckets"], "key")),
-        [json!(["X", "OTHER"]), json!(["X", "Y", "Z"])]
-    );
-}
-
-#[test]
 fn a_private_form_looks_like_an_unknown_one_and_the_list_finds_it() {
     let mut stack = Stack::offline(json!({}));
     let visibilities = [json!("PUBLIC"), json!("private"), json!({ "to": "members" }), json!(false), json!(null)];
@@ -103,14 +87,14 @@ fn a_private_form_looks_like_an_unknown_one_and_the_list_finds_it() {
 }
 
 #[test]
-fn a_rebuild_without_a_form_s_own_event_leaves_it_private_and_bad_questions_show() {
+fn a_rebuild_without_a_form_s_own_event_leaves_it_private() {
     let stack = Stack::new(json!({}));
-    stack.replay(&[form("7", json!({ "statisticsVisibility": "private", "questions": [{ "label": "no key" }] }))]);
+    stack.replay(&[form("7", json!({ "statisticsVisibility": "private" }))]);
     stack.send(&answering(&[json!({})]));
     stack.cli("replay --rebuild --only statistics --yes").exits(0);
     let _api = stack.start("serve");
     let answer = stack.api.get("admin/forms/7/statistics");
-    assert_eq!(json!([answer["totalApplicants"], answer["truncated"]]), json!([1, true]), "{answer}");
+    assert_eq!(answer["totalApplicants"], 1, "{answer}");
     assert_eq!(stack.api.request("GET", "/api/v1/forms/7/statistics", &[], "").unwrap().status, 404);
     assert_eq!(stack.api.request("HEAD", "/api/v1/accommodations/popular?format=csv", &[], "").unwrap().status, 200);
 }
@@ -136,7 +120,7 @@ fn a_survey_s_export_is_read_through_a_mapping() {
 }
 
 #[test]
-fn what_is_past_a_limit_is_skipped_and_reported() {
+fn what_is_past_a_limit_rejects_its_record() {
     let stack = Stack::new(json!({ "database": { "url": postgres_database() } }));
     let many = |count: u32| Vec::from_iter((0..count).map(|n| json!({ "key": format!("q{n}"), "options": ["a"] })));
     let noise = |count: usize| String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(count));
@@ -148,16 +132,15 @@ fn what_is_past_a_limit_is_skipped_and_reported() {
     let longest = with(submission(&noise(512), 1, *NOW), json!({ "answers": { noise(64): noise(1998) } }));
     let forms = [form("7", json!({ "questions": many(100) })), form("8", json!({ "questions": many(101) })), longest];
     stack.send(&[&answering(&answers)[..], &forms].concat());
-    let tallyd = stack.start("run");
-    assert_eq!(each(&stack.catches_up()["projections"], "rejected"), json!([0, 0, 0, 0]));
-    contains(
-        &buckets(&stack.api.get("admin/forms/7/statistics")),
-        "q0: a=1 UNKNOWN=2 | q1: OTHER=1 UNKNOWN=2 | q2: UNKNOWN=3",
-    )
-    .unwrap();
-    assert_eq!(buckets(&stack.api.get("admin/forms/8/statistics")), "");
-    assert_eq!(["answers", "questions"].map(|field| stack.api.metric(&["skipped_fields", field])), [4.0, 1.0]);
-    contains(&tallyd.log(), "questions: are more than 100").unwrap();
+    let _tallyd = stack.start("run");
+    assert_eq!(each(&stack.catches_up()["projections"], "rejected"), json!([0, 0, 0, 3]));
+    contains(&buckets(&stack.api.get("admin/forms/7/statistics")), "q0: UNKNOWN=1 | q1: OTHER=1 | q2: UNKNOWN=1")
+        .unwrap();
+    let letters = stack.cli("dead-letters").exits(0);
+    letters
+        .says("questions: are more than 100")
+        .says("answers: one is longer than 2000")
+        .says("answers: must be a JSON object");
 }
 
 #[test]
@@ -197,9 +180,10 @@ fn the_user_s_own_tables_give_the_model_s_answers() {
         let queries = json!({ "forms": "select * from form", "applications": "select * from application" });
         let stack = Stack::offline(
             json!({ "features": ["statistics"], "database": { "url": url, "mode": "external", "queries": queries } }),
-        );
+        )
+        .with_default_masking();
         let _api = stack.start("serve");
-        model.forms.verify(stack.api).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        model.forms.verify_masked(stack.api, 10, 5).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
         sql(&url, r#"insert into form (id, questions) values ('odd', '{"a": 1}')"#);
         assert_eq!(stack.api.get("admin/forms/odd/statistics")["truncated"], true);
         assert_eq!(each(&stack.api.get("admin/forms?q=OD")["forms"], "formId"), json!(["odd"]));
@@ -208,7 +192,9 @@ fn the_user_s_own_tables_give_the_model_s_answers() {
 
 #[test]
 fn figures_download_as_csv() {
-    let stack = Stack::offline(json!({ "rankings": { "sold": { "item": "/sku", "weight": "/n", "decimals": 2 } } }));
+    let stack = Stack::offline(
+        json!({ "ranking": { "topics": [] }, "rankings": { "sold": { "item": "/sku", "weight": "/n", "decimals": 2 } } }),
+    );
     let hostile = with(accommodation(1, "ACTIVE"), json!({ "name": "=HYPERLINK(\"x\"),\n한옥" }));
     stack.replay(&[&applicants("7", 5)[..], &[hostile, reservation(1, 1, *NOW), timing("@route", 1.5, *NOW)]].concat());
     stack.replay_into("sold", &[sale("-mug", json!({ "n": -1.25 }))]).exits(0);
@@ -228,15 +214,11 @@ fn figures_download_as_csv() {
             reply.text.starts_with('\u{feff}') && reply.header("content-disposition").ends_with(".csv\""),
             "{path}"
         );
-        assert_eq!(
-            (reply.header("content-type"), reply.header("tallyd-ignored-parameters")),
-            ("text/csv; charset=utf-8", "")
-        );
+        assert_eq!(reply.header("content-type"), "text/csv; charset=utf-8");
         let mut table = csv::Reader::from_reader(&reply.bytes[..]);
         let at = table.headers().unwrap().iter().position(|name| name == column).expect(column);
         assert_eq!(&table.records().next().unwrap().unwrap()[at], expected, "{path}");
     }
-    assert_eq!(stack.api.reply(&popular("&format=xml")).unwrap().header("tallyd-ignored-parameters"), "format");
     assert_eq!(stack.api.reply(&board("sold", "&format=xml")).unwrap().status, 400);
     let [json, csv] =
         ["", "&format=csv"].map(|format| stack.api.reply(&popular(format)).unwrap().header("etag").to_owned());

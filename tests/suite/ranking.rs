@@ -171,9 +171,9 @@ fn further_periods_come_beside_day_and_week() {
     let in_month = local(*NOW).format("%m").to_string() == local(*NOW - 2 * DAY).format("%m").to_string();
     for (query, expected) in [
         (format!("hour&at={at}"), json!(["now"])),
-        (format!("day&at={at}"), json!(["now"])),
+        ("day".to_owned(), json!(["now"])),
         (format!("DAILY&date={}", day(*NOW)), json!(["now"])),
-        (format!("month&at={at}"), if in_month { json!(["recent", "now"]) } else { json!(["now"]) }),
+        (format!("month&date={}", day(*NOW)), if in_month { json!(["recent", "now"]) } else { json!(["now"]) }),
         ("24h".to_owned(), json!(["now"])),
         ("7d".to_owned(), json!(["recent", "now"])),
         ("all".to_owned(), json!(["recent", "now", "ancient"])),
@@ -187,17 +187,21 @@ fn further_periods_come_beside_day_and_week() {
 }
 
 #[test]
-fn an_unreadable_region_is_skipped_and_counted_unless_a_mapping_names_it() {
-    let stack = Stack::new(json!({ "mappings": { "named": { "fields": { "region": "region" } } } }));
-    let odd = [(1, json!({ "city": "Seoul" })), (2, json!("x".repeat(257)))]
-        .map(|(id, region)| with(accommodation(id, "ACTIVE"), json!({ "region": region })));
-    stack.send(&[&odd[..], &[reservation(1, 1, *NOW), reservation(2, 2, *NOW)]].concat());
-    let _tallyd = stack.start("run");
-    let answer = stack.api.until(&popular(""), "/items/1/accommodationId", "1");
-    assert_eq!(each(&answer["items"], "region"), json!([null, null]));
-    assert_eq!(stack.api.metric(&["tallyd_skipped_fields_total", "field=\"region\""]), 2.0);
+fn an_unreadable_optional_field_rejects_its_record() {
+    let stack = Stack::offline(json!({}));
+    let place = |region: Value| with(accommodation(1, "ACTIVE"), json!({ "region": region }));
+    let timed = |fields: Value| with(timing("/", 1.0, *NOW), fields);
+    let odd = [
+        place(json!({ "city": "Seoul" })),
+        place(json!("x".repeat(257))),
+        timed(json!({ "service": { "name": "a" } })),
+        timed(json!({ "failed": "maybe" })),
+        timed(json!({ "requestId": [] })),
+    ];
     stack.write("odd", lines(&odd));
-    assert_eq!(stack.cli("replay odd --mapping named --json").exits(3).says("region").json()["rejected"], 2);
+    let output =
+        stack.cli("replay odd --json").exits(3).says("region").says("service").says("failed").says("requestId");
+    assert_eq!(output.json()["rejected"], 5);
 }
 
 #[test]
@@ -227,7 +231,7 @@ fn concurrent_first_writes_leave_no_key_without_expiry() {
     let writers: Vec<Process> = (0..8)
         .map(|n| {
             stack.write(&n.to_string(), lines(&traffic(n, 300)));
-            stack.spawn(&format!("replay {n}"))
+            stack.spawn(&format!("replay {n} --add"))
         })
         .collect();
     let lasting = || {

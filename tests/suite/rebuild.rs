@@ -12,7 +12,7 @@ fn two_rebuilds_beside_a_worker_and_readers_mend_the_figures() {
     let _tallyd = stack.start("run");
     stack.settles(&events[..3000]);
     stack.replay(&[reservation("stray", 1, *NOW), timing("/stray", 1.0, *NOW), submission("0", "stray", *NOW)]);
-    stack.cli("replay --rebuild").exits(1).says("--yes").says("Nothing was changed");
+    stack.cli("replay --rebuild").exits(1).says("--yes").says("nothing was changed");
 
     let producer = stack.broker.producer(&[]);
     let mut rebuilds = [stack.spawn("replay --rebuild --yes"), stack.spawn("replay --rebuild --yes")];
@@ -38,7 +38,7 @@ fn a_rebuild_changes_the_time_zone_and_needs_no_worker() {
     stack.configure(json!({ "time_zone": "Asia/Seoul" }));
     stack.cli(&format!("replay --rebuild --yes --since {}", day(*NOW))).exits(1).says("counts days in UTC");
     stack.cli("replay --rebuild --yes").exits(3);
-    assert_eq!(stack.cli("dead-letters --export").out, "bad\n");
+    assert_eq!(stack.cli("dead-letters --export").json()["value"], "bad");
     events.extend(timings("/later", 8));
     stack.send(&events[1000..]);
     let _tallyd = stack.start("run");
@@ -53,7 +53,7 @@ fn what_lies_outside_the_selection_stays_and_files_can_be_included() {
     stack.send(&sent);
     let _tallyd = stack.start("run");
     stack.write("f", lines(&[&old[..], &at(*NOW + 1), &[cancellation("coming")]].concat()));
-    stack.cli("replay f").exits(0);
+    stack.cli("replay f --add").exits(0);
     stack.catches_up();
     let figures = |expected: [u64; 4]| {
         pause(700);
@@ -69,7 +69,7 @@ fn what_lies_outside_the_selection_stays_and_files_can_be_included() {
     stack.cli(&since).exits(0);
     stack.replay(&[reservation("coming", 1, *NOW)]);
     figures([1, 1, 2, 1]);
-    stack.cli("replay --rebuild f").exits(0);
+    stack.cli("replay --rebuild f --yes").exits(0);
     stack.cli("replay f").exits(0);
     figures([2, 2, 3, 1]);
 }
@@ -221,7 +221,7 @@ fn a_dry_run_never_holds_live_commits() {
     sql(
         database,
         "create table holds (holder text); \
-        create trigger note_hold after update of held_by on tallyd_locks when new.held_by is not null \
+        create trigger note_hold after update of held_by on tallyd_writers when new.held_by is not null \
         begin insert into holds values (new.held_by); end",
     );
     for (line, holds) in [("replay --rebuild --dry-run", false), ("replay --rebuild", true)] {
@@ -233,7 +233,10 @@ fn a_dry_run_never_holds_live_commits() {
 #[test]
 fn many_waiting_cancellations_and_a_hold_that_lapses_show_no_false_fall() {
     let stack = Stack::new(json!({ "ranking": { "list_unknown": true } }));
-    stack.replay(&(0..150_000).map(|n| cancellation(format!("waiting-{n}"))).collect::<Vec<_>>());
+    stack.write("f", lines(&(0..150_000).map(|n| cancellation(format!("waiting-{n}"))).collect::<Vec<_>>()));
+    stack.cli("replay f").exits(0);
+    // So the rebuild needs no --yes, which would also let a total fall.
+    stack.redis.run(&["DEL", &stack.key("{ranking}:fed-files")]);
     let _tallyd = stack.start("run");
     let (producer, mut sent) = (stack.broker.producer(&[]), 0);
     let mut send_more = || {

@@ -40,7 +40,7 @@ fn different_files_that_start_alike_both_count() {
     for (at, text) in files.iter().enumerate() {
         stack.write(&at.to_string(), text);
     }
-    stack.cli("replay 0 1 2 --type request.timed").exits(0).says("starts with the same 49 records");
+    stack.cli("replay 0 1 2 --type request.timed").exits(0);
     stack.cli("replay 2 1 0 --type request.timed").exits(0);
     assert_eq!(count(&stack, *NOW), 111);
 }
@@ -95,9 +95,10 @@ fn rejected_rows_are_saved_for_mending() {
     stack
         .cli("replay f.csv --type request.timed --rejects bad.csv")
         .exits(3)
-        .says("f.csv, line 3: durationMs: is not a number");
+        .says("f.csv, line 3: durationMs: is not a number")
+        .says("--add");
     stack.write("bad.csv", stack.read("bad.csv").replace("slow", "900"));
-    stack.cli("replay bad.csv --type request.timed --rejects f.csv").exits(0);
+    stack.cli("replay bad.csv --type request.timed --rejects f.csv --add").exits(0);
     assert_eq!((count(&stack, *NOW), stack.read("f.csv").as_str()), (2, ""));
 }
 

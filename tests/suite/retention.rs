@@ -113,12 +113,15 @@ fn a_period_that_only_a_raised_retention_covers_is_not_complete_until_it_is_rebu
 }
 
 #[test]
-fn a_replay_makes_periods_complete_as_far_back_as_its_events_reach() {
+fn a_replay_makes_periods_complete_as_far_back_as_its_events_reach_only_if_it_is_told_to() {
     let mut stack = Stack::offline(retention(35, 7));
     stack.replay(&new_and_old("a")[..2]);
     stack.configure(retention(365, 30));
-    stack.replay(&new_and_old("b"));
+    stack.write("f", lines(&new_and_old("b")));
+    stack.cli("replay f --add").exits(0);
     let _api = stack.start("serve");
+    are_complete(&stack, 90, 19, false);
+    stack.cli("replay f --complete").exits(0);
     are_complete(&stack, 90, 19, true);
     are_complete(&stack, 110, 21, false);
 }

@@ -41,7 +41,7 @@ fn ranges_changes_and_objectives_follow_the_model_under_any_order_repetition_and
         }
         stack.cli(&command).exits(0);
         let _api = stack.start("serve");
-        model.verify(stack.api).and(model.verify_objectives(stack.api)).unwrap();
+        model.verify(stack.api).and(model.verify_objectives(stack.api, false)).unwrap();
         for _ in 0..12 {
             let mut mark = || {
                 if rng.bool() {
@@ -74,8 +74,7 @@ fn routes_are_searched_and_sorted_and_wrong_ranges_are_named() {
     let stack = Stack::offline(json!({}));
     let failed = with(of("b", "/Cart", 1.0, *NOW), json!({ "failed": true }));
     let forgiven = with(of("a", "/cart/x", 9.0, *NOW), json!({ "status": 503, "failed": "false" }));
-    let odd =
-        with(timing("/odd", 5.0, *NOW), json!({ "service": { "name": "a" }, "failed": "maybe", "requestId": [] }));
+    let odd = timing("/odd", 5.0, *NOW);
     stack.replay(&[failed, forgiven, odd]);
     let _api = stack.start("serve");
     let routes = |query: &str| each(&stack.api.get(&latency(&format!("/routes?{query}")))["routes"], "route");
@@ -142,7 +141,7 @@ fn each_service_has_its_routes_and_further_services_count_as_other() {
     let stack = Stack::offline(json!({ "latency": { "max_services": 2, "max_routes": 1 } }));
     stack.replay(&[of("a", "/a", 4.0, *NOW), of("b", "/b", 3.0, *NOW)]);
     stack.write("f", lines(&["c", "a", "d"].map(|service| of(service, "/a", 1.0, *NOW))));
-    stack.cli("replay f").exits(0).says("max_services");
+    stack.cli("replay f --add").exits(0).says("max_services");
     let _api = stack.start("serve");
     let answer = stack.api.get(&latency("/services"));
     assert_eq!(

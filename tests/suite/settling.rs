@@ -48,6 +48,6 @@ fn a_rebuild_waits_while_its_inbox_is_long() {
 
     stack.redis.run(&["DEL", &staged("settler")]);
     assert_eq!(rebuild.exit_code_within(120), Some(0), "{}", rebuild.log());
-    let _api = stack.start("serve");
+    let _tallyd = stack.start("run");
     stack.shows(&board("r", ""), "a=130000");
 }

@@ -67,9 +67,10 @@ fn calculated_at_is_the_time_of_the_computation_in_masked_answers_too() {
 
 #[test]
 fn an_event_evicts_its_own_form_and_the_user_s_keys() {
-    let stack = Stack::new(json!({ "statistics": { "also_evict": ["theirs:*:{formId}"] } }));
+    let stack = Stack::new(json!({ "statistics": { "also_evict": ["theirs:*:{formId}"], "release_step": 5 } }));
     stack.replay(&[applicants("7", 5), applicants("8", 5)].concat());
     let _tallyd = stack.start("run");
+    stack.catches_up();
     let (before, other) = (stack.api.get(FORM), stack.api.get("forms/8/statistics"));
     stack.redis.run(&["MSET", "theirs:*:7", "old", "theirs:x:7", "old", "theirs:*:8", "old"]);
     stack.send(&[with(submission("7", "new", *NOW), json!({ "gender": "M", "studentNumber": "2024-17391" }))]);
@@ -129,7 +130,7 @@ fn a_damaged_entry_or_a_full_redis_still_gives_the_answer() {
 }
 
 #[test]
-fn counts_are_rounded_down_and_spellings_are_one_key() {
+fn counts_are_the_multiple_below_and_spellings_are_one_key() {
     let stack = Stack::offline(json!({ "statistics": { "release_step": 1, "round_to": 5 } }));
     let faculty = |n: usize| ["공대", " \u{1100}\u{1169}\u{11bc}대 ", "Arts"][n % 3];
     let person = |n: usize| {
@@ -141,12 +142,12 @@ fn counts_are_rounded_down_and_spellings_are_one_key() {
     stack.replay(&(0..16).map(person).collect::<Vec<_>>());
     let _api = stack.start("serve");
     let answer = stack.api.get(&format!("{FORM}?dimensions=faculty,Gender"));
-    let gender = json!({ "dimension": "GENDER", "buckets": [{ "key": "MALE", "count": 10, "ratio": 0.625 }] });
-    let faculties =
-        json!([{ "key": "공대", "count": 10, "ratio": 0.625 }, { "key": "Arts", "count": 5, "ratio": 0.313 }]);
+    let gender =
+        json!({ "dimension": "GENDER", "buckets": [{ "key": "MALE", "count": 10, "ratio": 0.625 }], "withheld": 6 });
+    let faculties = json!([{ "key": "공대", "count": 10, "ratio": 0.625 }]);
     assert_eq!(
         (&answer["roundedTo"], &answer["results"]),
-        (&json!(5), &json!([gender, { "dimension": "FACULTY", "buckets": faculties }]))
+        (&json!(5), &json!([gender, { "dimension": "FACULTY", "buckets": faculties, "withheld": 6 }]))
     );
 }
 

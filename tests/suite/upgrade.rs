@@ -12,7 +12,7 @@ use crate::harness::*;
 
 const INPUTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 /// Of the ranking, response times, forms and the database.
-const CURRENT_FORMATS: [&str; 4] = ["3", "2", "1", "3"];
+const CURRENT_FORMATS: [&str; 4] = ["3", "3", "1", "4"];
 const AUGUST_26: i64 = 1_787_706_000;
 /// Noon in Seoul on the day on which `format-3-modes` was stored.
 const DECEMBER_30: i64 = 1_798_599_600;
@@ -34,6 +34,18 @@ fn still_holds(now: &Value, then: &Value) -> Check {
         (Value::Number(now), Value::Number(then)) => same(now.as_f64(), then.as_f64()),
         _ => same(now, then),
     }
+}
+
+/// No worker reads the fixture's own topics here, which the answers may say.
+fn without_worker(mut then: Value, now: &Value) -> Value {
+    if now["state"] == "stale" {
+        then["state"] = json!("stale");
+        if then.get("ranking").is_some() {
+            then["complete"] = json!(false);
+        }
+    }
+    then.as_object_mut().unwrap().remove("stale");
+    then
 }
 
 struct Fixture {
@@ -97,7 +109,10 @@ impl Fixture {
     fn gives_its_answers_to(&self, is_asked: impl Fn(&str) -> bool) {
         let answers: BTreeMap<String, Value> = serde_json::from_str(&read(self.dir.join("answers.json"))).unwrap();
         for (route, then) in answers.iter().filter(|(route, _)| is_asked(route)) {
-            within(10, || still_holds(&self.stack.api.try_get(route)?, then).map_err(|why| format!("{route}: {why}")));
+            within(10, || {
+                let now = self.stack.api.try_get(route)?;
+                still_holds(&now, &without_worker(then.clone(), &now)).map_err(|why| format!("{route}: {why}"))
+            });
         }
     }
 
@@ -364,7 +379,7 @@ fn what_format_2_knew_of_each_mode_decides_what_later_records_do() {
     fixture.stack.configure(json!({
         "features": [],
         "mappings": { &rows: { "envelope": "debezium" } },
-        "rankings": { "rows": { "topics": [&rows] }, "once": { "topics": [&orders] } },
+        "rankings": { "rows": { "topics": [&rows] }, "once": { "topics": [&orders] }, "versioned": { "topics": [] }, "buyers": { "topics": [] }, "stopped": { "topics": [] } },
     }));
     let stack = &fixture.stack;
     stack.broker.create_topics(std::slice::from_ref(&rows), &[]);
@@ -414,4 +429,38 @@ fn a_rebuild_compares_the_totals_of_migrated_periods() {
     before.sort();
     assert_eq!(before, [1, 2, 5]);
     assert_eq!(each(&totals, "after"), each(&totals, "before"));
+}
+
+#[test]
+fn a_form_that_was_private_in_format_3_stays_so() {
+    for kind in ["sqlite", "postgres"] {
+        let Fixture { stack, database, .. } = Fixture::load("format-3", kind);
+        sql(&database, "update tallyd_forms set statistics_visibility = 'private' where id = '7'");
+        stack.replay(&[json!({ "type": "form.changed", "formId": 7, "occurredAt": *NOW, "title": "Renamed" })]);
+        let _api = stack.start("serve");
+        assert_eq!(stack.api.get("admin/forms/7/statistics")["title"], "Renamed");
+        assert_eq!(stack.api.reply("forms/7/statistics").unwrap().status, 404);
+    }
+}
+
+#[test]
+fn stored_mends_and_files_are_still_known() {
+    for kind in ["sqlite", "postgres"] {
+        let fixture = Fixture::load("format-4", kind);
+        let stack = &fixture.stack;
+        fixture.create_its_topics();
+        stack.cli("replay --rebuild --only statistics --force").exits(1).says("applications was fed replayed.jsonl");
+        let reversed = Vec::from_iter(
+            read(Path::new(INPUTS).join("replayed.jsonl")).lines().rev().map(|line| format!("{line}\n")),
+        );
+        stack.write("reversed", reversed.concat());
+        stack.cli("replay reversed").exits(1).says("replayed.jsonl covered");
+
+        let _tallyd = stack.start("run");
+        stack.write("mended", read(fixture.dir.join("mended.jsonl")).replace("/mended", "/again"));
+        stack.cli("send mended").exits(0);
+        eventually(|| same(stack.api.metric(&["records_total", "latency", "ignored"]), 1.0));
+        let routes = stack.api.get(&format!("admin/latency/routes?date={}", day(AUGUST_26))).to_string();
+        assert!(routes.contains("/mended") && !routes.contains("/again"), "{routes}");
+    }
 }

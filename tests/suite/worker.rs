@@ -44,7 +44,7 @@ fn a_rejected_record_keeps_its_key_value_and_headers() {
         .map(|h| format!("{}={}", h.key, String::from_utf8_lossy(h.value.unwrap())))
         .collect();
     assert_eq!(
-        [&got[..1], &got[2..]].concat(),
+        [&got[..1], &got[2..5], &got[7..]].concat(),
         [
             "trace=t",
             &format!("tallyd.topic={topic}"),
@@ -192,10 +192,10 @@ fn another_format_or_time_zone_stops_the_process_and_names_the_mend() {
     let mut stack = Stack::offline(json!({}));
     stack.replay(&traffic(5, 200));
     let mut running = stack.start("serve");
-    stack.redis.run(&["HSET", &stack.key("{latency}:meta"), "format", "3"]);
+    stack.redis.run(&["HSET", &stack.key("{latency}:meta"), "format", "4"]);
     assert_eq!(running.exit_code_within(30), Some(1));
-    contains(&running.log(), "has format 3").unwrap();
-    stack.redis.run(&["HSET", &stack.key("{latency}:meta"), "format", "2"]);
+    contains(&running.log(), "has format 4").unwrap();
+    stack.redis.run(&["HSET", &stack.key("{latency}:meta"), "format", "3"]);
 
     let database = stack.settings["database"]["url"].as_str().unwrap().to_owned();
     sql(&database, "insert into tallyd_format values (99)");
@@ -204,9 +204,10 @@ fn another_format_or_time_zone_stops_the_process_and_names_the_mend() {
 
     stack.configure(json!({ "time_zone": "Europe/London" }));
     stack.write("more", lines(&traffic(6, 200)));
-    for command in ["worker", "serve", "replay more"] {
+    for command in ["worker", "serve", "check"] {
         stack.cli(command).exits(1).says("Asia/Seoul").says("replay --rebuild");
     }
+    stack.cli("replay more").exits(1).says("Asia/Seoul").says("tallyd check");
 }
 
 #[test]
@@ -218,6 +219,6 @@ fn several_processes_migrate_one_database_at_once() {
             assert_eq!(process.exit_code_within(60), Some(0), "{}", process.log());
         }
         let counts = "select (select count(*) from tallyd_format), (select count(*) from tallyd_applications)";
-        assert_eq!(sql(stack.settings["database"]["url"].as_str().unwrap(), counts), [["3", "3"]]);
+        assert_eq!(sql(stack.settings["database"]["url"].as_str().unwrap(), counts), [["4", "3"]]);
     }
 }

@@ -21,7 +21,7 @@ use super::service::{self, Roles};
 use crate::app::App;
 use crate::calendar::Moment;
 use crate::config::{OneOrMore, Settings};
-use crate::sources::kafka::Publisher;
+use crate::sources::kafka::{Publication, Publisher};
 use crate::stores::kafka::Kafka;
 use crate::stores::sql::Access;
 use crate::util::unique_token;
@@ -156,7 +156,8 @@ Run any other command against it:
 
 fn send_traffic(app: &App, deploy: Moment, runtime: &Handle, stop: &CancellationToken) -> Result<()> {
     let mut publisher = Publisher::new(&Kafka::new(&app.config)?, runtime)?;
-    let mut publish = |(topic, event): traffic::Event| publisher.publish(topic, None, event.to_string().as_bytes());
+    let mut publish =
+        |(topic, event): traffic::Event| publisher.publish(Publication::new(topic, None, event.to_string().as_bytes()));
     let mut traffic = Traffic::new(&app.calendar, deploy);
     traffic.history().into_iter().try_for_each(&mut publish)?;
     while !stop.is_cancelled() {

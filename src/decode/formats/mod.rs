@@ -90,6 +90,9 @@ pub enum Datum<'a> {
     Protobuf(protobuf::Datum<'a>),
 }
 
+/// Marks a value as text, even on a topic of bare Avro or Protobuf. A mended dead letter has it.
+pub const TEXT_HEADER: &str = "tallyd.text";
+
 /// How one topic's records are read.
 pub struct Formats {
     pub style: Style,
@@ -138,7 +141,7 @@ impl Formats {
         if self.format == Format::Otlp {
             return Ok(read(Content::Spans(bytes))?);
         }
-        if let Some(schema) = &self.own_schema {
+        if let Some(schema) = self.own_schema.as_ref().filter(|_| metadata.header(TEXT_HEADER).is_none()) {
             return Ok(read(self.content(schema, None, bytes)?)?);
         }
         match self.registered(Part::Value, bytes, metadata)? {

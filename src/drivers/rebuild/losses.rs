@@ -26,26 +26,29 @@ pub fn account_for(rebuild: &Rebuild<'_>, parts: &[Part]) -> Result<()> {
         return Ok(());
     }
     let each = refusals.iter().map(|(safe, name)| safe.map_or((*name).into(), |safe| format!("{name} before {safe}")));
-    let since = match refusals
-        .iter()
-        .map(|(safe, _)| *safe)
-        .collect::<Option<Vec<NaiveDate>>>()
-        .and_then(|all| all.into_iter().max())
-    {
-        Some(safe) => format!("The earliest safe date is {safe}: add --since {safe},"),
-        None => "No date is safe for all of its periods:".into(),
+    let safe_days: Option<Vec<NaiveDate>> = refusals.iter().map(|(safe, _)| *safe).collect();
+    let may_narrow = parts.iter().all(|part| !part.staging.needs_everything());
+    let safe = safe_days.and_then(|days| days.into_iter().max());
+    let safe = safe.filter(|safe| may_narrow && rebuild.request.range.until.is_none_or(|until| *safe <= until));
+    let narrowing = match safe {
+        Some(safe) => format!(
+            "The earliest safe date is {safe}: run `{}`. Or",
+            rebuild.command_with(&["--since", &safe.to_string()])
+        ),
+        None => "No date is safe for all of its periods. So".into(),
     };
     bail!(
-        "Kafka no longer holds all of {}. {since} narrow the rebuild with --only, or give the missing events as files \
-        and add --force",
-        Vec::<String>::from_iter(each).join(", ")
+        "Kafka no longer holds all of {}. {narrowing} go without what Kafka has deleted, unless you name files that hold \
+        it: `{}`",
+        Vec::<String>::from_iter(each).join(", "),
+        rebuild.command_with(&["--force"])
     )
 }
 
 /// Kafka has lost no record newer than this.
 fn lost_until(rebuild: &Rebuild<'_>, part: &Part) -> Result<Option<Moment>> {
     let (live, now) = (rebuild.runtime.block_on(part.staging.live_checkpoints())?, rebuild.app.calendar.now());
-    let mut feed = rebuild.feed(&part.pipeline, part.pipeline.projection())?;
+    let mut feed = rebuild.feed(&part.pipeline, part.pipeline.projection(), None)?;
     feed.place(&partitions_of(&feed.current_topics()?), &[Checkpoints::new()])?;
     let is_deleted = |partition: Partition| feed.missing_topics().contains(&partition.topic);
     if live.keys().filter_map(|field| Partition::parse(field)).any(is_deleted) {

@@ -1,7 +1,9 @@
 //! Reads the topics again into staging, holds live commits for a moment, catches up with exactly
 //! their checkpoints, and swaps the data.
 
+mod files;
 mod losses;
+mod mends;
 mod part;
 
 use std::sync::Arc;
@@ -14,13 +16,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::part::{Part, Swapped};
-use super::replay::{Evictions, Files, Loader, Summary, Target};
+use super::replay::{Evictions, Files, Loader, Pass, Request, Summary, Target};
 use crate::app::App;
-use crate::calendar::DateRange;
 use crate::decode::Amount;
 use crate::pipeline::{Hold, Pipeline, keep_holding};
-use crate::sources::kafka::{DeadLetters, EarlyRecords};
+use crate::sources::kafka::{DeadLetters, RejectionLog};
 use crate::stores::kafka::Kafka;
+use crate::terminal::shell_line;
 
 const MAX_ATTEMPTS: u32 = 60;
 
@@ -29,8 +31,10 @@ pub struct Rebuild<'a> {
     pub kafka: &'a Kafka,
     pub runtime: &'a Handle,
     pub stop: &'a CancellationToken,
-    pub early: Arc<EarlyRecords>,
-    pub range: DateRange,
+    pub rejection_log: Arc<RejectionLog>,
+    pub request: Request,
+    /// The words that asked for it.
+    pub command: Vec<String>,
     pub dry_run: bool,
     pub may_lower: bool,
     pub force: bool,
@@ -94,6 +98,28 @@ impl Drop for Holds<'_> {
 }
 
 impl Rebuild<'_> {
+    /// Its own command, with further options. A `--since` among them replaces the one that was given.
+    pub fn command_with(&self, options: &[&str]) -> String {
+        let mut words = self.command.clone();
+        if options.contains(&"--since") {
+            if let Some(at) = words.iter().position(|word| word == "--since") {
+                words.drain(at..words.len().min(at + 2));
+            }
+            words.retain(|word| !word.starts_with("--since="));
+        }
+        // After `--` every word is a file.
+        let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+        words.splice(end..end, options.iter().map(|option| option.to_string()));
+        shell_line(&words)
+    }
+
+    /// Those of its options that another command for the same purpose needs too.
+    fn kept_options(&self) -> Vec<String> {
+        let mut options = self.request.range.options();
+        options.extend(self.force.then(|| "--force".into()));
+        options
+    }
+
     pub fn run(&self, pipelines: &[Arc<Pipeline>], files: &mut Files) -> Result<Report> {
         let mut parts = Vec::new();
         let built = self.build(pipelines, files, &mut parts);
@@ -119,30 +145,34 @@ impl Rebuild<'_> {
 
     fn build(&self, pipelines: &[Arc<Pipeline>], files: &mut Files, parts: &mut Vec<Part>) -> Result<(Summary, bool)> {
         // Whoever has withheld the right to read them has chosen to do without.
-        if pipelines.iter().any(|pipeline| !pipeline.topics.is_empty() && !self.force)
-            && let Err(error) = self.early.read_on(self.kafka)
+        if pipelines.iter().any(|pipeline| !pipeline.topics.is_empty())
+            && let Err(error) = self.rejection_log.read_on(self.kafka)
+            && !self.force
             && !error.to_string().contains("authorization failed")
         {
             bail!("the dead letters tell which records came too early to count, and cannot be read: {error}");
         }
+        let inputs = files.inputs(self.app)?;
+        let reads_files = |pipeline: &Arc<Pipeline>| files.readers.iter().any(|reader| Arc::ptr_eq(reader, pipeline));
         for pipeline in pipelines {
-            parts.extend(Part::start(self, pipeline)?);
+            parts.extend(Part::start(self, pipeline, reads_files(pipeline).then_some(&inputs))?);
         }
+        files::test_all_given(self, parts.iter())?;
         losses::account_for(self, parts)?;
         // Files first: they hold the past, and where order matters the later event counts.
-        let is_read = |part: &&Part| files.readers.iter().any(|reader| Arc::ptr_eq(reader, &part.pipeline));
         let targets = parts
             .iter()
-            .filter(is_read)
-            .map(|part| Target::staged(&part.pipeline, part.staging.as_ref(), self.dry_run));
+            .filter(|part| reads_files(&part.pipeline))
+            .map(|part| Target::staged(&part.pipeline, part.staging.as_ref(), &part.recognised, self.dry_run));
         let loader = Loader {
             app: self.app,
             runtime: self.runtime,
-            range: DateRange::default(),
-            dry_run: false,
+            request: self.request.clone(),
+            pass: Pass::Store,
             targets: targets.collect(),
         };
         let mut summary = loader.load_all(files)?;
+        parts.iter_mut().try_for_each(|part| part.watch_files(self))?;
         if self.dry_run {
             parts.iter_mut().try_for_each(|part| part.catch_up(self, None).and_then(|()| part.compare(self, None)))?;
         }
@@ -162,7 +192,8 @@ impl Rebuild<'_> {
                 Attempt::WouldLower => {
                     ensure!(
                         parts.iter().all(|part| part.swapped == Swapped::No),
-                        "a total would go down; if that is right, add --yes"
+                        "a total would go down; if that is right, run `{}`",
+                        self.command_with(&["--yes"])
                     );
                     return Ok(false);
                 }
@@ -184,6 +215,10 @@ impl Rebuild<'_> {
         }
         let Some(holds) = Holds::take(&parts, self.runtime)? else { return Ok(Attempt::Disturbed) };
         parts.iter_mut().try_for_each(|part| part.compare(self, letters))?;
+        if !self.may_lower {
+            // A replay may have ended since the rebuild began.
+            files::test_all_given(self, parts.iter().map(|part| &**part))?;
+        }
         // Totals from before and after a commit would show a fall that is none.
         if !holds.have_lasted()? {
             return Ok(Attempt::Disturbed);

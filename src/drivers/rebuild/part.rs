@@ -7,10 +7,14 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
 
-use super::{Rebuild, Total};
+use super::{Rebuild, Total, mends};
 use crate::decode::Amount;
-use crate::drivers::feed::{Feed, IDLE, Sink};
-use crate::pipeline::{Conflicts, Counts, Pipeline, Projection, Side, Staging};
+use crate::drivers::feed::{Feed, IDLE};
+use crate::drivers::replay::{Inputs, Recognised};
+use crate::drivers::resends::{self, Resends};
+use crate::drivers::sink::Sink;
+use crate::pipeline::fed_files::Stamp;
+use crate::pipeline::{Conflicts, Counts, Pipeline, Projection, Shelves, Side, Staging};
 use crate::sources::kafka::DeadLetters;
 use crate::stores::StoreError;
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit, Move};
@@ -18,6 +22,7 @@ use crate::stores::kafka::{Partition, partitions_of};
 
 /// How often to wait a second for one record's schema.
 const MAX_WAITS_FOR_SCHEMAS: u32 = 15;
+const MOVES_PER_COMMIT: usize = 500;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Swapped {
@@ -30,6 +35,7 @@ pub enum Swapped {
 pub struct Part {
     pub pipeline: Arc<Pipeline>,
     pub staging: Box<dyn Staging>,
+    pub recognised: Recognised,
     /// Its one sink writes to staging.
     feed: Feed,
     /// As of the last catch-up.
@@ -41,16 +47,23 @@ pub struct Part {
 }
 
 impl Rebuild<'_> {
-    pub(super) fn feed(&self, pipeline: &Arc<Pipeline>, projection: Box<dyn Projection>) -> Result<Feed> {
-        let mut feed = Feed::new(self.app, self.kafka, pipeline, &self.early)?;
-        feed.sinks.push(Sink::new(pipeline, projection));
+    /// Without `shelves` the feed is not to be committed.
+    pub(super) fn feed(
+        &self,
+        pipeline: &Arc<Pipeline>,
+        projection: Box<dyn Projection>,
+        shelves: Option<Arc<dyn Shelves>>,
+    ) -> Result<Feed> {
+        let mut feed = Feed::new(self.app, self.kafka, pipeline, &self.rejection_log)?;
+        let resends = Resends::new(&pipeline.name, self.kafka.namespace(), shelves, self.runtime);
+        feed.sinks.push(Sink::new(pipeline, projection, resends));
         Ok(feed)
     }
 
     /// Nothing holds a staging's commits but its own settler, when that has fallen behind.
-    fn commit(&self, projection: &mut dyn Projection) -> Result<()> {
+    fn commit(&self, projection: &mut dyn Projection, moves: &[Move]) -> Result<()> {
         loop {
-            match self.runtime.block_on(projection.commit(&[]))? {
+            match self.runtime.block_on(projection.commit(moves))? {
                 Commit::Done => return Ok(()),
                 Commit::Held => std::thread::sleep(Duration::from_millis(50)),
                 Commit::Conflict => bail!("its staging was changed; run this again"),
@@ -80,9 +93,15 @@ impl Rebuild<'_> {
                 bail!(undelivered.cause);
             }
             if commit {
-                self.commit(sink.projection.as_mut())?;
+                self.commit(sink.projection.as_mut(), &sink.resends.moves())?;
+                sink.resends.clear();
+                while sink.resends.is_sweep_due() {
+                    let deletions = sink.resends.sweep(&Checkpoints::new(), &sink.cursors)?;
+                    self.commit(sink.projection.as_mut(), &deletions)?;
+                }
             } else {
                 sink.projection.clear();
+                sink.resends.drop_unchanged();
             }
             if let Some(obstacle) = std::mem::take(&mut sink.unavailable).pop() {
                 let count =
@@ -98,16 +117,22 @@ impl Rebuild<'_> {
 }
 
 impl Part {
-    /// `None` for a pipeline that stores nothing.
-    pub fn start(rebuild: &Rebuild<'_>, pipeline: &Arc<Pipeline>) -> Result<Option<Self>> {
-        let started =
-            rebuild.runtime.block_on(pipeline.staging(rebuild.range, rebuild.dry_run, &rebuild.app.calendar))?;
+    /// `None` for a pipeline that stores nothing. It has `inputs` if the rebuild's files are for it.
+    pub fn start(rebuild: &Rebuild<'_>, pipeline: &Arc<Pipeline>, inputs: Option<&Inputs<'_>>) -> Result<Option<Self>> {
+        let started = rebuild.runtime.block_on(pipeline.staging(
+            rebuild.request.range,
+            rebuild.dry_run,
+            &rebuild.app.calendar,
+        ))?;
         let Some(staging) = started else { return Ok(None) };
         let mut projection = staging.projection();
         rebuild.runtime.block_on(projection.open())?;
-        let (pipeline, feed) = (pipeline.clone(), rebuild.feed(pipeline, projection)?);
+        let mut feed = rebuild.feed(pipeline, projection, Some(staging.shelves()))?;
+        feed.sinks[0].resends.known_mends = mends::find(rebuild, pipeline, staging.as_ref())?.into();
+        let recognised = inputs.map(|inputs| inputs.recognise(pipeline, rebuild.runtime)).transpose()?;
         Ok(Some(Self {
-            pipeline,
+            pipeline: pipeline.clone(),
+            recognised: recognised.unwrap_or_default(),
             staging,
             feed,
             live: Checkpoints::new(),
@@ -115,6 +140,24 @@ impl Part {
             conflicts: Conflicts::default(),
             swapped: Swapped::No,
         }))
+    }
+
+    pub fn sink(&self) -> &Sink {
+        &self.feed.sinks[0]
+    }
+
+    pub fn sink_mut(&mut self) -> &mut Sink {
+        &mut self.feed.sinks[0]
+    }
+
+    /// The swap replaces the shelves whole, so a rebuild of only some days copies what the other days need.
+    fn merge_shelves(&mut self, rebuild: &Rebuild<'_>) -> Result<()> {
+        let range = self.staging.range();
+        let Some(live) = self.pipeline.shelves().filter(|_| !range.is_everything()) else { return Ok(()) };
+        let mut moves =
+            rebuild.runtime.block_on(resends::merge_mends(live.as_ref(), self.staging.shelves().as_ref(), range))?;
+        moves.extend(self.keep_other_files(rebuild)?);
+        moves.chunks(MOVES_PER_COMMIT).try_for_each(|moves| rebuild.commit(self.sink_mut().projection.as_mut(), moves))
     }
 
     pub fn counts(&self) -> Counts {
@@ -151,6 +194,8 @@ impl Part {
     pub fn compare(&mut self, rebuild: &Rebuild<'_>, letters: Option<&DeadLetters>) -> Result<()> {
         let before = rebuild.runtime.block_on(self.staging.totals(Side::Live))?;
         self.catch_up(rebuild, letters)?;
+        self.test_overlaps(rebuild)?;
+        self.merge_shelves(rebuild)?;
         self.conflicts = rebuild.runtime.block_on(self.feed.sinks[0].projection.conflicts())?;
         rebuild.runtime.block_on(self.staging.prepare())?;
         let zero = Amount::whole(0);
@@ -169,7 +214,8 @@ impl Part {
 
     pub fn send_rejected(&self, rebuild: &Rebuild<'_>, letters: &DeadLetters) -> Result<()> {
         let rejecting = Vec::from_iter(self.feed.sinks[0].cursors.iter().filter(|cursor| cursor.at.rejected > 0));
-        let mut feed = rebuild.feed(&self.pipeline, self.pipeline.projection())?;
+        let mut feed = rebuild.feed(&self.pipeline, self.pipeline.projection(), None)?;
+        feed.sinks[0].resends.known_mends = self.sink().resends.known_mends.clone();
         feed.place(&Vec::from_iter(rejecting.iter().map(|cursor| cursor.partition.clone())), &[Checkpoints::new()])?;
         for cursor in &mut feed.sinks[0].cursors {
             cursor.limit =
@@ -188,7 +234,9 @@ impl Part {
                 // The rebuilt ids must not lie later in the log than the records that follow them.
                 Some(_) if !is_everything => {
                     let live = Checkpoint::decode(live)?;
-                    Checkpoint { greatest_time: live.greatest_time.max(cursor.at.greatest_time), ..live }.encode()
+                    let greatest_time = live.greatest_time.max(cursor.at.greatest_time);
+                    let span = cursor.at.span.map_or(live.span, |span| Some(span.joined(live.span)));
+                    Checkpoint { greatest_time, span, ..live }.encode()
                 }
                 Some(_) => Checkpoint { gaps: Checkpoint::decode(live)?.gaps, ..cursor.at.clone() }.encode(),
             };
@@ -201,6 +249,10 @@ impl Part {
             if Partition::parse(field).is_some_and(|partition| !is_read(partition)) {
                 moves.push(Move::new(field.clone(), live.clone(), Checkpoint::default().encode()));
             }
+        }
+        if self.pipeline.periods().is_some() {
+            let has_files = self.has_files(rebuild)? || (Stamp::of(&self.live).has_files && !is_everything);
+            moves.push(Stamp::renew(&self.live, has_files));
         }
         let beginning = Beginning::of(&self.live).filter(|_| is_everything);
         moves.extend(beginning.map(|beginning| Beginning { lost: false, ..beginning }.replacing(&self.live)));

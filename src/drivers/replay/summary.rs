@@ -22,6 +22,9 @@ pub struct Summary {
     pub conflicts: u64,
     #[serde(skip)]
     pub has_lines_without_ids: bool,
+    /// Some projection has applied a line that another has rejected.
+    #[serde(skip)]
+    pub has_lines_taken_in_part: bool,
     #[serde(skip)]
     pub by_pipeline: Vec<PipelineSummary>,
     /// Those of the settings that had no value in any record.

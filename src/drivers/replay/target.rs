@@ -8,36 +8,28 @@ use anyhow::{Result, bail, ensure};
 use chrono::NaiveDate;
 use tokio::runtime::Handle;
 
-use super::Reading;
+use super::feeding::{Collisions, Feeding, Inputs, Recognised, Request};
+use super::refusal::Refusal;
+use super::{Evictions, Pass, Reading};
 use crate::app::App;
-use crate::calendar::DateRange;
-use crate::decode::{Decoder, Share};
+use crate::calendar::{DateRange, Moment};
+use crate::decode::Decoder;
+use crate::pipeline::fed_files::{Covered, Stamp};
 use crate::pipeline::periods::{CountedLines, FileMemory, Layout, PeriodStore};
-use crate::pipeline::{Invalidator, Outcome, Pipeline, Place, Projection, Staging, Verdict};
-use crate::stores::checkpoint::{Commit, Move};
+use crate::pipeline::{Outcome, Pipeline, Place, Projection, Shelves, Staging, Verdict, When};
+use crate::stores::checkpoint::{Beginning, Checkpoints, Commit, Move};
 
 /// For a rebuild's hold, and for another replay of the same file.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Evicts what was written, with no need for a worker.
-pub struct Evictions {
-    invalidator: Option<Invalidator>,
-    has_warned: bool,
-}
+/// A worker looks at a store's checkpoints about once a second.
+const WORKERS_HAVE_LOOKED: Duration = Duration::from_secs(2);
 
-impl Evictions {
-    pub fn new(pipeline: &Pipeline) -> Self {
-        Self { invalidator: pipeline.invalidator(), has_warned: false }
-    }
-
-    pub fn make(&mut self, runtime: &Handle) {
-        let drained = self.invalidator.as_ref().map(|invalidator| runtime.block_on(invalidator.drain()));
-        if let Some(Err(error)) =
-            drained.filter(|drained| drained.is_err() && !std::mem::replace(&mut self.has_warned, true))
-        {
-            tracing::warn!("the rows are stored, but cached answers are left for a worker to evict: {error}");
-        }
-    }
+/// What a rebuild gives a target.
+struct Staged {
+    range: DateRange,
+    /// `false` in a dry run, which must leave no fingerprint of a file behind.
+    remembers_lines: bool,
 }
 
 pub struct Target {
@@ -48,12 +40,25 @@ pub struct Target {
     /// The store that numbers the files. A rebuild of only some days keeps live ids, and so the live numbers.
     numbering_store: Option<PeriodStore>,
     evictions: Option<Evictions>,
-    /// `false` in a rebuild's dry run, which must leave no fingerprint of a file behind.
-    remembers_files: bool,
+    /// `None` if it writes to the live store.
+    staged: Option<Staged>,
+    /// Where its list of files is written.
+    shelves: Option<Arc<dyn Shelves>>,
+    /// Is looked up at the first event.
+    recognised: Option<Recognised>,
+    /// Of the current file, from its first event on.
+    feeding: Option<Feeding>,
+    /// The current file's events of other days are ignored.
+    dates: Vec<DateRange>,
+    /// What a new record without an id must not lie within.
+    covered: Covered,
+    collisions: Collisions,
+    /// When it gave its first file to a store that workers watch.
+    first_file_at: Option<Instant>,
     /// It is opened at its first event, so that a file needs only the stores that it has events for.
     is_open: bool,
     layout: Option<Layout>,
-    /// Of the events that it has added.
+    /// Of the events in files that are said to be complete.
     first_day: Option<NaiveDate>,
     /// The current file's number in the log: the store's, or else its place among the files of this run.
     file_number: u32,
@@ -67,8 +72,8 @@ pub(super) struct Job<'a> {
     pub reading: &'a Reading<'a>,
     /// The target's place among the decoder's readers.
     pub reader: usize,
-    pub range: DateRange,
-    pub dry_run: bool,
+    pub request: &'a Request,
+    pub pass: Pass,
     pub app: &'a App,
     pub runtime: &'a Handle,
 }
@@ -82,7 +87,14 @@ impl Target {
             numbering_store: store.clone(),
             store,
             evictions,
-            remembers_files: true,
+            staged: None,
+            shelves: pipeline.shelves(),
+            recognised: None,
+            feeding: None,
+            dates: Vec::new(),
+            covered: Covered::default(),
+            collisions: Collisions::default(),
+            first_file_at: None,
             is_open: false,
             layout: None,
             first_day: None,
@@ -92,21 +104,122 @@ impl Target {
         }
     }
 
-    pub fn staged(pipeline: &Arc<Pipeline>, staging: &dyn Staging, dry_run: bool) -> Self {
+    pub fn staged(pipeline: &Arc<Pipeline>, staging: &dyn Staging, recognised: &Recognised, dry_run: bool) -> Self {
         let (projection, store) = (staging.projection(), staging.periods().cloned());
         let numbering_store = if staging.range().is_everything() { store.clone() } else { pipeline.periods().cloned() };
-        Self { projection, store, numbering_store, evictions: None, remembers_files: !dry_run, ..Self::live(pipeline) }
+        Self {
+            projection,
+            store,
+            numbering_store,
+            evictions: None,
+            staged: Some(Staged { range: staging.range(), remembers_lines: !dry_run }),
+            shelves: Some(staging.shelves()),
+            recognised: Some(recognised.clone()),
+            ..Self::live(pipeline)
+        }
     }
 
     /// Its pipeline's live store, if that has to remember a file's lines or its place in the log.
     pub(super) fn remembering_store(&self, decoder: &Decoder) -> Option<PeriodStore> {
-        let live = self.pipeline.periods().filter(|_| self.remembers_files)?;
+        let live =
+            self.pipeline.periods().filter(|_| self.staged.as_ref().is_none_or(|staged| staged.remembers_lines))?;
         (!live.data.has_ids() || live.data.uses_places(decoder.is_change_data())).then(|| live.clone())
     }
 
     pub(super) fn start_file(&mut self) {
         self.file_number += 1;
         self.has_stored_number = false;
+        self.feeding = None;
+    }
+
+    fn recognised(&mut self, inputs: &Inputs<'_>, runtime: &Handle) -> Result<&Recognised> {
+        let recognised = match self.recognised.take() {
+            Some(recognised) => recognised,
+            None => inputs.recognise(&self.pipeline, runtime)?,
+        };
+        Ok(self.recognised.insert(recognised))
+    }
+
+    /// Whether Kafka, or a file that is not among the inputs, has covered any time.
+    pub(super) fn has_other_sources(&mut self, inputs: &Inputs<'_>, runtime: &Handle) -> Result<bool> {
+        let checkpoints = runtime.block_on(self.projection.checkpoints())?;
+        Ok(!self.recognised(inputs, runtime)?.covered(&checkpoints)?.spans().is_empty())
+    }
+
+    /// Those by which a file of the request is read into this target alone.
+    fn reading_options(&self, request: &Request) -> Vec<String> {
+        let mut options = request.options.clone();
+        if let Some((_, name)) = self.pipeline.name.split_once('.').filter(|_| !self.pipeline.schema.has_types()) {
+            options.extend(["--ranking".into(), name.into()]);
+        }
+        options
+    }
+
+    /// At the current file's first event.
+    fn begin_feeding(&mut self, job: &Job<'_>) -> Result<()> {
+        let Reading { inputs, index, now, .. } = *job.reading;
+        let request = Request { options: self.reading_options(job.request), ..job.request.clone() };
+        let recognised = self.recognised(inputs, job.runtime)?;
+        let mut feeding = Feeding::new(recognised, index, &inputs.inputs[index], &request, now);
+        let replayed_dates = recognised.dates_of(index);
+        match &self.staged {
+            None => {
+                feeding.add_dates(request.range);
+                self.dates = vec![request.range];
+            }
+            Some(staged) => {
+                if !feeding.is_known() {
+                    feeding.add_dates(staged.range);
+                }
+                if staged.range.is_everything() {
+                    feeding.file.span = None;
+                }
+                self.dates = replayed_dates;
+            }
+        }
+        self.feeding = Some(feeding);
+        Ok(())
+    }
+
+    /// Workers read on during a replay, so what Kafka has covered is looked up for each commit.
+    fn look_at_other_sources(&mut self, job: &Job<'_>) -> Result<Checkpoints> {
+        let Some(store) = self.pipeline.periods().filter(|_| self.staged.is_none() && self.feeding.is_some()) else {
+            return Ok(Checkpoints::new());
+        };
+        let checkpoints = job.runtime.block_on(store.checkpoints())?;
+        if self.pipeline.lacks_ids() && !job.request.is_added {
+            self.covered = self.recognised(job.reading.inputs, job.runtime)?.covered(&checkpoints)?;
+        }
+        Ok(checkpoints)
+    }
+
+    pub(super) fn refusal(&self, inputs: &Inputs<'_>, request: &Request, app: &App) -> Option<String> {
+        let refusal = Refusal {
+            projection: &self.pipeline.name,
+            collisions: &self.collisions,
+            covered: &self.covered,
+            recognised: self.recognised.as_ref().filter(|_| self.collisions.records > 0)?,
+            inputs: inputs.inputs,
+            request,
+            options: self.reading_options(request),
+            calendar: &app.calendar,
+        };
+        Some(refusal.text())
+    }
+
+    /// What to commit so that the store lists the file as far as it has been read.
+    fn listing_moves(&mut self, job: &Job<'_>, checkpoints: &Checkpoints) -> Result<Vec<Move>> {
+        let Some((feeding, shelves)) = self.feeding.as_mut().zip(self.shelves.as_deref()) else {
+            return Ok(Vec::new());
+        };
+        let mut moves = Vec::from_iter(feeding.step(job.reading.read, shelves, job.runtime)?);
+        if !moves.is_empty() && self.staged.is_none() && self.store.is_some() {
+            if !Stamp::of(checkpoints).has_files && Beginning::of(checkpoints).is_some() {
+                self.first_file_at = Some(Instant::now());
+            }
+            moves.push(Stamp::renew(checkpoints, true));
+        }
+        Ok(moves)
     }
 
     fn ask_for_file_number(&mut self, memory: &FileMemory<'_>, decoder: &Decoder) -> Result<()> {
@@ -143,17 +256,23 @@ impl Target {
         let block = job.reading.block;
         let mut verdicts: Vec<Verdict> = Vec::new();
         let mut already_counted = 0;
-        let has_events = (0..block.len()).any(|at| matches!(job.reading.share(job.reader, at), Share::Events(_)));
-        if has_events && !job.dry_run && !self.is_open {
-            self.open(job.runtime)?;
+        let has_events = (0..block.len()).any(|at| job.reading.has_events(job.reader, at));
+        if job.pass == Pass::DryRun {
+            self.dates = vec![job.request.range];
+        } else if has_events && self.feeding.is_none() {
+            if !self.is_open {
+                self.open(job.runtime)?;
+            }
+            self.begin_feeding(job)?;
         }
         let is_known_file = memory.as_mut().map(|memory| memory.pass(block, has_events)).transpose()?;
-        if let Some(memory) = &memory {
+        if let Some(memory) = memory.as_ref().filter(|_| job.pass == Pass::Store) {
             self.ask_for_file_number(memory, job.reading.decoder)?;
         }
         let counts_lines = memory.as_ref().is_some_and(|memory| memory.counts_lines);
         let (mut progressed, mut order, mut is_by_day) = (Instant::now(), Vec::from_iter(0..block.len()), false);
         while verdicts.len() < block.len() {
+            let checkpoints = self.look_at_other_sources(job)?;
             let remembering = memory.as_mut().zip(self.store.as_ref());
             let mut lines = remembering.map(|(memory, store)| memory.counted(store)).transpose()?.flatten();
             let (start, mut known, mut first_day) = (verdicts.len(), 0, self.first_day);
@@ -167,8 +286,10 @@ impl Target {
                     true => verdicts.last().unwrap_or(&self.last_verdict).clone(),
                     false => self.fold(job, at, lines.as_mut().filter(|_| counts_lines), counted_in),
                 };
-                if let Verdict::Taken(Outcome::Applied(Some(day))) = verdict {
-                    first_day = first_day.min(Some(day)).or(Some(day));
+                if let Verdict::Taken(Outcome::Applied(Some(When { day, .. }))) = verdict {
+                    if self.feeding.as_ref().is_some_and(|feeding| feeding.file.is_complete) {
+                        first_day = first_day.min(Some(day)).or(Some(day));
+                    }
                     known += u64::from(counted_in.is_some());
                 }
                 verdicts.push(verdict);
@@ -180,13 +301,18 @@ impl Target {
                     events.first().and_then(|event| event.time).map(|time| job.app.calendar.day_of(time))
                 });
             }
-            if job.dry_run {
+            if job.pass == Pass::DryRun {
                 self.projection.pretend()?;
+            } else if job.pass == Pass::OverlapTest {
+                self.projection.clear();
+            } else if let Some(refusal) = self.refusal(job.reading.inputs, job.request, job.app) {
+                bail!("it may be stored in part, since another source has come meanwhile. {refusal}");
             } else if has_events || is_known_file == Some(true) {
-                let moves = match (memory.as_mut().zip(lines), self.store.as_ref().zip(self.layout.as_ref())) {
+                let mut moves = match (memory.as_mut().zip(lines), self.store.as_ref().zip(self.layout.as_ref())) {
                     (Some((memory, lines)), Some((store, layout))) => memory.moves(lines, store, layout)?,
                     _ => Vec::new(),
                 };
+                moves.extend(self.listing_moves(job, &checkpoints)?);
                 if !self.commit(&moves, job.runtime, progressed)? {
                     verdicts.truncate(start);
                     continue;
@@ -213,22 +339,54 @@ impl Target {
     ) -> Verdict {
         let has_several = job.reading.block.decoded(at).as_ref().is_ok_and(|rows| rows.len() > 1);
         let place = Place::File { file: self.file_number, record: job.reading.records_before + at as u64 + 1 };
-        Verdict::of(job.reading.share(job.reader, at), |event| {
-            let day = || event.inspect().map(|it| it.time.map(|time| job.app.calendar.day_of(time)));
+        let takes_all_days = self.dates.iter().any(|dates| dates.is_everything());
+        let verdict = Verdict::of(job.reading.share(job.reader, at), |event| {
+            let when = || {
+                let time = event.inspect()?.time;
+                Ok::<_, String>(time.map(|time| When { time, day: job.app.calendar.day_of(time) }))
+            };
             // An event without a time, such as a cancellation, belongs with what it refers to, wherever that is.
-            if !job.range.is_everything() && day()?.is_some_and(|day| !job.range.contains(day)) {
+            if !takes_all_days && when()?.is_some_and(|when| !self.dates.iter().any(|dates| dates.contains(when.day))) {
                 return Ok(Outcome::Ignored);
             }
-            let known = match &lines {
-                Some(lines) if has_several && counted_in.is_some() => day()?.filter(|day| lines.counts_in(at, *day)),
-                _ => counted_in,
+            let known = match (&lines, counted_in) {
+                (Some(lines), Some(_)) if has_several => when()?.filter(|when| lines.counts_in(at, when.day)),
+                // Under other settings the line may no longer be readable, and counts all the same.
+                (_, Some(day)) => {
+                    let time =
+                        when().ok().flatten().map_or_else(|| job.app.calendar.start_of(day, 0), |when| when.time);
+                    Some(When { time, day })
+                }
+                (_, None) => None,
             };
             let outcome = if known.is_some() { Outcome::Applied(known) } else { self.projection.fold(event, place)? };
-            if let (Outcome::Applied(Some(day)), Some(lines), None) = (outcome, &mut lines, known) {
+            let Outcome::Applied(applied) = outcome else { return Ok(outcome) };
+            self.note_applied(applied, known.is_none());
+            if let (Some(When { time, day }), Some(lines), None) = (applied, &mut lines, known) {
                 lines.add(at, day);
+                self.test_overlap(time, job.reading, at);
             }
             Ok(outcome)
-        })
+        });
+        if matches!(verdict, Verdict::Rejected(_) | Verdict::Nothing) {
+            job.reading.salvageable(job.reader, at).into_iter().for_each(|event| self.projection.salvage(event));
+        }
+        verdict
+    }
+
+    /// A rebuild of only some days keeps none of the other days' events.
+    fn note_applied(&mut self, when: Option<When>, is_new: bool) {
+        let is_kept = self.staged.as_ref().zip(when).is_none_or(|(staged, when)| staged.range.contains(when.day));
+        if let Some(feeding) = self.feeding.as_mut().filter(|_| is_kept) {
+            feeding.note(when.map(|when| when.time), is_new);
+        }
+    }
+
+    fn test_overlap(&mut self, time: Moment, reading: &Reading<'_>, at: usize) {
+        if self.covered.holds(time) {
+            let place = || (reading.inputs.inputs[reading.index].name.clone(), reading.block.record(at).line);
+            self.collisions.add(time, &self.covered, place);
+        }
     }
 
     /// `false`: the batch is dropped, and has to be folded again.
@@ -246,11 +404,20 @@ impl Target {
         bail!("another process has held commits back for two minutes")
     }
 
-    pub(super) fn finish(&mut self, runtime: &Handle) -> Result<()> {
+    pub(super) fn finish(&mut self, request: &Request, runtime: &Handle) -> Result<()> {
         runtime.block_on(self.projection.finish())?;
         if let Some((store, day)) = self.store.clone().zip(self.first_day) {
             self.open(runtime)?;
             runtime.block_on(store.mark_backfilled(day))?;
+        }
+        if let Some((store, recognised)) =
+            self.store.as_ref().zip(self.recognised.as_ref()).filter(|_| request.is_added)
+        {
+            runtime.block_on(store.clear_overlaps(&recognised.given_keys()))?;
+        }
+        // Until workers have seen that the store has a file, they would take it to be whole again after a loss.
+        if let Some(at) = self.first_file_at {
+            std::thread::sleep(WORKERS_HAVE_LOOKED.saturating_sub(at.elapsed()));
         }
         Ok(())
     }

@@ -9,10 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
 use crate::app::App;
-use crate::drivers::feed::Sink;
+use crate::drivers::sink::Sink;
 use crate::metrics::METRICS;
+use crate::pipeline::fed_files::Stamp;
 use crate::sources::kafka::{Cursor, DeadLetters, Obstacle};
-use crate::stores::checkpoint::{Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::kafka::Partition;
 use crate::stores::{StoreError, StoreResult};
 
@@ -54,11 +55,17 @@ impl Committer {
         }
         // A hiccup that the first retry mends is no outage.
         if self.retry.is_some() {
-            self.progress.lane_fails(self.number, error.to_string());
+            self.progress.lane_fails(self.number, self.explain(&error));
         }
         let wait = self.retry.map_or(BACKOFF.0, |(_, wait)| (wait * 2).min(BACKOFF.1));
         self.retry = Some((Instant::now() + wait, wait));
         Ok(Next::Seek)
+    }
+
+    fn explain(&self, error: &StoreError) -> String {
+        let StoreError::Damaged(cause) = error else { return error.to_string() };
+        let command = Handle::current().block_on(self.progress.pipeline.rebuild_command(&[]));
+        format!("{cause}; count again with `{command}`")
     }
 
     fn block(&mut self, Obstacle { partition, offset, cause }: &Obstacle, wait: Duration) {
@@ -82,7 +89,7 @@ impl Committer {
         // The step over a gap waits until it is known how far the loss may reach.
         let is_ready =
             |cursor: &Cursor| cursor.has_moved() && (cursor.new_gaps.is_empty() || cursor.lost_until(now).is_some());
-        let moves: Vec<Move> = sink.cursors.iter().filter(|cursor| is_ready(cursor)).map(Cursor::step).collect();
+        let mut moves: Vec<Move> = sink.cursors.iter().filter(|cursor| is_ready(cursor)).map(Cursor::step).collect();
         self.committed_at = Instant::now();
         if moves.is_empty() {
             return Ok(Next::GoOn);
@@ -97,6 +104,8 @@ impl Committer {
         if let Some(until) = gaps.filter_map(|cursor| cursor.lost_until(app.calendar.now())).max() {
             runtime.block_on(sink.projection.mark_gap(until))?;
         }
+        store_overlaps(sink, runtime)?;
+        moves.extend(sink.resends.moves());
         loop {
             let timer = METRICS.commit_seconds.with_label_values(&[&sink.pipeline.name]).start_timer();
             let commit = runtime.block_on(sink.projection.commit(&moves))?;
@@ -110,6 +119,13 @@ impl Committer {
         self.works();
         sink.cursors.iter_mut().filter(|cursor| is_ready(cursor)).for_each(|cursor| self.progress.report_step(cursor));
         self.progress.report_batch(sink, &letters);
+        sink.resends.clear();
+        while sink.resends.is_sweep_due() {
+            let stored = runtime.block_on(sink.projection.checkpoints())?;
+            let deletions = sink.resends.sweep(&stored, &sink.cursors)?;
+            // If another lane was first, the next round finds what is left.
+            runtime.block_on(sink.projection.commit(&deletions))?;
+        }
         Ok(Next::GoOn)
     }
 
@@ -122,10 +138,36 @@ impl Committer {
         if sink.cursors.iter().any(differs) || may_retry || !self.progress.losses.is_unchanged(&stored) {
             return Ok(Next::Seek);
         }
+        if let Some(store) = sink.pipeline.periods() {
+            runtime.block_on(store.verify_eviction_policy())?;
+        }
+        watch_files(sink, &stored, runtime)?;
         if sink.cursors.iter().all(|cursor| cursor.committed_next() >= cursor.bounds.1.min(cursor.limit)) {
             self.works();
         }
         self.progress.publish(&sink.cursors);
         Ok(Next::GoOn)
     }
+}
+
+/// Reads the store's files again if `stored` says that they have changed.
+pub fn watch_files(sink: &mut Sink, stored: &Checkpoints, runtime: &Handle) -> StoreResult<()> {
+    let Some(files) = &mut sink.files else { return Ok(()) };
+    let stamp = Stamp::of(stored);
+    if files.stamp != stamp {
+        files.watch(&runtime.block_on(sink.pipeline.fed_files())?, stamp);
+    }
+    files.mark_checked();
+    store_overlaps(sink, runtime)
+}
+
+/// Comes before the commit of the records that overlap.
+fn store_overlaps(sink: &mut Sink, runtime: &Handle) -> StoreResult<()> {
+    if let Some((files, store)) = sink.files.as_mut().zip(sink.pipeline.periods())
+        && !files.overlaps.is_empty()
+    {
+        runtime.block_on(store.mark_overlaps(&files.overlaps))?;
+        files.overlaps.clear();
+    }
+    Ok(())
 }

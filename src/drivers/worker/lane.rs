@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::committer::{BACKOFF, Committer, Next};
+use super::committer::{BACKOFF, Committer, Next, watch_files};
 use super::group::Group;
 use super::progress::Progress;
 use crate::app::App;
 use crate::config::UsageError;
-use crate::drivers::feed::{Feed, IDLE, MAX_AGE, Sink};
-use crate::sources::kafka::{Cursor, DeadLetters, EarlyRecords};
+use crate::drivers::feed::{Feed, IDLE, MAX_AGE};
+use crate::drivers::resends::Resends;
+use crate::drivers::sink::Sink;
+use crate::sources::kafka::{Cursor, DeadLetters, RejectionLog};
 use crate::status::sources;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints};
@@ -38,7 +40,7 @@ pub struct Lane {
     kafka: Kafka,
     group: Arc<Group>,
     letters: DeadLetters,
-    early: Arc<EarlyRecords>,
+    rejection_log: Arc<RejectionLog>,
     runtime: Handle,
     /// By name.
     members: HashMap<String, Committer>,
@@ -54,24 +56,25 @@ impl Lane {
         app: &Arc<App>,
         kafka: &Kafka,
         group: &Arc<Group>,
-        (letters, early): (&DeadLetters, &Arc<EarlyRecords>),
+        (letters, rejection_log): (&DeadLetters, &Arc<RejectionLog>),
     ) -> Result<Self, UsageError> {
         let member = |progress: &Arc<Progress>| (progress.pipeline.name.clone(), Committer::new(progress, number));
+        let sink = |progress: &Arc<Progress>| {
+            let pipeline = &progress.pipeline;
+            let resends = Resends::new(&pipeline.name, kafka.namespace(), pipeline.shelves(), &Handle::current());
+            Sink::new(pipeline, pipeline.projection(), resends)
+        };
         Ok(Self {
             number,
             app: app.clone(),
             kafka: kafka.clone(),
             group: group.clone(),
             letters: letters.clone(),
-            early: early.clone(),
+            rejection_log: rejection_log.clone(),
             runtime: Handle::current(),
             members: group.members.iter().map(member).collect(),
-            feeds: vec![Feed::new(app, kafka, group.first(), early)?],
-            resting: group
-                .members
-                .iter()
-                .map(|member| Sink::new(&member.pipeline, member.pipeline.projection()))
-                .collect(),
+            feeds: vec![Feed::new(app, kafka, group.first(), rejection_log)?],
+            resting: group.members.iter().map(sink).collect(),
             missing_topics: Vec::new(),
         })
     }
@@ -187,6 +190,7 @@ impl Lane {
             lock(&member.progress.waiting).retain(|partition, _| assignment.contains(partition));
             let mut open = || {
                 let stored = self.runtime.block_on(member.progress.losses.open(sink.projection.as_mut()))?;
+                watch_files(sink, &stored, &self.runtime)?;
                 let positions = own
                     .iter()
                     .map(|partition| Checkpoint::decode(stored.get(&partition.to_string())).map(|at| at.next));
@@ -202,7 +206,7 @@ impl Lane {
         for (name, checkpoints, position) in opened {
             let feed = usize::from(foremost - position > FAR_BEHIND);
             if feed == self.feeds.len() {
-                self.feeds.push(Feed::new(&self.app, &self.kafka, self.group.first(), &self.early)?);
+                self.feeds.push(Feed::new(&self.app, &self.kafka, self.group.first(), &self.rejection_log)?);
             }
             self.feeds[feed].sinks.extend(self.resting.extract_if(.., |sink| sink.pipeline.name == name));
             stored[feed].push(checkpoints);

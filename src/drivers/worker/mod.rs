@@ -22,7 +22,7 @@ use self::member::Member;
 use self::progress::Progress;
 use crate::app::App;
 use crate::config::UsageError;
-use crate::sources::kafka::{DeadLetters, EarlyRecords};
+use crate::sources::kafka::{DeadLetters, RejectionLog};
 use crate::status::agreement;
 use crate::stores::StoreResult;
 use crate::stores::kafka::Kafka;
@@ -34,7 +34,7 @@ pub fn start(
     stop: &CancellationToken,
     tasks: &mut JoinSet<StoreResult<()>>,
 ) -> Result<(), UsageError> {
-    let (letters, early) = (DeadLetters::new(kafka)?, EarlyRecords::new());
+    let (letters, rejection_log) = (DeadLetters::new(kafka)?, RejectionLog::new());
     let all: Vec<Arc<Progress>> = app.pipelines.iter().map(|pipeline| Progress::new(pipeline, app, kafka)).collect();
     // Also without topics: files fill a store too, and a replay that was interrupted leaves work behind.
     for progress in &all {
@@ -47,7 +47,7 @@ pub fn start(
         let (member, lanes_done) = (Member::new(app, kafka, group.clone())?, CancellationToken::new());
         let running = Arc::new(lanes_done.clone().drop_guard());
         for number in 0..group.first().lanes {
-            let lane = Lane::new(number, app, kafka, &group, (&letters, &early))?;
+            let lane = Lane::new(number, app, kafka, &group, (&letters, &rejection_log))?;
             let (stop, running) = (stop.clone(), running.clone());
             tasks.spawn_blocking(move || {
                 let _running = running;

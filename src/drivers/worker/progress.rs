@@ -8,7 +8,7 @@ use rdkafka::Message;
 
 use super::losses::LossWatch;
 use crate::app::App;
-use crate::drivers::feed::Sink;
+use crate::drivers::sink::Sink;
 use crate::metrics::METRICS;
 use crate::pipeline::Pipeline;
 use crate::sources::kafka::{Cursor, Letter};

@@ -1,7 +1,7 @@
 //! Watches a group's lanes from outside, so that one which hangs is seen too, and tells the heartbeats and the
 //! metrics how each partition is.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,9 +13,9 @@ use super::group::Group;
 use super::progress::Progress;
 use crate::app::App;
 use crate::metrics::METRICS;
-use crate::status::heartbeat::{self, Beat, PartitionState};
+use crate::pipeline::heartbeat::{self, Beat, PartitionState};
 use crate::status::is_pressing;
-use crate::stores::kafka::{Kafka, Partition};
+use crate::stores::kafka::{Kafka, Partition, partitions_of};
 use crate::util::lock;
 
 const STALLED_AFTER: Duration = Duration::from_secs(5);
@@ -28,6 +28,8 @@ pub struct Reporter {
     delays: HashMap<(String, Partition), Delay>,
     /// As Kafka last told them.
     ends: HashMap<Partition, i64>,
+    /// Of the group's topics. Another worker may have some, and lack one of the pipelines.
+    all_partitions: BTreeSet<Partition>,
 }
 
 fn labels(pipeline: &str, partition: &Partition) -> [String; 3] {
@@ -42,6 +44,7 @@ impl Reporter {
             group: group.clone(),
             delays: HashMap::new(),
             ends: HashMap::new(),
+            all_partitions: BTreeSet::new(),
         }
     }
 
@@ -54,6 +57,12 @@ impl Reporter {
         }
         let ends = self.kafka.written_ends(&assignment).unwrap_or_default();
         self.ends.extend(assignment.iter().cloned().zip(ends.iter().copied()));
+        if !ends.is_empty()
+            && let Ok(topics) = self.kafka.topics(&group.first().topics)
+        {
+            self.all_partitions = partitions_of(&topics).into_iter().collect();
+        }
+        self.all_partitions.extend(assignment.iter().cloned());
         for member in &group.members {
             let beat = |(at, partition): (usize, &Partition)| {
                 let behind = self.ends.get(partition).copied().and_then(|end| self.measure(member, partition, end));
@@ -63,7 +72,8 @@ impl Reporter {
             };
             let (beats, name): (Vec<Beat>, &str) =
                 (assignment.iter().enumerate().map(beat).collect(), &member.pipeline.name);
-            let sent = runtime.block_on(heartbeat::send(&self.app.status, name, assignment.iter().zip(&beats)));
+            let sending = heartbeat::send(&self.app.status, name, assignment.iter().zip(&beats), &self.all_partitions);
+            let sent = runtime.block_on(sending);
             let has = |wanted: PartitionState| beats.iter().any(|(state, _)| *state == wanted);
             let has_gap = lock(&member.gaps)
                 .values()

@@ -34,7 +34,10 @@ pub async fn invalidate(invalidator: Invalidator, progress: Arc<Progress>, stop:
 pub async fn tidy(progress: Arc<Progress>, stop: CancellationToken) -> StoreResult<()> {
     let (pipeline, mut note) = (&progress.pipeline, None);
     let mut round = async |is_thorough: bool| {
-        if let Some(store) = pipeline.periods() {
+        // The lanes create a store that they read into, since they tell at once whether it was lost.
+        if let Some(store) = pipeline.periods()
+            && (pipeline.topics.is_empty() || store.exists().await?)
+        {
             let new_note = store.retention_note(&store.tidy(is_thorough).await?);
             new_note.iter().filter(|_| new_note != note).for_each(|note| tracing::warn!("{note}"));
             note = new_note;

@@ -12,6 +12,16 @@ pub enum RankingSource {
     Fallback,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RankingState {
+    Ok,
+    /// The pipeline of the reservations is stopped or stalled.
+    Stale,
+    /// Redis cannot be read, so this is the fallback.
+    Unavailable,
+}
+
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RankingHeading {
@@ -21,6 +31,7 @@ pub struct RankingHeading {
     pub from: Option<NaiveDate>,
     pub to: Option<NaiveDate>,
     pub source: RankingSource,
+    pub state: RankingState,
     pub calculated_at: DateTime<FixedOffset>,
     /// False if the period starts before what is kept whole.
     pub complete: bool,

@@ -57,14 +57,16 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     // A second lane fills one batch while Redis applies another.
     let counting = Pipeline { lanes: 2, ids: Some(explainer.clone()), ..counting };
 
-    let evictor = Evictor { keyspace: writing, id_of: table::changed_id, keys: None, theirs: None };
+    let evictor =
+        Evictor { keyspace: writing, id_of: table::changed_id, keys: None, further_key: |_| None, theirs: None };
     let store = Store::in_database(&context.worker_database, &table::TABLES, evictor);
     let (schema, topics) = (table::schema(context.database.is_managed()), &settings.accommodation_topics);
     let listing = Pipeline::new(table::TABLES.name, topics, schema, (&[NAME], &["accommodation_topics"]), store);
 
     let source = Source::new(config, &context.database, &table::SOURCE);
     let boards = boards::Reader::new(engine, reading, calendar.clone(), retention);
-    let routes = routes::routes(Reader::new(boards, source.clone(), spans, &settings), explainer);
+    let routes =
+        routes::routes(Reader::new(boards, context.liveness(&counting), source.clone(), spans, &settings), explainer);
     Ok(Feature {
         pipelines: vec![counting, listing],
         routes,

@@ -5,12 +5,13 @@ use std::time::Instant;
 
 use moka::future::Cache;
 
-use super::answer::{Item, Ranking, RankingHeading, RankingSource, Standing};
+use super::answer::{Item, Ranking, RankingHeading, RankingSource, RankingState, Standing};
 use super::directory::Directory;
 use super::listed::{Depth, Failure, Listed, ListedBoards};
 use super::settings::RankingSettings;
 use crate::boards::{self, Interval, Span};
 use crate::calendar::{Calendar, Unit};
+use crate::pipeline::Liveness;
 use crate::stores::StoreError;
 use crate::stores::sql::Source;
 use crate::web::{Answer, CacheMeter, Code, Origin, Problem, Recent};
@@ -41,6 +42,7 @@ struct Board {
 
 pub struct Reader {
     boards: boards::Reader,
+    liveness: Liveness,
     pub spans: Vec<Span>,
     retention_days: u32,
     directory: Directory,
@@ -54,6 +56,7 @@ pub struct Reader {
 impl Reader {
     pub fn new(
         boards: boards::Reader,
+        liveness: Liveness,
         source: Option<Source>,
         spans: Vec<Span>,
         settings: &RankingSettings,
@@ -63,6 +66,7 @@ impl Reader {
         Arc::new(Self {
             listed: ListedBoards::new(boards.keyspace.clone(), settings.cache_ttl),
             boards,
+            liveness,
             spans,
             retention_days: settings.retention_days,
             directory: Directory::new(source, settings),
@@ -135,7 +139,8 @@ impl Reader {
     /// The answer, and whether it had to be computed.
     async fn rank(&self, question: &Question) -> Result<(Answer, bool), Failure> {
         let ((board, complete, before), region) = (self.locate(question.interval).await?, question.region.as_deref());
-        let versions = |board: &str, before: Option<&String>| format!("{board} {before:?}");
+        let is_stale = self.liveness.is_stale().await;
+        let versions = |board: &str, before: Option<&String>| format!("{board} {before:?} {is_stale}");
         let current = versions(&board.version, before.as_ref().map(|before| &before.version));
         if let Some((_, answer)) = self.kept.get(question).await.filter(|(version, _)| *version == current) {
             return Ok((answer, false));
@@ -158,7 +163,8 @@ impl Reader {
             None => None,
         };
         let previous_rank = |id: &str| earlier.as_ref()?.rank(id, region);
-        let heading = self.heading(question.interval, RankingSource::Ranking, complete, falls_short(&listed));
+        let state = if is_stale { RankingState::Stale } else { RankingState::Ok };
+        let heading = self.heading(question.interval, state, complete, falls_short(&listed));
         let answer = match &question.asks {
             Asks::Page { offset, .. } => {
                 let details = self.directory.details(&ids).await.or(Err(Failure::Database))?;
@@ -171,21 +177,22 @@ impl Reader {
                     details,
                     previous_rank: previous_rank(id),
                 };
-                Answer::public(&Ranking { heading, skipped, items: (offset + 1..).zip(rows).map(item).collect() })
+                Answer::private(&Ranking { heading, skipped, items: (offset + 1..).zip(rows).map(item).collect() })
             }
             Asks::Standing(id) => {
                 let (rank, total) = (listed.rank(id, region), Some(listed.total(region)));
                 let (score, previous_rank) = (rank.and(listed.score(id)), previous_rank(id));
-                Answer::public(&Standing { heading, accommodation_id: id.clone(), rank, score, previous_rank, total })
+                Answer::private(&Standing { heading, accommodation_id: id.clone(), rank, score, previous_rank, total })
             }
         };
+        let answer = if is_stale { answer } else { answer.made_public() };
         let shown = versions(&listed.version, earlier.as_ref().map(|earlier| &earlier.version));
         self.kept.insert(question.clone(), (shown, answer.clone())).await;
         Ok((answer, true))
     }
 
     async fn fall_back(&self, question: &Question) -> Result<Answer, Problem> {
-        let heading = self.heading(question.interval, RankingSource::Fallback, false, false);
+        let heading = self.heading(question.interval, RankingState::Unavailable, false, false);
         Ok(match &question.asks {
             Asks::Page { offset, limit } => {
                 let newest = self.directory.newest_listed(question.region.as_deref(), *offset, *limit).await;
@@ -197,16 +204,16 @@ impl Reader {
                     previous_rank: None,
                 };
                 let items = (offset + 1..).zip(newest.map_err(|_| Problem::database_down())?).map(item).collect();
-                Answer::public(&Ranking { heading, skipped: 0, items })
+                Answer::private(&Ranking { heading, skipped: 0, items })
             }
             Asks::Standing(id) => {
                 let (rank, score, previous_rank, total) = Default::default();
-                Answer::public(&Standing { heading, accommodation_id: id.clone(), rank, score, previous_rank, total })
+                Answer::private(&Standing { heading, accommodation_id: id.clone(), rank, score, previous_rank, total })
             }
         })
     }
 
-    fn heading(&self, interval: Interval, source: RankingSource, complete: bool, truncated: bool) -> RankingHeading {
+    fn heading(&self, interval: Interval, state: RankingState, complete: bool, truncated: bool) -> RankingHeading {
         let period = match interval.span {
             Span::Calendar(Unit::Day) => "DAILY".into(),
             Span::Calendar(Unit::Week) => "WEEKLY".into(),
@@ -215,6 +222,7 @@ impl Reader {
         let days = (interval.last.unit != Unit::All)
             .then(|| (interval.first(self.calendar()).first_day, interval.last.last_day()));
         let (from, to) = days.unzip();
-        RankingHeading { period, from, to, source, calculated_at: self.calendar().stamp(), complete, truncated }
+        let source = if state == RankingState::Unavailable { RankingSource::Fallback } else { RankingSource::Ranking };
+        RankingHeading { period, from, to, source, state, calculated_at: self.calendar().stamp(), complete, truncated }
     }
 }

@@ -11,14 +11,14 @@ use super::answer::{Ranking, Standing};
 use super::reader::{Asks, Question, Reader};
 use crate::boards::{Explainer, Explanation, Interval, Span};
 use crate::calendar::{Period, Unit};
-use crate::web::UnknownParameters::{Refused, Skipped};
 use crate::web::{Answer, Code, Problem, Query, Routes, id_in_path};
 
 pub fn routes(reader: Arc<Reader>, explainer: Arc<Explainer>) -> Routes {
-    Routes::default()
-        .add("ranking", Skipped, &reader, routes!(popular))
-        .add("ranking", Refused, &reader, routes!(standing))
-        .add("ranking", Refused, &explainer, routes!(explain_reservation))
+    Routes::default().add("ranking", &reader, routes!(popular)).add("ranking", &reader, routes!(standing)).add(
+        "ranking",
+        &explainer,
+        routes!(explain_reservation),
+    )
 }
 
 fn question(reader: &Reader, query: &Query<'_>, asks: Asks) -> Result<Question, Problem> {
@@ -30,8 +30,10 @@ fn question(reader: &Reader, query: &Query<'_>, asks: Asks) -> Result<Question, 
             .map_err(|names| Code::InvalidParameter.because(format!("period must be one of DAILY, WEEKLY, {names}")))?,
     };
     let (calendar, date) = (reader.calendar(), query.date()?);
-    // Programs that know only days and weeks may send an `at` of their own, which was always skipped.
-    let at = if span == Span::Calendar(Unit::Hour) { query.moment("at", calendar)? } else { None };
+    let at = query.moment("at", calendar)?;
+    if at.is_some() && span != Span::Calendar(Unit::Hour) {
+        return Err(Code::InvalidParameter.because(format!("at cannot be given with the period {span}")));
+    }
     let interval = match (date, at) {
         (Some(_), _) if !span.is_dated() || span.unit() == Unit::Hour => {
             return Err(Code::InvalidParameter.because(format!("date cannot be given with the period {span}")));

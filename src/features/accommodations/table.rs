@@ -13,7 +13,7 @@ const DELETED: &str = "accommodation.deleted";
 
 fields! {
     AccommodationId "accommodationId", Name "name", Status "status", OccurredAt "occurredAt", CreatedAt "createdAt",
-    ImageUrl "imageUrl", Price "price" (Number), Address "address", Region "region" (Added),
+    ImageUrl "imageUrl", Price "price" (Number), Address "address", Region "region",
 }
 
 pub static TABLES: TableSet = TableSet {
@@ -25,9 +25,11 @@ pub static TABLES: TableSet = TableSet {
         newest: &["name", "status", "image_url", "price", "address", "region"],
         earliest: &["created_at", "first_seen"],
         time: "occurred_at",
-        total: ("accommodations", "1 = 1"),
+        total: Some(("accommodations", "1 = 1")),
+        outlasts_rebuild: false,
     }],
     rows,
+    salvage: None,
     people: None,
 };
 
@@ -112,7 +114,7 @@ impl<'a> Accommodation<'a> {
             image_url: event.text(Field::ImageUrl, 8192)?,
             price: event.optional(Field::Price, Value::amount)?,
             address: event.text(Field::Address, 4096)?,
-            region: event.added(Field::Region, |value| value.word(256))?,
+            region: event.optional(Field::Region, |value| value.word(256))?,
         })
     }
 }

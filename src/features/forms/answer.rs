@@ -1,4 +1,4 @@
-//! One answer from a form's statistics: masked, rounded, zero-filled and cut to the dimensions asked.
+//! One answer from a form's statistics: masked, zero-filled and cut to the dimensions asked.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -45,7 +45,10 @@ pub struct FormStatistics<'a> {
     masked: bool,
     /// How many applicants the personal dimensions cover.
     breakdown_size: u64,
+    /// Above 1, a count of the personal dimensions means "more than this".
     rounded_to: u64,
+    /// The pipeline is stopped or stalled, so the latest applications may be missing.
+    stale: bool,
     calculated_at: DateTime<FixedOffset>,
     /// Past 5,000 faculties the smallest are left out, and past 3,660 days the empty ones; or the form's questions
     /// cannot be read.
@@ -61,12 +64,16 @@ struct QuestionResult<'a> {
     label: Option<&'a str>,
     /// The options in order, then `OTHER` and `UNKNOWN`.
     buckets: Vec<Bucket>,
+    /// How many people the buckets leave out; null if a person may choose several.
+    withheld: Option<u64>,
 }
 
 #[derive(Serialize, ToSchema)]
 struct DimensionResult {
     dimension: Dimension,
     buckets: Vec<Bucket>,
+    /// How many people the buckets leave out.
+    withheld: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -86,27 +93,29 @@ impl Statistics {
         wanted: impl Fn(Dimension) -> bool,
         settings: &StatisticsSettings,
         admin: bool,
+        stale: bool,
         today: NaiveDate,
     ) -> FormStatistics<'a> {
         let masking = (!admin).then_some(settings);
         let breakdown = if masking.is_some() { &self.released } else { &self.live };
         let masked = masking.is_some_and(|rule| breakdown.size.min(self.live.size) < rule.min_applicants.into());
         let rounded_to = masking.map_or(1, |rule| rule.round_to.into());
-        let bucket = |key: &String, count: &u64| {
-            let count = count / rounded_to * rounded_to;
-            (count > 0).then(|| Bucket { key: key.clone(), count, ratio: ratio(count, breakdown.size) })
+        let bucket = |key: &String, count: &u64| Bucket {
+            key: key.clone(),
+            count: *count,
+            ratio: ratio(*count, breakdown.size),
         };
         let published = |counts: &BTreeMap<String, u64>, order: fn(&Bucket) -> Reverse<u64>| {
-            let mut buckets: Vec<Bucket> = counts.iter().filter_map(|(key, count)| bucket(key, count)).collect();
+            let mut buckets: Vec<Bucket> = counts.iter().map(|(key, count)| bucket(key, count)).collect();
             // Stable, so equals stay in the order of their keys, in which UNKNOWN follows the years.
             buckets.sort_by_key(order);
             buckets
         };
         let span = self.span(today);
-        let questions = breakdown.questions.iter().filter(|_| !masked).map(|question| QuestionResult {
-            key: &question.key,
-            label: question.label.as_deref(),
-            buckets: question.buckets.iter().filter_map(|(key, count)| bucket(key, count)).collect(),
+        let questions = breakdown.questions.iter().filter(|_| !masked).map(|question| {
+            let buckets = Vec::from_iter(question.buckets.iter().map(|(key, count)| bucket(key, count)));
+            let withheld = (!question.multiple).then(|| left_out(breakdown.size, &buckets));
+            QuestionResult { key: &question.key, label: question.label.as_deref(), buckets, withheld }
         });
         let result = |dimension: Dimension| {
             let buckets = match dimension {
@@ -118,7 +127,8 @@ impl Statistics {
                     published(&breakdown.admission_year, |bucket| Reverse((bucket.key == OLDER).into()))
                 }
             };
-            Some(DimensionResult { dimension, buckets })
+            let people = if dimension == Dimension::DailyApplications { self.live.size } else { breakdown.size };
+            Some(DimensionResult { dimension, withheld: left_out(people, &buckets), buckets })
         };
         FormStatistics {
             form_id,
@@ -131,6 +141,7 @@ impl Statistics {
             masked,
             breakdown_size: breakdown.size,
             rounded_to,
+            stale,
             calculated_at: self.calculated_at,
             results: Dimension::NAMED
                 .into_iter()
@@ -163,6 +174,10 @@ impl Statistics {
             Some((first, last)) => first.iter_days().take_while(|day| *day <= last).map(bucket).collect(),
         }
     }
+}
+
+fn left_out(people: u64, buckets: &[Bucket]) -> u64 {
+    people.saturating_sub(buckets.iter().map(|bucket| bucket.count).sum())
 }
 
 fn is_long((first, last): (NaiveDate, NaiveDate)) -> bool {

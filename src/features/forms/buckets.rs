@@ -42,7 +42,7 @@ impl Buckets {
         self.names.values()
     }
 
-    pub fn other(&self) -> usize {
+    fn other(&self) -> usize {
         self.names.len() - 2
     }
 

@@ -18,7 +18,7 @@ fields! {
     FormId "formId", OccurredAt "occurredAt", Title "title", OpensAt "opensAt", ClosesAt "closesAt",
     ApplicationId "applicationId", SubmittedAt "submittedAt", Gender "gender", Faculty "faculty",
     AdmissionYear "admissionYear", StudentNumber "studentNumber", WithdrawnAt "withdrawnAt",
-    Questions "questions" (Added), StatisticsVisibility "statisticsVisibility" (Added), Answers "answers" (Members),
+    Questions "questions", StatisticsVisibility "statisticsVisibility", Answers "answers" (Members),
 }
 
 /// In external mode the events only say which form has changed.
@@ -36,7 +36,7 @@ pub fn schema(is_managed: bool) -> Schema {
         EventType { name: WITHDRAWN, required: &[&["formId"], &["applicationId"], &["withdrawnAt", "occurredAt"]] },
         EventType { name: ERASED, required: &[&["formId"], &["applicationId"]] },
     ];
-    Schema::of_events(Field::specs(), types, |fields| {
+    let mut schema = Schema::of_events(Field::specs(), types, |fields| {
         let event = Event::read(fields)?;
         let (time, key) = match &event {
             Event::Form(form) => (Some(form.occurred_at), None),
@@ -48,7 +48,46 @@ pub fn schema(is_managed: bool) -> Schema {
             Event::Erasure { .. } => (None, None),
         };
         Ok(Inspected { key, ..Inspected::new(fields.type_name(), time, event) })
-    })
+    });
+    schema.structure.salvage = Some(|event| MadePrivate::read(event).map(MadePrivate::json));
+    schema
+}
+
+/// What is left of a `form.changed` that says `private`, and is rejected for another field.
+pub struct MadePrivate<'a> {
+    pub form_id: Id<'a>,
+    pub at: Moment,
+}
+
+impl<'a> MadePrivate<'a> {
+    pub fn read(event: Fields<'a>) -> Option<Self> {
+        if event.type_name() != FORM_CHANGED || visibility(event) != Some(Visibility::Private) {
+            return None;
+        }
+        let at = event.event_time(&[Field::OccurredAt]).ok().or(event.sent_at()).unwrap_or(event.now);
+        Some(Self { form_id: event.id(Field::FormId).ok()?, at })
+    }
+
+    /// Its `questions` are malformed on purpose. An event that is accepted would replace the form's title and questions.
+    fn json(self) -> String {
+        let event = serde_json::json!({
+            "type": FORM_CHANGED,
+            "formId": self.form_id,
+            "occurredAt": self.at,
+            "statisticsVisibility": Visibility::Private,
+            "questions": "left out, since `tallyd send` rejected the rest of this event",
+        });
+        event.to_string()
+    }
+}
+
+fn visibility(event: Fields<'_>) -> Option<Visibility> {
+    event.optional(Field::StatisticsVisibility, |value| Ok(Visibility::of(value))).unwrap_or(Some(Visibility::Private))
+}
+
+/// In external mode: the form of an erasure.
+pub fn erased_from(event: Fields<'_>) -> Option<String> {
+    changed_form(event).ok().filter(|_| event.type_name() == ERASED)
 }
 
 pub fn changed_form(event: Fields<'_>) -> Result<String, String> {
@@ -77,9 +116,6 @@ pub struct Form<'a> {
     pub questions: Option<Vec<Question>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub statistics_visibility: Option<Visibility>,
-    /// Also if they could not be read.
-    #[serde(skip)]
-    pub has_questions: bool,
 }
 
 /// The student number ends here: only the year that it holds goes on.
@@ -107,11 +143,8 @@ impl<'a> Event<'a> {
                 title: event.text(Field::Title, 2048)?,
                 opens_at: event.planned_time(Field::OpensAt)?,
                 closes_at: event.planned_time(Field::ClosesAt)?,
-                questions: event.added(Field::Questions, |value| Question::read_all(value.as_written()))?,
-                has_questions: event.optional(Field::Questions, |_| Ok(())) != Ok(None),
-                statistics_visibility: event
-                    .optional(Field::StatisticsVisibility, |value| Ok(Visibility::of(value)))
-                    .unwrap_or(Some(Visibility::Private)),
+                questions: event.optional(Field::Questions, |value| Question::read_all(value.as_written()))?,
+                statistics_visibility: visibility(event),
             }),
             SUBMITTED => {
                 let application_id = event.id(Field::ApplicationId)?;
@@ -144,11 +177,11 @@ fn answers(event: Fields<'_>) -> Result<Answers, String> {
         _ => Err(format!("must be a JSON object of at most {MAX_QUESTIONS} answers").into()),
     };
     let mut answers = Answers::new();
-    for (key, json) in event.added(Field::Answers, object)?.unwrap_or_default() {
+    for (key, json) in event.optional(Field::Answers, object)?.unwrap_or_default() {
         match key_of(&key).and_then(|key| Ok((key, Answer::read(&json)?))) {
             Ok((key, answer)) => drop(answers.insert(key, answer)),
             Err(cause) if cause == NO_VALUE => {}
-            Err(cause) => event.skip(Field::Answers, event.wrong(Field::Answers, format_args!("one {cause}")))?,
+            Err(cause) => return Err(event.wrong(Field::Answers, format_args!("one {cause}"))),
         }
     }
     for (key, field) in event.members(Field::Answers) {

@@ -2,11 +2,11 @@
 
 mod answer;
 mod buckets;
-
 mod counting;
 mod event;
 mod questions;
 mod reader;
+mod releases;
 mod routes;
 mod settings;
 mod sources;
@@ -14,6 +14,7 @@ mod tables;
 mod tally;
 
 use self::reader::Reader;
+use self::releases::{ReleaseStore, Releases};
 use self::settings::StatisticsSettings;
 use self::sources::{APPLICATIONS, FORMS, Sources};
 use super::{Context, Feature};
@@ -42,15 +43,28 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         placeholder: "{formId}",
         redis: writing()?.redis,
     });
-    let evictor = Evictor { keyspace: writing()?, id_of: event::changed_form, keys: Some(reader::keys_of), theirs };
+    let evictor = Evictor {
+        keyspace: writing()?,
+        id_of: event::changed_form,
+        keys: Some(reader::keys_of),
+        further_key: |event| event::erased_from(event).map(|id| releases::exact_key(&id)),
+        theirs,
+    };
     let store = Store::in_database(&context.worker_database, &tables::TABLES, evictor);
     let (schema, meaning) = (event::schema(context.database.is_managed()), ["topics", "also_evict"]);
     let pipeline = Pipeline::new(tables::TABLES.name, &settings.topics, schema, (&[NAME], &meaning), store);
 
     let reading = Keyspace::for_reading(config, TAG.0, TAG.1)?.in_any_zone();
+    let release_store = match context.database.is_managed() {
+        true => ReleaseStore::Tables(context.database.clone()),
+        false => ReleaseStore::Redis(reading.clone()),
+    };
+    let releases = Releases::new(release_store, &settings);
+    let liveness = context.liveness(&pipeline);
+    let reader = Reader::new(reading, sources.clone(), releases, liveness, context.calendar.clone(), config, &settings);
     Ok(Feature {
         pipelines: vec![Pipeline { alias: Some(NAME), ..pipeline }],
-        routes: routes::routes(Reader::new(reading, sources.clone(), context.calendar.clone(), config, &settings)),
+        routes: routes::routes(reader),
         sources: sources.into_iter().flat_map(|sources| [sources.forms, sources.applications]).collect(),
         ..Feature::default()
     })

@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use super::answer::Dimension;
+use super::releases::Releases;
 use super::settings::{StatisticsSettings, Visibility};
 use super::sources::Sources;
 use super::tally::Statistics;
 use crate::calendar::Calendar;
 use crate::config::Config;
+use crate::pipeline::Liveness;
 use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::sql::{READ_TIMEOUT, Select};
 use crate::util::unique_token;
@@ -44,8 +46,16 @@ struct Entry {
     statistics: Statistics,
 }
 
+struct Computed {
+    statistics: Statistics,
+    /// Otherwise the public breakdown is withheld for now, and nobody may keep the statistics.
+    is_lasting: bool,
+}
+
 struct Fetched {
     statistics: Statistics,
+    is_lasting: bool,
+    is_stale: bool,
     origin: Origin,
     /// One bit for each dimension, and one for admin.
     answers: [OnceLock<Answer>; 32],
@@ -57,6 +67,8 @@ pub struct Reader {
     keyspace: Keyspace,
     /// `None` in external mode without the queries.
     sources: Option<Sources>,
+    releases: Releases,
+    liveness: Liveness,
     pub(super) calendar: Calendar,
     pub(super) settings: StatisticsSettings,
     fingerprint: String,
@@ -68,6 +80,8 @@ impl Reader {
     pub fn new(
         keyspace: Keyspace,
         sources: Option<Sources>,
+        releases: Releases,
+        liveness: Liveness,
         calendar: Calendar,
         config: &Config,
         settings: &StatisticsSettings,
@@ -76,7 +90,7 @@ impl Reader {
         let inputs = (
             config.time_zone,
             settings.release_step,
-            settings.min_bucket,
+            settings.round_to,
             database.mode,
             database.time_zone,
             &database.queries,
@@ -85,6 +99,8 @@ impl Reader {
         Arc::new(Self {
             keyspace,
             sources,
+            releases,
+            liveness,
             calendar,
             settings: settings.clone(),
             fingerprint: format!("{fingerprint:016x}"),
@@ -120,8 +136,13 @@ impl Reader {
         let slot = dimensions.iter().fold(usize::from(admin) << 4, |bits, dimension| bits | 1 << *dimension as usize);
         let render = || {
             let wanted = |dimension: Dimension| dimensions.is_empty() || dimensions.contains(&dimension);
-            let answer = fetched.statistics.answer(id, wanted, &self.settings, admin, self.calendar.today());
-            if admin { Answer::private(&answer) } else { Answer::public(&answer) }
+            let answer =
+                fetched.statistics.answer(id, wanted, &self.settings, admin, fetched.is_stale, self.calendar.today());
+            if admin || fetched.is_stale || !fetched.is_lasting {
+                Answer::private(&answer)
+            } else {
+                Answer::public(&answer)
+            }
         };
         Ok(fetched.answers[slot].get_or_init(render).clone())
     }
@@ -142,31 +163,35 @@ impl Reader {
     }
 
     async fn fetch(self: Arc<Self>, id: String) -> Result<Fetched, Problem> {
-        let fetched = |statistics: Statistics, origin: Origin| {
-            Ok(Fetched { statistics, origin, answers: Default::default(), refusal: OnceCell::new() })
-        };
+        let (Computed { statistics, is_lasting }, origin) = self.look_up(&id).await?;
+        // Without Redis no heartbeat can be read, and yet workers go on writing to the database.
+        let is_stale = !origin.is_fallback() && self.liveness.is_stale().await;
+        Ok(Fetched { statistics, is_lasting, is_stale, origin, answers: Default::default(), refusal: OnceCell::new() })
+    }
+
+    async fn look_up(&self, id: &str) -> Result<(Computed, Origin), Problem> {
         self.sources()?;
         let (token, started, mut damaged) = (unique_token(), Instant::now(), false);
         loop {
-            let mut call = self.call(&id);
+            let mut call = self.call(id);
             call.arg(&self.fingerprint).arg(damaged).arg(&token).arg(LEASE_MILLIS);
             let Ok((reply, text)) = self.keyspace.run::<(String, Vec<u8>)>(&LOOK_UP, &call).await else {
-                return fetched(self.compute(&id).await?, Origin::fallback());
+                return Ok((self.compute(id).await?, Origin::fallback()));
             };
             match reply.as_str() {
                 "hit" => match serde_json::from_slice::<Entry>(&text) {
-                    Ok(entry) => return fetched(entry.statistics, Origin::new(false)),
+                    Ok(Entry { statistics, .. }) => {
+                        return Ok((Computed { statistics, is_lasting: true }, Origin::new(false)));
+                    }
                     Err(_) => damaged = true,
                 },
                 "leased" => {
-                    return fetched(
-                        self.fill(&id, &token, String::from_utf8_lossy(&text).into()).await?,
-                        Origin::new(true),
-                    );
+                    let basis = String::from_utf8_lossy(&text).into();
+                    return Ok((self.fill(id, &token, basis).await?, Origin::new(true)));
                 }
                 // Others may keep winning the lease of a form that is evicted faster than it is filled.
                 _ if started.elapsed() > READ_TIMEOUT => {
-                    return fetched(self.compute(&id).await?, Origin::new(true));
+                    return Ok((self.compute(id).await?, Origin::new(true)));
                 }
                 _ => {
                     damaged = false;
@@ -176,24 +201,30 @@ impl Reader {
         }
     }
 
-    async fn compute(&self, id: &str) -> Result<Statistics, Problem> {
-        let computed = self.sources()?.compute(id, &self.calendar, &self.settings).await;
-        computed.map_err(|_| Problem::database_down())?.ok_or_else(no_such_form)
+    async fn compute(&self, id: &str) -> Result<Computed, Problem> {
+        let erasures = self.releases.erasures(id).await.map_err(|_| Problem::database_down())?;
+        let tallied = self.sources()?.compute(id, &self.calendar, &self.settings).await;
+        let mut tallied = tallied.map_err(|_| Problem::database_down())?.ok_or_else(no_such_form)?;
+        let is_lasting = self.releases.hold(id, &mut tallied, erasures).await;
+        Ok(Computed { statistics: tallied.statistics, is_lasting })
     }
 
-    async fn fill(&self, id: &str, token: &str, basis: String) -> Result<Statistics, Problem> {
+    async fn fill(&self, id: &str, token: &str, basis: String) -> Result<Computed, Problem> {
         let renew = async {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
                 self.keyspace.run::<()>(&RENEW, self.call(id).arg(token).arg(LEASE_MILLIS)).await.ok();
             }
         };
-        let entry = tokio::select! {
-            computed = self.compute(id) => computed.map(|statistics| Entry { basis, statistics }),
+        let computed = tokio::select! {
+            computed = self.compute(id) => computed,
             never = renew => never,
         };
+        let is_lasting = computed.as_ref().is_ok_and(|computed| computed.is_lasting);
+        let entry = computed.map(|computed| Entry { basis, statistics: computed.statistics });
         let ttl = self.settings.cache_ttl.as_millis() as u64;
-        let text = entry.as_ref().ok().filter(|_| ttl > 0).and_then(|entry| serde_json::to_string(entry).ok());
+        let text =
+            entry.as_ref().ok().filter(|_| ttl > 0 && is_lasting).and_then(|entry| serde_json::to_string(entry).ok());
         let write = async |script: &Script, text: &str| {
             self.keyspace.run::<()>(script, self.call(id).arg(token).arg(text).arg(ttl)).await
         };
@@ -201,7 +232,7 @@ impl Reader {
         if write(&FILL, &text.unwrap_or_default()).await.is_err() {
             write(&RELEASE, "").await.ok();
         }
-        Ok(entry?.statistics)
+        Ok(Computed { statistics: entry?.statistics, is_lasting })
     }
 }
 

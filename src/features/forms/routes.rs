@@ -14,14 +14,13 @@ use super::reader::{Reader, no_such_form};
 use super::sources::ListedForm;
 use crate::decode::Id;
 use crate::stores::sql::Select;
-use crate::web::UnknownParameters::Skipped;
 use crate::web::{Answer, Code, Problem, Query, Routes};
 
 pub fn routes(reader: Arc<Reader>) -> Routes {
     Routes::default()
-        .add("statistics", Skipped, &reader, routes!(public_statistics))
-        .add("admin_forms", Skipped, &reader, routes!(exact_statistics))
-        .add("admin_forms", Skipped, &reader, routes!(forms))
+        .add("statistics", &reader, routes!(public_statistics))
+        .add("admin_forms", &reader, routes!(exact_statistics))
+        .add("admin_forms", &reader, routes!(forms))
 }
 
 type FormId = Result<Path<String>, PathRejection>;

@@ -13,9 +13,8 @@ section!(StatisticsSettings {
     #[serde(with = "crate::config::duration")]
     cache_ttl: Duration = Duration::from_secs(30 * 60),
     min_applicants: u32 = 3,
-    release_step: u32 = 5,
-    round_to: u32 = 1,
-    min_bucket: u32 = 1,
+    release_step: u32 = 10,
+    round_to: u32 = 5,
     visibility: Visibility = Visibility::Public,
     also_evict: Vec<String> = Vec::new(),
 });
@@ -33,10 +32,6 @@ impl Visibility {
     pub fn of(value: Value<'_>) -> Self {
         if value.as_written().eq_ignore_ascii_case("public") { Self::Public } else { Self::Private }
     }
-
-    pub fn name(self) -> &'static str {
-        ["public", "private"][self as usize]
-    }
 }
 
 impl StatisticsSettings {
@@ -45,7 +40,6 @@ impl StatisticsSettings {
         check_cache_ttl("statistics.cache_ttl", taken.cache_ttl)?;
         check_range("statistics.release_step", taken.release_step, 1..=1_000_000)?;
         check_range("statistics.round_to", taken.round_to, 1..=1_000_000)?;
-        check_range("statistics.min_bucket", taken.min_bucket, 1..=1_000_000)?;
         Ok(taken)
     }
 }

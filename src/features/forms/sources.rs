@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use super::counting;
 use super::questions::Question;
 use super::settings::{StatisticsSettings, Visibility};
-use super::tally::{Application, Form, Statistics, Tally};
+use super::tally::{Application, Form, Tallied, Tally};
 use crate::calendar::Calendar;
 use crate::decode::Value;
 use crate::stores::StoreResult;
@@ -15,7 +15,8 @@ use crate::stores::sql::{Cells, Select, Source, SourceSpec};
 
 pub static FORMS: SourceSpec = SourceSpec {
     name: "forms",
-    managed: "select * from tallyd_forms",
+    managed: "select tallyd_forms.*, case is_private when 1 then 'private' when 0 then 'public' end as statistics_visibility \
+        from tallyd_forms left join tallyd_visibility on tallyd_visibility.id = tallyd_forms.id",
     columns: &["id", "title", "opens_at", "closes_at", "questions", "statistics_visibility"],
     optional: &["questions", "statistics_visibility"],
 };
@@ -78,7 +79,7 @@ impl Sources {
         id: &str,
         calendar: &Calendar,
         settings: &StatisticsSettings,
-    ) -> StoreResult<Option<Statistics>> {
+    ) -> StoreResult<Option<Tallied>> {
         let mut found = None;
         self.forms.each(Select::Keys(&[id]), |row| form(row).map(|form| found = Some(form))).await?;
         let is_known = found.is_some();

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate};
 use foldhash::HashMap;
@@ -49,8 +49,17 @@ pub struct Statistics {
     /// Only days with an applicant: the zeros depend on the day of the answer.
     pub days: BTreeMap<NaiveDate, u64>,
     pub live: Breakdown,
-    /// With only the public questions, and with `min_bucket` applied.
+    /// Rounded, and with only the public questions.
     pub released: Breakdown,
+}
+
+/// What a tally finds. Its `released` breakdown is what a release would show if it were made now.
+pub struct Tallied {
+    pub statistics: Statistics,
+    /// Withdrawn or not.
+    pub submissions: u64,
+    /// The form's public questions, as JSON.
+    pub public_questions: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -69,6 +78,7 @@ pub struct Breakdown {
 pub struct QuestionCounts {
     pub key: String,
     pub label: Option<String>,
+    pub multiple: bool,
     /// In order, without those of 0.
     pub buckets: Vec<(String, u64)>,
 }
@@ -113,8 +123,15 @@ struct Counts {
     faculty: HashMap<String, i64>,
     has_too_many_faculties: bool,
     admission_year: HashMap<Option<i64>, i64>,
-    /// By question: how many answered, and how many count in each set of buckets.
-    answers: Vec<(i64, HashMap<Vec<usize>, i64>)>,
+    /// By question.
+    answers: Vec<AnswerCounts>,
+}
+
+#[derive(Clone, Default)]
+struct AnswerCounts {
+    answered: i64,
+    /// By the bucket's place.
+    buckets: HashMap<usize, i64>,
 }
 
 /// It is given those who have not withdrawn; then, after [`Self::release`], those in whom the released ones differ.
@@ -126,13 +143,14 @@ pub struct Tally<'a> {
     days: BTreeMap<NaiveDate, u64>,
     counts: Counts,
     live: Option<Counts>,
+    submissions: u64,
 }
 
 impl<'a> Tally<'a> {
     pub fn new(mut form: Form, calendar: &'a Calendar, settings: &'a StatisticsSettings) -> Self {
         let questions = Vec::from_iter(form.questions.drain(..).map(Buckets::of));
         let counts = Counts { answers: vec![Default::default(); questions.len()], ..Counts::default() };
-        Self { calendar, settings, form, questions, days: BTreeMap::new(), counts, live: None }
+        Self { calendar, settings, form, questions, days: BTreeMap::new(), counts, live: None, submissions: 0 }
     }
 
     pub fn question_keys(&self) -> impl Iterator<Item = &str> {
@@ -168,14 +186,10 @@ impl<'a> Tally<'a> {
                 *counts.admission_year.entry(year.filter(|year| (1950..=latest).contains(year))).or_default() += people;
             }
             Trait::Answer(at, json) => {
-                let (buckets, (answered, sets)) = (&self.questions[at], &mut counts.answers[at]);
-                let places = Answer::of(json).map_or(Vec::new(), |answer| buckets.of_answer(&answer));
-                *answered += if places.is_empty() { 0 } else { people };
-                // Which were chosen together matters only where small buckets are folded into one.
-                match buckets.question.public && self.settings.min_bucket > 1 {
-                    true => *sets.entry(places).or_default() += people,
-                    false => places.into_iter().for_each(|place| *sets.entry(vec![place]).or_default() += people),
-                }
+                let places = Answer::of(json).map_or(Vec::new(), |answer| self.questions[at].of_answer(&answer));
+                let counts = &mut counts.answers[at];
+                counts.answered += if places.is_empty() { 0 } else { people };
+                places.into_iter().for_each(|place| *counts.buckets.entry(place).or_default() += people);
             }
         }
     }
@@ -198,6 +212,7 @@ impl<'a> Tally<'a> {
     /// [`Self::release_withdrawn`].
     pub fn release(&mut self, submissions: u64, mut latest: Vec<Application>) -> Option<Application> {
         self.live = Some(self.counts.clone());
+        self.submissions = submissions;
         latest.sort_by(|a, b| b.cmp(a));
         let mut latest = latest.into_iter();
         for waiting in
@@ -216,10 +231,13 @@ impl<'a> Tally<'a> {
     }
 
     /// `first_at` is the time of the first submission, withdrawn or not.
-    pub fn finish(mut self, first_at: Option<Moment>) -> Statistics {
+    pub fn finish(mut self, first_at: Option<Moment>) -> Tallied {
         let day = |moment: Option<Moment>| moment.map(|moment| self.calendar.day_of(moment));
         let (live, first_year) = (self.live.take().unwrap_or_default(), day(first_at).map_or(0, |day| day.year()));
-        Statistics {
+        let public_questions =
+            self.questions.iter().map(|buckets| &buckets.question).filter(|question| question.public);
+        let public_questions = serde_json::json!(Vec::from_iter(public_questions)).to_string();
+        let statistics = Statistics {
             calculated_at: self.calendar.stamp(),
             opens: day(self.form.opens_at),
             closes: day(self.form.closes_at),
@@ -228,29 +246,27 @@ impl<'a> Tally<'a> {
             title: self.form.title,
             visibility: self.form.visibility,
             days: self.days,
-        }
+        };
+        Tallied { statistics, submissions: self.submissions, public_questions }
     }
 
     fn breakdown(&self, counts: &Counts, first_year: i32, is_public: bool) -> Breakdown {
-        let least = if is_public { self.settings.min_bucket.into() } else { 1 };
+        let multiple = if is_public { self.settings.round_to.into() } else { 1 };
+        let rounding = Rounding { multiple, people: counts.size };
         let year = |year: &Option<i64>| match year {
             None => UNKNOWN.into(),
             Some(year) if *year < i64::from(first_year) - 6 => OLDER.into(),
             Some(year) => year.to_string(),
         };
-        let faculties = summed(counts.faculty.iter().map(|(name, count)| (name.nfc().collect(), *count)));
-        let folded =
-            faculties.into_iter().map(|(name, count)| (if count < least { OTHER.into() } else { name }, count as i64));
-        let mut faculties = Vec::from_iter(summed(folded));
+        let faculties = counts.faculty.iter().map(|(name, count)| (String::from_iter(name.nfc()), *count));
+        let mut faculties = Vec::from_iter(shown(faculties, rounding));
         faculties.sort_by_key(|(_, count)| Reverse(*count));
-        let shown = self.questions.iter().zip(&counts.answers).filter(|(it, _)| it.question.public || !is_public);
+        let questions = self.questions.iter().zip(&counts.answers).filter(|(it, _)| it.question.public || !is_public);
         Breakdown {
             size: counts.size as u64,
-            gender: summed(counts.gender.iter().map(|(name, count)| ((*name).into(), *count))),
-            admission_year: summed(counts.admission_year.iter().map(|(key, count)| (year(key), *count))),
-            questions: shown
-                .map(|(it, (answered, sets))| question_counts(it, sets, counts.size - answered, least))
-                .collect(),
+            gender: shown(counts.gender.iter().map(|(name, count)| ((*name).into(), *count)), rounding),
+            admission_year: shown(counts.admission_year.iter().map(|(key, count)| (year(key), *count)), rounding),
+            questions: questions.map(|(buckets, answers)| question_counts(buckets, answers, rounding)).collect(),
             truncated: faculties.len() > MAX_FACULTIES
                 || counts.has_too_many_faculties
                 || self.form.has_unreadable_questions,
@@ -259,25 +275,36 @@ impl<'a> Tally<'a> {
     }
 }
 
-/// Without those of 0.
-fn summed<K: Ord>(counts: impl Iterator<Item = (K, i64)>) -> BTreeMap<K, u64> {
-    let mut sums = BTreeMap::<K, i64>::new();
-    counts.for_each(|(key, count)| *sums.entry(key).or_default() += count);
-    sums.into_iter().filter(|(_, sum)| *sum > 0).map(|(key, sum)| (key, sum as u64)).collect()
+/// How the counts of one breakdown are shown.
+#[derive(Clone, Copy)]
+struct Rounding {
+    multiple: i64,
+    people: i64,
 }
 
-/// Buckets below `least` are folded into `OTHER`, where a person still counts once.
-fn question_counts(buckets: &Buckets, sets: &HashMap<Vec<usize>, i64>, silent: i64, least: u64) -> QuestionCounts {
-    let unanswered = vec![buckets.unknown()];
-    let count = |fold: &dyn Fn(usize) -> usize| {
-        let each = sets.iter().chain([(&unanswered, &silent)]).flat_map(|(places, people)| {
-            BTreeSet::from_iter(places.iter().map(|place| fold(*place))).into_iter().map(|place| (place, *people))
-        });
-        summed(each)
-    };
-    let whole = count(&|place| place);
-    let folded = count(&|place| if whole.get(&place) < Some(&least) { buckets.other() } else { place });
-    let named = buckets.names().enumerate().filter_map(|(place, name)| Some((name.clone(), *folded.get(&place)?)));
-    let Question { key, label, .. } = &buckets.question;
-    QuestionCounts { key: key.clone(), label: label.clone(), buckets: named.collect() }
+impl Rounding {
+    /// The multiple *below* the count, which means "more than this". It always leaves room for one person who is not in
+    /// the bucket: 10 of 10 as 10, or 11 of 11 as more than 10, would tell of everybody.
+    fn of(self, count: i64) -> i64 {
+        if self.multiple == 1 { count } else { (count.min(self.people - 1) - 1) / self.multiple * self.multiple }
+    }
+}
+
+/// The sum for each key as it is shown, without those that are shown as 0.
+fn shown<K: Ord>(counts: impl Iterator<Item = (K, i64)>, rounding: Rounding) -> BTreeMap<K, u64> {
+    let mut sums = BTreeMap::<K, i64>::new();
+    counts.for_each(|(key, count)| *sums.entry(key).or_default() += count);
+    sums.into_iter()
+        .map(|(key, sum)| (key, rounding.of(sum)))
+        .filter(|(_, sum)| *sum > 0)
+        .map(|(key, sum)| (key, sum as u64))
+        .collect()
+}
+
+fn question_counts(buckets: &Buckets, answers: &AnswerCounts, rounding: Rounding) -> QuestionCounts {
+    let unanswered = (buckets.unknown(), rounding.people - answers.answered);
+    let counts = shown(answers.buckets.iter().map(|(place, count)| (*place, *count)).chain([unanswered]), rounding);
+    let named = buckets.names().enumerate().filter_map(|(place, name)| Some((name.clone(), *counts.get(&place)?)));
+    let Question { key, label, multiple, .. } = &buckets.question;
+    QuestionCounts { key: key.clone(), label: label.clone(), multiple: *multiple, buckets: named.collect() }
 }

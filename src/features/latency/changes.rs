@@ -33,6 +33,8 @@ struct RouteChange<'a> {
 #[derive(Serialize, ToSchema)]
 struct LatencyChanges<'a> {
     state: Measured,
+    /// The pipeline is stopped or stalled, so the latest timings may be missing.
+    stale: bool,
     /// Both sides are.
     complete: bool,
     before: Heading<'a>,
@@ -103,6 +105,7 @@ async fn compare(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
     routes.truncate(limit);
     Ok(Answer::private(&LatencyChanges {
         state: Measured::new(before.is_available && after.is_available, routes.is_empty()),
+        stale: after.is_stale,
         complete: before.is_complete && after.is_complete,
         before: Heading::of(&before, calendar),
         after: Heading::of(&after, calendar),

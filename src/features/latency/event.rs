@@ -14,7 +14,7 @@ const NO_RESPONSE: i64 = 599;
 
 fields! {
     Route "route", Path "path", Method "method", Status "status", DurationMs "durationMs" (Number),
-    OccurredAt "occurredAt", Service "service" (Added), Failed "failed" (Added), RequestId "requestId" (Added),
+    OccurredAt "occurredAt", Service "service", Failed "failed", RequestId "requestId",
 }
 
 pub fn schema() -> Schema {
@@ -75,9 +75,9 @@ impl<'a> Timing<'a> {
             status: event.optional(Field::Status, status)?,
             micros: event.required(Field::DurationMs, |value| value.micros(event.rules.duration_power))?,
             occurred_at: event.event_time(&[Field::OccurredAt])?,
-            service: event.added(Field::Service, |value| stated(value)?.word(128))?,
-            failed: event.added(Field::Failed, |value| stated(value)?.boolean())?,
-            request_id: event.added(Field::RequestId, |value| stated(value)?.id())?,
+            service: event.optional(Field::Service, |value| stated(value)?.word(128))?,
+            failed: event.optional(Field::Failed, |value| stated(value)?.boolean())?,
+            request_id: event.optional(Field::RequestId, |value| stated(value)?.id())?,
         })
     }
 

@@ -37,6 +37,8 @@ pub struct Heading<'a> {
     to: DateTime<FixedOffset>,
     service: Option<&'a str>,
     state: Measured,
+    /// The pipeline is stopped or stalled, so the latest timings may be missing.
+    stale: bool,
     /// False if part of the range is not kept, or may lack timings.
     complete: bool,
     /// A limit was reached, so some routes or services count under `(other)`.
@@ -52,6 +54,7 @@ impl<'a> Heading<'a> {
             to: calendar.local(selection.to),
             service: selection.service.as_deref(),
             state: Measured::new(totals.is_available, totals.is_empty()),
+            stale: totals.is_stale,
             complete: totals.is_complete,
             truncated: totals.is_truncated,
         }

@@ -36,7 +36,7 @@ use crate::stores::redis::Keyspace;
 const NAME: &str = "latency";
 
 /// The format of its keyspace.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
     let (settings, calendar) = (LatencySettings::take(settings)?, &context.calendar);
@@ -44,8 +44,9 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     retention.raise(Unit::Hour, settings.detail_days.min(settings.retention_days));
     let keyspace = Keyspace::for_writing(&context.config, NAME, FORMAT)?;
     let store = PeriodStore::new(NAME, keyspace, calendar, retention.clone(), Arc::new(Days(settings.clone())));
-    let mut meaning = vec![
+    let meaning = [
         "topics",
+        "otlp_topics",
         "max_samples",
         "max_routes",
         "include_prefixes",
@@ -55,11 +56,10 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         "dedupe_window",
         "objectives",
     ];
-    // Left out while unset, so that workers of an earlier release are not taken to differ.
-    meaning.extend((!settings.otlp_topics.is_empty()).then_some("otlp_topics"));
     let topics = [&settings.topics[..], &settings.otlp_topics].concat();
     let pipeline = Pipeline::new(NAME, &topics, event::schema(), (&[NAME], &meaning), Store::Periods(store));
-    let reader = Reader::new(Keyspace::for_reading(&context.config, NAME, FORMAT)?, calendar, retention, &settings);
+    let reading = Keyspace::for_reading(&context.config, NAME, FORMAT)?;
+    let reader = Reader::new(reading, context.liveness(&pipeline), calendar, retention, &settings);
     // A second lane doubles the decoding, which is most of the work.
     Ok(Feature {
         pipelines: vec![Pipeline { lanes: 2, ..pipeline }],

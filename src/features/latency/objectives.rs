@@ -28,6 +28,16 @@ pub struct Attainment<'a> {
     pub is_complete: bool,
 }
 
+/// Bad requests, in whole parts of a request: 1 − 0.99 is not 0.01 in binary, and a budget that is just met must be 0.
+struct Budget {
+    allowed: i128,
+    used: i128,
+}
+
+impl Budget {
+    const PARTS: i128 = 1_000_000_000_000;
+}
+
 impl Attainment<'_> {
     fn add(&mut self, start: Moment, count: u64, bad: u64) {
         match self.slots.first_mut().filter(|_| start.0 < self.window.to.0 - 7 * Moment::HOUR) {
@@ -50,9 +60,12 @@ impl Attainment<'_> {
         (total, total - bad)
     }
 
-    fn budget_used(&self, since: Moment) -> Option<f64> {
+    /// `None` without a request from that time on.
+    fn budget(&self, since: Moment) -> Option<Budget> {
         let (total, bad) = self.since(since);
-        (total > 0).then(|| bad as f64 / ((1.0 - self.objective.target) * total as f64))
+        let allowed_share = ((1.0 - self.objective.target) * Budget::PARTS as f64).round().max(1.0) as i128;
+        (total > 0)
+            .then(|| Budget { allowed: allowed_share * i128::from(total), used: Budget::PARTS * i128::from(bad) })
     }
 
     pub fn ratio(&self) -> Option<f64> {
@@ -61,12 +74,14 @@ impl Attainment<'_> {
     }
 
     pub fn budget_left(&self) -> Option<f64> {
-        self.budget_used(self.window.from).map(|used| 1.0 - used)
+        let Budget { allowed, used } = self.budget(self.window.from)?;
+        Some((allowed - used) as f64 / allowed as f64)
     }
 
     /// Over so many whole minutes before the current five, and those.
     pub fn burn_rate(&self, minutes: i64) -> Option<f64> {
-        self.budget_used(Moment(self.window.to.0 - SLOT - minutes * 60 * Moment::SECOND))
+        let Budget { allowed, used } = self.budget(Moment(self.window.to.0 - SLOT - minutes * 60 * Moment::SECOND))?;
+        Some(used as f64 / allowed as f64)
     }
 }
 
@@ -75,7 +90,8 @@ pub async fn attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>>> {
     let to = Moment(mark_before(calendar.now()).0 + SLOT);
     let mut all = Vec::from_iter(settings.objectives.iter().map(|(name, objective)| {
         let from = Moment(to.0 - i64::from(objective.window_days(settings.retention_days)) * Moment::DAY);
-        let is_complete = coverage.is_whole(Period::day(calendar.day_of(from)), calendar);
+        let is_complete =
+            coverage.is_whole(Period::day(calendar.day_of(from)), Period::day(calendar.today()), calendar);
         Attainment { name, objective, window: Selection::between(from, to), slots: Vec::new(), is_complete }
     }));
     let Some(from) = all.iter().map(|one| one.window.from).min() else { return Ok(all) };
@@ -125,6 +141,8 @@ struct ObjectiveFigures<'a> {
 #[derive(Serialize, ToSchema)]
 struct LatencyObjectives<'a> {
     state: Measured,
+    /// The pipeline is stopped or stalled, so the latest timings may be missing.
+    stale: bool,
     objectives: Vec<ObjectiveFigures<'a>>,
 }
 
@@ -152,5 +170,7 @@ async fn list(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
             complete: one.is_complete,
         }
     }));
-    Ok(Answer::private(&LatencyObjectives { state: Measured::new(all.is_some(), objectives.is_empty()), objectives }))
+    let state = Measured::new(all.is_some(), objectives.is_empty());
+    let stale = all.is_some() && reader.liveness.is_stale().await;
+    Ok(Answer::private(&LatencyObjectives { state, stale, objectives }))
 }

@@ -14,6 +14,7 @@ use super::totals::{Grouping, Totals};
 use super::{NAME, days};
 use crate::calendar::{Calendar, Moment, Period};
 use crate::metrics::METRICS;
+use crate::pipeline::Liveness;
 use crate::pipeline::periods::{Coverage, Retention};
 use crate::stores::redis::Keyspace;
 use crate::stores::{Outage, StoreError, StoreResult};
@@ -26,6 +27,7 @@ pub struct Reader {
     pub keyspace: Keyspace,
     pub calendar: Calendar,
     pub settings: LatencySettings,
+    pub liveness: Liveness,
     retention: Retention,
     recent: Recent<String, Answer>,
     /// For ranges of up to a day and for longer ones, so that the short ones never wait for those.
@@ -42,10 +44,17 @@ enum Stored {
 }
 
 impl Reader {
-    pub fn new(keyspace: Keyspace, calendar: &Calendar, retention: Retention, settings: &LatencySettings) -> Arc<Self> {
+    pub fn new(
+        keyspace: Keyspace,
+        liveness: Liveness,
+        calendar: &Calendar,
+        retention: Retention,
+        settings: &LatencySettings,
+    ) -> Arc<Self> {
         METRICS.fallbacks.with_label_values(&[NAME]);
         Arc::new(Self {
             keyspace,
+            liveness,
             calendar: calendar.clone(),
             retention,
             settings: settings.clone(),
@@ -83,8 +92,7 @@ impl Reader {
     }
 
     pub async fn coverage(&self) -> StoreResult<Coverage> {
-        let meta = redis::cmd("HMGET").arg(self.keyspace.key("meta")).arg("layout").arg("kept").to_owned();
-        self.keyspace.redis.run(&meta).await.map(Coverage::parse)
+        Coverage::read(&self.keyspace).await
     }
 
     /// Sorted, in microseconds.
@@ -121,8 +129,6 @@ impl Reader {
 
     /// `None`: it takes detail, and none is there.
     async fn fetch(&self, selection: &Selection, grouping: Grouping) -> StoreResult<Option<Totals>> {
-        let revision =
-            |coverage: &Coverage| coverage.layout.as_ref().map(|layout| (layout.revision.clone(), layout.is_ready()));
         for _ in 0..5 {
             let (coverage, mut stored) = (self.coverage().await?, Vec::new());
             let mut totals = Totals::new(selection.clone(), grouping);
@@ -132,8 +138,9 @@ impl Reader {
                 stored.push(of_day);
             }
             // Otherwise a rebuild was swapped in meanwhile.
-            if revision(&self.coverage().await?) == revision(&coverage) {
+            if self.coverage().await?.revision() == coverage.revision() {
                 (totals.is_available, totals.is_complete) = (true, stored.iter().all(|of_day| *of_day == Stored::All));
+                totals.is_stale = self.liveness.is_stale().await;
                 return Ok(stored.iter().any(|of_day| *of_day != Stored::Nothing).then_some(totals));
             }
         }
@@ -162,8 +169,9 @@ impl Reader {
         };
         let (stored, is_detail) = (days::read_day(&self.keyspace, day, false).await?, matches!(first, List::Detail(_)));
         totals.is_truncated |= stored.is_truncated;
-        let is_whole =
-            [Period::day(day), first.period(day)].iter().all(|period| coverage.is_whole(*period, &self.calendar));
+        let is_whole = [Period::day(day), first.period(day)]
+            .iter()
+            .all(|period| coverage.is_whole(*period, Period::day(day), &self.calendar));
         let has_timings = !stored.services.is_empty() || !stored.format_1.is_empty();
         let how_much = if is_whole && (!is_detail || stored.format_1.is_empty()) {
             Stored::All

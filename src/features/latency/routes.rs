@@ -15,22 +15,21 @@ use super::segment::{SLOT, SLOTS_PER_HOUR};
 use super::selection::Selection;
 use super::totals::Grouping;
 use super::{NAME, changes, gauges, objectives};
-use crate::web::UnknownParameters::{Refused, Skipped};
 use crate::web::{Answer, Code, Problem, Query, Routes};
 
 const MAX_POINTS: i64 = 10_000;
 
 pub fn routes(reader: &Arc<Reader>) -> Routes {
     let all = [
-        (Skipped, routes!(latency_summary)),
-        (Skipped, routes!(latency_routes)),
-        (Skipped, routes!(latency_series)),
-        (Refused, routes!(latency_services)),
-        (Refused, routes!(changes::latency_changes)),
-        (Refused, routes!(objectives::latency_objectives)),
-        (Refused, routes!(gauges::latency_metrics)),
+        routes!(latency_summary),
+        routes!(latency_routes),
+        routes!(latency_series),
+        routes!(latency_services),
+        routes!(changes::latency_changes),
+        routes!(objectives::latency_objectives),
+        routes!(gauges::latency_metrics),
     ];
-    let add = |routes: Routes, (unknown, route)| routes.add(NAME, unknown, reader, route);
+    let add = |routes: Routes, route| routes.add(NAME, reader, route);
     all.into_iter().fold(Routes::default(), add).with_schema::<Sort>()
 }
 

@@ -37,8 +37,11 @@ pub fn with_id(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn after_id<'a, T: Deserialize<'a>>(stored: &'a [u8]) -> StoreResult<T> {
-    postcard::from_bytes(stored.get(ID_BYTES..).unwrap_or_default())
-        .map_err(|_| StoreError::Transient("a day's histograms are damaged; rebuild that day".into()))
+    postcard::from_bytes(stored.get(ID_BYTES..).unwrap_or_default()).map_err(|_| {
+        StoreError::Transient(
+            "a day's histograms are damaged; count again with `tallyd replay --rebuild --only latency`".into(),
+        )
+    })
 }
 
 impl Segment {

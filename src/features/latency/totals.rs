@@ -35,6 +35,7 @@ pub struct Totals {
     pub is_available: bool,
     pub is_complete: bool,
     pub is_truncated: bool,
+    pub is_stale: bool,
     /// Of services and routes.
     names: IndexSet<String>,
     cells: HashMap<(usize, usize, Moment), Histogram>,
@@ -45,7 +46,7 @@ impl Totals {
     pub fn new(selection: Selection, grouping: Grouping) -> Self {
         let (is_available, is_complete, is_truncated, cells) = Default::default();
         let names = IndexSet::from([String::new(), OTHER.into()]);
-        Self { selection, grouping, is_available, is_complete, is_truncated, names, cells }
+        Self { selection, grouping, is_available, is_complete, is_truncated, is_stale: false, names, cells }
     }
 
     /// `sum` is that of one of the service's lists. One that is not by five minutes must lie wholly within.

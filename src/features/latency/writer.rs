@@ -18,7 +18,7 @@ use crate::calendar::{Moment, Period};
 use crate::decode::Fields;
 use crate::metrics::METRICS;
 use crate::pipeline::periods::{Layout, PeriodStore};
-use crate::pipeline::{Outcome, Place, Projection};
+use crate::pipeline::{Outcome, Place, Projection, When};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::redis::{Script, expiry_arg};
@@ -212,7 +212,7 @@ impl Projection for Writer {
             let slot = ((time.0 - self.day.span.start) / SLOT).clamp(0, 511) as u16;
             self.batch.add((self.day.date, slot), service, &self.route, (timing.micros, timing.is_error()));
         }
-        Ok(Outcome::Applied(Some(self.day.date)))
+        Ok(Outcome::Applied(Some(When { time, day: self.day.date })))
     }
 
     fn is_full(&self) -> bool {

@@ -10,7 +10,7 @@ use crate::boards::Row;
 #[serde(rename_all = "lowercase")]
 pub enum BoardState {
     Ok,
-    /// Its declaration has changed its meaning, so it has stopped, and this is what it had.
+    /// Its pipeline is stopped or stalled, or its declaration has changed its meaning. This is what it had.
     Stale,
     /// A rolling window is being put together. The rest is what this process last had, if anything.
     Building,

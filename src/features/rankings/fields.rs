@@ -118,6 +118,6 @@ impl DeclaredFields {
         // Without lines, each row is tested by itself, so rows that differ in a condition need not be told apart.
         let mut distinguishing = Vec::from_iter(self.version);
         distinguishing.extend(of_record().filter(|_| self.lines.is_some()));
-        Structure { id: self.id, lines: self.lines, inherited, distinguishing, unfit_for_change_data: None }
+        Structure { id: self.id, lines: self.lines, inherited, distinguishing, ..Structure::default() }
     }
 }

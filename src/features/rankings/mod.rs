@@ -60,8 +60,10 @@ fn declare(
 
     let keyspace = Keyspace::for_writing(config, &tag, FORMAT)?;
     let reading = Keyspace::for_reading(config, &tag, FORMAT)?;
+    let definition = declaration.definition(config);
     let store = PeriodStore {
-        definition: Some(declaration.definition()),
+        definition: Some(definition.clone()),
+        is_public: declaration.public,
         catalog: Some(CatalogEntry { catalog: context.catalog.clone(), tag }),
         ..PeriodStore::new(&full_name, keyspace, calendar, retention.clone(), Arc::new(engine.clone()))
     };
@@ -81,6 +83,7 @@ fn declare(
     pipeline.ids = explainer.clone().map(|explainer| explainer as _);
 
     let boards = boards::Reader::new(engine, reading, calendar.clone(), retention);
-    let (name, definition) = (name.into(), declaration.definition());
-    Ok((pipeline, Declared { name, spans, declaration: declaration.clone(), definition, boards, explainer }))
+    let liveness = context.liveness(&pipeline);
+    let declaration = declaration.clone();
+    Ok((pipeline, Declared { name: name.into(), spans, declaration, definition, boards, liveness, explainer }))
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::http::HeaderMap;
 use chrono::{DateTime, FixedOffset};
 use moka::future::Cache;
 
@@ -9,7 +10,8 @@ use super::answer::{Board, BoardHeading, BoardStanding, BoardState, SegmentList,
 use super::settings::Declaration;
 use crate::boards::{self, Explainer, Interval, Row, Slice, Span};
 use crate::calendar::Unit;
-use crate::pipeline::periods::Definition;
+use crate::pipeline::Liveness;
+use crate::pipeline::periods::{Definition, Layout};
 use crate::stores::{Outage, StoreResult};
 use crate::web::{Answer, CacheMeter, Code, Origin, Problem, Recent, Tokens};
 
@@ -19,6 +21,7 @@ pub struct Declared {
     pub declaration: Declaration,
     pub definition: Definition,
     pub boards: boards::Reader,
+    pub liveness: Liveness,
     /// `None` without `id`.
     pub explainer: Option<Arc<Explainer>>,
 }
@@ -42,6 +45,8 @@ pub enum Asks {
 struct Content {
     read_at: Option<DateTime<FixedOffset>>,
     is_stale: bool,
+    /// The figures may be of another declaration, which was not public.
+    was_private: bool,
     complete: bool,
     truncated: bool,
     total: Option<u64>,
@@ -51,6 +56,7 @@ struct Content {
 
 struct Fetched {
     answer: Answer,
+    was_private: bool,
     origin: Origin,
 }
 
@@ -77,8 +83,12 @@ impl Reader {
         Arc::new(Self { rankings, tokens, recent, last, meter, outage: Outage::new("reading a ranking") })
     }
 
-    pub async fn answer(self: &Arc<Self>, question: Question) -> Result<Answer, Problem> {
+    pub async fn answer(self: &Arc<Self>, question: Question, headers: &HeaderMap) -> Result<Answer, Problem> {
+        let name = self.rankings[question.ranking].name.as_str();
         let fetched = self.recent.get(question, |question| self.clone().fetch(question.clone())).await?;
+        if fetched.was_private {
+            self.tokens.grant(headers)?.require(super::NAME, Some(name))?;
+        }
         self.meter.count(&fetched.origin);
         Ok(fetched.answer.clone())
     }
@@ -99,8 +109,9 @@ impl Reader {
                     if content.is_stale { BoardState::Stale } else { BoardState::Ok },
                     &content,
                 );
+                let was_private = content.was_private;
                 self.last.insert(question, (content.into(), answer.size())).await;
-                return Ok(Fetched { answer, origin: Origin::new(true) });
+                return Ok(Fetched { answer, was_private, origin: Origin::new(true) });
             }
             Ok(None) => BoardState::Building,
             Err(error) => {
@@ -108,9 +119,10 @@ impl Reader {
                 BoardState::Unavailable
             }
         };
-        let answer = ranking.render(&question, state, &self.last.get(&question).await.unwrap_or_default().0);
+        let (last, _) = self.last.get(&question).await.unwrap_or_default();
+        let answer = ranking.render(&question, state, &last);
         let origin = if state == BoardState::Unavailable { Origin::fallback() } else { Origin::new(true) };
-        Ok(Fetched { answer, origin })
+        Ok(Fetched { answer, was_private: last.was_private, origin })
     }
 }
 
@@ -130,15 +142,18 @@ impl Declared {
                 description
             }
             Asks::Segments { offset, limit } => {
-                let description = self.boards.describe(*interval).await?;
-                let Some(segments) = self.boards.segments(*interval, *offset, *limit).await? else { return Ok(None) };
+                let (description, segments) = self.boards.segments(*interval, *offset, *limit).await?;
+                let Some(segments) = segments else { return Ok(None) };
                 content.segments =
                     segments.into_iter().map(|(segment, total)| SegmentSize { segment, total }).collect();
                 description
             }
         };
-        let stored = description.coverage.layout.and_then(|layout| layout.definition);
-        content.is_stale = stored.is_some_and(|stored| stored != self.definition);
+        let stored = description.coverage.layout.as_ref().and_then(|layout| layout.definition.as_ref());
+        let has_other_meaning = stored.is_some_and(|stored| !stored.agrees_with(&self.definition));
+        let is_swapping = description.coverage.layout.as_ref().is_some_and(Layout::is_swapping);
+        content.was_private = (has_other_meaning || is_swapping) && !description.coverage.is_public;
+        content.is_stale = has_other_meaning || self.liveness.is_stale().await;
         (content.complete, content.truncated) = (content.complete && description.complete, description.truncated);
         Ok(Some(content))
     }
@@ -171,6 +186,6 @@ impl Declared {
                 }
             }
         };
-        if self.declaration.public { answer.made_public() } else { answer }
+        if self.declaration.public && state == BoardState::Ok { answer.made_public() } else { answer }
     }
 }

@@ -10,7 +10,6 @@ use super::answer::{Board, BoardStanding, RankingList, RankingSummary, SegmentLi
 use super::reader::{Asks, Declared, Question, Reader};
 use crate::boards::{Explanation, Interval, Slice, Span};
 use crate::decode::without_zero_fraction;
-use crate::web::UnknownParameters::Refused;
 use crate::web::{Answer, Code, Problem, Query, Routes, id_in_path};
 
 type Shared = State<Arc<Reader>>;
@@ -19,7 +18,7 @@ type NameAndId = Result<Path<(String, String)>, PathRejection>;
 
 pub fn routes(reader: Arc<Reader>) -> Routes {
     let all = [routes!(list_rankings), routes!(board), routes!(item_standing), routes!(segments), routes!(explain)];
-    all.into_iter().fold(Routes::default(), |routes, route| routes.add(super::NAME, Refused, &reader, route))
+    all.into_iter().fold(Routes::default(), |routes, route| routes.add(super::NAME, &reader, route))
 }
 
 /// Its place among the rankings, if the caller may see it.
@@ -36,10 +35,10 @@ fn find(reader: &Reader, name: Option<&str>, request: &Request) -> Result<usize,
 fn question(
     reader: &Reader,
     name: Option<&str>,
-    request: Request,
+    request: &Request,
     asks: impl FnOnce(&Declared, &Query<'_>) -> Result<Asks, Problem>,
 ) -> Result<Question, Problem> {
-    let (at, query) = (find(reader, name, &request)?, Query::of(request.uri()));
+    let (at, query) = (find(reader, name, request)?, Query::of(request.uri()));
     let (ranking, invalid) = (&reader.rankings[at], |detail: String| Code::InvalidParameter.because(detail));
     let span = query.text("period")?.map_or(Ok(ranking.spans[0]), |text| Span::among(&ranking.spans, text));
     let (span, calendar) =
@@ -94,11 +93,12 @@ async fn list_rankings(State(reader): Shared, request: Request) -> Result<Answer
     ),
     responses((status = 200, description = "The page", body = Board)))]
 async fn board(State(reader): Shared, name: Name, request: Request) -> Result<Answer, Problem> {
-    let question = question(&reader, name.as_ref().ok().map(|name| name.as_str()), request, |ranking, query| {
+    let question = question(&reader, name.as_ref().ok().map(|name| name.as_str()), &request, |ranking, query| {
         let slice = Slice::Page { offset: query.offset()?, limit: query.limit(10, 1000)? };
         Ok(Asks::Rows { segment: segment(ranking, query)?, slice })
     });
-    reader.answer(question?).await
+    let (head, _) = request.into_parts();
+    reader.answer(question?, &head.headers).await
 }
 
 /// Where one item stands, and its neighbours
@@ -116,11 +116,12 @@ async fn item_standing(State(reader): Shared, path: NameAndId, request: Request)
     let (name, item) = path.ok().map(|Path(both)| both).unzip();
     let item = id_in_path("item", item)?;
     let item = without_zero_fraction(&item).unwrap_or(&item).to_owned();
-    let question = question(&reader, name.as_deref(), request, |ranking, query| {
+    let question = question(&reader, name.as_deref(), &request, |ranking, query| {
         let slice = Slice::Around(item, query.number("around", 0, 0..=50)?);
         Ok(Asks::Rows { segment: segment(ranking, query)?, slice })
     });
-    reader.answer(question?).await
+    let (head, _) = request.into_parts();
+    reader.answer(question?, &head.headers).await
 }
 
 /// The segments that have a score in a period
@@ -134,10 +135,11 @@ async fn item_standing(State(reader): Shared, path: NameAndId, request: Request)
     ),
     responses((status = 200, description = "A page of segments, in bytewise order", body = SegmentList)))]
 async fn segments(State(reader): Shared, name: Name, request: Request) -> Result<Answer, Problem> {
-    let question = question(&reader, name.as_ref().ok().map(|name| name.as_str()), request, |_, query| {
+    let question = question(&reader, name.as_ref().ok().map(|name| name.as_str()), &request, |_, query| {
         Ok(Asks::Segments { offset: query.offset()?, limit: query.limit(100, 1000)? })
     });
-    reader.answer(question?).await
+    let (head, _) = request.into_parts();
+    reader.answer(question?, &head.headers).await
 }
 
 /// Whether an id is counted

@@ -8,7 +8,7 @@ use toml::Value;
 use super::NAME;
 use crate::boards::Span;
 use crate::calendar::Unit;
-use crate::config::{Config, OneOrMore, UsageError, check_range, check_retention, section, texts};
+use crate::config::{Config, MappingSettings, OneOrMore, UsageError, check_range, check_retention, section, texts};
 use crate::decode::{SourceKind, source_kind};
 use crate::pipeline::periods::Definition;
 
@@ -215,7 +215,7 @@ impl Declaration {
     }
 
     /// The digest is stored, so it covers only the keys that are set, in a form that no respelling changes.
-    pub fn definition(&self) -> Definition {
+    pub fn definition(&self, config: &Config) -> Definition {
         let mut meaning = BTreeMap::new();
         for (key, sources) in self.sources().into_iter().filter(|(key, _)| *key != "label") {
             meaning.extend(sources.as_ref().map(|sources| (key.to_owned(), json!(list(sources)))));
@@ -228,6 +228,19 @@ impl Declaration {
             );
         }
         let digest = xxhash_rust::xxh3::xxh3_128(json!(meaning).to_string().as_bytes());
-        Definition { digest: format!("{digest:032x}"), decimals: self.decimals.unwrap_or(0) as u8 }
+        let of_topic = |topic: &String| (topic.clone(), mapping_digest(config.mappings.get(topic)));
+        Definition {
+            digest: format!("{digest:032x}"),
+            decimals: self.decimals.unwrap_or(0) as u8,
+            mappings: self.topics.iter().map(of_topic).collect(),
+        }
     }
+}
+
+/// Of the keys of a topic's mapping that decide which records a ranking sees, and at what times. It is stored.
+fn mapping_digest(mapping: Option<&MappingSettings>) -> String {
+    let MappingSettings { envelope, each, pattern, time_zone, epoch_is_local, .. } =
+        mapping.cloned().unwrap_or_default();
+    let meaning = json!([envelope, each.as_deref().map(plain), pattern, time_zone, epoch_is_local]);
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(meaning.to_string().as_bytes()))
 }

@@ -20,9 +20,7 @@ use crate::decode::Decoder;
 use crate::sources::files::{Block, Ending, Input, Record};
 use crate::stores::checkpoint::{DataKey, Move};
 use crate::stores::redis::Keyspace;
-
-/// With fewer lines in common, two files are more likely neighbours than versions of each other.
-const WARN_OF_SHARED_LINES: u64 = 2;
+use crate::util::without_log;
 
 /// What Redis knows the file as: its first record, and a number among the files that start so.
 #[derive(Clone, Copy)]
@@ -155,26 +153,17 @@ impl<'a> FileMemory<'a> {
             let last = last_chunks.entry(variant.parse()?).or_default();
             *last = chunk.parse::<u64>()?.max(*last);
         }
-        let mut shared = 0;
         for (&variant, &last_chunk) in &last_chunks {
             let identity = Identity { first_record, variant, is_new: false };
-            match self.shared_records(identity, last_chunk)? {
-                None => return Ok(identity),
-                Some(records) => shared = shared.max(records),
+            if without_log(|| self.is_known_as(identity, last_chunk))? {
+                return Ok(identity);
             }
-        }
-        if shared >= WARN_OF_SHARED_LINES && self.counts_lines {
-            tracing::warn!(
-                "{} starts with the same {shared} records as a file replayed before, then differs. It is another file, \
-                so all its records without an id count; if it is an edited copy, mend the counts with `replay --rebuild`.",
-                self.input.name
-            );
         }
         Ok(Identity { first_record, variant: last_chunks.keys().next_back().map_or(0, |last| last + 1), is_new: true })
     }
 
-    /// Reads the file again. `None`: it is the known one; otherwise how many records they share.
-    fn shared_records(&self, identity: Identity, last_chunk: u64) -> Result<Option<u64>> {
+    /// Reads the file again.
+    fn is_known_as(&self, identity: Identity, last_chunk: u64) -> Result<bool> {
         let (mut records, mut chunk) = (self.input.open(self.decoder, &ProgressBar::hidden())?, Chunk::default());
         while chunk.number <= last_chunk {
             let (_, stored) = self.fingerprint(identity, chunk.number)?;
@@ -184,12 +173,12 @@ impl<'a> FileMemory<'a> {
                 let Ok(Some(record)) = records.next() else { break };
                 add(&mut chunk, self.input, &record);
             }
-            if let Some(at) = chunk.first_difference(&stored) {
-                return Ok(Some(chunk.number * CHUNK_RECORDS as u64 + at as u64));
+            if chunk.first_difference(&stored).is_some() {
+                return Ok(false);
             }
             chunk.next();
         }
-        Ok(None)
+        Ok(true)
     }
 
     fn bitmap_field(&self, identity: Identity) -> String {

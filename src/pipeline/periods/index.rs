@@ -8,6 +8,7 @@ use chrono::NaiveDate;
 use super::{Layout, PeriodStore, Retention};
 use crate::calendar::{Moment, Period};
 use crate::stores::StoreResult;
+use crate::stores::checkpoint::Shelf;
 use crate::stores::redis::{Call, Script, expiry_arg};
 
 static EXPIRE: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("expire.lua")));
@@ -109,7 +110,14 @@ impl PeriodStore {
             }
         }
         if change != Change::Forget {
-            keys.extend(self.data.shared_keys().iter().chain(&[INDEX]).map(|name| ((*name).to_owned(), shared)));
+            keys.extend(
+                self.data
+                    .shared_keys()
+                    .iter()
+                    .chain(&Shelf::NAMES)
+                    .chain(&[INDEX])
+                    .map(|name| ((*name).to_owned(), shared)),
+            );
         }
         // The names go last, so that whatever a killed process leaves is still listed.
         let steps = keys.chunks(KEYS_PER_SCRIPT).map(|keys| (keys, &[][..]));

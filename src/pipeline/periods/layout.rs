@@ -1,6 +1,8 @@
 //! What all writers of a keyspace must agree on. It is stored beside the data, and every script that
 //! writes compares it, so a writer that has missed a change writes nothing.
 
+use std::collections::BTreeMap;
+
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +39,24 @@ pub struct Layout {
 pub struct Definition {
     pub digest: String,
     pub decimals: u8,
+    /// By topic, a digest of how its records are read. Topics may come and go without a change of meaning.
+    #[serde(default)]
+    pub mappings: BTreeMap<String, String>,
+}
+
+impl Definition {
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let is_read_alike =
+            |(topic, digest): (&String, &String)| other.mappings.get(topic).is_none_or(|theirs| theirs == digest);
+        self.digest == other.digest && self.decimals == other.decimals && self.mappings.iter().all(is_read_alike)
+    }
+
+    /// With the topics that only `other` has; `None` if there are none.
+    pub(super) fn with_topics_of(&self, other: &Self) -> Option<Self> {
+        let mut mappings = other.mappings.clone();
+        mappings.extend(self.mappings.clone());
+        (mappings.len() > self.mappings.len()).then(|| Self { mappings, ..self.clone() })
+    }
 }
 
 /// Whoever opens a keyspace that is not ready finishes the work.
@@ -70,6 +90,11 @@ impl Layout {
     pub fn parse(text: &str) -> StoreResult<Self> {
         let damaged = |error: serde_json::Error| StoreError::Transient(format!("a stored layout is damaged: {error}"));
         Ok(Self { text: text.into(), ..serde_json::from_str(text).map_err(damaged)? })
+    }
+
+    /// Some keys may still be those from before a rebuild.
+    pub fn is_swapping(&self) -> bool {
+        matches!(self.stage, Stage::Swapping(_))
     }
 
     pub fn is_ready(&self) -> bool {

@@ -8,9 +8,10 @@ use chrono::NaiveDate;
 use super::index::{Change, Listed};
 use super::kept::Kept;
 use super::layout::Stage;
-use super::store::Meta;
+use super::meta::Meta;
 use super::{Layout, PeriodStore, Retention};
 use crate::calendar::{Moment, Period};
+use crate::pipeline::fed_files::Stamp;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::Move;
 use crate::stores::redis::{Call, Script};
@@ -44,8 +45,16 @@ impl PeriodStore {
     /// From a format that has a layout.
     pub(super) async fn convert(&self, layout: &Layout) -> StoreResult<()> {
         self.data.migrate(self, layout, &[]).await?;
+        self.note_unknown_files().await?;
         let ready = layout.changed(|ready| ready.stage = Stage::Ready);
         self.set_meta(layout.call(&self.calendar), &[layout.move_to(&ready)]).await.map(drop)
+    }
+
+    /// An earlier format did not list the files that it was fed.
+    async fn note_unknown_files(&self) -> StoreResult<()> {
+        let checkpoints = self.keyspace.key("checkpoints");
+        let stamp = Stamp::UNKNOWN_FILES.text();
+        self.keyspace.redis.run(redis::cmd("HSETNX").arg(checkpoints).arg(Stamp::FIELD).arg(stamp)).await
     }
 
     /// From format 1.
@@ -72,6 +81,7 @@ impl PeriodStore {
         let mut working = layout.clone();
         working.retention = longest.clone();
         self.data.migrate(self, &working, &dates).await?;
+        self.note_unknown_files().await?;
         self.set_expiries(&working, &longest, Change::Extend).await?;
 
         let ready = layout.changed(|ready| (ready.stage, ready.retention) = (Stage::Ready, longest));

@@ -2,14 +2,17 @@
 //! pruned and rebuilt. A feature supplies only its keys and its writer, as [`PeriodData`].
 
 mod catalog;
+mod completeness;
 mod each_line_once;
 mod file_order;
 mod fingerprint;
 mod index;
 mod kept;
 mod layout;
+mod meta;
 mod migration;
 mod retention;
+mod shelves;
 mod staged_keys;
 mod staging;
 mod store;
@@ -21,8 +24,9 @@ use chrono::NaiveDate;
 pub use each_line_once::{CountedLines, FileMemory};
 pub use file_order::{FILE_ORDER, file_names};
 pub use fingerprint::CHUNK_RECORDS;
-pub use kept::Coverage;
+pub use kept::{Coverage, Overlaps};
 pub use layout::{Definition, Layout};
+pub use meta::eviction_risk;
 pub use retention::Retention;
 pub use staged_keys::StagedKeys;
 pub use staging::RedisStaging;

@@ -15,8 +15,8 @@ use super::swap::PLAN;
 use super::{Layout, PeriodStore, StagedKeys};
 use crate::calendar::DateRange;
 use crate::decode::Amount;
-use crate::pipeline::{Hold, Projection, Side, Staging};
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::pipeline::{Hold, Projection, Shelves, Side, Staging};
+use crate::stores::checkpoint::{Checkpoints, Commit, Move, Shelf};
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
 
@@ -31,6 +31,7 @@ pub struct RedisStaging {
     began: Layout,
     token: String,
     range: DateRange,
+    needs_everything: bool,
     lease: AbortOnDropHandle<()>,
 }
 
@@ -51,9 +52,10 @@ impl RedisStaging {
         };
         let retention = layout.retention.joined(&store.retention);
         let range = retention.whole_periods(asked, store.calendar.today());
-        if let Some(why) = store.mismatch(&layout).filter(|_| !range.is_everything()) {
-            return Err(StoreError::Fatal(format!("{why}, without --since and --until")));
+        if let Some(why) = store.mismatch(&layout).await.filter(|_| !range.is_everything()) {
+            return Err(StoreError::Fatal(format!("--since and --until cannot be given, since {why}")));
         }
+        let needs_everything = store.has_other_meaning(&layout) || store.other_zone().await?.is_some();
         live.remove_abandoned_staging(&layout).await?;
         live.renew_staging(&token).await?;
         let (leased, own) = (live.clone(), token.clone());
@@ -71,7 +73,7 @@ impl RedisStaging {
             new.revision.clone_from(&token);
         });
         let staged = StagedKeys::create(staged, staged_layout).await?;
-        Ok(Self { live, staged, began: layout, token, range, lease })
+        Ok(Self { live, staged, began: layout, token, range, needs_everything, lease })
     }
 
     fn replaces(&self, name: &str) -> bool {
@@ -102,7 +104,9 @@ impl RedisStaging {
         let swapping = self.staged.layout.changed(|swapping| swapping.stage = Stage::Swapping(self.token.clone()));
         let mut call = live.committing(&layout, moves);
         call.holding(&self.token).moving(&staged.keyspace.key("checkpoints"), &[self.staged.link(0)]);
-        call.moving(&live.keyspace.key("meta"), &[layout.move_to(&swapping), meta.move_kept(&kept)]);
+        // Old keys are left until the swap has ended, so the next opening makes the store public, and not this step.
+        let public = meta.move_public(meta.is_public && live.is_public);
+        call.moving(&live.keyspace.key("meta"), &[layout.move_to(&swapping), meta.move_kept(&kept), public]);
         let commit = live.swap_step(call, &swapping, &self.token, staged.keyspace.zone).await?;
         if commit != Commit::Done {
             self.staged.verify().await?;
@@ -119,6 +123,14 @@ impl Staging for RedisStaging {
 
     fn periods(&self) -> Option<&PeriodStore> {
         Some(&self.staged.store)
+    }
+
+    fn shelves(&self) -> Arc<dyn Shelves> {
+        Arc::new(self.staged.store.clone())
+    }
+
+    fn needs_everything(&self) -> bool {
+        self.needs_everything
     }
 
     fn range(&self) -> DateRange {
@@ -151,6 +163,7 @@ impl Staging for RedisStaging {
             true => data.shared_keys().iter().map(|name| ((*name).into(), (*name).into())).collect(),
             false => settled.and(data.merge_shared(live, &self.staged, self.range).await)?,
         };
+        renames.extend(Shelf::NAMES.map(|name| (name.into(), name.into())));
         let (mut keys, mut index) = (BTreeSet::new(), Vec::new());
         for (side, store) in [(Side::Live, live), (Side::Staged, staged)] {
             for (name, value) in store.index().await? {

@@ -4,22 +4,19 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use chrono::NaiveDate;
 
 use super::index::Change;
 use super::kept::Kept;
 use super::layout::Stage;
+use super::meta::Meta;
 use super::{CatalogEntry, Definition, Layout, PeriodData, Retention};
 use crate::calendar::{Calendar, Moment, Period};
 use crate::pipeline::{Hold, Projection, keep_holding};
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, DataKey, Move};
 use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
 
-static READ: LazyLock<Script> = LazyLock::new(|| {
-    Script::new("no-writes", "check_format() return redis.call('HMGET', META, 'format', 'layout', 'kept')")
-});
 /// It makes only moves, which a full Redis must allow, so that it can be pruned.
 pub(super) static SET: LazyLock<Script> = LazyLock::new(|| {
     Script::new("allow-oom", "local refused = refusal() if refused then return refused end make_moves() return 'done'")
@@ -38,30 +35,11 @@ pub struct PeriodStore {
     /// What the settings ask for.
     pub retention: Retention,
     pub definition: Option<Definition>,
+    /// The settings let anybody read it.
+    pub is_public: bool,
     /// For one that the user declared, so that `prune` finds it once the declaration is gone.
     pub catalog: Option<CatalogEntry>,
     pub data: Arc<dyn PeriodData>,
-}
-
-/// The meta hash.
-pub(super) struct Meta {
-    pub format: Option<u32>,
-    pub layout: Option<Layout>,
-    kept: String,
-}
-
-impl Meta {
-    pub fn is_before(&self, format: u32) -> bool {
-        self.format.is_some_and(|stored| stored < format)
-    }
-
-    pub fn kept(&self) -> Kept {
-        Kept::parse(&self.kept)
-    }
-
-    pub fn move_kept(&self, to: &Kept) -> Move {
-        Move::new("kept", self.kept.clone(), to.text())
-    }
 }
 
 pub(super) struct RedisHold {
@@ -77,7 +55,7 @@ impl Hold for RedisHold {
 }
 
 /// Repeats `attempt` until it has a result. It has none while others hold or change the keyspace.
-async fn persist<T, F: Future<Output = StoreResult<Option<T>>>>(attempt: impl Fn() -> F) -> StoreResult<T> {
+pub(super) async fn persist<T, F: Future<Output = StoreResult<Option<T>>>>(attempt: impl Fn() -> F) -> StoreResult<T> {
     let (started, mut pause) = (Instant::now(), 0);
     while started.elapsed() < PATIENCE {
         if let Some(result) = attempt().await? {
@@ -103,6 +81,7 @@ impl PeriodStore {
             calendar: calendar.clone(),
             retention,
             definition: None,
+            is_public: false,
             catalog: None,
             data,
         }
@@ -124,19 +103,16 @@ impl PeriodStore {
     /// A call for a commit.
     pub fn committing(&self, layout: &Layout, moves: &[Move]) -> Call {
         let mut call = layout.call(&self.calendar);
-        call.moving(&self.keyspace.key("checkpoints"), moves);
+        let locate = |step: &Move| {
+            let Some(shelf) = step.shelf else { return step.clone() };
+            let expiry = layout.retention.shared_expiry(&self.calendar);
+            Move {
+                hash: Some(DataKey { key: self.keyspace.key(shelf.name()), name: String::new(), expiry }),
+                ..step.clone()
+            }
+        };
+        call.moving(&self.keyspace.key("checkpoints"), &Vec::from_iter(moves.iter().map(locate)));
         call
-    }
-
-    pub(super) async fn meta(&self) -> StoreResult<Meta> {
-        let (format, layout, kept): (Option<u32>, Option<String>, Option<String>) =
-            self.keyspace.run(&READ, &Call::default()).await?;
-        let layout = layout.as_deref().map(Layout::parse).transpose()?;
-        Ok(Meta { format, layout, kept: kept.unwrap_or_default() })
-    }
-
-    pub(super) async fn set_meta(&self, mut call: Call, moves: &[Move]) -> StoreResult<bool> {
-        Ok(self.keyspace.commit(&SET, call.moving(&self.keyspace.key("meta"), moves)).await? == Commit::Done)
     }
 
     /// The stored layout, without changing anything.
@@ -144,22 +120,41 @@ impl PeriodStore {
         Ok(self.meta().await?.layout)
     }
 
+    pub fn has_other_meaning(&self, layout: &Layout) -> bool {
+        match (&layout.definition, &self.definition) {
+            (Some(stored), Some(own)) => !stored.agrees_with(own),
+            (stored, own) => stored.is_some() != own.is_some(),
+        }
+    }
+
     /// Why nothing may be added to what is stored under this layout, if it may not.
-    pub fn mismatch(&self, layout: &Layout) -> Option<String> {
-        let name = &self.name;
-        (layout.definition != self.definition).then(|| {
-            format!(
-                "the meaning of {name} was changed since it was counted; change it back, or count again with \
-                `tallyd replay --rebuild --only {name}`"
-            )
-        })
+    pub async fn mismatch(&self, layout: &Layout) -> Option<String> {
+        if !self.has_other_meaning(layout) {
+            return None;
+        }
+        Some(format!(
+            "the meaning of {} was changed since it was counted; change it back, or replace its figures with what its \
+            topics and files still hold: `{}`",
+            self.name,
+            self.recount_command().await
+        ))
+    }
+
+    /// For when all figures have to be replaced, however they compare and however far the topics reach.
+    pub async fn recount_command(&self) -> String {
+        self.fed_files().await.unwrap_or_default().rebuild_command(&self.name, &["--yes", "--force"])
     }
 
     /// Creates or migrates the keyspace, finishes what a killed process began, and raises its retention to
     /// that of the settings.
     pub async fn open(&self) -> StoreResult<Layout> {
+        self.verify_eviction_policy().await?;
+        self.open_in_own_meaning().await
+    }
+
+    async fn open_in_own_meaning(&self) -> StoreResult<Layout> {
         let layout = self.open_in_any_meaning().await?;
-        self.mismatch(&layout).map_or(Ok(layout), |why| Err(StoreError::Transient(why)))
+        self.mismatch(&layout).await.map_or(Ok(layout), |why| Err(StoreError::Transient(why)))
     }
 
     pub(super) async fn open_in_any_meaning(&self) -> StoreResult<Layout> {
@@ -179,13 +174,42 @@ impl PeriodStore {
                 (Stage::Migrating, _) => self.migrate(&meta, layout).await?,
                 (Stage::Converting, _) => self.convert(layout).await?,
                 // A mistaken declaration must not change what is stored.
-                (Stage::Ready, raised) if raised == layout.retention || layout.definition != self.definition => {
-                    return Ok(meta.layout);
+                (Stage::Ready, raised) if raised == layout.retention || self.has_other_meaning(layout) => {
+                    let moves = self.upkeep(&meta, layout);
+                    if moves.is_empty() {
+                        return Ok(meta.layout);
+                    }
+                    self.set_meta(layout.call(&self.calendar), &moves).await?;
+                    // Under constant evictions there is always more to note.
+                    if moves.iter().all(|step| step.field != "layout") {
+                        return Ok(meta.layout);
+                    }
                 }
                 (Stage::Ready, raised) => self.change_retention(layout, raised, Change::Extend).await.map(drop)?,
             },
         }
         Ok(None)
+    }
+
+    /// What the meta hash has yet to note: evictions, new topics, and whether the figures are public.
+    fn upkeep(&self, meta: &Meta, layout: &Layout) -> Vec<Move> {
+        let mut moves = Vec::new();
+        let mut kept = meta.kept();
+        if kept.has_new_evictions(&meta.evictions) {
+            kept.note_evictions(&meta.evictions, self.calendar.now());
+            moves.push(meta.move_kept(&kept));
+        }
+        if self.has_other_meaning(layout) {
+            return moves;
+        }
+        if meta.is_public != self.is_public {
+            moves.push(meta.move_public(self.is_public));
+        }
+        let definitions = layout.definition.as_ref().zip(self.definition.as_ref());
+        if let Some(widened) = definitions.and_then(|(stored, own)| stored.with_topics_of(own)) {
+            moves.push(layout.move_to(&layout.changed(|new| new.definition = Some(widened))));
+        }
+        moves
     }
 
     pub(super) async fn create(&self, layout: &Layout) -> StoreResult<()> {
@@ -195,6 +219,11 @@ impl PeriodStore {
         // The format is compared too, in case a worker of format 1 has begun meanwhile.
         let format: Option<String> =
             self.keyspace.redis.run(redis::cmd("HGET").arg(self.keyspace.key("meta")).arg("format")).await?;
+        // Earlier evictions took nothing of this store, unless they took its meta hash and left its checkpoints.
+        let mut kept = Kept::beginning(&layout.retention, &self.calendar);
+        if self.checkpoints().await?.is_empty() {
+            kept.evictions = self.meta().await?.evictions;
+        }
         let moves = [
             Move::new(
                 "format",
@@ -202,7 +231,7 @@ impl PeriodStore {
                 self.keyspace.format.to_string(),
             ),
             Move::new("layout", "", layout.changed(|_| {}).text()),
-            Move::new("kept", "", Kept::beginning(&layout.retention, &self.calendar).text()),
+            Move::new("kept", "", kept.text()),
         ];
         self.set_meta(Call::default(), &moves).await.map(drop)
     }
@@ -262,7 +291,7 @@ impl PeriodStore {
 
     /// Says so if more is kept than the settings ask for.
     pub fn retention_note(&self, layout: &Layout) -> Option<String> {
-        (self.retention.joined(&layout.retention) != self.retention && self.mismatch(layout).is_none()).then(|| {
+        (self.retention.joined(&layout.retention) != self.retention && !self.has_other_meaning(layout)).then(|| {
             format!(
                 "{} keeps more than its settings ask for, since another process asked for that; `tallyd prune` shows \
                 what could go",
@@ -273,7 +302,7 @@ impl PeriodStore {
 
     /// What `prune` would do, in words.
     pub async fn surplus(&self) -> StoreResult<Vec<String>> {
-        let Some(layout) = self.peek().await?.filter(|layout| self.mismatch(layout).is_none()) else {
+        let Some(layout) = self.peek().await?.filter(|layout| !self.has_other_meaning(layout)) else {
             return Ok(Vec::new());
         };
         let (periods, now) = (self.periods().await?, self.calendar.now());
@@ -302,28 +331,8 @@ impl PeriodStore {
     /// Lowers the stored retention to that of the settings.
     pub async fn prune(&self) -> StoreResult<()> {
         let attempt = || async {
-            let layout = self.open().await?;
+            let layout = self.open_in_own_meaning().await?;
             Ok(self.change_retention(&layout, self.retention.clone(), Change::Shorten).await?.then_some(()))
-        };
-        persist(attempt).await
-    }
-
-    /// Notes that events up to that time may be missing.
-    pub async fn mark_gap(&self, until: Moment) -> StoreResult<()> {
-        self.change_kept(|kept| kept.lose_until(until)).await
-    }
-
-    /// Notes that a file has supplied the events from that day on.
-    pub async fn mark_backfilled(&self, day: NaiveDate) -> StoreResult<()> {
-        self.change_kept(|kept| kept.reach_back(day, &self.calendar)).await
-    }
-
-    async fn change_kept(&self, change: impl Fn(&mut Kept) + Sync) -> StoreResult<()> {
-        let attempt = || async {
-            let (layout, meta) = (self.open().await?, self.meta().await?);
-            let mut kept = meta.kept();
-            change(&mut kept);
-            Ok(self.set_meta(layout.call(&self.calendar), &[meta.move_kept(&kept)]).await?.then_some(()))
         };
         persist(attempt).await
     }

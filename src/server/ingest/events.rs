@@ -1,15 +1,15 @@
 //! `POST /api/v1/events`
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use bytes::Bytes;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Ingest, MAX_PUBLISHED_BYTES};
-use crate::app::{App, Outgoing, Router};
+use super::{Accepted, Ingest, MAX_PUBLISHED_BYTES, Posted};
+use crate::app::{App, Outgoing, Routed, Router};
 use crate::calendar::Moment;
 use crate::decode::{Decoder, Metadata, Rows};
 use crate::pipeline::Pipeline;
@@ -49,7 +49,7 @@ impl Metadata for SentAt {
 struct Receipt {
     /// How many records Kafka has acknowledged.
     accepted: usize,
-    /// These were not published, and are no dead letters.
+    /// No reader accepts these. They are not published, but for a `form.changed` that says `private`.
     rejected: Vec<Rejection>,
 }
 
@@ -62,16 +62,26 @@ struct Rejection {
 
 /// Publishes events to Kafka
 #[utoipa::path(post, path = "/api/v1/events", tag = "ingest",
-    params(("topic" = Option<String>, Query, description = "A ranking's or a mapping's topic; without it, the records are tallyd's own events")),
+    params(("topic" = Option<String>, Query, description = "A ranking's or a mapping's topic; without it, the records are tallyd's own events"),
+        ("Idempotency-Key" = Option<String>, Header, description = "A request that is repeated with the same key and body within 24 hours takes effect once")),
     request_body(description = "JSON Lines or a JSON array, gzipped or not", content((String = "application/x-ndjson"), (Vec<Object> = "application/json"))),
     responses((status = 200, description = "Kafka has the accepted records", body = Receipt)))]
 pub(super) async fn post_events(State(ingest): State<Arc<Ingest>>, request: Request) -> Result<Answer, Problem> {
     ingest.app.tokens.authorize_ingest(request.headers())?;
     let topic = Query::of(request.uri()).text("topic")?.map(str::to_owned);
-    ingest.handle(request, move |ingest, body| publish(ingest, &topic, body)).await
+    ingest.handle(request, move |ingest, posted| publish(ingest, &topic, posted)).await
 }
 
-fn publish(ingest: &Ingest, topic: &Option<String>, body: Bytes) -> Result<Answer, Problem> {
+/// A record that has passed, and where its value lies among the values of all.
+struct Passed<'a> {
+    index: usize,
+    topic: &'a str,
+    key: Option<String>,
+    value: Range<usize>,
+}
+
+fn publish(ingest: &Ingest, topic: &Option<String>, mut posted: Posted) -> Result<Answer, Problem> {
+    let body = std::mem::take(&mut posted.body);
     let (readers, decoder) = ingest.intakes.0.get(topic).ok_or_else(|| {
         let mut topics = Vec::from_iter(ingest.intakes.0.keys().flatten());
         topics.sort();
@@ -79,24 +89,30 @@ fn publish(ingest: &Ingest, topic: &Option<String>, body: Bytes) -> Result<Answe
     })?;
     let router = Router { app: &ingest.app, readers, decoder, mapping: None, topic: topic.as_deref() };
     let is_array = body.trim_ascii_start().starts_with(b"[");
+    let mut values: Vec<u8> = Vec::with_capacity(body.len());
     let (mut records, sent_at) = (in_memory(body, decoder), SentAt(ingest.app.calendar.now()));
-    let (mut rows, mut outgoing, mut rejected, mut index) = (Rows::default(), Vec::new(), Vec::new(), 0);
+    let (mut rows, mut passed, mut rejected, mut index) = (Rows::default(), Vec::new(), Vec::new(), 0);
     // All are checked before any is published, so a request that is refused has left nothing behind.
     while let Some(record) = records.next().map_err(|error| Code::InvalidBody.because(error.to_string()))? {
         if record.ending == Ending::Cut && is_array {
             return Err(Code::InvalidBody.because(format!("the JSON array is cut off at index {index}")));
         }
         rows.clear();
-        let routed = match record.raw.len() {
+        let Routed { outgoing, rejection } = match record.raw.len() {
             ..=MAX_PUBLISHED_BYTES => router.route(&record.decode(decoder, &sent_at, &mut rows), &rows, true),
-            _ => Err("the record is over 1 MB".into()),
+            _ => Routed { outgoing: Vec::new(), rejection: Some("the record is over 1 MB".into()) },
         };
-        match routed {
-            Ok(all) => {
-                outgoing.extend(all.into_iter().map(|Outgoing { topic, key, .. }| (topic, key, record.raw.to_vec())))
-            }
-            Err(why) => rejected.push(Rejection { index, error: decoder.explain(why, record.raw, &sent_at) }),
+        let value = values.len()..values.len() + record.raw.len();
+        if !outgoing.is_empty() {
+            values.extend_from_slice(record.raw);
         }
+        passed.extend(outgoing.into_iter().map(|Outgoing { topic, key, .. }| Passed {
+            index,
+            topic,
+            key,
+            value: value.clone(),
+        }));
+        rejected.extend(rejection.map(|why| Rejection { index, error: decoder.explain(why, record.raw, &sent_at) }));
         index += 1;
         if index > MAX_RECORDS {
             return Err(Code::TooLarge.because("the body has over 250,000 records; send it in parts"));
@@ -106,7 +122,13 @@ fn publish(ingest: &Ingest, topic: &Option<String>, body: Bytes) -> Result<Answe
             return Err(Code::InvalidBody.because(format!("over 10,000 records are bad; at index {index}, {error}")));
         }
     }
-    ingest
-        .publish(|out| outgoing.iter().try_for_each(|(topic, key, value)| out.publish(topic, key.as_deref(), value)))?;
+    drop(records);
+    let accepted = passed.iter().map(|Passed { index, topic, key, value }| Accepted {
+        index: *index,
+        topic,
+        key: key.as_deref(),
+        value: &values[value.clone()],
+    });
+    ingest.publish(posted, accepted)?;
     Ok(Answer::private(&Receipt { accepted: index - rejected.len(), rejected }))
 }

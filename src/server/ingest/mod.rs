@@ -1,48 +1,61 @@
 //! Events and traces over HTTP. They are only published to Kafka, so there is still one way in, and a rebuild
 //! sees everything.
 
+mod body;
 mod events;
 mod traces;
 
-use std::io::Read;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::util::lock;
 use axum::extract::Request;
+use axum::http::HeaderMap;
 use axum::http::header::CONTENT_ENCODING;
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Body as _;
 use rdkafka::producer::Producer as _;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use utoipa_axum::routes;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
+use self::body::{BodyRoom, Share};
 use crate::app::App;
 use crate::config::UsageError;
-use crate::metrics::METRICS;
-use crate::sources::kafka::{Producer, Publisher};
+use crate::sources::kafka::{PostMark, Producer, Publication, Publisher};
 use crate::stores::kafka::Kafka;
-use crate::stores::{Outage, StoreError};
-use crate::web::UnknownParameters::Refused;
+use crate::stores::{Outage, StoreError, StoreResult};
+use crate::util::lock;
 use crate::web::{Code, Problem, Routes};
 
-const MAX_MEBIBYTES: usize = 16;
-const MAX_BYTES: usize = MAX_MEBIBYTES << 20;
-/// Of all the bodies that are being handled, each rounded up.
-const MEBIBYTES_AT_ONCE: usize = 128;
 /// A broker takes a little more, unless it is told otherwise.
 const MAX_PUBLISHED_BYTES: usize = 1_000_000;
-/// For room among those bodies, and for Kafka to acknowledge a record.
+/// For Kafka to acknowledge a record.
 const PATIENCE: Duration = Duration::from_secs(5);
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
+const MAX_KEY_BYTES: usize = 255;
+
+/// A request's body, unpacked.
+struct Posted {
+    body: Bytes,
+    /// Of its `Idempotency-Key` and its body, if it has such a key.
+    digest: Option<u128>,
+    share: Share,
+}
+
+/// One of a request's records that is to be published.
+struct Accepted<'a> {
+    /// The same whenever the request is repeated.
+    index: usize,
+    topic: &'a str,
+    key: Option<&'a str>,
+    value: &'a [u8],
+}
 
 struct Ingest {
     app: Arc<App>,
     kafka: Kafka,
     producer: Mutex<Option<Producer>>,
-    mebibytes: Arc<Semaphore>,
+    room: BodyRoom,
     outage: Outage,
     intakes: events::Intakes,
 }
@@ -52,16 +65,36 @@ pub fn routes(routes: Routes, app: &Arc<App>, kafka: &Kafka) -> Routes {
         app: app.clone(),
         kafka: kafka.clone(),
         producer: Mutex::default(),
-        mebibytes: Arc::new(Semaphore::new(MEBIBYTES_AT_ONCE)),
+        room: BodyRoom::new(),
         outage: Outage::new("publishing what came over HTTP"),
         intakes: events::Intakes::new(app),
     });
     let all = [routes!(events::post_events), routes!(traces::post_traces)];
-    all.into_iter().fold(routes, |routes, route| routes.add("ingest", Refused, &ingest, route))
+    all.into_iter().fold(routes, |routes, route| routes.add("ingest", &ingest, route))
 }
 
-fn too_large() -> Problem {
-    Code::TooLarge.because("the body is over 16 MiB unpacked; send it in parts")
+/// A digest of the header's value, if the request has one.
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<u64>, Problem> {
+    let mut keys = headers.get_all(IDEMPOTENCY_KEY).iter();
+    match (keys.next(), keys.next()) {
+        (None, _) => Ok(None),
+        (Some(key), None) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(Some(xxh3_64(key.as_bytes()))),
+        _ => Err(Code::InvalidParameter
+            .because(format!("{IDEMPOTENCY_KEY} must be given once, with 1 to {MAX_KEY_BYTES} bytes"))),
+    }
+}
+
+/// Every 503 says how to retry.
+fn with_retry_advice(mut problem: Problem, has_key: bool) -> Problem {
+    if problem.code == Code::Unavailable {
+        problem.detail += &match has_key {
+            true => format!(". Send it again with the same {IDEMPOTENCY_KEY} and body, and it takes effect once"),
+            false => format!(
+                ". A request can be repeated without counting twice only if it has the header {IDEMPOTENCY_KEY}"
+            ),
+        };
+    }
+    problem
 }
 
 impl Ingest {
@@ -69,7 +102,7 @@ impl Ingest {
     async fn handle<T: Send + 'static>(
         self: Arc<Self>,
         request: Request,
-        work: impl FnOnce(&Self, Bytes) -> Result<T, Problem> + Send + 'static,
+        work: impl FnOnce(&Self, Posted) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
         let is_gzip =
             match request.headers().get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
@@ -77,26 +110,19 @@ impl Ingest {
                 Some(b"gzip" | b"x-gzip") => true,
                 Some(_) => return Err(Code::UnsupportedMediaType.because("Content-Encoding must be gzip, or left out")),
             };
-        let length = request.body().size_hint().exact().map_or(MAX_BYTES, |length| length as usize);
-        // Deflate packs at best 1,032 bytes into one.
-        let most = length.saturating_mul(if is_gzip { 1032 } else { 1 }).div_ceil(1 << 20).clamp(1, MAX_MEBIBYTES);
-        let room = tokio::time::timeout(PATIENCE, self.mebibytes.clone().acquire_many_owned(most as u32)).await;
-        let room = room.map_err(|_| {
-            METRICS.http_refused.inc();
-            Code::Unavailable.because("too many events are being published")
-        })?;
-        let body =
-            match tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), MAX_BYTES).collect()).await {
-                Ok(Ok(body)) => body.to_bytes(),
-                Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-                Ok(Err(_)) => return Err(Code::InvalidBody.because("the body was cut off")),
-                Err(_) => return Err(Code::Unavailable.because("the body took over 30 s to arrive")),
-            };
-        let handled = tokio::task::spawn_blocking(move || {
-            let _room = room;
-            work(&self, if is_gzip { unpacked(&body)? } else { body })
-        });
-        handled.await.map_err(|_| Code::Unavailable.because("tallyd is stopping"))?
+        let key = idempotency_key(request.headers())?;
+        let handled = async {
+            let (body, mut share) = self.room.read(request.into_body()).await?;
+            let handling = tokio::task::spawn_blocking(move || {
+                let body = if is_gzip { share.unpack(&body)? } else { body };
+                let digest = key.map(|key| xxh3_128_with_seed(&body, key));
+                work(&self, Posted { body, digest, share })
+            });
+            handling
+                .await
+                .map_err(|_| Code::Unavailable.because("tallyd is stopping, and may have published a part"))?
+        };
+        handled.await.map_err(|problem| with_retry_advice(problem, key.is_some()))
     }
 
     /// Made at the first request, and anew after a fatal error, from which one never recovers.
@@ -108,23 +134,44 @@ impl Ingest {
         }
     }
 
-    /// Blocks until Kafka has all that `publish` has sent.
-    fn publish(&self, publish: impl FnOnce(&mut Publisher<'_>) -> anyhow::Result<()>) -> Result<(), Problem> {
-        let published = self.producer().map_err(|error| error.0).and_then(|producer| {
-            let runtime = Handle::current();
-            let mut publisher = Publisher::on(producer, &runtime);
-            publish(&mut publisher).and_then(|()| publisher.settle(0)).map_err(|error| error.to_string())
-        });
-        self.outage.note(&published.clone().map_err(StoreError::Transient));
-        published.map_err(|cause| Code::Unavailable.because(format!("Kafka does not have all of it: {cause}")))
+    /// Blocks until Kafka has all the records.
+    fn publish<'a>(
+        &self,
+        Posted { digest, mut share, .. }: Posted,
+        records: impl ExactSizeIterator<Item = Accepted<'a>>,
+    ) -> Result<(), Problem> {
+        share.grow_by(Publisher::overhead_of(records.len()))?;
+        let published = self.try_to_publish(digest, records).map_err(|error| StoreError::Transient(error.to_string()));
+        self.outage.note(&published);
+        published.map_err(|cause| Code::Unavailable.because(format!("Kafka may have all, part or none of it: {cause}")))
     }
-}
 
-fn unpacked(gzip: &[u8]) -> Result<Bytes, Problem> {
-    let mut bytes = Vec::new();
-    match flate2::read::MultiGzDecoder::new(gzip).take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes) {
-        Ok(..=MAX_BYTES) => Ok(bytes.into()),
-        Ok(_) => Err(too_large()),
-        Err(error) => Err(Code::InvalidBody.because(format!("the body is not gzip: {error}"))),
+    fn try_to_publish<'a>(
+        &self,
+        digest: Option<u128>,
+        records: impl Iterator<Item = Accepted<'a>>,
+    ) -> anyhow::Result<()> {
+        let runtime = Handle::current();
+        let mut publisher = Publisher::on(self.producer()?, &runtime);
+        let mut partitions: HashMap<&str, i32> = HashMap::new();
+        for Accepted { index, topic, key, value } in records {
+            let mut publication = Publication::new(topic, key, value);
+            if let Some(digest) = digest {
+                publication.headers.push(PostMark::new(digest, index, topic, key).header());
+                if key.is_none() && !partitions.contains_key(topic) {
+                    partitions.insert(topic, self.partition_of(digest, topic)?);
+                }
+                publication.partition = partitions.get(topic).copied().filter(|_| key.is_none());
+            }
+            publisher.publish(publication)?;
+        }
+        publisher.settle()
+    }
+
+    /// A repeat goes where the request went, so that the log's order decides which of the two counts.
+    fn partition_of(&self, digest: u128, topic: &str) -> StoreResult<i32> {
+        let found = self.kafka.topics(&[topic.into()])?.remove(topic).filter(|found| found.partitions > 0);
+        let found = found.ok_or_else(|| StoreError::Transient(format!("the topic {topic} does not exist")))?;
+        Ok((digest % found.partitions as u128) as i32)
     }
 }

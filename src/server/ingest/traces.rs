@@ -1,4 +1,4 @@
-//! `POST /v1/traces`: OTLP over HTTP. Exporters retry a 503, and expect every answer in their own encoding.
+//! `POST /v1/traces`: OTLP over HTTP. Exporters retry a 429 or a 503, and expect every answer in their own encoding.
 
 use std::sync::Arc;
 
@@ -6,12 +6,11 @@ use axum::extract::{Request, State};
 use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTracePartialSuccess, ExportTraceServiceResponse};
 use prost::Message;
 use serde_json::json;
 
-use super::{Ingest, MAX_PUBLISHED_BYTES};
+use super::{Accepted, Ingest, MAX_PUBLISHED_BYTES, Posted};
 use crate::calendar::Moment;
 use crate::decode::otlp::{self, Encoding, Traces};
 use crate::web::{Code, Problem};
@@ -26,6 +25,7 @@ const MEDIA_TYPES: [(&str, Encoding); 2] =
 
 /// Publishes OpenTelemetry's server spans to the first of `latency.otlp_topics`
 #[utoipa::path(post, path = "/v1/traces", tag = "ingest",
+    params(("Idempotency-Key" = Option<String>, Header, description = "A request that is repeated with the same key and body within 24 hours takes effect once")),
     request_body(description = "An ExportTraceServiceRequest, gzipped or not", content((String = "application/x-protobuf"), (Object = "application/json"))),
     responses((status = 200, description = "An ExportTraceServiceResponse: Kafka has the spans")))]
 pub(super) async fn post_traces(State(ingest): State<Arc<Ingest>>, request: Request) -> Response {
@@ -36,7 +36,7 @@ pub(super) async fn post_traces(State(ingest): State<Arc<Ingest>>, request: Requ
         let wrong =
             || Code::UnsupportedMediaType.because("Content-Type must be application/x-protobuf or application/json");
         let (_, encoding) = known.ok_or_else(wrong)?;
-        ingest.handle(request, move |ingest, body| publish(ingest, encoding, &body)).await
+        ingest.handle(request, move |ingest, posted| publish(ingest, encoding, posted)).await
     };
     let (exported, (media_type, encoding)) = (exported.await, known.unwrap_or(MEDIA_TYPES[1]));
     let body = match (&exported, encoding) {
@@ -59,7 +59,8 @@ pub(super) async fn post_traces(State(ingest): State<Arc<Ingest>>, request: Requ
 }
 
 /// Leaves out, and reports, the spans for which a worker would reject all in their record.
-fn publish(ingest: &Ingest, encoding: Encoding, body: &Bytes) -> Result<Option<ExportTracePartialSuccess>, Problem> {
+fn publish(ingest: &Ingest, encoding: Encoding, posted: Posted) -> Result<Option<ExportTracePartialSuccess>, Problem> {
+    let body = &posted.body;
     let topic =
         ingest.app.trace_topic.as_ref().ok_or_else(|| Code::NotFound.because("latency.otlp_topics is empty"))?;
     let plausible = Moment::EARLIEST..Moment(ingest.app.calendar.now().0 + Moment::DAY);
@@ -81,7 +82,8 @@ fn publish(ingest: &Ingest, encoding: Encoding, body: &Bytes) -> Result<Option<E
     });
     read.map_err(|why| Code::InvalidBody.because(why))?;
     records.extend((held.0 > 0).then(|| traces.0.encode_to_vec()));
-    ingest.publish(|out| records.iter().try_for_each(|record| out.publish(topic, None, record)))?;
+    let accepted = records.iter().enumerate().map(|(index, value)| Accepted { index, topic, key: None, value });
+    ingest.publish(posted, accepted)?;
     let why = "spans must start between the year 2000 and a day from now, and have names and paths of at most 100 kB";
     Ok((rejected > 0).then(|| ExportTracePartialSuccess { rejected_spans: rejected, error_message: why.into() }))
 }

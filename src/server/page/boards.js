@@ -22,7 +22,7 @@ const NEIGHBOURS = 3;
  * @typedef {{rank: number, accommodationId: string, score: number | null, previousRank: number | null,
  *   name: string | null, price: number | null, address: string | null, region: string | null}} Accommodation
  * @typedef {{from: string | null, to: string | null, calculatedAt: string, complete: boolean}} Heading
- * @typedef {Heading & {source: string, truncated: boolean, skipped?: number, items?: Accommodation[]}} Popular
+ * @typedef {Heading & Pick<Board, "state"> & {source: string, truncated: boolean, skipped?: number, items?: Accommodation[]}} Popular
  * @typedef {Heading & Pick<Board, "state" | "total" | "items">} Declared
  */
 
@@ -90,8 +90,8 @@ function hoursOf({ period, at }, calculatedAt) {
 }
 
 /** @type {(choice: Choice, answer: Popular) => Board} */
-const fromPopular = (choice, { from, to, source, calculatedAt, complete, truncated, skipped = 0, items = [] }) => ({
-  state: source === "fallback" ? "fallback" : "ok",
+const fromPopular = (choice, { from, to, source, state, calculatedAt, complete, truncated, skipped = 0, items = [] }) => ({
+  state: source === "fallback" ? "fallback" : state,
   complete: complete && !truncated,
   covers: from && to ? (hoursOf(choice, calculatedAt) ?? days(from, to)) : "All time",
   calculatedAt,

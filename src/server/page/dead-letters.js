@@ -50,17 +50,11 @@ function mend({ topic, error }) {
   const text = longestPrintable(error);
   const source = topic === longestPrintable(topic) ? topic : "";
   const listing = `tallyd dead-letters${source ? ` ${shellOption("--topic", source)}` : ""}`;
-  // Without a cause to choose by, resolving would take the topic's other letters too.
-  if (!text) return [command(listing)];
-  // Appending loses nothing if the export is repeated. A file for each cause, removed once sent, sends nothing twice.
+  // A file for each cause, so that one export does not overwrite another that is being corrected.
   const file = `to-mend-${digest(`${topic} ${error}`)}.jsonl`;
-  const ranking = /^rankings\.([\w-]+): /.exec(error ?? "")?.[1];
   return [
-    footnote("Copy both commands first: saving the records resolves them, and this entry goes.", command(`${listing} ${shellOption("--error", text)} --export --resolve >> ${file}`)),
-    footnote("Correct the file, then send it",
-      // No answer tells which topics have a mapping.
-      ...(source ? [", with ", html("code", {}, shellOption("--mapping", source)), " if the topic has a mapping:"] : [":"]),
-      command(`tallyd send ${file}${ranking ? ` ${shellOption("--ranking", ranking)}` : ""} && rm ${file}`)),
+    footnote("Save the records: ", command(`${listing}${text ? ` ${shellOption("--error", text)}` : ""} --export > ${file}`)),
+    footnote("Correct each line’s value, then send the file. A record counts once, however often you send it: ", command(`tallyd send ${file}`)),
   ];
 }
 

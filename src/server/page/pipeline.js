@@ -35,6 +35,8 @@ const STATES = {
   unknown: ["", "Not known"],
   gap: ["bad", "Gap"],
   capped: ["bad", "Score capped"],
+  evicted: ["bad", "Keys evicted"],
+  overlap: ["bad", "May count twice"],
   missing: ["warn", "Topic missing"],
   differing: ["warn", "Settings differ"],
   reading: ["good", "Reading"],
@@ -109,7 +111,7 @@ function suspicions({ name, lostAt, unusedSources }) {
       command(`tallyd replay sample.jsonl ${ranking ? shellOption("--ranking", ranking) : shellOption("--mapping", topic)} --dry-run`)));
   if (!lostAt) return unused;
   return [...unused, finding(name, badge("warn", "Data lost"), `Its store was found emptied on ${moment(lostAt)}. The topics were read again; what came from files is gone.`,
-    "rebuild it, naming those files: ", command(`tallyd replay --rebuild ${shellOption("--only", name)} FILE...`))];
+    "rebuild it, with the files that you had replayed at the end of this command: ", command(`tallyd replay --rebuild ${shellOption("--only", name)} --force`))];
 }
 
 /** @type {(projection: Projection) => Element[]} */
@@ -155,6 +157,7 @@ function pipelines({ projections, problems }, chosen) {
 
 /** @type {(projection: Projection) => Content} */
 function partitions({ name: pipeline, group, partitions }) {
+  const ranking = /^rankings\.(.*)/.exec(pipeline)?.[1];
   if (!partitions.length) return empty("No partitions", group == null ? "It is fed from files only." : "Its topics are missing, or Kafka cannot be reached.");
   const rows = partitions.map((each) => ({
     key: placeOf(each),
@@ -168,7 +171,7 @@ function partitions({ name: pipeline, group, partitions }) {
       caption(`Consumer group ${group}`),
       table("Partitions", "stacked", ["Partition", "State", "Position", "Lag", "Rejected", "Last record"], rows),
       ...gaps,
-      gaps.length > 0 && footnote("If files hold the missing events: ", command(`tallyd replay --rebuild ${shellOption("--only", pipeline)} FILE...`)),
+      gaps.length > 0 && footnote("If a file holds just the missing events: ", command(`tallyd replay FILE --add${ranking ? ` ${shellOption("--ranking", ranking)}` : ""}`)),
     ],
   };
 }

@@ -10,7 +10,7 @@ import { html } from "./dom.js";
 import { capitalised, day, decimal, moment, number } from "./format.js";
 import { content, empty, locked, panel, partialUnless, unavailable, unavailableSince } from "./panel.js";
 import { read } from "./readings.js";
-import { bar, caption, footnote, name, notice, table } from "./widgets.js";
+import { bar, caption, footnote, name, notice, staleNotice, table } from "./widgets.js";
 
 /** @typedef {import("./address.js").Address} Address */
 /** @typedef {import("./boards.js").Board} Board */
@@ -118,9 +118,7 @@ function segmentField({ ranking, period, at, segment }) {
 /** @type {(reading: import("./readings.js").Reading<Board>, board: Board, body: Child[]) => Content} Says how far a board can be trusted. */
 function qualified(reading, { state, complete, items }, body) {
   if (state === "building") return { state: "partial", body: empty("Being put together", "This window is read for the first time, and appears in a moment.").body };
-  if (state === "stale") {
-    return { state: "stale", body: [notice("bad", "Stale.", "The ranking’s declaration has changed, and it has stopped counting. The Pipeline view has the mend."), ...body] };
-  }
+  if (state === "stale") return { state: "stale", body: [staleNotice(), ...body] };
   if (state === "ok") return partialUnless(complete, { state: items.length ? "ok" : "empty", body });
   if (!items.length) return unavailable(reading, "Redis cannot be reached.");
   const standIn = state === "fallback" ? "This is not a ranking: the newest accommodations stand in, without scores." : "These are the last figures that were read.";

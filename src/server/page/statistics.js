@@ -2,13 +2,14 @@
 
 import { html, svg } from "./dom.js";
 import { counted, day, moment, number, percent } from "./format.js";
-import { bar, caption, name, notice, placeholder, table } from "./widgets.js";
+import { bar, caption, name, notice, placeholder, staleNotice, table } from "./widgets.js";
 
 /**
  * @typedef {{key: string, count: number, ratio?: number}} Bucket
- * @typedef {{title?: string | null, totalApplicants: number, masked: boolean, breakdownSize: number,
- *   roundedTo: number, truncated: boolean, calculatedAt: string, results: {dimension: string, buckets: Bucket[]}[],
- *   questions: {key: string, label: string | null, buckets: Bucket[]}[]}} Statistics
+ * @typedef {{buckets: Bucket[], withheld: number | null}} Breakdown
+ * @typedef {{title?: string | null, totalApplicants: number, masked: boolean, breakdownSize: number, roundedTo: number,
+ *   truncated: boolean, stale: boolean, calculatedAt: string, results: (Breakdown & {dimension: string})[],
+ *   questions: (Breakdown & {key: string, label: string | null})[]}} Statistics
  */
 
 const OTHERS = { OTHER: "Other", UNKNOWN: "Unknown" };
@@ -20,12 +21,13 @@ const BREAKDOWNS = [
 ];
 
 /** @type {(answer: Statistics, isPublic: boolean) => import("./panel.js").Content} */
-export function statistics({ totalApplicants, masked, breakdownSize, roundedTo, truncated, calculatedAt, results, questions }, isPublic) {
-  /** @type {(dimension: string) => Bucket[]} */
-  const bucketsOf = (dimension) => results.find((result) => result.dimension === dimension)?.buckets ?? [];
-  const days = bucketsOf("DAILY_APPLICATIONS");
+export function statistics({ totalApplicants, masked, breakdownSize, roundedTo, truncated, stale, calculatedAt, results, questions }, isPublic) {
+  /** @type {(dimension: string) => Breakdown} */
+  const resultOf = (dimension) => results.find((result) => result.dimension === dimension) ?? { buckets: [], withheld: null };
+  const days = resultOf("DAILY_APPLICATIONS").buckets;
   const top = [
     caption(html("strong", { class: "total" }, counted(totalApplicants, "applicant")), `as of ${moment(calculatedAt)}`),
+    stale && staleNotice(),
     truncated && notice("warn", "Partial.", "Something is left out: the smallest faculties, the days without applicants, or questions that cannot be read."),
     totalApplicants > 0 && days.length > 0 && dailyChart(days),
   ];
@@ -37,26 +39,38 @@ export function statistics({ totalApplicants, masked, breakdownSize, roundedTo, 
   const coverage = isPublic
     ? `Breakdown of the ${counted(breakdownSize, "applicant")} at the last release step, which may be earlier than now.`
     : `Breakdown of all ${counted(breakdownSize, "applicant")}.`;
+  const scale = { people: breakdownSize, roundedTo };
   return {
-    state: truncated ? "partial" : "ok",
+    state: stale ? "stale" : truncated ? "partial" : "ok",
     body: [
       ...top,
-      html("p", { class: "coverage", "data-key": "coverage" }, coverage, roundedTo > 1 && ` Counts are rounded down to multiples of ${roundedTo}.`),
-      ...BREAKDOWNS.map(({ dimension, heading, words }) => breakdown(heading, bucketsOf(dimension), words)),
-      ...questions.map(({ key, label, buckets }) => breakdown(label ?? key, buckets, { OTHER: "Other", UNKNOWN: "No answer" })),
+      html("p", { class: "coverage", "data-key": "coverage" }, coverage, roundedTo > 1 && ` Counts are ranges, and groups of ${roundedTo} or fewer are not shown.`),
+      ...BREAKDOWNS.map(({ dimension, heading, words }) => breakdown(heading, resultOf(dimension), words, scale)),
+      ...questions.map((question) => breakdown(question.label ?? question.key, question, { OTHER: "Other", UNKNOWN: "No answer" }, scale)),
     ],
   };
 }
 
-/** @type {(heading: string, buckets: Bucket[], words: object) => Element} */
-function breakdown(heading, buckets, words) {
+/** @typedef {{people: number, roundedTo: number}} Scale */
+
+/** @type {(count: number, scale: Scale) => number[]} The true count, or the least and the most that a rounded one stands for. */
+function bounds(count, { people, roundedTo }) {
+  if (roundedTo === 1) return [count];
+  // A count never says that everybody is in one bucket, so the highest range takes that case in.
+  return [count + 1, count + roundedTo + 1 >= people ? people : count + roundedTo];
+}
+
+/** @type {(heading: string, breakdown: Breakdown, words: object, scale: Scale) => Element} */
+function breakdown(heading, { buckets }, words, scale) {
   const wordFor = new Map(Object.entries(words));
+  /** @type {(texts: string[]) => string} */
+  const range = (texts) => [...new Set(texts)].join("–");
   const rows = buckets.map(({ key, count, ratio = 0 }) =>
     html("tr", { "data-key": key },
       html("th", { scope: "row" }, name(wordFor.get(key) ?? key)),
       html("td", {}, bar(ratio)),
-      html("td", {}, number(count)),
-      html("td", { class: "muted" }, percent(ratio))));
+      html("td", {}, range(bounds(count, scale).map((bound) => number(bound)))),
+      html("td", { class: "muted" }, scale.roundedTo > 1 ? `over ${percent(ratio)}` : percent(ratio))));
   return html("div", { "data-key": heading },
     html("h3", {}, name(heading)),
     rows.length

@@ -52,3 +52,6 @@ export const table = (label, kind, headings, rows) =>
       html("thead", {}, html("tr", {}, headings.map((each) => (each instanceof Element ? each : html("th", { scope: "col" }, each))))),
       html("tbody", {}, rows.map(({ key, cells, isChosen }) =>
         html("tr", { "data-key": key, "aria-current": isChosen ? "true" : null }, cells.map((cell) => html("td", {}, cell)))))));
+
+/** @type {() => Element} */
+export const staleNotice = () => notice("bad", "Stale.", "Counting has stopped, so the latest events are missing. The Pipeline view has the cause and the mend.");

@@ -59,4 +59,8 @@ impl<R: Records> Records for GroupedRows<R> {
     fn header(&self) -> &[u8] {
         self.table.header()
     }
+
+    fn has_decimal_commas(&self) -> bool {
+        self.table.has_decimal_commas()
+    }
 }

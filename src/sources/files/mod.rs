@@ -7,6 +7,7 @@ mod bounds;
 mod grouped;
 mod json;
 mod lines;
+mod prefix;
 mod rejects;
 mod table;
 mod w3c;
@@ -20,6 +21,7 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use encoding_rs::Encoding;
 use indicatif::ProgressBar;
+pub use prefix::{Prefix, Survey};
 pub use rejects::Rejects;
 use serde::de::IgnoredAny;
 
@@ -28,10 +30,11 @@ use self::bounds::{Bounded, Gap};
 use self::grouped::GroupedRows;
 use self::json::{JsonLines, JsonValues};
 use self::lines::Lines;
-use self::table::{Header, Table};
+use self::table::{Header, LookAhead, Table};
 use self::w3c::W3cLog;
 use crate::decode::{Columns, Decoded, Decoder, Metadata, RowGroups, Rows};
 use crate::terminal::printable;
+use crate::util::without_log;
 
 /// A table's header is looked for within these.
 const MAX_TITLE_LINES: usize = 100;
@@ -47,7 +50,9 @@ pub struct Input {
     encoding: Option<&'static Encoding>,
     /// Known once it has been opened.
     has_bom: OnceLock<bool>,
-    _copy: Option<tempfile::TempPath>,
+    /// Known once a table has had to ask.
+    has_decimal_commas: Arc<OnceLock<bool>>,
+    copy: Option<tempfile::TempPath>,
 }
 
 impl Input {
@@ -62,7 +67,11 @@ impl Input {
         {
             bail!("{name} is a folder; name the files in it");
         }
-        Ok(Self { name, path: path.map(Into::into), encoding, has_bom: OnceLock::new(), _copy: None })
+        Ok(Self::at(name, path.map(Into::into), encoding))
+    }
+
+    fn at(name: String, path: Option<PathBuf>, encoding: Option<&'static Encoding>) -> Self {
+        Self { name, path, encoding, has_bom: OnceLock::new(), has_decimal_commas: Arc::default(), copy: None }
     }
 
     /// The one that was named, unless a byte-order mark overrules it.
@@ -86,7 +95,13 @@ impl Input {
         std::io::copy(&mut self.bytes()?, &mut copy)
             .with_context(|| format!("cannot copy {} to a temporary file", self.name))?;
         let copy = copy.into_temp_path();
-        Ok(Self { path: Some(copy.to_path_buf()), _copy: Some(copy), ..self })
+        Ok(Self { path: Some(copy.to_path_buf()), copy: Some(copy), ..self })
+    }
+
+    /// `None` for a pipe.
+    pub fn absolute_path(&self) -> Option<String> {
+        let path = self.path.as_ref().filter(|_| self.copy.is_none())?;
+        std::path::absolute(path).ok()?.into_os_string().into_string().ok()
     }
 
     pub fn size(&self) -> Option<u64> {
@@ -94,6 +109,29 @@ impl Input {
     }
 
     pub fn open(&self, decoder: &Arc<Decoder>, progress: &ProgressBar) -> Result<Box<dyn Records>> {
+        self.open_with(decoder, progress, self.look_ahead(decoder))
+    }
+
+    /// `None` for a pipe, which cannot be read twice. An error ends the look, and the reading proper reports it.
+    fn look_ahead(&self, decoder: &Arc<Decoder>) -> Option<LookAhead> {
+        let path = self.path.clone().filter(|path| path.is_file())?;
+        let input = Self::at(self.name.clone(), Some(path), self.encoding);
+        let decoder = decoder.clone();
+        let find_decimal_comma = move || {
+            let mut records = input.open_with(&decoder, &ProgressBar::hidden(), None)?;
+            while !records.has_decimal_commas() && records.next()?.is_some() {}
+            anyhow::Ok(records.has_decimal_commas())
+        };
+        let known = self.has_decimal_commas.clone();
+        Some(Box::new(move || *known.get_or_init(|| without_log(find_decimal_comma).unwrap_or(false))))
+    }
+
+    fn open_with(
+        &self,
+        decoder: &Arc<Decoder>,
+        progress: &ProgressBar,
+        look_ahead: Option<LookAhead>,
+    ) -> Result<Box<dyn Records>> {
         let mut bytes = BufReader::with_capacity(1 << 16, progress.wrap_read(self.bytes()?));
         let mut bytes: Text = match bytes.fill_buf()? {
             [0x1f, 0x8b, ..] => Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(bytes))),
@@ -108,7 +146,7 @@ impl Input {
         let text = builder.encoding(self.encoding()).strip_bom(true).utf8_passthru(true).build(bytes);
         let (gap, is_transcoded) = (Gap::default(), self.encoding().is_some());
         let text = Box::new(BufReader::with_capacity(1 << 16, Bounded(text, gap.clone())));
-        let opened = Opened { records: recognise(&self.name, text, decoder)?, gap, is_transcoded };
+        let opened = Opened { records: recognise(&self.name, text, decoder, look_ahead)?, gap, is_transcoded };
         Ok(match RowGroups::new(decoder).filter(|_| opened.records.is_table()) {
             Some(groups) => Box::new(GroupedRows::new(opened, groups)),
             None => Box::new(opened),
@@ -138,6 +176,10 @@ impl Records for Opened {
     fn header(&self) -> &[u8] {
         self.records.header()
     }
+
+    fn has_decimal_commas(&self) -> bool {
+        self.records.has_decimal_commas()
+    }
 }
 
 /// The records in a request's body: JSON Lines, an array's elements, objects of several lines, or lines for a pattern.
@@ -156,7 +198,12 @@ pub fn in_memory(body: Bytes, decoder: &Decoder) -> Box<dyn Records> {
 }
 
 /// Reads no further than it must, since the input may be a live log.
-fn recognise(name: &str, mut text: Text, decoder: &Arc<Decoder>) -> Result<Box<dyn Records>> {
+fn recognise(
+    name: &str,
+    mut text: Text,
+    decoder: &Arc<Decoder>,
+    look_ahead: Option<LookAhead>,
+) -> Result<Box<dyn Records>> {
     if decoder.reads_lines() {
         return Ok(Box::new(Lines::new(text)));
     }
@@ -182,7 +229,7 @@ fn recognise(name: &str, mut text: Text, decoder: &Arc<Decoder>) -> Result<Box<d
             (_, line) => are_directives &= matches!(line, [] | [b'#', ..]),
         }
         if let Some(header) = Header::find(&start, decoder)? {
-            return Ok(Box::new(Table::new(name, whole(start, text), &header, decoder)?));
+            return Ok(Box::new(Table::new(name, whole(start, text), &header, decoder, look_ahead)?));
         }
     }
     if start.trim_ascii().is_empty() && text.fill_buf()?.is_empty() {
@@ -213,6 +260,11 @@ pub trait Records {
 
     /// Whether it is CSV or TSV, whose records are all rows.
     fn is_table(&self) -> bool {
+        false
+    }
+
+    /// Whether a table's rows so far have had a number such as 12,5.
+    fn has_decimal_commas(&self) -> bool {
         false
     }
 }

@@ -103,6 +103,9 @@ impl Read for LineFeeder {
     }
 }
 
+/// Reads the whole file once more, and tells whether it has a decimal comma anywhere.
+pub type LookAhead = Box<dyn FnOnce() -> bool>;
+
 pub struct Table {
     name: String,
     reader: csv::Reader<LineFeeder>,
@@ -116,7 +119,10 @@ pub struct Table {
     /// Of the first row, which shows whether rows end in a spare delimiter.
     width: Option<usize>,
     has_decimal_commas: bool,
-    /// The first line with a number like 1.234 that was taken for a decimal, until that is warned of.
+    /// Is used up by the first number like 1.234.
+    look_ahead: Option<LookAhead>,
+    /// The first line with such a number that was taken for a decimal, until that is warned of. Only a pipe, which has no
+    /// look ahead, can bring a decimal comma after it.
     first_point: Option<u64>,
     /// Why the latest row is ambiguous.
     doubt: String,
@@ -130,7 +136,13 @@ fn read_row(reader: &mut csv::Reader<LineFeeder>, row: &mut ByteRecord) -> Resul
 }
 
 impl Table {
-    pub fn new(name: &str, text: Text, found: &Header, decoder: &Arc<Decoder>) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        text: Text,
+        found: &Header,
+        decoder: &Arc<Decoder>,
+        look_ahead: Option<LookAhead>,
+    ) -> Result<Self> {
         let feeder =
             LineFeeder { text, row: Vec::new(), given: 0, lines: 0, first_line: 1, at_end: false, tab_width: None };
         let mut reader = reader(feeder, found.delimiter);
@@ -156,6 +168,7 @@ impl Table {
             decoder: decoder.clone(),
             width: None,
             has_decimal_commas: false,
+            look_ahead,
             first_point: None,
             doubt: String::new(),
         })
@@ -179,6 +192,9 @@ impl Table {
         self.has_decimal_commas |= numbers.clone().any(|(_, cell)| has_decimal_comma(cell));
         let mut with_point = numbers.filter(|(_, cell)| is_grouped(cell, '.')).map(|(field, _)| field).peekable();
         let has_point = with_point.peek().is_some();
+        if let Some(look_ahead) = self.look_ahead.take_if(|_| has_point && !self.has_decimal_commas) {
+            self.has_decimal_commas = look_ahead();
+        }
         // Semicolons come from a locale with decimal commas. Programs, not people, write durations.
         let doubted =
             with_point.find(|field| self.has_decimal_commas || (self.delimiter == b';' && *field != "durationMs"));
@@ -265,5 +281,9 @@ impl Records for Table {
 
     fn is_table(&self) -> bool {
         true
+    }
+
+    fn has_decimal_commas(&self) -> bool {
+        self.has_decimal_commas
     }
 }

@@ -15,6 +15,8 @@ pub(super) const ERROR: &str = "tallyd.error";
 pub(super) const TOPIC: &str = "tallyd.topic";
 pub(super) const PARTITION: &str = "tallyd.partition";
 pub(super) const OFFSET: &str = "tallyd.offset";
+pub(super) const TIMESTAMP: &str = "tallyd.timestamp";
+pub(super) const LOG_TIME: &str = "tallyd.log_time";
 pub(super) const NAMESPACE: &str = "tallyd.namespace";
 pub(super) const TRUNCATED: &str = "tallyd.truncated";
 /// Of a value that is cut.
@@ -23,6 +25,8 @@ pub(super) const ALWAYS_KEPT_BYTES: usize = 200;
 pub struct Letter {
     pub record: OwnedMessage,
     pub error: String,
+    /// See [`Origin::log_time`](super::Origin::log_time).
+    pub log_time: u64,
 }
 
 #[derive(Clone)]
@@ -69,7 +73,7 @@ impl DeadLetters {
         undelivered
     }
 
-    async fn deliver(&self, Letter { record, error }: &Letter, cut: Option<usize>) -> Result<(), KafkaError> {
+    async fn deliver(&self, Letter { record, error, log_time }: &Letter, cut: Option<usize>) -> Result<(), KafkaError> {
         // The key or the headers may be what is large, so they go last.
         let mut headers = record.headers().filter(|_| cut != Some(0)).cloned().unwrap_or_else(OwnedHeaders::new);
         let ours = [
@@ -77,6 +81,8 @@ impl DeadLetters {
             (TOPIC, record.topic().into()),
             (PARTITION, record.partition().to_string()),
             (OFFSET, record.offset().to_string()),
+            (TIMESTAMP, record.timestamp().to_millis().map(|millis| millis.to_string()).unwrap_or_default()),
+            (LOG_TIME, log_time.to_string()),
             (NAMESPACE, self.kafka.namespace().into()),
         ];
         for (key, value) in ours.into_iter().chain(cut.map(|_| (TRUNCATED, "true".into()))) {

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use chrono::{DateTime, FixedOffset};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 use serde::Serialize;
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use super::dead_letters::{ERROR, NAMESPACE, OFFSET, PARTITION, TOPIC, TRUNCATED};
+use super::dead_letters::{ERROR, LOG_TIME, NAMESPACE, OFFSET, PARTITION, TIMESTAMP, TOPIC, TRUNCATED};
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Metadata;
 use crate::stores::kafka::{Kafka, Partition, offset_list, partitions_of};
@@ -28,8 +29,28 @@ pub struct StoredLetter<'a> {
     pub error: Option<String>,
     pub truncated: bool,
     pub value: &'a [u8],
-    /// The key and the headers that the record had.
-    pub metadata: &'a dyn Metadata,
+    /// With the key and the headers that the rejected record had.
+    pub record: &'a BorrowedMessage<'a>,
+}
+
+/// A letter is resolved if either id is marked. They are stored, so they must never change.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LetterIds {
+    /// Of its record and its cause.
+    pub own: u128,
+    /// Of its record and its rejecter, since a mend also settles the causes that a later rebuild finds.
+    pub mended: u128,
+}
+
+impl LetterIds {
+    pub fn new(record_id: u128, error: &str) -> Self {
+        let own = record_id ^ xxh3_128_with_seed(error.as_bytes(), 0);
+        Self { own, mended: Self::mended(record_id, StoredLetter::rejecter_in(error)) }
+    }
+
+    pub fn mended(record_id: u128, rejecter: &str) -> u128 {
+        record_id ^ xxh3_128_with_seed(rejecter.as_bytes(), 1)
+    }
 }
 
 /// A letter without its value.
@@ -51,9 +72,31 @@ impl StoredLetter<'_> {
         xxh3_128_with_seed(self.value, xxh3_64(origin.as_bytes()))
     }
 
-    /// Several rankings may each have a cause of their own. These ids are stored, so they must never change.
-    pub fn id(&self) -> u128 {
-        self.record_id() ^ xxh3_128_with_seed(self.error.as_deref().unwrap_or_default().as_bytes(), 0)
+    /// Several rankings may each have a cause of their own.
+    pub fn ids(&self) -> LetterIds {
+        LetterIds::new(self.record_id(), self.error.as_deref().unwrap_or_default())
+    }
+
+    /// A declared ranking starts its errors with its name. The readers of typed events share the empty name.
+    pub fn rejecter_in(error: &str) -> &str {
+        error.split_once(": ").map(|(name, _)| name).filter(|name| name.starts_with("rankings.")).unwrap_or_default()
+    }
+
+    pub fn rejecter(&self) -> &str {
+        Self::rejecter_in(self.error.as_deref().unwrap_or_default())
+    }
+
+    fn number(&self, header: &str) -> Option<i64> {
+        std::str::from_utf8(self.record.header(header)?).ok()?.parse().ok()
+    }
+
+    /// The rejected record's Kafka timestamp, if the letter has it.
+    pub fn timestamp(&self) -> Option<Moment> {
+        Some(Moment::from_millis(self.number(TIMESTAMP)?).clamp(Moment(0), Moment::LAST_WRITTEN))
+    }
+
+    pub fn log_time(&self) -> Option<u64> {
+        self.number(LOG_TIME)?.try_into().ok()
     }
 
     pub fn summary(&self, calendar: &Calendar) -> LetterSummary {
@@ -113,7 +156,7 @@ pub fn read_letters<E: From<StoreError>>(
                         error: header(ERROR),
                         truncated: header(TRUNCATED).is_some(),
                         value: record.payload().unwrap_or_default(),
-                        metadata: &record,
+                        record: &record,
                     })?;
                 }
                 None

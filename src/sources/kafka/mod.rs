@@ -2,12 +2,16 @@
 
 mod cursor;
 mod dead_letters;
-mod early;
+mod exported;
 mod letter_reader;
+mod past_rejections;
 mod publisher;
+mod resend;
 
 pub use cursor::{Cursor, Obstacle, Sighting};
 pub use dead_letters::{DeadLetters, Letter};
-pub use early::{EarlyRecords, FirstReadings};
-pub use letter_reader::{LetterSummary, StoredLetter, letter_bounds, read_letters};
-pub use publisher::{Producer, Publisher};
+pub use exported::{Bytes, ExportedHeader, ExportedLetter};
+pub use letter_reader::{LetterIds, LetterSummary, StoredLetter, letter_bounds, read_letters};
+pub use past_rejections::{PastRejections, RejectionLog};
+pub use publisher::{Producer, Publication, Publisher};
+pub use resend::{Mend, Mended, Origin, PostMark, Resend};

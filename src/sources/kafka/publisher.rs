@@ -5,21 +5,43 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use tokio::runtime::Handle;
 
 use crate::config::UsageError;
 use crate::stores::kafka::{Context, Kafka};
 
-const MAX_IN_FLIGHT: usize = 20_000;
+const MAX_BYTES_IN_FLIGHT: usize = 4 << 20;
+/// What librdkafka keeps beside a record, roughly.
+const BYTES_PER_RECORD: usize = 400;
 
 pub type Producer = FutureProducer<Context>;
+
+#[derive(Default)]
+pub struct Publication<'a> {
+    pub topic: &'a str,
+    /// `None` leaves it to the key.
+    pub partition: Option<i32>,
+    pub key: Option<&'a [u8]>,
+    pub headers: Vec<(String, Option<Vec<u8>>)>,
+    /// `None` is a tombstone.
+    pub value: Option<&'a [u8]>,
+}
+
+impl<'a> Publication<'a> {
+    pub fn new(topic: &'a str, key: Option<&'a str>, value: &'a [u8]) -> Self {
+        Self { topic, key: key.map(str::as_bytes), value: Some(value), ..Self::default() }
+    }
+}
 
 /// Publishes without waiting for each record, and knows how many the broker has taken.
 pub struct Publisher<'a> {
     producer: Producer,
     runtime: &'a Handle,
-    in_flight: VecDeque<DeliveryFuture>,
+    /// Each with its size.
+    in_flight: VecDeque<(DeliveryFuture, usize)>,
+    bytes_in_flight: usize,
     pub delivered: u64,
 }
 
@@ -45,26 +67,41 @@ impl<'a> Publisher<'a> {
     }
 
     pub fn on(producer: Producer, runtime: &'a Handle) -> Self {
-        Self { producer, runtime, in_flight: VecDeque::new(), delivered: 0 }
+        Self { producer, runtime, in_flight: VecDeque::new(), bytes_in_flight: 0, delivered: 0 }
     }
 
-    pub fn publish(&mut self, topic: &str, key: Option<&str>, value: &[u8]) -> Result<()> {
-        self.settle(MAX_IN_FLIGHT)?;
-        let mut record = FutureRecord::to(topic).payload(value);
-        record.key = key;
+    pub fn publish(&mut self, Publication { topic, partition, key, headers, value }: Publication<'_>) -> Result<()> {
+        self.settle_down_to(MAX_BYTES_IN_FLIGHT)?;
+        let add = |all: OwnedHeaders, (name, value): &(String, Option<Vec<u8>>)| {
+            all.insert(Header { key: name, value: value.as_deref() })
+        };
+        let headers = (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add));
+        let record = FutureRecord { topic, partition, payload: value, key, timestamp: None, headers };
         let delivery = self
             .producer
             .send_result(record)
             .map_err(|(error, _)| anyhow!("the topic {topic} did not take a record: {error}"))?;
-        self.in_flight.push_back(delivery);
+        let size = BYTES_PER_RECORD + value.map_or(0, <[u8]>::len);
+        self.in_flight.push_back((delivery, size));
+        self.bytes_in_flight += size;
         Ok(())
     }
 
-    /// Waits until at most `left` are in flight, and notes those that have arrived besides.
-    pub fn settle(&mut self, left: usize) -> Result<()> {
+    /// The most memory that so many records take in flight, beside their values.
+    pub fn overhead_of(records: usize) -> usize {
+        (records * BYTES_PER_RECORD).min(MAX_BYTES_IN_FLIGHT)
+    }
+
+    /// Waits until the broker has all records.
+    pub fn settle(&mut self) -> Result<()> {
+        self.settle_down_to(0)
+    }
+
+    /// Waits until at most so many bytes are in flight, and notes the records that have arrived besides.
+    fn settle_down_to(&mut self, bytes: usize) -> Result<()> {
         loop {
-            let must_wait = self.in_flight.len() > left;
-            let delivery = self.in_flight.front_mut();
+            let must_wait = self.bytes_in_flight > bytes;
+            let delivery = self.in_flight.front_mut().map(|(delivery, _)| delivery);
             match delivery.and_then(|delivery| {
                 if must_wait { Some(self.runtime.block_on(delivery)) } else { delivery.now_or_never() }
             }) {
@@ -74,7 +111,7 @@ impl<'a> Publisher<'a> {
                     anyhow!("the topic {topic} did not take a record, after {count} were sent: {error}")
                 })?,
             };
-            self.in_flight.pop_front();
+            self.bytes_in_flight -= self.in_flight.pop_front().map_or(0, |(_, size)| size);
             self.delivered += 1;
         }
     }

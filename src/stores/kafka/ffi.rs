@@ -26,20 +26,22 @@ pub fn last_header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&
     }
 }
 
-/// Of their names and values together.
-pub fn headers_size(message: &BorrowedMessage<'_>) -> usize {
+/// Each name with its value. The crate's own iterator panics on a name that is not UTF-8.
+pub fn headers<'a>(message: &'a BorrowedMessage<'_>) -> Vec<(&'a [u8], Option<&'a [u8]>)> {
     let (mut headers, mut name, mut value, mut size) = (null_mut(), null(), null(), 0);
     let ok = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
-    // SAFETY: the message owns its headers, whose names end in NUL.
+    // SAFETY: the message owns its headers, whose names end in NUL, and outlives the slices.
     unsafe {
         if rd::rd_kafka_message_headers(message.ptr(), &mut headers) != ok {
-            return 0;
+            return Vec::new();
         }
-        let size_at = |at: usize| {
-            (rd::rd_kafka_header_get_all(headers, at, &mut name, &mut value, &mut size) == ok)
-                .then(|| CStr::from_ptr(name).count_bytes() + size)
+        let header_at = |at: usize| {
+            (rd::rd_kafka_header_get_all(headers, at, &mut name, &mut value, &mut size) == ok).then(|| {
+                let value = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
+                (CStr::from_ptr(name).to_bytes(), value)
+            })
         };
-        (0..).map_while(size_at).sum()
+        (0..).map_while(header_at).collect()
     }
 }
 

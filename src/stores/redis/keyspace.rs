@@ -28,6 +28,8 @@ pub struct Keyspace {
     pub format: u32,
     /// Empty where the data does not depend on a zone.
     pub zone: &'static str,
+    /// The setting `redis.allow_eviction`.
+    pub allows_eviction: bool,
 }
 
 impl Keyspace {
@@ -44,7 +46,7 @@ impl Keyspace {
     fn new(config: &Config, tag: &str, format: u32, timeout: Duration) -> Result<Self, UsageError> {
         let prefix = format!("{}:{{{tag}}}:", config.namespace);
         let redis = Redis::new(&config.redis, format!("{prefix}meta"), timeout)?;
-        Ok(Self { redis, prefix, format, zone: config.time_zone.name() })
+        Ok(Self { redis, prefix, format, zone: config.time_zone.name(), allows_eviction: config.redis.allow_eviction })
     }
 
     pub fn in_any_zone(self) -> Self {

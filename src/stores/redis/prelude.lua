@@ -3,7 +3,8 @@
 -- KEYS: the keyspace's meta hash, its hold, its index of periods, then one hash for each move.
 -- ARGV: format version, time zone ('' for any), the layout that the caller knows, the expiry of keys
 --       that periods share, the caller's token if it has the hold, the number of moves, then for each
---       its field, expected value, new value, name in the index ('' for a checkpoint) and expiry.
+--       its field, expected value, new value, name in the index and expiry (both '' for none). An empty
+--       new value deletes the field.
 --
 -- Redis does not roll back, so a script makes every check before its first write.
 
@@ -54,7 +55,7 @@ local function check_format()
   end
   if stored[2] and ZONE ~= '' and stored[2] ~= ZONE then
     fail('MISMATCH ' .. META .. ' counts days in ' .. stored[2] .. ' but time_zone is ' .. ZONE
-      .. '; set it back, or recount with `tallyd replay --rebuild`.')
+      .. '; set it back, or count again as `tallyd check` says.')
   end
 end
 
@@ -100,9 +101,15 @@ end
 
 local function make_moves()
   for _, move in ipairs(moves) do
-    redis.call('HSET', move.key, move.field, move.to)
-    if move.name ~= '' then
+    if move.to == '' then
+      redis.call('HDEL', move.key, move.field)
+    else
+      redis.call('HSET', move.key, move.field, move.to)
+    end
+    if move.expiry ~= '' then
       expire(move.key, move.expiry)
+    end
+    if move.name ~= '' then
       index(move.name, '')
     end
   end
@@ -124,10 +131,27 @@ local function call_chunked(command, name, values, first, last)
   end
 end
 
--- Differs after a restart or a failover, when Redis may have gone back in time. Empty where INFO
--- is forbidden.
+-- Empty where INFO is forbidden.
+local function info(section, field)
+  local text = redis.pcall('INFO', section)
+  return type(text) == 'string' and string.match(text, '\n' .. field .. ':([^\r]*)') or ''
+end
+
+-- Differs after a restart or a failover, when Redis may have gone back in time.
 local function incarnation()
-  local info = redis.pcall('INFO', 'server')
-  return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+  return info('server', 'run_id')
+end
+
+-- Differs after each eviction. Empty while this Redis process has evicted nothing.
+local function evictions()
+  local count = info('stats', 'evicted_keys')
+  return (count == '' or count == '0') and '' or incarnation() .. ':' .. count
+end
+
+-- What tells a reader which periods are whole; see `Coverage`.
+local function coverage()
+  local values = redis.call('HMGET', META, 'layout', 'kept', 'public')
+  values[4] = evictions()
+  return values
 end
 

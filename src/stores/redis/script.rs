@@ -62,8 +62,8 @@ impl Call {
     pub fn moving(&mut self, key: &str, moves: &[Move]) -> &mut Self {
         for step in moves {
             let (key, name, expiry) = match &step.hash {
-                Some(hash) => (hash.key.as_str(), hash.name.as_str(), expiry_arg(hash.expiry)),
-                None => (key, "", 0),
+                Some(hash) => (hash.key.as_str(), hash.name.as_str(), expiry_arg(hash.expiry).to_string()),
+                None => (key, "", String::new()),
             };
             self.move_keys.push(key.into());
             self.move_args.arg(&step.field).arg(&step.from).arg(&step.to).arg(name).arg(expiry);

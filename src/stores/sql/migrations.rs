@@ -4,7 +4,7 @@ use super::{Access, Connection, Dialect, Param, Row};
 use crate::stores::{StoreError, StoreResult};
 
 /// SQLite's and PostgreSQL's, oldest first. The format version is how many have been applied.
-const MIGRATIONS: [(&str, &str); 3] = [
+const MIGRATIONS: [(&str, &str); 4] = [
     (
         include_str!("../../../schemas/sql/sqlite/0001_tables.sql"),
         include_str!("../../../schemas/sql/postgres/0001_tables.sql"),
@@ -16,6 +16,10 @@ const MIGRATIONS: [(&str, &str); 3] = [
     (
         include_str!("../../../schemas/sql/sqlite/0003_questions_and_erasure.sql"),
         include_str!("../../../schemas/sql/postgres/0003_questions_and_erasure.sql"),
+    ),
+    (
+        include_str!("../../../schemas/sql/sqlite/0004_visibility_and_releases.sql"),
+        include_str!("../../../schemas/sql/postgres/0004_visibility_and_releases.sql"),
     ),
 ];
 const FIRST_WITH_OWNER: usize = 2;

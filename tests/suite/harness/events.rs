@@ -166,7 +166,7 @@ pub fn random_event(rng: &mut Rng, scale: u64) -> Value {
                 { "key": "shirt", "label": format!("Size {age}"), "options": (["S", "M", "L"][..age as usize % 4]), "public": age % 2 == 0 },
                 { "key": "likes", "options": ["Go", "등산", "Chess"], "multiple": age % 5 > 0, "public": age % 3 > 0 },
             ]);
-            let visibility = (age % 7 == 2).then_some("private");
+            let visibility = [Some("private"), None, Some("public"), None, None][age as usize % 5];
             with(
                 form,
                 json!({ "opensAt": *NOW - age * DAY, "closesAt": *NOW - DAY, "questions": questions, "statisticsVisibility": visibility }),

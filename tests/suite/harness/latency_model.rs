@@ -121,7 +121,7 @@ impl LatencyModel {
     }
 
     /// For timings of the last three days.
-    pub fn verify_objectives(&self, api: Api) -> Check {
+    pub fn verify_objectives(&self, api: Api, may_be_incomplete: bool) -> Check {
         let answer = api.try_get("admin/latency/objectives")?["objectives"].take();
         same(answer.as_array().unwrap().len(), 2)?;
         for got in answer.as_array().unwrap() {
@@ -132,7 +132,10 @@ impl LatencyModel {
                 !timed.is_error && timed.micros as f64 / 1000.0 <= objective["under_ms"].as_f64().unwrap()
             };
             let (total, good) = (covered.len(), covered.iter().filter(is_good).count());
-            same(json!([got["total"], got["good"], got["complete"]]), json!([total, good, true]))?;
+            same(
+                json!([got["total"], got["good"], may_be_incomplete || got["complete"] == true]),
+                json!([total, good, true]),
+            )?;
             let left = 1.0 - (total - good) as f64 / ((1.0 - objective["target"].as_f64().unwrap()) * total as f64);
             same(got["budgetLeft"].as_f64().map_or(total == 0, |got| (got - left).abs() < 1e-6), true)?;
         }

@@ -24,6 +24,7 @@ enum Action {
     Pass,
     Cut,
     Repeat,
+    Swallow,
 }
 
 impl State {
@@ -79,7 +80,12 @@ impl Proxy {
         *self.state.chosen.lock().unwrap() = Some((reply, Action::Repeat));
     }
 
-    /// Whether the reply chosen by either of the two has yet to come.
+    /// Leaves the client waiting for the next reply that is this bulk string.
+    pub fn swallow_reply(&self, reply: &'static str) {
+        *self.state.chosen.lock().unwrap() = Some((reply, Action::Swallow));
+    }
+
+    /// Whether the reply chosen by any of the three has yet to come.
     pub fn is_waiting(&self) -> bool {
         self.state.chosen.lock().unwrap().is_some()
     }
@@ -109,6 +115,7 @@ fn join(client: TcpStream, server: TcpStream, state: Arc<State>) {
             match state.action_on(reply) {
                 Action::Pass => forward(&to_client, reply),
                 Action::Cut => false,
+                Action::Swallow => true,
                 Action::Repeat => forward(&from_server, &request),
             }
         })

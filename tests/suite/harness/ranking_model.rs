@@ -15,6 +15,7 @@ struct Ranking {
     name: String,
     declaration: Value,
     is_change_data: bool,
+    may_be_incomplete: bool,
     counted: Vec<Contribution>,
     labels: BTreeMap<String, Label>,
     /// What `explain` says of each id: its state, and its units by item and date.
@@ -46,6 +47,12 @@ struct Contribution {
 }
 
 impl RankingModel {
+    /// After a store was lost, periods may say that they are incomplete, and so give no previous ranks.
+    pub fn after_a_loss(mut self) -> Self {
+        self.0.iter_mut().for_each(|ranking| ranking.may_be_incomplete = true);
+        self
+    }
+
     /// `declarations` is the `rankings` table of the settings. Times are Unix seconds, and versions integers.
     pub fn of(declarations: &Value, records: &[Value]) -> Self {
         Self::new(declarations, records, false)
@@ -84,6 +91,7 @@ impl Ranking {
             name: name.into(),
             declaration: declaration.clone(),
             is_change_data,
+            may_be_incomplete: false,
             counted: Vec::new(),
             labels: BTreeMap::new(),
             explanations: BTreeMap::new(),
@@ -357,9 +365,19 @@ impl Ranking {
         agree(
             &path,
             json!([got["state"], got["complete"], got["segment"], got["from"], got["to"], got["total"]]),
-            json!(["ok", true, segment, from, to, rows.len()]),
+            json!(["ok", !self.may_be_incomplete || got["complete"] == true, segment, from, to, rows.len()]),
         )?;
+        let rows = self.without_unknown_ranks(rows, &got);
         agree(&path, rows_of(&got), rows.into_iter().skip(offset).take(limit).collect())
+    }
+
+    fn without_unknown_ranks(&self, mut rows: Vec<Value>, got: &Value) -> Vec<Value> {
+        if self.may_be_incomplete
+            && got["items"].as_array().into_iter().flatten().all(|item| item["previousRank"].is_null())
+        {
+            rows.iter_mut().for_each(|row| row[4] = Value::Null);
+        }
+        rows
     }
 
     /// The whole board, a page of it, some standings, the list of segments and each segment's board.
@@ -370,7 +388,9 @@ impl Ranking {
         for at in (0..rows.len()).rev().step_by(rows.len() / 2 + 1) {
             let route = format!("/items/{}", rows[at][1].as_str().unwrap());
             let path = format!("{}&around=2", self.path(&route, period, time, None));
-            let (got, around) = (api.try_get(&path)?, &rows[at.saturating_sub(2)..rows.len().min(at + 3)]);
+            let got = api.try_get(&path)?;
+            let rows = self.without_unknown_ranks(rows.clone(), &got);
+            let around = &rows[at.saturating_sub(2)..rows.len().min(at + 3)];
             agree(
                 &path,
                 json!([row(&got["standing"]), got["total"], rows_of(&got)]),

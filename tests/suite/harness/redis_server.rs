@@ -51,6 +51,22 @@ impl RedisServer {
         Self { port, server: Server::Local(process, arguments, dir) }
     }
 
+    /// Makes Redis evict one key that is not tallyd's, and leaves its policy as one that may evict.
+    pub fn evict_a_key(&self) {
+        self.run(&["SET", "theirs", &"x".repeat(40 << 20), "EX", "2"]);
+        self.run(&[
+            "CONFIG",
+            "SET",
+            "maxmemory-policy",
+            "volatile-ttl",
+            "maxmemory",
+            "30mb",
+            "maxmemory-samples",
+            "64",
+        ]);
+        eventually(|| super::same(self.get::<String>(&["INFO", "stats"]).contains("evicted_keys:0\r"), false));
+    }
+
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
     }

@@ -40,6 +40,10 @@ impl Output {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap()
     }
+
+    pub fn json_lines(&self) -> Vec<Value> {
+        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
 }
 
 /// A Redis, topics and settings of a test's own.
@@ -97,7 +101,8 @@ impl Stack {
             "http": { "listen": format!("127.0.0.1:{}", api.0), "admin_token": TOKEN },
             "ranking": { "topics": [stack.topic("reservations")], "accommodation_topics": [stack.topic("accommodations")] },
             "latency": { "topics": [stack.topic("timings")] },
-            "statistics": { "topics": [stack.topic("applications")] },
+            // Exact and live, since a held release depends on when it was first read. `masking.rs` has the defaults.
+            "statistics": { "topics": [stack.topic("applications")], "release_step": 1, "round_to": 1 },
         }));
         stack.configure(settings);
         stack
@@ -107,6 +112,22 @@ impl Stack {
     pub fn configure(&mut self, changes: Value) {
         overlay(&mut self.settings, changes);
         self.write("tallyd.toml", self.toml());
+    }
+
+    pub fn with_default_masking(mut self) -> Self {
+        self.settings["statistics"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|key, _| key != "release_step" && key != "round_to");
+        self.configure(json!({}));
+        self
+    }
+
+    /// Runs a line as a user's shell would, with `tallyd` on its path.
+    pub fn shell(&self, line: &str) -> Output {
+        let mut command = Command::new("sh");
+        command.env_clear().args(["-c", &format!("tallyd() {{ \"$0\" \"$@\"; }}; {line}")]).arg(&self.binary);
+        Self::finish(command.current_dir(&self.dir))
     }
 
     pub fn toml(&self) -> String {
@@ -215,11 +236,11 @@ impl Stack {
         });
     }
 
-    /// Stores events with no broker involved.
+    /// Stores further events with no broker involved.
     pub fn replay(&self, events: &[Value]) {
         let name = format!("{}.jsonl", unique());
         self.write(&name, lines(events));
-        self.cli(&format!("replay {name}")).exits(0);
+        self.cli(&format!("replay {name} --add")).exits(0);
     }
 
     /// The answers become the model's, and still are after the caches have been refreshed.
@@ -303,7 +324,7 @@ impl Stack {
     /// Replays the records as a new file into the rankings, whose names are separated by spaces.
     pub fn replay_into(&self, rankings: &str, records: &[Value]) -> Output {
         let options: String = rankings.split(' ').map(|name| format!(" --ranking {name}")).collect();
-        self.cli(&format!("replay {} --json{options}", self.write_records(records)))
+        self.cli(&format!("replay {} --json --add{options}", self.write_records(records)))
     }
 
     /// Waits until a board's state is `ok` and its `listing` is `expected`, and returns the answer.

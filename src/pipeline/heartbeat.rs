@@ -1,5 +1,6 @@
 //! How a worker tells other processes that it reads a partition, and what is wrong there, if anything.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use serde::Serialize;
@@ -9,8 +10,14 @@ use crate::stores::StoreResult;
 use crate::stores::kafka::Partition;
 use crate::stores::redis::{Call, Keyspace, Script};
 
+/// The roster lists a partition for a minute after a worker last knew of it, whichever worker reads it.
 static SEND: LazyLock<Script> = LazyLock::new(|| {
-    Script::new("allow-oom", "while keys_read < #KEYS do redis.call('SET', key(), arg(), 'EX', 8) end")
+    let body = "local roster, now = key(), now_seconds()
+        while keys_read < #KEYS do redis.call('SET', key(), arg(), 'EX', 8) end
+        while args_read < #ARGV do redis.call('ZADD', roster, now, arg()) end
+        redis.call('ZREMRANGEBYSCORE', roster, 0, now - 60)
+        redis.call('EXPIRE', roster, 60)";
+    Script::new("allow-oom", body)
 });
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -42,18 +49,35 @@ fn key(keyspace: &Keyspace, pipeline: &str, partition: &Partition) -> String {
     keyspace.key(format_args!("{}:{partition}", pipeline))
 }
 
+/// Sorted set: the partitions of the pipeline's topics, by when a worker last named them.
+fn roster_key(keyspace: &Keyspace, pipeline: &str) -> String {
+    keyspace.key(format_args!("partitions:{pipeline}"))
+}
+
+/// The partitions that any worker has named within the last minute.
+pub async fn roster(keyspace: &Keyspace, pipeline: &str) -> StoreResult<Vec<Partition>> {
+    let names: Vec<String> =
+        keyspace.redis.run(redis::cmd("ZRANGE").arg(roster_key(keyspace, pipeline)).arg(0).arg(-1)).await?;
+    Ok(names.iter().filter_map(|name| Partition::parse(name)).collect())
+}
+
 /// Stores nothing but the cause of a `Stopped` partition, and `STATE: cause` for one that waits otherwise.
 pub async fn send(
     keyspace: &Keyspace,
     pipeline: &str,
     beats: impl Iterator<Item = (&Partition, &Beat)>,
+    all_partitions: &BTreeSet<Partition>,
 ) -> StoreResult<()> {
     let mut call = Call::default();
+    call.key(roster_key(keyspace, pipeline));
     for (partition, (state, cause)) in beats {
         call.key(key(keyspace, pipeline, partition)).arg(match state {
             PartitionState::Reading | PartitionState::Stopped => cause.clone(),
             state => format!("{}: {cause}", state.name()),
         });
+    }
+    for partition in all_partitions {
+        call.arg(partition.to_string());
     }
     keyspace.run(&SEND, &call).await
 }

@@ -1,0 +1,32 @@
+-- Under its new name, a worker of format 3 that is still connected can commit nothing more.
+alter table tallyd_locks rename to tallyd_writers;
+
+-- What the newest event that named a form's visibility has said. A form without a row follows the settings.
+create table tallyd_visibility (
+  id text collate "C" primary key,
+  occurred_at bigint not null,
+  is_private bigint not null
+);
+insert into tallyd_visibility
+  select id, occurred_at, case statistics_visibility when 'public' then 0 else 1 end
+  from tallyd_forms where statistics_visibility is not null;
+alter table tallyd_forms drop column statistics_visibility;
+
+-- The breakdown that a form's public route shows, as JSON. An erasure deletes one that is not rounded.
+create table tallyd_releases (
+  form_id text collate "C" primary key,
+  is_exact bigint not null,
+  breakdown text not null
+);
+create index tallyd_erased_by_form on tallyd_erased (form_id);
+
+-- What a projection remembers of repeated requests, mended dead letters and replayed files.
+create table tallyd_shelves (
+  projection text not null,
+  shelf text not null,
+  name text collate "C" not null,
+  value text not null,
+  primary key (projection, shelf, name)
+);
+
+alter table tallyd_releases alter breakdown set statistics 0;

@@ -1,0 +1,124 @@
+//! Lists the segments of a period or a window. No command reads more than a page of names.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use moka::future::Cache;
+
+use super::window::Windows;
+use super::{Interval, Span, keys};
+use crate::calendar::{Calendar, Period};
+use crate::stores::StoreResult;
+use crate::stores::redis::{Call, Keyspace, Script};
+
+/// The segments that have a score sort first. Redis finds a rank in logarithmic time, but walks to a `LIMIT`'s offset.
+static NAMES: LazyLock<Script> = LazyLock::new(|| {
+    let body = "local name, first = key(), tonumber(arg())
+        local last = math.min(tonumber(arg()), redis.call('ZCOUNT', name, 0, 0)) - 1
+        return first <= last and redis.call('ZRANGE', name, first, last) or {}";
+    Script::new("no-writes", body)
+});
+static SIZES: LazyLock<Script> = LazyLock::new(|| {
+    let body =
+        "local sizes = {} while keys_read < #KEYS do sizes[#sizes + 1] = redis.call('ZCARD', key()) end return sizes";
+    Script::new("no-writes", body)
+});
+
+const NAMES_PER_COMMAND: usize = 1000;
+const MAX_KEPT_BYTES: u64 = 4 << 20;
+/// For the turn to list a window.
+const PATIENCE: Duration = Duration::from_secs(2);
+const KEPT_FOR: Duration = Duration::from_secs(60);
+
+/// In bytewise order, each segment with the size of its board.
+pub type SegmentSizes = Vec<(String, u64)>;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct SegmentPage {
+    pub interval: Interval,
+    pub offset: usize,
+    pub limit: usize,
+    /// Of the interval's boards.
+    pub version: String,
+}
+
+pub struct SegmentLists {
+    keyspace: Keyspace,
+    calendar: Calendar,
+    windows: Arc<Windows>,
+    kept: Cache<SegmentPage, SegmentSizes>,
+    /// One window is listed at a time, so that other readers do not queue behind many.
+    window_turn: tokio::sync::Mutex<()>,
+}
+
+impl SegmentLists {
+    pub fn new(keyspace: &Keyspace, calendar: &Calendar, windows: &Arc<Windows>) -> Self {
+        let weigh = |_: &SegmentPage, sizes: &SegmentSizes| {
+            sizes.iter().fold(512, |bytes, (name, _)| bytes + 48 + name.len() as u32)
+        };
+        Self {
+            keyspace: keyspace.clone(),
+            calendar: calendar.clone(),
+            windows: windows.clone(),
+            kept: Cache::builder().time_to_live(KEPT_FOR).max_capacity(MAX_KEPT_BYTES).weigher(weigh).build(),
+            window_turn: Default::default(),
+        }
+    }
+
+    /// `None` while a window's boards are being built.
+    pub async fn read(&self, page: SegmentPage) -> StoreResult<Option<SegmentSizes>> {
+        if let Some(sizes) = self.kept.get(&page).await {
+            return Ok(Some(sizes));
+        }
+        let ranks = page.offset..page.offset + page.limit;
+        let (names, boards) = match page.interval.span {
+            Span::Calendar(_) => {
+                let names = self.names(page.interval.last, ranks).await?;
+                let boards = names.iter().map(|name| keys::segment_board(page.interval.last, name)).collect();
+                (names, boards)
+            }
+            Span::Rolling(..) => {
+                let Ok(_turn) = tokio::time::timeout(PATIENCE, self.window_turn.lock()).await else { return Ok(None) };
+                let names = self.window_names(page.interval, ranks).await?;
+                let Some(boards) = self.windows.boards(page.interval, &names).await? else { return Ok(None) };
+                (names, boards)
+            }
+        };
+
+        let mut call = Call::default();
+        for board in boards {
+            call.key(self.keyspace.key(board));
+        }
+        let sizes: Vec<u64> = self.keyspace.run(&SIZES, &call).await?;
+        let sizes: SegmentSizes = names.into_iter().zip(sizes).filter(|(_, size)| *size > 0).collect();
+        self.kept.insert(page, sizes.clone()).await;
+        Ok(Some(sizes))
+    }
+
+    async fn names(&self, period: Period, ranks: Range<usize>) -> StoreResult<Vec<String>> {
+        let mut call = Call::default();
+        call.key(self.keyspace.key(keys::segments(period))).arg(ranks.start).arg(ranks.end);
+        self.keyspace.run(&NAMES, &call).await
+    }
+
+    /// A window's first names are among the first names of its periods.
+    async fn window_names(&self, interval: Interval, ranks: Range<usize>) -> StoreResult<Vec<String>> {
+        let mut first_names = BTreeSet::new();
+        for period in Vec::from_iter(interval.periods(&self.calendar)) {
+            for start in (0..ranks.end).step_by(NAMES_PER_COMMAND) {
+                let names = self.names(period, start..ranks.end.min(start + NAMES_PER_COMMAND)).await?;
+                let has_ended = names.len() < NAMES_PER_COMMAND;
+                first_names.extend(names);
+                if has_ended {
+                    break;
+                }
+            }
+            while first_names.len() > ranks.end {
+                first_names.pop_last();
+            }
+        }
+        Ok(first_names.into_iter().skip(ranks.start).collect())
+    }
+}

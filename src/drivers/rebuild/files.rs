@@ -1,0 +1,107 @@
+//! A rebuild's files: whether it lacks one that was replayed, and whether one overlaps Kafka.
+
+use anyhow::{Result, bail};
+use chrono::Days;
+
+use super::Rebuild;
+use super::part::Part;
+use crate::calendar::{DateRange, TimeSpan};
+use crate::pipeline::fed_files::{FedFile, FedFiles, Stamp};
+use crate::stores::checkpoint::{Move, Shelf};
+
+impl Part {
+    /// The files that the live store was fed within the rebuild's days, and that the rebuild is not given.
+    fn lacking_files(&self, rebuild: &Rebuild<'_>, live: &FedFiles) -> FedFiles {
+        let replaced = self.staging.range().span(&rebuild.app.calendar);
+        live.only(|key, file| !self.recognised.is_given(key) && file.span.is_none_or(|span| span.overlaps(replaced)))
+    }
+
+    fn staged_files(&self, rebuild: &Rebuild<'_>) -> Result<FedFiles> {
+        Ok(rebuild.runtime.block_on(FedFiles::read(self.staging.shelves().as_ref()))?)
+    }
+
+    /// Once the files are loaded, Kafka's records are held against them.
+    pub fn watch_files(&mut self, rebuild: &Rebuild<'_>) -> Result<()> {
+        let files = self.staged_files(rebuild)?;
+        self.sink_mut().files.iter_mut().for_each(|watch| watch.watch(&files, Stamp::default()));
+        Ok(())
+    }
+
+    /// Fails if a file's records without ids may be in Kafka too.
+    pub fn test_overlaps(&self, rebuild: &Rebuild<'_>) -> Result<()> {
+        let sink = self.sink();
+        let spans = sink.cursors.iter().filter_map(|cursor| cursor.at.span);
+        let of_kafka = spans.fold(None, |all, span| Some(span.joined(all)));
+        let (Some(watch), Some(of_kafka)) = (&sink.files, of_kafka) else { return Ok(()) };
+
+        let calendar = &rebuild.app.calendar;
+        let replaced = self.staging.range().span(calendar);
+        let overlap = |key: &str, file: &FedFile| match self.recognised.known.0.contains_key(key) {
+            // It has passed the test of its replay, so only a record that has come since can be one of its own.
+            true => watch.overlaps.get(key).copied(),
+            false => file.span.filter(|_| !file.is_added)?.shared_with(of_kafka),
+        };
+        let is_overlapping =
+            |key: &str, file: &FedFile| overlap(key, file).is_some_and(|span: TimeSpan| span.overlaps(replaced));
+        let files = self.staged_files(rebuild)?;
+        let overlapping = files.only(is_overlapping);
+        if overlapping.0.is_empty() {
+            return Ok(());
+        }
+        let before_kafka = DateRange { since: None, until: Some(calendar.day_of(of_kafka.first) - Days::new(1)) };
+        let options = rebuild.kept_options();
+        let options = Vec::from_iter(options.iter().map(String::as_str));
+        bail!(
+            "{}: {} and Kafka have records without ids for the same time, which may count twice. To keep only the days \
+            before Kafka's, as --until does, run `{}`. If they really are other records, run `{}`",
+            self.pipeline.name,
+            overlapping.names(),
+            files.cutting_command(&self.pipeline.name, &overlapping, before_kafka, &options),
+            rebuild.command_with(&["--add"]),
+        )
+    }
+
+    /// For a rebuild of only some days: moves that copy the live entries of the files whose figures stay.
+    pub fn keep_other_files(&self, rebuild: &Rebuild<'_>) -> Result<Vec<Move>> {
+        let replaced = self.staging.range().span(&rebuild.app.calendar);
+        let staged = self.staged_files(rebuild)?;
+        let live = rebuild.runtime.block_on(self.pipeline.fed_files())?;
+        let stays = |key: &str, file: &FedFile| {
+            !staged.0.contains_key(key) && file.span.is_none_or(|span| !replaced.contains(span))
+        };
+        Ok(live.only(stays).0.iter().map(|(key, file)| Shelf::Files.change(key, "", &file.text())).collect())
+    }
+
+    pub fn has_files(&self, rebuild: &Rebuild<'_>) -> Result<bool> {
+        Ok(!self.staged_files(rebuild)?.0.is_empty())
+    }
+}
+
+/// Fails if the rebuild lacks a file, unless it is to go on without.
+pub fn test_all_given<'a>(rebuild: &Rebuild<'_>, parts: impl Iterator<Item = &'a Part>) -> Result<()> {
+    let options = rebuild.kept_options();
+    let options = Vec::from_iter(options.iter().map(String::as_str));
+    let mut findings = Vec::new();
+    let mut commands = Vec::new();
+    for part in parts {
+        let live = rebuild.runtime.block_on(part.pipeline.fed_files())?;
+        let lacking = part.lacking_files(rebuild, &live);
+        if !lacking.0.is_empty() {
+            findings.push(format!("{} was fed {}", part.pipeline.name, lacking.names()));
+            commands.push(live.rebuild_command(&part.pipeline.name, &options));
+        }
+    }
+    if findings.is_empty() {
+        return Ok(());
+    }
+    let finding = format!("{}, which this rebuild is not given", findings.join("; "));
+    if rebuild.dry_run || rebuild.may_lower {
+        tracing::warn!("{finding}");
+        return Ok(());
+    }
+    bail!(
+        "{finding}. To keep those figures, run `{}`. To drop them, run `{}`",
+        commands.join("; "),
+        rebuild.command_with(&["--yes"])
+    )
+}

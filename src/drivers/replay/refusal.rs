@@ -1,0 +1,78 @@
+//! Says why a file that overlaps other sources is refused, and how to go on.
+
+use chrono::Days;
+
+use super::feeding::{Collisions, KAFKA, Recognised, Request};
+use crate::calendar::{Calendar, Moment, TimeSpan};
+use crate::pipeline::fed_files::{Covered, FedFile, FedFiles};
+use crate::sources::files::Input;
+
+pub struct Refusal<'a> {
+    pub projection: &'a str,
+    pub collisions: &'a Collisions,
+    pub covered: &'a Covered,
+    pub recognised: &'a Recognised,
+    pub inputs: &'a [Input],
+    pub request: &'a Request,
+    /// Those by which a file of the request is read into this projection.
+    pub options: Vec<String>,
+    pub calendar: &'a Calendar,
+}
+
+impl Refusal<'_> {
+    pub fn text(&self) -> String {
+        let Self { projection, collisions, calendar, .. } = self;
+        let spans = self.covered.spans().iter().filter(|(source, _)| collisions.sources.contains(source));
+        let span = spans.fold(None, |all, (_, span)| Some(span.joined(all))).unwrap_or(TimeSpan::at(Moment(0)));
+        let files = self.recognised.known.only(|key, _| collisions.sources.contains(key));
+        let has_kafka = collisions.sources.contains(KAFKA);
+        let sources = match (has_kafka, files.0.is_empty()) {
+            (true, true) => "Kafka".into(),
+            (true, false) => format!("Kafka and {}", files.names()),
+            (false, _) => files.names(),
+        };
+        let (input, line) = collisions.first.clone().unwrap_or_default();
+        let until = calendar.day_of(span.first) - Days::new(1);
+        let since = calendar.day_of(span.last) + Days::new(1);
+        let replacing = match has_kafka {
+            true => "A --rebuild would find the same overlap, since it reads Kafka too.".into(),
+            false => format!("If these files replace {sources}, run `{}`.", self.replacing_command()),
+        };
+        format!(
+            "{projection}: {} new records without ids lie within the time that {sources} covered, {}, and so may count \
+            twice. The first is {input}, line {line}.\n\
+            To leave those days out, add --until {until} or --since {since}.\n\
+            {replacing}\n\
+            If they really are other records, add --add",
+            collisions.records,
+            span.describe(calendar),
+        )
+    }
+
+    /// Rebuilds with the command line's files in the place of those that they overlap.
+    fn replacing_command(&self) -> String {
+        let is_kept = |key: &str, _: &FedFile| !self.collisions.sources.contains(key) && !self.recognised.is_given(key);
+        let mut files = self.recognised.known.only(is_kept);
+        let mut given = FedFiles::default();
+        for (index, input) in self.inputs.iter().enumerate() {
+            let file = FedFile {
+                name: input.name.clone(),
+                path: input.absolute_path(),
+                options: self.options.clone(),
+                content: Default::default(),
+                dates: vec![self.request.range],
+                span: None,
+                is_added: false,
+                is_complete: self.request.is_complete,
+                first_fed_at: Moment(self.calendar.now().0 + index as i64),
+            };
+            given.0.insert(index.to_string(), file);
+        }
+        // A rebuild takes a file that it does not know whole, and as one that may lack events.
+        if !self.request.range.is_everything() || self.request.is_complete {
+            return files.cutting_command(self.projection, &given, self.request.range, &[]);
+        }
+        files.0.extend(given.0);
+        files.rebuild_command(self.projection, &["--yes"])
+    }
+}

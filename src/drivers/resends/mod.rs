@@ -1,0 +1,278 @@
+//! Lets a projection take a record once although it is in the log several times: as a repeated request, or as a dead
+//! letter and its mends. What it has taken lies on its shelves, and is committed with its batches.
+
+mod pages;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+
+pub use self::pages::MendPage;
+use self::pages::{Counted, PostPage, REPEAT_WINDOW, RejectedRecord};
+use crate::calendar::{DateRange, Moment};
+use crate::pipeline::{Outcome, Shelves, Verdict};
+use crate::sources::kafka::{Cursor, Origin, PostMark, Resend};
+use crate::stores::StoreResult;
+use crate::stores::checkpoint::{Checkpoint, Checkpoints, Move, Shelf};
+use crate::stores::kafka::Partition;
+
+/// Each is a move of the commit.
+const MAX_PAGES: usize = 500;
+/// A page of a thousand entries is swept for so many that are written, so the sweep outruns the writing.
+const WRITES_PER_SWEEP: usize = 200;
+
+/// The entries of one shelf that the batch has needed.
+struct Loaded<T> {
+    shelf: Shelf,
+    pages: HashMap<String, LoadedPage<T>>,
+}
+
+struct LoadedPage<T> {
+    stored: String,
+    page: T,
+    is_changed: bool,
+}
+
+impl<T: DeserializeOwned + Serialize + Default> Loaded<T> {
+    fn new(shelf: Shelf) -> Self {
+        Self { shelf, pages: HashMap::new() }
+    }
+
+    fn load(&mut self, name: &str, shelves: Option<&dyn Shelves>, runtime: &Handle) -> StoreResult<&T> {
+        let loaded = match self.pages.entry(name.into()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(free) => {
+                let stored = shelves.map(|shelves| runtime.block_on(shelves.get(self.shelf, name))).transpose()?;
+                let stored = stored.unwrap_or_default();
+                free.insert(LoadedPage { page: pages::decode(&stored)?, stored, is_changed: false })
+            }
+        };
+        Ok(&loaded.page)
+    }
+
+    fn change(&mut self, name: &str, change: impl FnOnce(&mut T)) {
+        if let Some(loaded) = self.pages.get_mut(name) {
+            change(&mut loaded.page);
+            loaded.is_changed = true;
+        }
+    }
+
+    fn moves(&self) -> impl Iterator<Item = Move> {
+        let changed = self.pages.iter().filter(|(_, loaded)| loaded.is_changed);
+        changed.map(|(name, loaded)| self.shelf.change(name, &loaded.stored, &pages::encode(&loaded.page)))
+    }
+}
+
+/// A record of a topic, as one projection meets it.
+pub struct Arrival<'a> {
+    pub partition: &'a Partition,
+    pub offset: i64,
+    pub sent_at: Moment,
+    pub value: &'a [u8],
+    pub resend: Option<&'a Resend>,
+    /// This projection has written a dead letter for it before.
+    pub has_letter: bool,
+}
+
+/// Whether a projection takes a record, and what it notes once it has.
+#[derive(Default)]
+pub struct Admission {
+    pub is_passed_over: bool,
+    post: Option<(String, PostMark)>,
+    stands_for: Option<StandIn>,
+}
+
+/// The rejected record that an arrival is, or mends.
+struct StandIn {
+    page: String,
+    record: RejectedRecord,
+    is_mend: bool,
+}
+
+pub struct Resends {
+    projection: String,
+    namespace: String,
+    /// `None` if nothing is to be stored.
+    shelves: Option<Arc<dyn Shelves>>,
+    runtime: Handle,
+    posts: Loaded<PostPage>,
+    mends: Loaded<MendPage>,
+    /// In a rebuild, the mends that are known beforehand. Their originals are passed over, even if they would be accepted now.
+    pub known_mends: Arc<HashMap<String, MendPage>>,
+    /// For a reading that looks for mends: all other records are passed over.
+    pub takes_only_mends: bool,
+    unswept_writes: usize,
+    sweep_cursor: String,
+}
+
+impl Resends {
+    pub fn new(projection: &str, namespace: &str, shelves: Option<Arc<dyn Shelves>>, runtime: &Handle) -> Self {
+        Self {
+            projection: projection.into(),
+            namespace: namespace.into(),
+            shelves,
+            runtime: runtime.clone(),
+            posts: Loaded::new(Shelf::Posts),
+            mends: Loaded::new(Shelf::Mends),
+            known_mends: Arc::default(),
+            takes_only_mends: false,
+            unswept_writes: 0,
+            sweep_cursor: String::new(),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.shelves.is_some() && self.posts.pages.len() + self.mends.pages.len() >= MAX_PAGES
+    }
+
+    #[inline]
+    pub fn admit(&mut self, arrival: &Arrival<'_>) -> StoreResult<Admission> {
+        if self.takes_only_mends && !matches!(arrival.resend, Some(Resend::Mend(_))) {
+            return Ok(Admission { is_passed_over: true, ..Admission::default() });
+        }
+        if arrival.resend.is_none() && !arrival.has_letter && self.known_mends.is_empty() {
+            return Ok(Admission::default());
+        }
+        self.look_up(arrival)
+    }
+
+    fn look_up(&mut self, arrival: &Arrival<'_>) -> StoreResult<Admission> {
+        let passed_over = Admission { is_passed_over: true, ..Admission::default() };
+        let shelves = self.shelves.as_deref();
+        let mut admission = Admission::default();
+        match arrival.resend {
+            Some(Resend::Mend(mend)) => {
+                if mend.namespace != self.namespace || !mend.projections.contains(&self.projection) {
+                    return Ok(passed_over);
+                }
+                let Origin { offset, digest, .. } = mend.origin;
+                let page = MendPage::name_of(arrival.partition, offset);
+                let record = RejectedRecord { offset, digest };
+                admission.is_passed_over = self.mends.load(&page, shelves, &self.runtime)?.0.contains_key(&record);
+                admission.stands_for = Some(StandIn { page, record, is_mend: true });
+                return Ok(admission);
+            }
+            Some(Resend::Post(mark)) => {
+                let page = PostPage::name_of(mark.group);
+                if self.posts.load(&page, shelves, &self.runtime)?.has(mark.member, arrival.sent_at) {
+                    return Ok(passed_over);
+                }
+                admission.post = Some((page, *mark));
+            }
+            None => {}
+        }
+        if !arrival.has_letter && self.known_mends.is_empty() {
+            return Ok(admission);
+        }
+
+        let page = MendPage::name_of(arrival.partition, arrival.offset);
+        let record = RejectedRecord { offset: arrival.offset, digest: Origin::digest_of(arrival.value) };
+        let known = self.known_mends.get(&page).and_then(|page| page.0.get(&record));
+        if known.is_some_and(|counted| counted.is_mend) {
+            admission.is_passed_over = true;
+        } else if arrival.has_letter || known.is_some() {
+            self.mends.load(&page, shelves, &self.runtime)?;
+            admission.stands_for = Some(StandIn { page, record, is_mend: false });
+        }
+        Ok(admission)
+    }
+
+    /// A request's record is taken even if it is rejected, so that a repeat makes no second dead letter.
+    #[inline]
+    pub fn note(&mut self, admission: &Admission, verdict: &Verdict, partition: &Partition, sent_at: Moment) {
+        if let Some((page, mark)) = &admission.post
+            && (self.shelves.is_some() || admission.is_passed_over || matches!(verdict, Verdict::Rejected(_)))
+        {
+            self.posts.change(page, |page| page.add(mark.member, partition, sent_at));
+        }
+        let Some(StandIn { page, record, is_mend }) = &admission.stands_for else { return };
+        let day = match verdict {
+            _ if admission.is_passed_over => return,
+            Verdict::Taken(Outcome::Applied(when)) => when.map(|when| when.day),
+            Verdict::Taken(_) | Verdict::Nothing if *is_mend => None,
+            _ => return,
+        };
+        self.mends.change(page, |page| _ = page.0.insert(*record, Counted { is_mend: *is_mend, day }));
+    }
+
+    /// What to commit with the batch.
+    pub fn moves(&self) -> Vec<Move> {
+        let moves = self.posts.moves().chain(self.mends.moves());
+        moves.filter(|_| self.shelves.is_some()).collect()
+    }
+
+    /// After a commit, or when the batch is dropped.
+    pub fn clear(&mut self) {
+        self.unswept_writes += self.posts.pages.values().filter(|loaded| loaded.is_changed).count();
+        self.posts.pages.clear();
+        self.mends.pages.clear();
+    }
+
+    /// For a reading that stores nothing: keeps only what was noted.
+    pub fn drop_unchanged(&mut self) {
+        self.posts.pages.retain(|_, loaded| loaded.is_changed);
+        self.mends.pages.retain(|_, loaded| loaded.is_changed);
+    }
+
+    /// Adds the mends that a reading which stores nothing has met.
+    pub fn add_mends_to(&self, all: &mut HashMap<String, MendPage>) {
+        for (name, loaded) in &self.mends.pages {
+            all.entry(name.clone()).or_default().0.extend(loaded.page.0.clone());
+        }
+    }
+
+    pub fn is_sweep_due(&self) -> bool {
+        self.unswept_writes >= WRITES_PER_SWEEP
+    }
+
+    /// Moves that delete requests which no record can repeat any more, since their partitions have been read past their
+    /// windows. The clock does not decide, since a repeat may lie unread in the log. `cursors` must be committed.
+    pub fn sweep(&mut self, stored: &Checkpoints, cursors: &[Cursor]) -> StoreResult<Vec<Move>> {
+        let Some(shelves) = &self.shelves else { return Ok(Vec::new()) };
+        let mut newest: HashMap<String, Option<Moment>> = HashMap::new();
+        for (field, text) in stored.iter().filter(|(field, _)| Partition::parse(field).is_some()) {
+            newest.insert(field.clone(), Checkpoint::decode(Some(text))?.newest);
+        }
+        newest.extend(cursors.iter().map(|cursor| (cursor.partition.to_string(), cursor.at.newest)));
+
+        let found = self.runtime.block_on(shelves.page(Shelf::Posts, &self.sweep_cursor))?;
+        self.sweep_cursor = found.next.unwrap_or_default();
+        self.unswept_writes = self.unswept_writes.saturating_sub(WRITES_PER_SWEEP);
+        let mut moves = Vec::new();
+        for (name, text) in found.entries {
+            let page: PostPage = pages::decode(&text)?;
+            let read_until = newest.get(&page.source).copied().flatten().unwrap_or_default();
+            if read_until.0 > page.sent_at + REPEAT_WINDOW + Moment::HOUR {
+                moves.push(Shelf::Posts.change(&name, &text, ""));
+            }
+        }
+        Ok(moves)
+    }
+}
+
+/// A damaged page is left out, since a rebuild is the mend for it.
+pub async fn read_mends(shelves: &dyn Shelves) -> StoreResult<HashMap<String, MendPage>> {
+    let all = shelves.all(Shelf::Mends).await?;
+    Ok(all.into_iter().filter_map(|(name, text)| Some((name, pages::decode(&text).ok()?))).collect())
+}
+
+/// For a rebuild of only some days: moves that make the staged mends those of the figures that will stand.
+pub async fn merge_mends(live: &dyn Shelves, staged: &dyn Shelves, range: DateRange) -> StoreResult<Vec<Move>> {
+    let is_replaced = |counted: &Counted| counted.day.is_some_and(|day| range.contains(day));
+    let staged = staged.all(Shelf::Mends).await?;
+    let mut merged = read_mends(live).await?;
+    merged.values_mut().for_each(|page| page.0.retain(|_, counted| !is_replaced(counted)));
+    for (name, text) in &staged {
+        let page: MendPage = pages::decode(text)?;
+        let taken = page.0.into_iter().filter(|(_, counted)| counted.is_mend || is_replaced(counted));
+        merged.entry(name.clone()).or_default().0.extend(taken);
+    }
+    let change = |(name, page): (&String, &MendPage)| {
+        Shelf::Mends.change(name, staged.get(name).map_or("", String::as_str), &pages::encode(page))
+    };
+    Ok(merged.iter().map(change).filter(|step| step.from != step.to).collect())
+}

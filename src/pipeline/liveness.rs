@@ -1,0 +1,55 @@
+//! Tells a reader whether a pipeline's figures are being kept up.
+
+use std::time::{Duration, Instant};
+
+use super::heartbeat::{self, PartitionState};
+use crate::stores::redis::Keyspace;
+
+const FRESH_FOR: Duration = Duration::from_millis(250);
+
+pub struct Liveness {
+    /// Where workers send their heartbeats.
+    keyspace: Keyspace,
+    pipeline: String,
+    topics: Vec<String>,
+    latest: tokio::sync::Mutex<Option<Look>>,
+}
+
+#[derive(Clone, Copy)]
+struct Look {
+    at: Instant,
+    is_stale: bool,
+}
+
+impl Liveness {
+    pub fn new(keyspace: &Keyspace, pipeline: &str, topics: &[String]) -> Self {
+        Self {
+            keyspace: keyspace.clone(),
+            pipeline: pipeline.into(),
+            topics: topics.into(),
+            latest: Default::default(),
+        }
+    }
+
+    /// Whether a partition is stopped or stalled, or may be. A pipeline without topics never is.
+    pub async fn is_stale(&self) -> bool {
+        if self.topics.is_empty() {
+            return false;
+        }
+        let mut latest = self.latest.lock().await;
+        if let Some(look) = latest.filter(|look| look.at.elapsed() < FRESH_FOR) {
+            return look.is_stale;
+        }
+        let is_stale = !self.are_all_partitions_read().await;
+        *latest = Some(Look { at: Instant::now(), is_stale });
+        is_stale
+    }
+
+    async fn are_all_partitions_read(&self) -> bool {
+        let mut partitions = heartbeat::roster(&self.keyspace, &self.pipeline).await.unwrap_or_default();
+        partitions.retain(|partition| self.topics.contains(&partition.topic));
+        let beats = heartbeat::read(&self.keyspace, &self.pipeline, &partitions).await;
+        let is_read = |(state, _): &heartbeat::Beat| matches!(state, PartitionState::Reading | PartitionState::Behind);
+        !beats.is_empty() && beats.iter().all(is_read)
+    }
+}

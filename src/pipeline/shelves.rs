@@ -1,0 +1,35 @@
+//! Reads what a projection keeps beside its data. See [`Shelf`].
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+
+use crate::stores::StoreResult;
+use crate::stores::checkpoint::Shelf;
+
+pub struct ShelfPage {
+    /// Each name with its text.
+    pub entries: Vec<(String, String)>,
+    /// The cursor of the next page; `None` after the last.
+    pub next: Option<String>,
+}
+
+#[async_trait]
+pub trait Shelves: Send + Sync {
+    /// Empty if there is no such entry.
+    async fn get(&self, shelf: Shelf, name: &str) -> StoreResult<String>;
+
+    /// About a thousand entries. The first page has the empty cursor.
+    async fn page(&self, shelf: Shelf, cursor: &str) -> StoreResult<ShelfPage>;
+
+    async fn all(&self, shelf: Shelf) -> StoreResult<BTreeMap<String, String>> {
+        let mut all = BTreeMap::new();
+        let mut next = Some(String::new());
+        while let Some(cursor) = next {
+            let page = self.page(shelf, &cursor).await?;
+            all.extend(page.entries);
+            next = page.next;
+        }
+        Ok(all)
+    }
+}

@@ -1,0 +1,122 @@
+//! Reads requests' bodies, of which a process holds only so many bytes at once.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::metrics::METRICS;
+use crate::web::{Code, Problem};
+
+const MAX_BYTES: usize = 16 << 20;
+/// Of all the bodies that are being handled, packed and unpacked, and of their records on the way to Kafka.
+const BYTES_AT_ONCE: usize = 40 << 20;
+/// Room is taken in these, so a request also takes at least so much.
+const PIECE_BYTES: usize = 128 << 10;
+/// For room, before a body is read. It lets a short burst queue.
+const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct BodyRoom(Arc<Semaphore>);
+
+/// The room that one request has. It is given back when this is dropped.
+pub struct Share(OwnedSemaphorePermit);
+
+fn too_large() -> Problem {
+    Code::TooLarge.because("the body is over 16 MiB unpacked; send it in parts")
+}
+
+fn no_room() -> Problem {
+    METRICS.http_refused.inc();
+    Code::TooManyRequests.because("too many events are being published; nothing was published of this request")
+}
+
+fn pieces(bytes: usize) -> u32 {
+    bytes.div_ceil(PIECE_BYTES).max(1) as u32
+}
+
+impl BodyRoom {
+    pub fn new() -> Self {
+        Self(Arc::new(Semaphore::new(BYTES_AT_ONCE / PIECE_BYTES)))
+    }
+
+    pub async fn read(&self, mut body: Body) -> Result<(Bytes, Share), Problem> {
+        let read = async {
+            let collected = self.collect(&mut body).await;
+            if collected.is_err() {
+                discard(&mut body).await;
+            }
+            collected
+        };
+        let late = |_| Code::Unavailable.because("the body took over 30 s to arrive; nothing was published of it");
+        tokio::time::timeout(TIMEOUT, read).await.map_err(late)?
+    }
+
+    async fn collect(&self, body: &mut Body) -> Result<(Bytes, Share), Problem> {
+        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        if announced > MAX_BYTES {
+            return Err(too_large());
+        }
+        let permit = tokio::time::timeout(PATIENCE, self.0.clone().acquire_many_owned(pieces(announced))).await;
+        let mut share = Share(permit.ok().and_then(Result::ok).ok_or_else(no_room)?);
+        let mut bytes = Vec::with_capacity(announced);
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| Code::InvalidBody.because("the body was cut off"))?;
+            let Some(data) = frame.data_ref() else { continue };
+            if bytes.len() + data.len() > MAX_BYTES {
+                return Err(too_large());
+            }
+            share.grow_to(bytes.len() + data.len())?;
+            bytes.extend_from_slice(data);
+        }
+        Ok((bytes.into(), share))
+    }
+}
+
+/// A client that is still sending when the connection closes sees a broken pipe, and not the answer.
+async fn discard(body: &mut Body) {
+    let mut discarded = 0;
+    while discarded <= MAX_BYTES
+        && let Some(Ok(frame)) = body.frame().await
+    {
+        discarded += frame.data_ref().map_or(0, Bytes::len);
+    }
+}
+
+impl Share {
+    /// It does not wait, since requests that each hold a part of the room would wait for each other.
+    fn grow_to(&mut self, bytes: usize) -> Result<(), Problem> {
+        let lacking = pieces(bytes).saturating_sub(self.0.num_permits() as u32);
+        if lacking > 0 {
+            let more = self.0.semaphore().clone().try_acquire_many_owned(lacking).map_err(|_| no_room())?;
+            self.0.merge(more);
+        }
+        Ok(())
+    }
+
+    pub fn grow_by(&mut self, bytes: usize) -> Result<(), Problem> {
+        self.grow_to(self.0.num_permits() * PIECE_BYTES + bytes)
+    }
+
+    /// Blocks.
+    pub fn unpack(&mut self, gzip: &[u8]) -> Result<Bytes, Problem> {
+        let mut decoder = flate2::read::MultiGzDecoder::new(gzip);
+        let mut bytes = Vec::new();
+        loop {
+            let read = decoder.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut bytes);
+            let read = read.map_err(|error| Code::InvalidBody.because(format!("the body is not gzip: {error}")))?;
+            if bytes.len() > MAX_BYTES {
+                return Err(too_large());
+            }
+            self.grow_to(gzip.len() + bytes.len())?;
+            if read == 0 {
+                return Ok(bytes.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Problems with a store's figures, which last until somebody mends them.
+
+use chrono::Days;
+
+use super::StatusProblem;
+use crate::calendar::DateRange;
+use crate::pipeline::fed_files::FedFiles;
+use crate::pipeline::periods::{Coverage, Layout, Overlaps, PeriodStore};
+use crate::stores::StoreResult;
+
+const MAX_NAMED_SCORES: usize = 10;
+
+pub async fn problems_of_figures(store: &PeriodStore, layout: &Layout) -> StoreResult<Vec<StatusProblem>> {
+    let capped_scores = store.data.capped_scores(store, layout).await?;
+    let coverage = Coverage::read(&store.keyspace).await?;
+    if capped_scores.is_empty() && !coverage.has_evictions() && coverage.overlaps().is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let files = store.fed_files().await?;
+    let mut problems = Vec::from_iter(overlap_problem(store, &files, coverage.overlaps()));
+    let subject = &store.name;
+    if !capped_scores.is_empty() {
+        let named = capped_scores.iter().take(MAX_NAMED_SCORES);
+        let named = Vec::from_iter(named.map(|score| format!("{} in {}", score.item, score.period))).join(", ");
+        problems.push(StatusProblem {
+            state: "capped",
+            subject: subject.clone(),
+            cause: format!("a score has reached 2^53 units, past which it is not exact, and stays there: {named}"),
+            mend: format!(
+                "lower `decimals` or leave the mistaken records out, and run `{}`",
+                files.rebuild_command(subject, &["--yes"])
+            ),
+        });
+    }
+    if coverage.has_evictions() {
+        problems.push(StatusProblem {
+            state: "evicted",
+            subject: subject.clone(),
+            cause: "Redis has evicted keys, so the stored periods may lack events".into(),
+            mend: format!(
+                "give Redis more memory and the policy noeviction, and run `{}`",
+                files.rebuild_command(subject, &[])
+            ),
+        });
+    }
+    Ok(problems)
+}
+
+/// An overlap with a file whose figures have expired is none.
+fn overlap_problem(store: &PeriodStore, files: &FedFiles, overlaps: &Overlaps) -> Option<StatusProblem> {
+    let overlapping = files.only(|key, _| overlaps.contains_key(key));
+    let spans = overlapping.0.keys().filter_map(|key| overlaps.get(key));
+    let span = spans.fold(None, |all, span| Some(span.joined(all)))?;
+    let before_kafka = DateRange { since: None, until: Some(store.calendar.day_of(span.first) - Days::new(1)) };
+    let mut added = overlapping.clone();
+    added.0.values_mut().for_each(|file| file.is_added = true);
+    Some(StatusProblem {
+        state: "overlap",
+        subject: store.name.clone(),
+        cause: format!(
+            "Kafka has brought records without ids for {}, which {} had covered, so they may count twice",
+            span.describe(&store.calendar),
+            overlapping.names()
+        ),
+        mend: format!(
+            "to keep only the file's earlier days, run `{}`; if they really are other records, run `{}`",
+            files.cutting_command(&store.name, &overlapping, before_kafka, &[]),
+            added.replay_commands().join("; ")
+        ),
+    })
+}
