@@ -15,7 +15,20 @@ from pathlib import Path
 
 from .bench import CONTENDERS, Bench
 from .report import say
-from .scenarios import crashes, days, delays, formats, forms, large, ledger, rankings, reads, rebuild, throughput
+from .scenarios import (
+    crashes,
+    days,
+    delays,
+    formats,
+    forms,
+    large,
+    ledger,
+    limits,
+    rankings,
+    reads,
+    rebuild,
+    throughput,
+)
 from .tallyd import BINARIES
 
 SCENARIOS = {
@@ -26,6 +39,7 @@ SCENARIOS = {
     "mapped": (throughput.mapped, "Draining timings through a mapping"),
     "formats": (formats.binary, "Draining timings as Avro, Protobuf and OTLP"),
     "ingest": (formats.ingest, "Publishing timings over HTTP"),
+    "flood": (limits.flood, "The API process's memory under many large POSTs"),
     "reservations": (throughput.reservations, "Draining reservations"),
     "uuids": (throughput.uuids, "Draining reservations with UUIDs"),
     "footprint": (ledger.footprint, "Redis's memory for 200,000 UUIDs"),
@@ -40,6 +54,7 @@ SCENARIOS = {
     "window": (rankings.window, "Another client's PING while a 30d window is built, read and written"),
     "reads": (reads.warm, "Warm reads"),
     "boards": (reads.declared, "Warm reads of a declared ranking"),
+    "segments": (limits.segments, "What listing 10,000 segments costs Redis"),
     "cold": (forms.cold, "Cold statistics"),
     "freshness": (delays.freshness, "From produced to stored, at 10,000 events/s"),
     "ping": (delays.ping, "Another client's PING while a backlog drains"),
@@ -54,12 +69,14 @@ EXTRA = {
     "ids",
     "mapped",
     "ingest",
+    "flood",
     "reservations",
     "ledger",
     "retention",
     "hundred",
     "rebuild",
     "window",
+    "segments",
     "cold",
     "memory",
     "replay",

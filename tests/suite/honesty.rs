@@ -57,6 +57,7 @@ fn a_ranking_is_stale_while_its_store_refuses_commits_and_the_others_are_not() {
 fn a_ranking_is_stale_while_a_worker_that_lacks_it_has_some_partitions() {
     let mut stack = public_ranking();
     let mut earlier = stack.spawn("worker");
+    eventually(|| contains(&earlier.log(), "reading"));
     stack.declare(json!({ "new": { "item": "/sku" } }));
     let _tallyd = stack.start("run");
     eventually(|| {

@@ -133,7 +133,8 @@ def statistics(address: str, applicants: int) -> Endpoint:
 
 def require_applicants(body: bytes, applicants: int) -> None:
     answer = json.loads(body)
-    sums = [sum(bucket["count"] for bucket in result["buckets"]) for result in answer["results"]]
+    # A baseline may be of a release without `withheld`.
+    sums = [sum(each["count"] for each in result["buckets"]) + result.get("withheld", 0) for result in answer["results"]]
     if answer["totalApplicants"] != applicants or sums != [answer["breakdownSize"]] * 3 + [applicants]:
         raise Failure(f"the statistics do not add up to {applicants:,} applicants: {body[:500]!r}")
 
