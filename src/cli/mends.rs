@@ -95,10 +95,17 @@ impl<'a> Mends<'a> {
 
     fn check<'l>(&mut self, letter: &'l ExportedLetter) -> Result<Checked<'l>, String> {
         let (Some(topic), Some(origin)) = (&letter.topic, letter.origin.filter(|origin| origin.partition >= 0)) else {
-            return Err("origin: is missing, so tallyd did not reject this record; send its value as an event".into());
+            return Err(
+                "origin: is missing; if the export had none either, tallyd did not reject this record, so send its \
+                value as an event"
+                    .into(),
+            );
         };
         if letter.truncated {
             return Err("value: was cut short; complete it, and remove \"truncated\" from the line".into());
+        }
+        if self.app.readers_of(topic).is_empty() {
+            return Err("topic: nothing reads it under these settings".into());
         }
         if self.is_compacted(topic) {
             return Err("topic: is compacted, so a mend would take the place of its key's newer records; have the \
@@ -127,9 +134,6 @@ impl<'a> Mends<'a> {
         }
         if letter.projections.is_empty() {
             judgement.causes.push("projections: is empty, so nothing would count this record".into());
-        }
-        if pipelines.is_empty() {
-            return Ok(judgement);
         }
         if !self.readers.contains_key(checked.topic) {
             let decoder = self.app.topic_decoder(checked.topic, &pipelines)?;

@@ -166,7 +166,7 @@ fn a_partition_waits_while_the_dead_letter_topic_refuses_writes() {
     kafka_tool("configs", &stack.broker, &["--alter", "--topic", &refusing, "--add-config", "cleanup.policy=delete"]);
     stack.api.until(&latency(""), "/count", 9);
     stack.catches_up();
-    assert_eq!(stack.cli("dead-letters --export").exits(0).out, "bad\n");
+    assert_eq!(stack.cli("dead-letters --export").exits(0).json()["value"], "bad");
 }
 
 #[test]

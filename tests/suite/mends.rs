@@ -248,6 +248,7 @@ fn a_line_that_was_spoilt_is_named_and_not_sent() {
     for (spoilt, cause) in [
         (good.replace("}", ""), "no longer as"),
         (with(line.clone(), json!({ "origin": null })).to_string(), "origin: is missing"),
+        (with(line.clone(), json!({ "topic": "" })).to_string(), "topic: nothing reads it"),
         (with(line.clone(), json!({ "truncated": true })).to_string(), "cut short"),
         (with(line.clone(), json!({ "projections": ["rankings.gone"] })).to_string(), "does not read this topic"),
         (with(line.clone(), json!({ "qty": 2 })).to_string(), "unknown field `qty`"),
@@ -255,4 +256,7 @@ fn a_line_that_was_spoilt_is_named_and_not_sent() {
         send(&stack, &spoilt).exits(3).says(cause).says("0 sent");
     }
     stack.api.until("admin/dead-letters", "/open", 1);
+    let odd_headers = json!({ "key": "", "headers": [{ "name": "", "value": "" }, { "name": "a\0b", "value": null }] });
+    send(&stack, &with(line, odd_headers).to_string()).exits(0);
+    counts(&stack, "mug=2", "mug=1");
 }

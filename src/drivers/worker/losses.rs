@@ -14,6 +14,7 @@ use crate::calendar::Calendar;
 use crate::metrics::METRICS;
 use crate::pipeline::fed_files::Stamp;
 use crate::pipeline::{Pipeline, Projection};
+use crate::sources::kafka::Cursor;
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit};
 use crate::stores::kafka::{Kafka, Partition, TIMEOUT, offset_list, partitions_of};
 use crate::stores::{StoreError, StoreResult};
@@ -104,6 +105,13 @@ impl LossWatch {
             *lock(&self.last_look) = Some((Instant::now(), stored.clone()));
         }
         is_unchanged
+    }
+
+    /// A partition's first commit may come between the last look and a loss.
+    pub fn note_commit(&self, cursor: &Cursor) {
+        if let Some((_, seen)) = lock(&self.last_look).as_mut() {
+            seen.entry(cursor.partition.to_string()).or_insert_with(|| cursor.at.encode());
+        }
     }
 
     /// Whether the store has gone back to before a replay that this process has seen in it.

@@ -103,6 +103,7 @@ impl Progress {
     /// For a cursor whose step has just been committed.
     pub fn report_step(&self, cursor: &mut Cursor) {
         let (name, partition) = (self.pipeline.name.as_str(), &cursor.partition);
+        self.losses.note_commit(cursor);
         if cursor.limit == i64::MAX {
             self.partition_works(partition);
         }
