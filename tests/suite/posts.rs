@@ -145,3 +145,26 @@ fn records_that_wait_for_kafka_take_room_too() {
     });
     assert!(statuses.contains(&429) && statuses.iter().all(|status| [429, 503].contains(status)), "{statuses:?}");
 }
+
+#[test]
+fn a_body_that_was_read_is_published_although_others_wait_for_room() {
+    let stack = shop();
+    let _api = stack.start("serve");
+    let announce = || {
+        let mut stream = TcpStream::connect(("127.0.0.1", stack.api.0)).unwrap();
+        let head = "POST /api/v1/events HTTP/1.1\r\nAuthorization: Bearer ingest\r\nContent-Length: 16000000";
+        write!(stream, "{head}\r\n\r\n").unwrap();
+        stream
+    };
+    let (path, body) = (format!("/api/v1/events?topic={}", stack.topic("orders")), lines(&sales("a")));
+    let mut first = TcpStream::connect(("127.0.0.1", stack.api.0)).unwrap();
+    write!(first, "POST {path} HTTP/1.1\r\nAuthorization: Bearer ingest\r\nContent-Length: {}\r\n\r\n", body.len())
+        .unwrap();
+    pause(500);
+    let _others = [(); 4].map(|()| announce());
+    pause(100);
+    first.write_all(body.as_bytes()).unwrap();
+    let mut status = [0; 12];
+    first.read_exact(&mut status).unwrap();
+    assert_eq!(&status, b"HTTP/1.1 200");
+}

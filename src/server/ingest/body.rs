@@ -1,4 +1,4 @@
-//! Reads requests' bodies, of which a process holds only so many bytes at once.
+//! Reads requests' bodies, and bounds the memory that they and their records take at once.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -14,15 +14,20 @@ use crate::metrics::METRICS;
 use crate::web::{Code, Problem};
 
 const MAX_BYTES: usize = 16 << 20;
-/// Of all the bodies that are being handled, packed and unpacked, and of their records on the way to Kafka.
+/// Of all the bodies that are being handled, packed and unpacked.
 const BYTES_AT_ONCE: usize = 40 << 20;
+/// Of their records on the way to Kafka. This room is apart, so that new bodies cannot keep it from those that are read.
+const RECORD_BYTES_AT_ONCE: usize = 16 << 20;
 /// Room is taken in these, so a request also takes at least so much.
 const PIECE_BYTES: usize = 128 << 10;
-/// For room, before a body is read. It lets a short burst queue.
+/// For room. It lets a short burst queue.
 const PATIENCE: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct BodyRoom(Arc<Semaphore>);
+pub struct Room {
+    bodies: Arc<Semaphore>,
+    records: Arc<Semaphore>,
+}
 
 /// The room that one request has. It is given back when this is dropped.
 pub struct Share(OwnedSemaphorePermit);
@@ -40,9 +45,21 @@ fn pieces(bytes: usize) -> u32 {
     bytes.div_ceil(PIECE_BYTES).max(1) as u32
 }
 
-impl BodyRoom {
+async fn wait_for(room: &Arc<Semaphore>, bytes: usize) -> Result<Share, Problem> {
+    let permit = tokio::time::timeout(PATIENCE, room.clone().acquire_many_owned(pieces(bytes))).await;
+    permit.ok().and_then(Result::ok).map(Share).ok_or_else(no_room)
+}
+
+impl Room {
     pub fn new() -> Self {
-        Self(Arc::new(Semaphore::new(BYTES_AT_ONCE / PIECE_BYTES)))
+        Self {
+            bodies: Arc::new(Semaphore::new(BYTES_AT_ONCE / PIECE_BYTES)),
+            records: Arc::new(Semaphore::new(RECORD_BYTES_AT_ONCE / PIECE_BYTES)),
+        }
+    }
+
+    pub async fn for_records(&self, bytes: usize) -> Result<Share, Problem> {
+        wait_for(&self.records, bytes).await
     }
 
     pub async fn read(&self, mut body: Body) -> Result<(Bytes, Share), Problem> {
@@ -62,8 +79,7 @@ impl BodyRoom {
         if announced > MAX_BYTES {
             return Err(too_large());
         }
-        let permit = tokio::time::timeout(PATIENCE, self.0.clone().acquire_many_owned(pieces(announced))).await;
-        let mut share = Share(permit.ok().and_then(Result::ok).ok_or_else(no_room)?);
+        let mut share = wait_for(&self.bodies, announced).await?;
         let mut bytes = Vec::with_capacity(announced);
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|_| Code::InvalidBody.because("the body was cut off"))?;
@@ -97,10 +113,6 @@ impl Share {
             self.0.merge(more);
         }
         Ok(())
-    }
-
-    pub fn grow_by(&mut self, bytes: usize) -> Result<(), Problem> {
-        self.grow_to(self.0.num_permits() * PIECE_BYTES + bytes)
     }
 
     /// Blocks.

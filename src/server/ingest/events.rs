@@ -80,8 +80,7 @@ struct Passed<'a> {
     value: Range<usize>,
 }
 
-fn publish(ingest: &Ingest, topic: &Option<String>, mut posted: Posted) -> Result<Answer, Problem> {
-    let body = std::mem::take(&mut posted.body);
+fn publish(ingest: &Ingest, topic: &Option<String>, Posted { body, digest }: Posted) -> Result<Answer, Problem> {
     let (readers, decoder) = ingest.intakes.0.get(topic).ok_or_else(|| {
         let mut topics = Vec::from_iter(ingest.intakes.0.keys().flatten());
         topics.sort();
@@ -129,6 +128,6 @@ fn publish(ingest: &Ingest, topic: &Option<String>, mut posted: Posted) -> Resul
         key: key.as_deref(),
         value: &values[value.clone()],
     });
-    ingest.publish(posted, accepted)?;
+    ingest.publish(digest, accepted)?;
     Ok(Answer::private(&Receipt { accepted: index - rejected.len(), rejected }))
 }

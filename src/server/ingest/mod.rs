@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use utoipa_axum::routes;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use self::body::{BodyRoom, Share};
+use self::body::Room;
 use crate::app::App;
 use crate::config::UsageError;
 use crate::sources::kafka::{PostMark, Producer, Publication, Publisher};
@@ -39,7 +39,6 @@ struct Posted {
     body: Bytes,
     /// Of its `Idempotency-Key` and its body, if it has such a key.
     digest: Option<u128>,
-    share: Share,
 }
 
 /// One of a request's records that is to be published.
@@ -55,7 +54,7 @@ struct Ingest {
     app: Arc<App>,
     kafka: Kafka,
     producer: Mutex<Option<Producer>>,
-    room: BodyRoom,
+    room: Room,
     outage: Outage,
     intakes: events::Intakes,
 }
@@ -65,7 +64,7 @@ pub fn routes(routes: Routes, app: &Arc<App>, kafka: &Kafka) -> Routes {
         app: app.clone(),
         kafka: kafka.clone(),
         producer: Mutex::default(),
-        room: BodyRoom::new(),
+        room: Room::new(),
         outage: Outage::new("publishing what came over HTTP"),
         intakes: events::Intakes::new(app),
     });
@@ -116,7 +115,7 @@ impl Ingest {
             let handling = tokio::task::spawn_blocking(move || {
                 let body = if is_gzip { share.unpack(&body)? } else { body };
                 let digest = key.map(|key| xxh3_128_with_seed(&body, key));
-                work(&self, Posted { body, digest, share })
+                work(&self, Posted { body, digest })
             });
             handling
                 .await
@@ -134,13 +133,13 @@ impl Ingest {
         }
     }
 
-    /// Blocks until Kafka has all the records.
+    /// Blocks until Kafka has all the records. `digest` is that of [`Posted`].
     fn publish<'a>(
         &self,
-        Posted { digest, mut share, .. }: Posted,
+        digest: Option<u128>,
         records: impl ExactSizeIterator<Item = Accepted<'a>>,
     ) -> Result<(), Problem> {
-        share.grow_by(Publisher::overhead_of(records.len()))?;
+        let _share = Handle::current().block_on(self.room.for_records(Publisher::overhead_of(records.len())))?;
         let published = self.try_to_publish(digest, records).map_err(|error| StoreError::Transient(error.to_string()));
         self.outage.note(&published);
         published.map_err(|cause| Code::Unavailable.because(format!("Kafka may have all, part or none of it: {cause}")))

@@ -83,7 +83,7 @@ fn publish(ingest: &Ingest, encoding: Encoding, posted: Posted) -> Result<Option
     read.map_err(|why| Code::InvalidBody.because(why))?;
     records.extend((held.0 > 0).then(|| traces.0.encode_to_vec()));
     let accepted = records.iter().enumerate().map(|(index, value)| Accepted { index, topic, key: None, value });
-    ingest.publish(posted, accepted)?;
+    ingest.publish(posted.digest, accepted)?;
     let why = "spans must start between the year 2000 and a day from now, and have names and paths of at most 100 kB";
     Ok((rejected > 0).then(|| ExportTracePartialSuccess { rejected_spans: rejected, error_message: why.into() }))
 }
