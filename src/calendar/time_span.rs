@@ -21,6 +21,11 @@ impl TimeSpan {
         other.map_or(self, |other| Self { first: self.first.min(other.first), last: self.last.max(other.last) })
     }
 
+    /// The shortest span that holds all of these; `None` if there are none.
+    pub fn around(spans: impl IntoIterator<Item = Self>) -> Option<Self> {
+        spans.into_iter().reduce(|all, span| span.joined(Some(all)))
+    }
+
     /// Widens `span`, or begins it, so that it holds `time`.
     #[inline]
     pub fn include(span: &mut Option<Self>, time: Moment) {

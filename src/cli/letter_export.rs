@@ -81,8 +81,9 @@ impl<'a> Exporter<'a> {
             log_time,
         });
         // A mend that was rejected too still stands for the first record.
-        let (origin, timestamp) =
-            Mend::of(letter.record).map_or((origin, timestamp), |mend| (Some(mend.origin), mend.timestamp));
+        let mend = Mend::of(letter.record);
+        let origin = mend.as_ref().map(|mend| mend.origin).or(origin);
+        let timestamp = mend.map_or(timestamp, |mend| mend.timestamp);
 
         let is_kept = |name: &[u8]| !name.starts_with(OWN_HEADERS) && (json.is_none() || name != SCHEMA_HEADER);
         let header = |(name, value): (&[u8], Option<&[u8]>)| ExportedHeader {

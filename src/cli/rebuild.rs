@@ -13,7 +13,6 @@ use crate::app::App;
 use crate::calendar::DateRange;
 use crate::config::UsageError;
 use crate::drivers::rebuild::{Rebuild, Report, Total};
-use crate::drivers::replay::Request;
 use crate::pipeline::Pipeline;
 use crate::sources::kafka::RejectionLog;
 use crate::stores::kafka::Kafka;
@@ -58,10 +57,10 @@ pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> 
     let mut files = options
         .files
         .rereadable(app, if are_declared && !options.files.files.is_empty() { &pipelines } else { &[] })?;
-    let (kafka, stop, rejection_log) = (Kafka::new(&app.config)?, stop_on_signal()?, RejectionLog::new());
+    let kafka = Kafka::new(&app.config)?;
+    let stop = stop_on_signal()?;
     let (dry_run, may_lower, force) = (options.dry_run, options.yes, options.force);
-    let request =
-        Request { range, options: files.options.clone(), is_added: options.add, is_complete: options.complete };
+    let request = options.request(range, &files);
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     let command = ["tallyd".into()].into_iter().chain(arguments).collect();
     let rebuild = Rebuild {
@@ -69,7 +68,7 @@ pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> 
         kafka: &kafka,
         runtime,
         stop: &stop,
-        rejection_log,
+        rejection_log: RejectionLog::new(),
         request,
         command,
         dry_run,

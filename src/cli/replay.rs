@@ -13,7 +13,7 @@ use super::{Exit, rebuild};
 use crate::app::App;
 use crate::calendar::{DateRange, parse_date};
 use crate::config::UsageError;
-use crate::drivers::replay::{Loader, Pass, Request, Summary, Target};
+use crate::drivers::replay::{Files, Loader, Pass, Request, Summary, Target};
 use crate::pipeline::{Conflicts, Counts};
 use crate::terminal::{printable, printable_json};
 
@@ -39,10 +39,10 @@ pub struct Options {
     until: Option<NaiveDate>,
     /// The records without ids are others than those that Kafka or other files brought for the same time
     #[arg(long)]
-    pub add: bool,
+    add: bool,
     /// The files hold every event since their earliest, so those periods are complete
     #[arg(long)]
-    pub complete: bool,
+    complete: bool,
     /// Report what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -62,6 +62,12 @@ pub struct Options {
     pub force: bool,
 }
 
+impl Options {
+    pub fn request(&self, range: DateRange, files: &Files) -> Request {
+        Request { range, options: files.options.clone(), is_added: self.add, is_complete: self.complete }
+    }
+}
+
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     let (range, dry_run) = (DateRange { since: options.since, until: options.until }, options.dry_run);
     if options.since.zip(options.until).is_some_and(|(since, until)| since > until) {
@@ -72,8 +78,7 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     }
     let mut files = options.files.rereadable(app, &[])?;
     let targets = files.readers.iter().map(Target::live).collect();
-    let request =
-        Request { range, options: files.options.clone(), is_added: options.add, is_complete: options.complete };
+    let request = options.request(range, &files);
     let loader = Loader { app, runtime, request, pass: if dry_run { Pass::DryRun } else { Pass::Store }, targets };
     if !dry_run && !options.add {
         loader.test_overlaps(&mut files)?;

@@ -3,7 +3,7 @@
 use chrono::Days;
 
 use super::StatusProblem;
-use crate::calendar::DateRange;
+use crate::calendar::{DateRange, TimeSpan};
 use crate::pipeline::fed_files::FedFiles;
 use crate::pipeline::periods::{Coverage, Layout, Overlaps, PeriodStore};
 use crate::stores::StoreResult;
@@ -51,7 +51,7 @@ pub async fn problems_of_figures(store: &PeriodStore, layout: &Layout) -> StoreR
 fn overlap_problem(store: &PeriodStore, files: &FedFiles, overlaps: &Overlaps) -> Option<StatusProblem> {
     let overlapping = files.only(|key, _| overlaps.contains_key(key));
     let spans = overlapping.0.keys().filter_map(|key| overlaps.get(key));
-    let span = spans.fold(None, |all, span| Some(span.joined(all)))?;
+    let span = TimeSpan::around(spans.copied())?;
     let before_kafka = DateRange { since: None, until: Some(store.calendar.day_of(span.first) - Days::new(1)) };
     let mut added = overlapping.clone();
     added.0.values_mut().for_each(|file| file.is_added = true);

@@ -30,9 +30,9 @@ impl Part {
     /// Fails if a file's records without ids may be in Kafka too.
     pub fn test_overlaps(&self, rebuild: &Rebuild<'_>) -> Result<()> {
         let sink = self.sink();
+        let Some(watch) = &sink.files else { return Ok(()) };
         let spans = sink.cursors.iter().filter_map(|cursor| cursor.at.span);
-        let of_kafka = spans.fold(None, |all, span| Some(span.joined(all)));
-        let (Some(watch), Some(of_kafka)) = (&sink.files, of_kafka) else { return Ok(()) };
+        let Some(of_kafka) = TimeSpan::around(spans) else { return Ok(()) };
 
         let calendar = &rebuild.app.calendar;
         let replaced = self.staging.range().span(calendar);

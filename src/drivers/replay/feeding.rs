@@ -71,11 +71,11 @@ impl Recognised {
     pub fn covered(&self, checkpoints: &Checkpoints) -> Result<Covered> {
         let others = self.known.0.iter().filter(|(key, _)| !self.is_given(key));
         let mut spans = Vec::from_iter(others.filter_map(|(key, file)| Some((key.clone(), file.span?))));
-        let mut of_kafka = None;
+        let mut of_partitions = Vec::new();
         for (_, text) in checkpoints.iter().filter(|(field, _)| Partition::parse(field).is_some()) {
-            of_kafka = Checkpoint::decode(Some(text))?.span.map_or(of_kafka, |span| Some(span.joined(of_kafka)));
+            of_partitions.extend(Checkpoint::decode(Some(text))?.span);
         }
-        spans.extend(of_kafka.map(|span| (KAFKA.into(), span)));
+        spans.extend(TimeSpan::around(of_partitions).map(|span| (KAFKA.into(), span)));
         Ok(Covered::new(spans))
     }
 }

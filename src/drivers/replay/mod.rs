@@ -157,7 +157,8 @@ impl Loader<'_> {
         progress: &ProgressBar,
         mut out: (&mut Summary, &mut Rejects),
     ) -> Result<()> {
-        let (input, decoder) = (&inputs.inputs[index], &inputs.decoder);
+        let input = &inputs.inputs[index];
+        let decoder = &inputs.decoder;
         let mut records = input.open(decoder, progress)?;
         self.targets.iter_mut().for_each(Target::start_file);
         let remembering = |target: &Target| target.remembering_store(decoder).filter(|_| self.pass != Pass::DryRun);

@@ -23,7 +23,7 @@ impl Refusal<'_> {
     pub fn text(&self) -> String {
         let Self { projection, collisions, calendar, .. } = self;
         let spans = self.covered.spans().iter().filter(|(source, _)| collisions.sources.contains(source));
-        let span = spans.fold(None, |all, (_, span)| Some(span.joined(all))).unwrap_or(TimeSpan::at(Moment(0)));
+        let span = TimeSpan::around(spans.map(|(_, span)| *span)).unwrap_or(TimeSpan::at(Moment(0)));
         let files = self.recognised.known.only(|key, _| collisions.sources.contains(key));
         let has_kafka = collisions.sources.contains(KAFKA);
         let sources = match (has_kafka, files.0.is_empty()) {

@@ -34,7 +34,8 @@ pub fn start(
     stop: &CancellationToken,
     tasks: &mut JoinSet<StoreResult<()>>,
 ) -> Result<(), UsageError> {
-    let (letters, rejection_log) = (DeadLetters::new(kafka)?, RejectionLog::new());
+    let letters = DeadLetters::new(kafka)?;
+    let rejection_log = RejectionLog::new();
     let all: Vec<Arc<Progress>> = app.pipelines.iter().map(|pipeline| Progress::new(pipeline, app, kafka)).collect();
     // Also without topics: files fill a store too, and a replay that was interrupted leaves work behind.
     for progress in &all {

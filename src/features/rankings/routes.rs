@@ -38,7 +38,8 @@ fn question(
     request: &Request,
     asks: impl FnOnce(&Declared, &Query<'_>) -> Result<Asks, Problem>,
 ) -> Result<Question, Problem> {
-    let (at, query) = (find(reader, name, request)?, Query::of(request.uri()));
+    let at = find(reader, name, request)?;
+    let query = Query::of(request.uri());
     let (ranking, invalid) = (&reader.rankings[at], |detail: String| Code::InvalidParameter.because(detail));
     let span = query.text("period")?.map_or(Ok(ranking.spans[0]), |text| Span::among(&ranking.spans, text));
     let (span, calendar) =

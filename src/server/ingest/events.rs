@@ -90,7 +90,10 @@ fn publish(ingest: &Ingest, topic: &Option<String>, Posted { body, digest }: Pos
     let is_array = body.trim_ascii_start().starts_with(b"[");
     let mut values: Vec<u8> = Vec::with_capacity(body.len());
     let (mut records, sent_at) = (in_memory(body, decoder), SentAt(ingest.app.calendar.now()));
-    let (mut rows, mut passed, mut rejected, mut index) = (Rows::default(), Vec::new(), Vec::new(), 0);
+    let mut rows = Rows::default();
+    let mut passed = Vec::new();
+    let mut rejected = Vec::new();
+    let mut index = 0;
     // All are checked before any is published, so a request that is refused has left nothing behind.
     while let Some(record) = records.next().map_err(|error| Code::InvalidBody.because(error.to_string()))? {
         if record.ending == Ending::Cut && is_array {

@@ -57,10 +57,9 @@ impl PastRejections {
     }
 
     fn add(&mut self, letter: &StoredLetter<'_>) {
-        let (Some(topic), Some(partition), Some(offset)) = (letter.topic.as_deref(), letter.partition, letter.offset)
-        else {
-            return;
-        };
+        let Some(topic) = letter.topic.as_deref() else { return };
+        let Some(partition) = letter.partition else { return };
+        let Some(offset) = letter.offset else { return };
         if self.offsets.len() < MAX_ENTRIES {
             self.rejecters.insert(digest((topic, letter.rejecter())));
             *self.offsets.entry(digest((topic, partition, offset / 64, letter.rejecter()))).or_default() |=
