@@ -3,13 +3,13 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use axum::http::header::{AUTHORIZATION, ETAG, IF_NONE_MATCH, RETRY_AFTER};
-use axum::http::{Method, Request};
+use axum::http::header::{AUTHORIZATION, CONNECTION, ETAG, IF_NONE_MATCH, RETRY_AFTER};
+use axum::http::{HeaderValue, Method, Request};
 use axum::response::IntoResponse;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
@@ -30,6 +30,8 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 /// For a connection that has yet to send a request, and for any while over half of the connections are taken.
 const FIRST_REQUEST: Duration = Duration::from_secs(10);
 const CROWDED: Duration = Duration::from_secs(5);
+/// For a request's body to arrive.
+pub const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Answered even past the limit, so that slow clients cannot get a healthy process restarted.
 const PROBES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
@@ -77,22 +79,40 @@ fn cors(origins: &[String]) -> Option<CorsLayer> {
     Some(layer.allow_headers([AUTHORIZATION, IF_NONE_MATCH]).expose_headers([ETAG, RETRY_AFTER]))
 }
 
-async fn converse(stream: TcpStream, shared: Arc<Shared>, stop: CancellationToken) {
+async fn converse(mut stream: TcpStream, shared: Arc<Shared>, stop: CancellationToken) {
     stream.set_nodelay(true).ok();
     // Rises at the start and the end of each request, so it is odd during one.
-    let activity = AtomicU64::new(0);
-    let (gate, activity) = (&shared.gate, &activity);
+    let activity = &AtomicU64::new(0);
+    let has_refused_body = &AtomicBool::new(false);
+    let gate = &shared.gate;
     let service = tower::ServiceBuilder::new().option_layer(shared.cors.clone()).service_fn(
         move |request: Request<Incoming>| async move {
+            let has_body = !request.body().is_end_stream();
             activity.fetch_add(1, Relaxed);
-            let response = gate.answer(request).await;
+            let mut response = gate.answer(request).await;
             activity.fetch_add(1, Relaxed);
+            if has_body && !response.status().is_success() {
+                has_refused_body.store(true, Relaxed);
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
             Ok::<_, Infallible>(response)
         },
     );
-    let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
+    let conversation = async {
+        let mut builder = hyper::server::conn::http1::Builder::new();
+        builder.max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None);
+        {
+            let io = TokioIo::new(&mut stream);
+            let mut connection = pin!(builder.serve_connection(io, TowerToHyperService::new(service)));
+            if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+                connection.as_mut().graceful_shutdown();
+                tokio::time::timeout(Duration::from_secs(3), connection).await.ok();
+            }
+        }
+        if has_refused_body.load(Relaxed) {
+            stop.run_until_cancelled(discard_rest(&mut stream)).await;
+        }
+    };
     let idle = async {
         let (mut seen, mut idle, tick) = (0, Duration::ZERO, CROWDED.min(shared.idle_timeout / 4));
         loop {
@@ -111,13 +131,15 @@ async fn converse(stream: TcpStream, shared: Arc<Shared>, stop: CancellationToke
     };
     tokio::select! {
         biased;
-        _ = connection.as_mut() => {}
+        () = conversation => {}
         () = idle => {}
-        () = stop.cancelled() => {
-            connection.as_mut().graceful_shutdown();
-            tokio::time::timeout(Duration::from_secs(3), connection).await.ok();
-        }
     }
+}
+
+/// Reads what a refused client is still sending. If the socket closed first, the client would see a broken pipe, and
+/// not the answer.
+async fn discard_rest(stream: &mut TcpStream) {
+    tokio::time::timeout(BODY_TIMEOUT, tokio::io::copy(stream, &mut tokio::io::sink())).await.ok();
 }
 
 /// Answers one request.

@@ -108,6 +108,28 @@ fn a_503_does_not_claim_that_nothing_was_published_and_names_the_header() {
 }
 
 #[test]
+fn a_client_that_sends_its_whole_body_before_it_reads_gets_the_refusal() {
+    let stack = Stack::offline(json!({ "http": { "ingest_token": "ingest" } }));
+    let _api = stack.start("serve");
+    let long_key = "k".repeat(256);
+    let cases: [(&str, &[_], usize, u16); 8] = [
+        ("/api/v1/events", &[], 12, 401),
+        ("/api/v1/events", &[BEARER, ("Idempotency-Key", &long_key)], 12, 400),
+        ("/api/v1/events", &[BEARER, ("Content-Encoding", "br")], 12, 415),
+        ("/api/v1/events", &[BEARER], 60, 413),
+        ("/api/v1/events?topics=orders", &[BEARER], 12, 400),
+        ("/api/v1/event", &[BEARER], 12, 404),
+        ("/api/v1/rankings", &[BEARER], 12, 405),
+        ("/v1/traces", &[BEARER, ("Content-Type", "text/plain")], 12, 415),
+    ];
+    for (path, headers, megabytes, status) in cases {
+        let reply = stack.api.request("POST", path, headers, " ".repeat(megabytes << 20));
+        let head = reply.map(|reply| (reply.status, reply.header("connection").to_owned()));
+        assert_eq!(head, Ok((status, "close".into())), "{path}");
+    }
+}
+
+#[test]
 fn bodies_beyond_the_room_get_429() {
     let stack = Stack::offline(json!({ "http": { "ingest_token": "ingest" } }));
     let _api = stack.start("serve");

@@ -11,6 +11,7 @@ use hyper::body::Body as _;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::metrics::METRICS;
+use crate::server::listener::BODY_TIMEOUT;
 use crate::web::{Code, Problem};
 
 const MAX_BYTES: usize = 16 << 20;
@@ -22,7 +23,6 @@ const RECORD_BYTES_AT_ONCE: usize = 16 << 20;
 const PIECE_BYTES: usize = 128 << 10;
 /// For room. It lets a short burst queue.
 const PATIENCE: Duration = Duration::from_millis(500);
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Room {
     bodies: Arc<Semaphore>,
@@ -62,19 +62,12 @@ impl Room {
         wait_for(&self.records, bytes).await
     }
 
-    pub async fn read(&self, mut body: Body) -> Result<(Bytes, Share), Problem> {
-        let read = async {
-            let collected = self.collect(&mut body).await;
-            if collected.is_err() {
-                discard(&mut body).await;
-            }
-            collected
-        };
+    pub async fn read(&self, body: Body) -> Result<(Bytes, Share), Problem> {
         let late = |_| Code::Unavailable.because("the body took over 30 s to arrive; nothing was published of it");
-        tokio::time::timeout(TIMEOUT, read).await.map_err(late)?
+        tokio::time::timeout(BODY_TIMEOUT, self.collect(body)).await.map_err(late)?
     }
 
-    async fn collect(&self, body: &mut Body) -> Result<(Bytes, Share), Problem> {
+    async fn collect(&self, mut body: Body) -> Result<(Bytes, Share), Problem> {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
         if announced > MAX_BYTES {
             return Err(too_large());
@@ -91,16 +84,6 @@ impl Room {
             bytes.extend_from_slice(data);
         }
         Ok((bytes.into(), share))
-    }
-}
-
-/// A client that is still sending when the connection closes sees a broken pipe, and not the answer.
-async fn discard(body: &mut Body) {
-    let mut discarded = 0;
-    while discarded <= MAX_BYTES
-        && let Some(Ok(frame)) = body.frame().await
-    {
-        discarded += frame.data_ref().map_or(0, Bytes::len);
     }
 }
 
