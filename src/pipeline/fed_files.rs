@@ -38,10 +38,17 @@ impl Stamp {
         serde_json::to_string(&self).unwrap_or_default()
     }
 
+    pub fn later(self, has_files: bool) -> Self {
+        Self { number: Moment::now().0.max(self.number.saturating_add(1)), has_files }
+    }
+
+    pub fn replacing(self, stored: &Checkpoints) -> Move {
+        Move::new(Self::FIELD, stored.get(Self::FIELD).cloned().unwrap_or_default(), self.text())
+    }
+
     /// The move that gives the store a later stamp.
     pub fn renew(stored: &Checkpoints, has_files: bool) -> Move {
-        let number = Moment::now().0.max(Self::of(stored).number.saturating_add(1));
-        Move::new(Self::FIELD, stored.get(Self::FIELD).cloned().unwrap_or_default(), Self { number, has_files }.text())
+        Self::of(stored).later(has_files).replacing(stored)
     }
 }
 

@@ -51,7 +51,7 @@ fn many_small_commits_are_compacted_without_changing_a_figure() {
             stack.write(&format!("{half}-{n}"), event.to_string());
             format!(" {half}-{n}")
         });
-        stack.spawn(&format!("replay{}", names.collect::<String>()))
+        stack.spawn(&format!("replay --add{}", names.collect::<String>()))
     });
     for mut replay in replays.collect::<Vec<_>>() {
         assert_eq!(replay.exit_code_within(60), Some(0));

@@ -42,6 +42,30 @@ fn an_export_in_another_order_is_refused_and_stores_nothing() {
 }
 
 #[test]
+fn of_two_replays_at_once_that_overlap_only_one_counts() {
+    let stack = views();
+    stack.write("first", lines(&viewed("a", &[20])));
+    stack.cli("replay first --ranking r").exits(0);
+    stack.write("rising", lines(&viewed("a", &[9, 8, 7])));
+    stack.write("falling", lines(&viewed("a", &[7, 8, 9])));
+    stack.write("apart", lines(&viewed("b", &[3, 2])));
+
+    // Each replay has read the list of files, and waits at its commit.
+    let hold = stack.key("{rankings:r}:hold");
+    stack.redis.run(&["SET", &hold, "a rebuild"]);
+    let mut replays = ["rising", "falling", "apart"].map(|file| stack.spawn(&format!("replay {file} --ranking r")));
+    pause(3000);
+    stack.redis.run(&["DEL", &hold]);
+
+    let mut exits = replays.each_mut().map(|replay| replay.exit_code_within(60));
+    exits[..2].sort();
+    assert_eq!(exits, [Some(0), Some(1), Some(0)]);
+    contains(&(replays[0].log() + &replays[1].log()), "3 new records without ids lie within").unwrap();
+    let _tallyd = stack.start("run");
+    stack.shows(ALL, "a=4 b=2");
+}
+
+#[test]
 fn a_file_may_be_renamed_or_grow_and_files_of_one_command_line_may_overlap() {
     let stack = views();
     stack.write("a", lines(&viewed("a", &[9, 7])).trim_end());
@@ -55,6 +79,18 @@ fn a_file_may_be_renamed_or_grow_and_files_of_one_command_line_may_overlap() {
     stack.cli("replay --rebuild --ranking r grown b").exits(0);
     let _tallyd = stack.start("run");
     stack.shows(ALL, "a=4 b=2");
+}
+
+#[test]
+fn a_file_of_one_unfinished_line_is_known_when_it_has_grown() {
+    let stack = views();
+    let start = format!("occurredAt,sku\n{},a", *NOW - 9 * DAY);
+    stack.write("f.csv", &start);
+    stack.cli("replay f.csv --ranking r").exits(0);
+    stack.write("f.csv", format!("{start}b\n{},c\n", *NOW - 9 * DAY));
+    stack.cli("replay f.csv --ranking r").exits(0);
+    let _tallyd = stack.start("run");
+    stack.shows(ALL, "a=1 c=1");
 }
 
 #[test]

@@ -1,84 +1,15 @@
-//! Keeps one store's list of files in step with a replay, and knows which times other sources have covered.
-
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+//! Keeps one store's list of files in step with a replay.
 
 use anyhow::Result;
 use tokio::runtime::Handle;
 
+use super::recognition::Recognised;
 use crate::calendar::{DateRange, Moment, TimeSpan};
-use crate::decode::Decoder;
-use crate::pipeline::fed_files::{Covered, FedFile, FedFiles};
-use crate::pipeline::{Pipeline, Shelves};
-use crate::sources::files::{Input, Prefix, Survey};
-use crate::stores::checkpoint::{Checkpoint, Checkpoints, Move, Shelf};
-use crate::stores::kafka::Partition;
-use crate::util::{lock, unique_token};
-
-/// Among the names of what has covered a time. No file has this name.
-pub const KAFKA: &str = "";
-
-/// The files of a command line, and what is known of how they start.
-pub struct Inputs<'a> {
-    pub inputs: &'a [Input],
-    pub decoder: Arc<Decoder>,
-    pub surveys: &'a Mutex<Vec<Survey>>,
-}
-
-/// A store's files, and which of them are on the command line.
-#[derive(Clone, Default)]
-pub struct Recognised {
-    pub known: FedFiles,
-    /// For each input, the names of the known files that it starts with.
-    matches: Vec<Vec<String>>,
-}
-
-impl Inputs<'_> {
-    pub fn recognise(&self, pipeline: &Pipeline, runtime: &Handle) -> Result<Recognised> {
-        let known = runtime.block_on(pipeline.fed_files())?;
-        let mut surveys = lock(self.surveys);
-        surveys.resize_with(self.inputs.len(), Survey::default);
-        let mut matches = Vec::new();
-        for (input, survey) in self.inputs.iter().zip(surveys.iter_mut()) {
-            survey.look_for(known.0.values().map(|file| file.content), input, &self.decoder);
-            let matching = known.0.iter().filter(|(_, file)| survey.starts_with(&file.content));
-            matches.push(matching.map(|(key, _)| key.clone()).collect());
-        }
-        Ok(Recognised { known, matches })
-    }
-}
-
-impl Recognised {
-    pub fn is_given(&self, key: &str) -> bool {
-        self.matches.iter().flatten().any(|given| given == key)
-    }
-
-    pub fn given_keys(&self) -> Vec<String> {
-        self.matches.concat()
-    }
-
-    fn files_of(&self, input: usize) -> impl Iterator<Item = (&String, &FedFile)> {
-        self.matches.get(input).into_iter().flatten().filter_map(|key| self.known.0.get_key_value(key))
-    }
-
-    /// The dates that the input was replayed with; all dates if it never was.
-    pub fn dates_of(&self, input: usize) -> Vec<DateRange> {
-        let dates = Vec::from_iter(self.files_of(input).flat_map(|(_, file)| file.dates.iter().copied()));
-        if dates.is_empty() { vec![DateRange::default()] } else { dates }
-    }
-
-    /// What Kafka, and the files that are not on the command line, have covered.
-    pub fn covered(&self, checkpoints: &Checkpoints) -> Result<Covered> {
-        let others = self.known.0.iter().filter(|(key, _)| !self.is_given(key));
-        let mut spans = Vec::from_iter(others.filter_map(|(key, file)| Some((key.clone(), file.span?))));
-        let mut of_partitions = Vec::new();
-        for (_, text) in checkpoints.iter().filter(|(field, _)| Partition::parse(field).is_some()) {
-            of_partitions.extend(Checkpoint::decode(Some(text))?.span);
-        }
-        spans.extend(TimeSpan::around(of_partitions).map(|span| (KAFKA.into(), span)));
-        Ok(Covered::new(spans))
-    }
-}
+use crate::pipeline::Shelves;
+use crate::pipeline::fed_files::FedFile;
+use crate::sources::files::{Input, Prefix};
+use crate::stores::checkpoint::{Move, Shelf};
+use crate::util::unique_token;
 
 /// How a command line asks for its files to be taken.
 #[derive(Clone, Default)]
@@ -94,7 +25,8 @@ pub struct Request {
 
 /// The entry of the file that is being read.
 pub struct Feeding {
-    key: String,
+    /// The file's name on the shelf.
+    pub key: String,
     pub file: FedFile,
     /// The file has brought an event that the store has taken, now or before.
     has_events: bool,
@@ -164,31 +96,5 @@ fn add_dates(file: &mut FedFile, dates: DateRange) {
     }
     if !file.dates.iter().any(|known| known.is_everything() || *known == dates) {
         file.dates.push(dates);
-    }
-}
-
-/// A file's new records without ids that lie within what other sources have covered.
-#[derive(Default)]
-pub struct Collisions {
-    pub records: u64,
-    /// The input's name, and the first such record's line.
-    pub first: Option<(String, u64)>,
-    /// The files' names on the shelf, or [`KAFKA`].
-    pub sources: BTreeSet<String>,
-    /// The time of the latest record whose sources were looked up.
-    last_time: Option<Moment>,
-}
-
-impl Collisions {
-    pub fn add(&mut self, time: Moment, covered: &Covered, place: impl FnOnce() -> (String, u64)) {
-        self.records += 1;
-        self.first.get_or_insert_with(place);
-        if self.last_time.replace(time) != Some(time) {
-            for source in covered.names_at(time) {
-                if !self.sources.contains(source) {
-                    self.sources.insert(source.clone());
-                }
-            }
-        }
     }
 }

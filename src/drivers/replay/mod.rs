@@ -2,6 +2,8 @@
 
 mod evictions;
 mod feeding;
+mod overlaps;
+mod recognition;
 mod refusal;
 mod summary;
 mod target;
@@ -10,8 +12,9 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 pub use evictions::Evictions;
-pub use feeding::{Inputs, Recognised, Request};
+pub use feeding::Request;
 use indicatif::{ProgressBar, ProgressStyle};
+pub use recognition::{Inputs, Recognised};
 pub use summary::Summary;
 pub use target::Target;
 use tokio::runtime::Handle;

@@ -2,15 +2,18 @@
 
 use chrono::Days;
 
-use super::feeding::{Collisions, KAFKA, Recognised, Request};
+use super::feeding::Request;
+use super::overlaps::Collisions;
+use super::recognition::Recognised;
 use crate::calendar::{Calendar, Moment, TimeSpan};
-use crate::pipeline::fed_files::{Covered, FedFile, FedFiles};
+use crate::pipeline::fed_files::{FedFile, FedFiles};
 use crate::sources::files::Input;
 
 pub struct Refusal<'a> {
     pub projection: &'a str,
     pub collisions: &'a Collisions,
-    pub covered: &'a Covered,
+    /// Around the sources that the records collide with.
+    pub span: TimeSpan,
     pub recognised: &'a Recognised,
     pub inputs: &'a [Input],
     pub request: &'a Request,
@@ -21,11 +24,9 @@ pub struct Refusal<'a> {
 
 impl Refusal<'_> {
     pub fn text(&self) -> String {
-        let Self { projection, collisions, calendar, .. } = self;
-        let spans = self.covered.spans().iter().filter(|(source, _)| collisions.sources.contains(source));
-        let span = TimeSpan::around(spans.map(|(_, span)| *span)).unwrap_or(TimeSpan::at(Moment(0)));
-        let files = self.recognised.known.only(|key, _| collisions.sources.contains(key));
-        let has_kafka = collisions.sources.contains(KAFKA);
+        let Self { projection, collisions, span, calendar, .. } = self;
+        let files = self.recognised.known.only(|key, _| collisions.files.contains(key));
+        let has_kafka = collisions.has_kafka;
         let sources = match (has_kafka, files.0.is_empty()) {
             (true, true) => "Kafka".into(),
             (true, false) => format!("Kafka and {}", files.names()),
@@ -51,7 +52,7 @@ impl Refusal<'_> {
 
     /// Rebuilds with the command line's files in the place of those that they overlap.
     fn replacing_command(&self) -> String {
-        let is_kept = |key: &str, _: &FedFile| !self.collisions.sources.contains(key) && !self.recognised.is_given(key);
+        let is_kept = |key: &str, _: &FedFile| !self.collisions.files.contains(key) && !self.recognised.is_given(key);
         let mut files = self.recognised.known.only(is_kept);
         let mut given = FedFiles::default();
         for (index, input) in self.inputs.iter().enumerate() {

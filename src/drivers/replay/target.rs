@@ -8,13 +8,15 @@ use anyhow::{Result, bail, ensure};
 use chrono::NaiveDate;
 use tokio::runtime::Handle;
 
-use super::feeding::{Collisions, Feeding, Inputs, Recognised, Request};
+use super::feeding::{Feeding, Request};
+use super::overlaps::{Overlaps, span_of_kafka};
+use super::recognition::{Inputs, Recognised};
 use super::refusal::Refusal;
 use super::{Evictions, Pass, Reading};
 use crate::app::App;
-use crate::calendar::{DateRange, Moment};
+use crate::calendar::{DateRange, Moment, TimeSpan};
 use crate::decode::Decoder;
-use crate::pipeline::fed_files::{Covered, Stamp};
+use crate::pipeline::fed_files::Stamp;
 use crate::pipeline::periods::{CountedLines, FileMemory, Layout, PeriodStore};
 use crate::pipeline::{Outcome, Pipeline, Place, Projection, Shelves, Staging, Verdict, When};
 use crate::stores::checkpoint::{Beginning, Checkpoints, Commit, Move};
@@ -50,9 +52,9 @@ pub struct Target {
     feeding: Option<Feeding>,
     /// The current file's events of other days are ignored.
     dates: Vec<DateRange>,
-    /// What a new record without an id must not lie within.
-    covered: Covered,
-    collisions: Collisions,
+    overlaps: Overlaps,
+    /// The batch's new records without ids: the time of each, and its place in the block.
+    untested: Vec<(Moment, usize)>,
     /// When it gave its first file to a store that workers watch.
     first_file_at: Option<Instant>,
     /// It is opened at its first event, so that a file needs only the stores that it has events for.
@@ -92,8 +94,8 @@ impl Target {
             recognised: None,
             feeding: None,
             dates: Vec::new(),
-            covered: Covered::default(),
-            collisions: Collisions::default(),
+            overlaps: Overlaps::default(),
+            untested: Vec::new(),
             first_file_at: None,
             is_open: false,
             layout: None,
@@ -132,7 +134,7 @@ impl Target {
         self.feeding = None;
     }
 
-    fn recognised(&mut self, inputs: &Inputs<'_>, runtime: &Handle) -> Result<&Recognised> {
+    fn recognised(&mut self, inputs: &Inputs<'_>, runtime: &Handle) -> Result<&mut Recognised> {
         let recognised = match self.recognised.take() {
             Some(recognised) => recognised,
             None => inputs.recognise(&self.pipeline, runtime)?,
@@ -143,7 +145,8 @@ impl Target {
     /// Whether Kafka, or a file that is not among the inputs, has covered any time.
     pub(super) fn has_other_sources(&mut self, inputs: &Inputs<'_>, runtime: &Handle) -> Result<bool> {
         let checkpoints = runtime.block_on(self.projection.checkpoints())?;
-        Ok(!self.recognised(inputs, runtime)?.covered(&checkpoints)?.spans().is_empty())
+        let other_files = self.recognised(inputs, runtime)?.covered_by_others();
+        Ok(!other_files.spans().is_empty() || span_of_kafka(&checkpoints)?.is_some())
     }
 
     /// Those by which a file of the request is read into this target alone.
@@ -162,6 +165,7 @@ impl Target {
         let recognised = self.recognised(inputs, job.runtime)?;
         let mut feeding = Feeding::new(recognised, index, &inputs.inputs[index], &request, now);
         let replayed_dates = recognised.dates_of(index);
+        recognised.add_given(&feeding.key);
         match &self.staged {
             None => {
                 feeding.add_dates(request.range);
@@ -181,24 +185,42 @@ impl Target {
         Ok(())
     }
 
-    /// Workers read on during a replay, so what Kafka has covered is looked up for each commit.
-    fn look_at_other_sources(&mut self, job: &Job<'_>) -> Result<Checkpoints> {
+    /// Workers and other replays go on meanwhile, so each batch is tested against what they have covered just before
+    /// its commit. Returns the checkpoints of that moment: the commit conflicts if another replay has changed their stamp.
+    fn test_overlaps(&mut self, job: &Job<'_>) -> Result<Checkpoints> {
+        let untested = std::mem::take(&mut self.untested);
         let Some(store) = self.pipeline.periods().filter(|_| self.staged.is_none() && self.feeding.is_some()) else {
             return Ok(Checkpoints::new());
         };
         let checkpoints = job.runtime.block_on(store.checkpoints())?;
-        if self.pipeline.lacks_ids() && !job.request.is_added {
-            self.covered = self.recognised(job.reading.inputs, job.runtime)?.covered(&checkpoints)?;
+        if !self.pipeline.lacks_ids() || job.request.is_added {
+            return Ok(checkpoints);
+        }
+
+        let Reading { inputs, index, block, .. } = *job.reading;
+        let stamp = Some(Stamp::of(&checkpoints));
+        if self.overlaps.stamp != stamp {
+            let recognised = self.recognised.get_or_insert_default();
+            recognised.update(job.runtime.block_on(store.fed_files())?, inputs);
+            self.overlaps.other_files = recognised.covered_by_others();
+            self.overlaps.stamp = stamp;
+        }
+        self.overlaps.kafka = span_of_kafka(&checkpoints)?;
+        for (time, at) in untested {
+            self.overlaps.test(time, || (inputs.inputs[index].name.clone(), block.record(at).line));
         }
         Ok(checkpoints)
     }
 
     pub(super) fn refusal(&self, inputs: &Inputs<'_>, request: &Request, app: &App) -> Option<String> {
+        if self.overlaps.collisions.records == 0 {
+            return None;
+        }
         let refusal = Refusal {
             projection: &self.pipeline.name,
-            collisions: &self.collisions,
-            covered: &self.covered,
-            recognised: self.recognised.as_ref().filter(|_| self.collisions.records > 0)?,
+            collisions: &self.overlaps.collisions,
+            span: self.overlaps.collided_span().unwrap_or(TimeSpan::at(Moment(0))),
+            recognised: self.recognised.as_ref()?,
             inputs: inputs.inputs,
             request,
             options: self.reading_options(request),
@@ -207,19 +229,36 @@ impl Target {
         Some(refusal.text())
     }
 
-    /// What to commit so that the store lists the file as far as it has been read.
-    fn listing_moves(&mut self, job: &Job<'_>, checkpoints: &Checkpoints) -> Result<Vec<Move>> {
-        let Some((feeding, shelves)) = self.feeding.as_mut().zip(self.shelves.as_deref()) else {
-            return Ok(Vec::new());
+    /// Commits the batch with `moves`, and lists the file in the store as far as it has been read.
+    /// `false`: the batch is dropped, and has to be folded again.
+    fn commit_and_list(
+        &mut self,
+        job: &Job<'_>,
+        mut moves: Vec<Move>,
+        checkpoints: &Checkpoints,
+        since: Instant,
+    ) -> Result<bool> {
+        let entry = match (&mut self.feeding, &self.shelves) {
+            (Some(feeding), Some(shelves)) => feeding.step(job.reading.read, shelves.as_ref(), job.runtime)?,
+            _ => None,
         };
-        let mut moves = Vec::from_iter(feeding.step(job.reading.read, shelves, job.runtime)?);
-        if !moves.is_empty() && self.staged.is_none() && self.store.is_some() {
-            if !Stamp::of(checkpoints).has_files && Beginning::of(checkpoints).is_some() {
+        let is_watched = self.staged.is_none() && self.store.is_some();
+        let mut stamp = Stamp::of(checkpoints);
+        if entry.is_some() && is_watched {
+            if !stamp.has_files && Beginning::of(checkpoints).is_some() {
                 self.first_file_at = Some(Instant::now());
             }
-            moves.push(Stamp::renew(checkpoints, true));
+            stamp = stamp.later(true);
+            moves.push(stamp.replacing(checkpoints));
         }
-        Ok(moves)
+        moves.extend(entry);
+
+        let is_done = self.commit(&moves, job.runtime, since)?;
+        if is_done && self.overlaps.stamp == Some(Stamp::of(checkpoints)) {
+            // The replay's own commit has changed no other file.
+            self.overlaps.stamp = Some(stamp);
+        }
+        Ok(is_done)
     }
 
     fn ask_for_file_number(&mut self, memory: &FileMemory<'_>, decoder: &Decoder) -> Result<()> {
@@ -272,7 +311,6 @@ impl Target {
         let counts_lines = memory.as_ref().is_some_and(|memory| memory.counts_lines);
         let (mut progressed, mut order, mut is_by_day) = (Instant::now(), Vec::from_iter(0..block.len()), false);
         while verdicts.len() < block.len() {
-            let checkpoints = self.look_at_other_sources(job)?;
             let remembering = memory.as_mut().zip(self.store.as_ref());
             let mut lines = remembering.map(|(memory, store)| memory.counted(store)).transpose()?.flatten();
             let (start, mut known, mut first_day) = (verdicts.len(), 0, self.first_day);
@@ -301,6 +339,7 @@ impl Target {
                     events.first().and_then(|event| event.time).map(|time| job.app.calendar.day_of(time))
                 });
             }
+            let checkpoints = self.test_overlaps(job)?;
             if job.pass == Pass::DryRun {
                 self.projection.pretend()?;
             } else if job.pass == Pass::OverlapTest {
@@ -308,12 +347,11 @@ impl Target {
             } else if let Some(refusal) = self.refusal(job.reading.inputs, job.request, job.app) {
                 bail!("it may be stored in part, since another source has come meanwhile. {refusal}");
             } else if has_events || is_known_file == Some(true) {
-                let mut moves = match (memory.as_mut().zip(lines), self.store.as_ref().zip(self.layout.as_ref())) {
+                let moves = match (memory.as_mut().zip(lines), self.store.as_ref().zip(self.layout.as_ref())) {
                     (Some((memory, lines)), Some((store, layout))) => memory.moves(lines, store, layout)?,
                     _ => Vec::new(),
                 };
-                moves.extend(self.listing_moves(job, &checkpoints)?);
-                if !self.commit(&moves, job.runtime, progressed)? {
+                if !self.commit_and_list(job, moves, &checkpoints, progressed)? {
                     verdicts.truncate(start);
                     continue;
                 }
@@ -364,7 +402,7 @@ impl Target {
             self.note_applied(applied, known.is_none());
             if let (Some(When { time, day }), Some(lines), None) = (applied, &mut lines, known) {
                 lines.add(at, day);
-                self.test_overlap(time, job.reading, at);
+                self.untested.push((time, at));
             }
             Ok(outcome)
         });
@@ -379,13 +417,6 @@ impl Target {
         let is_kept = self.staged.as_ref().zip(when).is_none_or(|(staged, when)| staged.range.contains(when.day));
         if let Some(feeding) = self.feeding.as_mut().filter(|_| is_kept) {
             feeding.note(when.map(|when| when.time), is_new);
-        }
-    }
-
-    fn test_overlap(&mut self, time: Moment, reading: &Reading<'_>, at: usize) {
-        if self.covered.holds(time) {
-            let place = || (reading.inputs.inputs[reading.index].name.clone(), reading.block.record(at).line);
-            self.collisions.add(time, &self.covered, place);
         }
     }
 
@@ -413,7 +444,7 @@ impl Target {
         if let Some((store, recognised)) =
             self.store.as_ref().zip(self.recognised.as_ref()).filter(|_| request.is_added)
         {
-            runtime.block_on(store.clear_overlaps(&recognised.given_keys()))?;
+            runtime.block_on(store.clear_overlaps(&recognised.matched_keys()))?;
         }
         // Until workers have seen that the store has a file, they would take it to be whole again after a loss.
         if let Some(at) = self.first_file_at {

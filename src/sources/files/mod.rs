@@ -21,7 +21,7 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use encoding_rs::Encoding;
 use indicatif::ProgressBar;
-pub use prefix::{Prefix, Survey};
+pub use prefix::{Prefix, PrefixIndex, Survey};
 pub use rejects::Rejects;
 use serde::de::IgnoredAny;
 

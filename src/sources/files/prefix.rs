@@ -1,6 +1,7 @@
 //! Knows a file again by the records that it starts with, whatever its name, and however much was appended.
 
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
@@ -47,20 +48,60 @@ impl Prefix {
     }
 }
 
-/// What is known of one input: for each prefix that was asked about, whether the input starts with it.
+/// Named prefixes by their first records, so that an input is compared only with those that start as it does.
 #[derive(Default)]
-pub struct Survey(HashMap<Prefix, bool>);
+pub struct PrefixIndex<'a> {
+    by_first_digest: HashMap<u64, Vec<(&'a str, Prefix)>>,
+    /// The lengths of the first records that may have been unfinished.
+    open_lengths: BTreeSet<usize>,
+}
 
-impl Survey {
-    pub fn starts_with(&self, prefix: &Prefix) -> bool {
-        self.0.get(prefix) == Some(&true)
+impl<'a> PrefixIndex<'a> {
+    pub fn insert(&mut self, name: &'a str, prefix: Prefix) {
+        if prefix.first_digest.is_none() {
+            self.open_lengths.extend(prefix.open_length);
+        }
+        let first_digest = prefix.first_digest.unwrap_or(prefix.digest);
+        self.by_first_digest.entry(first_digest).or_default().push((name, prefix));
     }
 
-    /// Reads the input as far as the prefixes reach that start as it does. An error ends the reading, and is
-    /// reported when the input is replayed.
-    pub fn look_for(&mut self, prefixes: impl Iterator<Item = Prefix>, input: &Input, decoder: &Arc<Decoder>) {
-        let mut wanted: Vec<Prefix> = prefixes.filter(|prefix| !self.0.contains_key(prefix)).collect();
-        self.0.extend(wanted.iter().map(|prefix| (*prefix, false)));
+    pub fn is_empty(&self) -> bool {
+        self.by_first_digest.is_empty()
+    }
+
+    fn candidates(&self, first_record: &[u8]) -> Vec<(&'a str, Prefix)> {
+        let mut candidates = Vec::new();
+        for length in self.open_lengths.range(..first_record.len()).copied().chain([first_record.len()]) {
+            let digest = xxh3_64_with_seed(&first_record[..length], Prefix::default().digest);
+            candidates.extend(self.by_first_digest.get(&digest).into_iter().flatten());
+        }
+        candidates
+    }
+}
+
+/// What is known of how one input starts. An error ends a reading, and is reported when the input is replayed.
+#[derive(Default)]
+pub struct Survey {
+    first_record: OnceCell<Option<Vec<u8>>>,
+    /// For each prefix that was looked for, whether the input starts with it.
+    findings: HashMap<Prefix, bool>,
+}
+
+impl Survey {
+    /// The names of the prefixes that the input starts with.
+    pub fn matches<'a>(&mut self, index: &PrefixIndex<'a>, input: &Input, decoder: &Arc<Decoder>) -> Vec<&'a str> {
+        let read_first = || without_log(|| first_record(input, decoder)).unwrap_or_default();
+        let Some(first_record) = self.first_record.get_or_init(read_first) else { return Vec::new() };
+        let mut candidates = index.candidates(first_record);
+        self.look_for(candidates.iter().map(|(_, prefix)| *prefix), input, decoder);
+        candidates.retain(|(_, prefix)| self.findings.get(prefix) == Some(&true));
+        candidates.into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// Reads the input as far as the prefixes reach.
+    fn look_for(&mut self, prefixes: impl Iterator<Item = Prefix>, input: &Input, decoder: &Arc<Decoder>) {
+        let mut wanted: Vec<Prefix> = prefixes.filter(|prefix| !self.findings.contains_key(prefix)).collect();
+        self.findings.extend(wanted.iter().map(|prefix| (*prefix, false)));
         wanted.sort_by_key(|prefix| std::cmp::Reverse(prefix.records));
         if !wanted.is_empty() {
             without_log(|| self.read(wanted, input, decoder)).ok();
@@ -77,7 +118,7 @@ impl Survey {
                 continue;
             }
             while let Some(prefix) = wanted.pop_if(|prefix| prefix.records <= read.records + 1) {
-                self.0.insert(prefix, prefix.ends_with(&read, &record));
+                self.findings.insert(prefix, prefix.ends_with(&read, &record));
             }
             read.add(&record);
             if read.records == 1 {
@@ -86,4 +127,14 @@ impl Survey {
         }
         Ok(())
     }
+}
+
+fn first_record(input: &Input, decoder: &Arc<Decoder>) -> anyhow::Result<Option<Vec<u8>>> {
+    let mut records = input.open(decoder, &ProgressBar::hidden())?;
+    while let Some(record) = records.next()? {
+        if record.ending != Ending::Cut {
+            return Ok(Some(record.content.to_vec()));
+        }
+    }
+    Ok(None)
 }

@@ -1,0 +1,92 @@
+//! Finds out which of the files that a store lists are on the command line.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use tokio::runtime::Handle;
+
+use crate::calendar::DateRange;
+use crate::decode::Decoder;
+use crate::pipeline::Pipeline;
+use crate::pipeline::fed_files::{Covered, FedFile, FedFiles};
+use crate::sources::files::{Input, PrefixIndex, Survey};
+use crate::util::lock;
+
+/// The files of a command line, and what is known of how they start.
+pub struct Inputs<'a> {
+    pub inputs: &'a [Input],
+    pub decoder: Arc<Decoder>,
+    pub surveys: &'a Mutex<Vec<Survey>>,
+}
+
+impl Inputs<'_> {
+    pub fn recognise(&self, pipeline: &Pipeline, runtime: &Handle) -> Result<Recognised> {
+        let mut recognised = Recognised::default();
+        recognised.update(runtime.block_on(pipeline.fed_files())?, self);
+        Ok(recognised)
+    }
+}
+
+/// A store's files, and which of them are on the command line. A key is a file's name on the shelf.
+#[derive(Clone, Default)]
+pub struct Recognised {
+    pub known: FedFiles,
+    /// For each input, the keys of the known files that it starts with.
+    matches: Vec<Vec<String>>,
+    /// The keys of all matches, and of the files that this replay adds to the store's list.
+    given: HashSet<String>,
+}
+
+impl Recognised {
+    /// Takes the store's current list. Only its new files are compared with the inputs: the entry of a file that is
+    /// being replayed grows with each commit, and each comparison would read the input from its start.
+    pub fn update(&mut self, listed: FedFiles, inputs: &Inputs<'_>) {
+        let mut index = PrefixIndex::default();
+        for (key, file) in &listed.0 {
+            if !self.known.0.contains_key(key) && !self.is_given(key) {
+                index.insert(key, file.content);
+            }
+        }
+        if !index.is_empty() {
+            let mut surveys = lock(inputs.surveys);
+            surveys.resize_with(inputs.inputs.len(), Survey::default);
+            self.matches.resize_with(inputs.inputs.len(), Vec::new);
+            for (place, input) in inputs.inputs.iter().enumerate() {
+                for key in surveys[place].matches(&index, input, &inputs.decoder) {
+                    self.matches[place].push(key.into());
+                    self.add_given(key);
+                }
+            }
+        }
+        self.known = listed;
+    }
+
+    pub fn add_given(&mut self, key: &str) {
+        self.given.insert(key.into());
+    }
+
+    pub fn is_given(&self, key: &str) -> bool {
+        self.given.contains(key)
+    }
+
+    pub fn matched_keys(&self) -> Vec<String> {
+        self.matches.concat()
+    }
+
+    pub fn files_of(&self, input: usize) -> impl Iterator<Item = (&String, &FedFile)> {
+        self.matches.get(input).into_iter().flatten().filter_map(|key| self.known.0.get_key_value(key))
+    }
+
+    /// The dates that the input was replayed with; all dates if it never was.
+    pub fn dates_of(&self, input: usize) -> Vec<DateRange> {
+        let dates = Vec::from_iter(self.files_of(input).flat_map(|(_, file)| file.dates.iter().copied()));
+        if dates.is_empty() { vec![DateRange::default()] } else { dates }
+    }
+
+    /// What the files that are not on the command line have covered.
+    pub fn covered_by_others(&self) -> Covered {
+        let others = self.known.0.iter().filter(|(key, _)| !self.is_given(key));
+        Covered::new(others.filter_map(|(key, file)| Some((key.clone(), file.span?))).collect())
+    }
+}
