@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::http::header::{AUTHORIZATION, CONNECTION, ETAG, IF_NONE_MATCH, RETRY_AFTER};
-use axum::http::{HeaderValue, Method, Request};
+use axum::http::{HeaderValue, Method, Request, StatusCode};
 use axum::response::IntoResponse;
 use hyper::body::{Body, Incoming};
 use hyper_util::rt::TokioIo;
@@ -32,6 +32,8 @@ const FIRST_REQUEST: Duration = Duration::from_secs(10);
 const CROWDED: Duration = Duration::from_secs(5);
 /// For a request's body to arrive.
 pub const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a request that is under way when the server stops.
+const STOP_GRACE: Duration = Duration::from_secs(3);
 /// Answered even past the limit, so that slow clients cannot get a healthy process restarted.
 const PROBES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
@@ -91,7 +93,7 @@ async fn converse(mut stream: TcpStream, shared: Arc<Shared>, stop: Cancellation
             activity.fetch_add(1, Relaxed);
             let mut response = gate.answer(request).await;
             activity.fetch_add(1, Relaxed);
-            if has_body && !response.status().is_success() {
+            if has_body && response.status() >= StatusCode::BAD_REQUEST {
                 has_refused_body.store(true, Relaxed);
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
@@ -106,11 +108,14 @@ async fn converse(mut stream: TcpStream, shared: Arc<Shared>, stop: Cancellation
             let mut connection = pin!(builder.serve_connection(io, TowerToHyperService::new(service)));
             if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();
-                tokio::time::timeout(Duration::from_secs(3), connection).await.ok();
+                tokio::time::timeout(STOP_GRACE, connection).await.ok();
             }
         }
         if has_refused_body.load(Relaxed) {
-            stop.run_until_cancelled(discard_rest(&mut stream)).await;
+            let mut discarding = pin!(discard_rest(&mut stream));
+            if stop.run_until_cancelled(discarding.as_mut()).await.is_none() {
+                tokio::time::timeout(STOP_GRACE, discarding).await.ok();
+            }
         }
     };
     let idle = async {
