@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .backlog import Backlog, Counts, Kind, require_counts
 from .bench import Bench
@@ -101,10 +102,11 @@ class Tallyd(Contender):
             self.server = server
             yield address
 
-    def replay(self, file: Path | str, *options: str) -> None:
-        summary = json.loads(run([*self._command("replay"), file, *options, "--json"]))
+    def replay(self, file: Path | str, *options: str) -> dict[str, Any]:
+        summary: dict[str, Any] = json.loads(run([*self._command("replay"), file, *options, "--json"]))
         if summary["expired"] or summary["rejected"]:
             raise Failure(f"replay did not apply every event: {summary}")
+        return summary
 
     def rebuilding(self, feature: str) -> Child:
         command = [*self._command("replay", *self._subscriptions()), "--rebuild", "--only", feature]
