@@ -1,7 +1,10 @@
 //! Notices when Kafka brings records without ids for a time that a file has covered.
 
+use std::collections::HashMap;
+
 use crate::calendar::{Moment, TimeSpan};
-use crate::pipeline::fed_files::{Covered, FedFiles, Stamp};
+use crate::pipeline::covered::Covered;
+use crate::pipeline::fed_files::{FedFiles, Stamp};
 use crate::pipeline::periods::Overlaps;
 
 #[derive(Default)]
@@ -20,7 +23,8 @@ impl FileWatch {
     pub fn watch(&mut self, files: &FedFiles, stamp: Stamp) {
         let watched = files.0.iter().filter(|(_, file)| !file.is_added);
         let spans = Vec::from_iter(watched.filter_map(|(key, file)| Some((key.clone(), file.span?))));
-        for (key, span) in spans.iter().filter(|span| !self.covered.spans().contains(span)) {
+        let before: HashMap<&String, &TimeSpan> = self.covered.spans().iter().map(|(key, span)| (key, span)).collect();
+        for (key, span) in spans.iter().filter(|(key, span)| before.get(key) != Some(&span)) {
             if let Some(shared) = self.unchecked.and_then(|unchecked| unchecked.shared_with(*span)) {
                 self.overlaps.insert(key.clone(), shared.joined(self.overlaps.get(key).copied()));
             }
@@ -37,11 +41,9 @@ impl FileWatch {
     #[inline]
     pub fn note(&mut self, time: Moment) {
         TimeSpan::include(&mut self.unchecked, time);
-        if self.covered.holds(time) {
-            for key in self.covered.names_at(time) {
-                let span = self.overlaps.entry(key.clone()).or_insert(TimeSpan::at(time));
-                *span = TimeSpan::at(time).joined(Some(*span));
-            }
+        for key in self.covered.names_at(time) {
+            let span = self.overlaps.entry(key.clone()).or_insert(TimeSpan::at(time));
+            *span = TimeSpan::at(time).joined(Some(*span));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What a store remembers of the files that it was fed: enough to know each file again, to tell when another source
 //! covers the same time, and to say how to rebuild.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use chrono::{DateTime, Utc};
 use indexmap::{IndexMap, IndexSet};
@@ -79,8 +79,41 @@ impl FedFile {
         serde_json::from_str(text).map_err(|_| StoreError::Transient("the list of replayed files is damaged".into()))
     }
 
+    /// `None` for the empty text of an entry that the shelf lacks.
+    pub fn parse_entry(text: &str) -> StoreResult<Option<Self>> {
+        if text.is_empty() { Ok(None) } else { Self::parse(text).map(Some) }
+    }
+
     pub fn text(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// `false` if its events all lie before `horizon`.
+    pub fn reaches(&self, horizon: Moment) -> bool {
+        self.span.map_or(self.first_fed_at, |span| span.last) >= horizon
+    }
+
+    pub fn add_dates(&mut self, dates: DateRange) {
+        if dates.is_everything() {
+            self.dates.clear();
+        }
+        if !self.dates.iter().any(|known| known.is_everything() || *known == dates) {
+            self.dates.push(dates);
+        }
+    }
+
+    /// Keeps what another replay of the same file has stored. The longer copy gives its name and its content.
+    pub fn merged_with(&self, stored: &Self) -> Self {
+        let longer = if stored.content.records > self.content.records { stored } else { self };
+        let mut merged = Self {
+            dates: stored.dates.clone(),
+            span: TimeSpan::around(self.span.into_iter().chain(stored.span)),
+            is_complete: self.is_complete || stored.is_complete,
+            first_fed_at: self.first_fed_at.min(stored.first_fed_at),
+            ..longer.clone()
+        };
+        self.dates.iter().for_each(|dates| merged.add_dates(*dates));
+        merged
     }
 }
 
@@ -97,9 +130,8 @@ impl FedFiles {
         Ok(Self(files))
     }
 
-    /// Without those whose events all lie before `horizon`.
     pub fn since(mut self, horizon: Moment) -> Self {
-        self.0.retain(|_, file| file.span.map_or(file.first_fed_at, |span| span.last) >= horizon);
+        self.0.retain(|_, file| file.reaches(horizon));
         self
     }
 
@@ -121,31 +153,26 @@ impl FedFiles {
         files
     }
 
-    /// What names one of these files in a command. Where its records cannot be found again, these are words for the user
-    /// to replace, so that the command fails and does not drop the file's figures.
-    fn word_for(&self, file: &FedFile) -> String {
-        let day = DateTime::<Utc>::from(file.first_fed_at).date_naive();
-        let is_successor = |other: &FedFile| {
-            other.path == file.path
-                && other.first_fed_at > file.first_fed_at
-                && !other.content.starts_like(&file.content)
-        };
-        match &file.path {
-            None => format!("THE FILE THAT WAS PIPED IN ON {day}"),
-            Some(path) if self.0.values().any(is_successor) => format!("THE FILE THAT WAS {path} ON {day}"),
-            Some(path) => path.clone(),
+    fn by_path(&self) -> FilesByPath<'_> {
+        let mut by_path: HashMap<&str, Vec<&FedFile>> = HashMap::new();
+        for file in self.0.values() {
+            if let Some(path) = &file.path {
+                by_path.entry(path).or_default().push(file);
+            }
         }
+        FilesByPath(by_path)
     }
 
     /// The commands that replay these files once more. Those with the same options share one, since they may overlap.
     pub fn replay_commands(&self) -> Vec<String> {
         let mut files_by_options: IndexMap<Vec<String>, IndexSet<String>> = IndexMap::new();
+        let by_path = self.by_path();
         for file in self.in_order() {
             for dates in &file.dates {
                 let mut options = [file.options.clone(), dates.options()].concat();
                 options.extend(file.is_added.then(|| "--add".into()));
                 options.extend(file.is_complete.then(|| "--complete".into()));
-                files_by_options.entry(options).or_default().insert(self.word_for(file));
+                files_by_options.entry(options).or_default().insert(by_path.word_for(file));
             }
         }
         let command = |(options, files): (Vec<String>, IndexSet<String>)| {
@@ -161,8 +188,9 @@ impl FedFiles {
         let together = self.only(|_, file| file.options == reading);
         let apart = self.only(|_, file| file.options != reading);
 
+        let by_path = self.by_path();
         let mut words = Vec::from(["tallyd", "replay", "--rebuild", "--only", projection].map(String::from));
-        words.extend(IndexSet::<String>::from_iter(together.in_order().into_iter().map(|file| self.word_for(file))));
+        words.extend(IndexSet::<String>::from_iter(together.in_order().into_iter().map(|file| by_path.word_for(file))));
         words.extend(reading);
         words.extend(options.iter().map(|option| option.to_string()));
         if !apart.0.is_empty() && !options.contains(&"--yes") {
@@ -183,38 +211,19 @@ impl FedFiles {
     }
 }
 
-/// Spans of time, each under the name of what covered it. Looking a time up takes a binary search.
-#[derive(Default)]
-pub struct Covered {
-    named: Vec<(String, TimeSpan)>,
-    /// In order, and apart from each other.
-    merged: Vec<TimeSpan>,
-}
+struct FilesByPath<'a>(HashMap<&'a str, Vec<&'a FedFile>>);
 
-impl Covered {
-    pub fn new(mut named: Vec<(String, TimeSpan)>) -> Self {
-        named.sort_by_key(|(_, span)| span.first);
-        let mut merged: Vec<TimeSpan> = Vec::new();
-        for (_, span) in &named {
-            match merged.last_mut() {
-                Some(last) if last.overlaps(*span) => *last = span.joined(Some(*last)),
-                _ => merged.push(*span),
-            }
+impl FilesByPath<'_> {
+    /// What names a file in a command. Where its records cannot be found again, these are words for the user to
+    /// replace, so that the command fails and does not drop the file's figures.
+    fn word_for(&self, file: &FedFile) -> String {
+        let day = DateTime::<Utc>::from(file.first_fed_at).date_naive();
+        let Some(path) = &file.path else { return format!("THE FILE THAT WAS PIPED IN ON {day}") };
+        let mut at_same_path = self.0.get(path.as_str()).into_iter().flatten();
+        if at_same_path.any(|other| other.first_fed_at > file.first_fed_at && !other.content.starts_like(&file.content))
+        {
+            return format!("THE FILE THAT WAS {path} ON {day}");
         }
-        Self { named, merged }
-    }
-
-    pub fn spans(&self) -> &[(String, TimeSpan)] {
-        &self.named
-    }
-
-    #[inline]
-    pub fn holds(&self, time: Moment) -> bool {
-        let next = self.merged.partition_point(|span| span.last < time);
-        self.merged.get(next).is_some_and(|span| span.first <= time)
-    }
-
-    pub fn names_at(&self, time: Moment) -> impl Iterator<Item = &String> {
-        self.named.iter().filter(move |(_, span)| span.contains(TimeSpan::at(time))).map(|(name, _)| name)
+        path.clone()
     }
 }

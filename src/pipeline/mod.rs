@@ -2,6 +2,7 @@
 //! worker, `replay`, `--rebuild`, `status`, `check` and `prune` drive any of them alike.
 
 mod conflicts;
+pub mod covered;
 mod eviction;
 pub mod fed_files;
 pub mod heartbeat;

@@ -42,6 +42,7 @@ mod masking;
 mod mends;
 mod order_lines;
 mod overlaps;
+mod parallel_replays;
 mod posts;
 mod privacy;
 mod properties;

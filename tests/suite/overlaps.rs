@@ -3,14 +3,14 @@
 use crate::harness::events::*;
 use crate::harness::*;
 
-const ALL: &str = "rankings/r";
+pub const ALL: &str = "rankings/r";
 
-fn views() -> Stack {
+pub fn views() -> Stack {
     Stack::ranking_orders(json!({ "r": { "item": "/sku", "periods": ["all", "day"] } }))
 }
 
 /// One for each of these days ago.
-fn viewed(sku: &str, days_ago: &[i64]) -> Vec<Value> {
+pub fn viewed(sku: &str, days_ago: &[i64]) -> Vec<Value> {
     days_ago.iter().map(|days| sale(sku, json!({ "occurredAt": *NOW - days * DAY }))).collect()
 }
 
@@ -42,30 +42,6 @@ fn an_export_in_another_order_is_refused_and_stores_nothing() {
 }
 
 #[test]
-fn of_two_replays_at_once_that_overlap_only_one_counts() {
-    let stack = views();
-    stack.write("first", lines(&viewed("a", &[20])));
-    stack.cli("replay first --ranking r").exits(0);
-    stack.write("rising", lines(&viewed("a", &[9, 8, 7])));
-    stack.write("falling", lines(&viewed("a", &[7, 8, 9])));
-    stack.write("apart", lines(&viewed("b", &[3, 2])));
-
-    // Each replay has read the list of files, and waits at its commit.
-    let hold = stack.key("{rankings:r}:hold");
-    stack.redis.run(&["SET", &hold, "a rebuild"]);
-    let mut replays = ["rising", "falling", "apart"].map(|file| stack.spawn(&format!("replay {file} --ranking r")));
-    pause(3000);
-    stack.redis.run(&["DEL", &hold]);
-
-    let mut exits = replays.each_mut().map(|replay| replay.exit_code_within(60));
-    exits[..2].sort();
-    assert_eq!(exits, [Some(0), Some(1), Some(0)]);
-    contains(&(replays[0].log() + &replays[1].log()), "3 new records without ids lie within").unwrap();
-    let _tallyd = stack.start("run");
-    stack.shows(ALL, "a=4 b=2");
-}
-
-#[test]
 fn a_file_may_be_renamed_or_grow_and_files_of_one_command_line_may_overlap() {
     let stack = views();
     stack.write("a", lines(&viewed("a", &[9, 7])).trim_end());
@@ -82,15 +58,17 @@ fn a_file_may_be_renamed_or_grow_and_files_of_one_command_line_may_overlap() {
 }
 
 #[test]
-fn a_file_of_one_unfinished_line_is_known_when_it_has_grown() {
+fn a_file_of_one_unfinished_line_may_grow_but_that_line_may_not_change() {
     let stack = views();
     let start = format!("occurredAt,sku\n{},a", *NOW - 9 * DAY);
     stack.write("f.csv", &start);
     stack.cli("replay f.csv --ranking r").exits(0);
-    stack.write("f.csv", format!("{start}b\n{},c\n", *NOW - 9 * DAY));
+    stack.write("f.csv", format!("{start}b\n"));
+    stack.cli("replay f.csv --ranking r").exits(1).says("f.csv covered");
+    stack.write("f.csv", format!("{start}\n{},c\n", *NOW - 9 * DAY));
     stack.cli("replay f.csv --ranking r").exits(0);
     let _tallyd = stack.start("run");
-    stack.shows(ALL, "a=1 c=1");
+    stack.shows(ALL, "c=1 a=1");
 }
 
 #[test]
@@ -168,4 +146,24 @@ fn an_earlier_copy_of_a_file_does_not_end_the_watch_on_it() {
     stack.send_orders(&viewed("b", &[6]));
     let _tallyd = stack.start("run");
     stack.api.until("admin/status", "/problems/0/state", "overlap");
+}
+
+#[test]
+fn a_file_inherits_nothing_from_an_expired_file_with_its_first_line() {
+    let stack = Stack::ranking_orders(json!({ "r": { "item": "/sku", "periods": ["day"] } }));
+    let shelf = stack.key("{rankings:r}:fed-files");
+    stack.write("f", lines(&viewed("a", &[2, 1])));
+    stack.cli("replay f --ranking r").exits(0);
+    let [key, entry]: [String; 2] = stack.redis.get(&["HGETALL", &shelf]);
+    let mut expired: Value = serde_json::from_str(&entry).unwrap();
+    let span = expired["span"].take();
+    expired["span"] = json!({ "first": "2020-01-01T00:00:00Z", "last": "2020-01-02T00:00:00Z" });
+    stack.redis.run(&["FLUSHALL"]);
+    stack.write("other", lines(&viewed("b", &[5])));
+    stack.cli("replay other --ranking r").exits(0);
+    stack.redis.run(&["HSET", &shelf, &key, &expired.to_string()]);
+
+    stack.cli("replay f --ranking r").exits(0);
+    let entry: Value = serde_json::from_str(&stack.redis.get::<String>(&["HGET", &shelf, &key])).unwrap();
+    assert_eq!(entry["span"], span);
 }

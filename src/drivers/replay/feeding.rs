@@ -3,13 +3,13 @@
 use anyhow::Result;
 use tokio::runtime::Handle;
 
+use super::Reading;
 use super::recognition::Recognised;
 use crate::calendar::{DateRange, Moment, TimeSpan};
 use crate::pipeline::Shelves;
 use crate::pipeline::fed_files::FedFile;
-use crate::sources::files::{Input, Prefix};
+use crate::sources::files::Prefix;
 use crate::stores::checkpoint::{Move, Shelf};
-use crate::util::unique_token;
 
 /// How a command line asks for its files to be taken.
 #[derive(Clone, Default)]
@@ -34,11 +34,15 @@ pub struct Feeding {
     has_new_events: bool,
     is_known: bool,
     asks_to_add: bool,
+    /// An entry under `key` that does not reach this time is that of an expired file with the same first record.
+    pub horizon: Option<Moment>,
 }
 
 impl Feeding {
-    /// `index` is the input's place on the command line.
-    pub fn new(recognised: &Recognised, index: usize, input: &Input, request: &Request, now: Moment) -> Self {
+    /// A file that the store does not list gets `new_key`.
+    pub fn new(recognised: &Recognised, reading: &Reading<'_>, request: &Request, new_key: String) -> Self {
+        let Reading { inputs, index, now, .. } = *reading;
+        let input = &inputs.inputs[index];
         let longest = recognised.files_of(index).max_by_key(|(_, file)| file.content.records);
         let mut file = FedFile {
             name: input.name.clone(),
@@ -51,18 +55,22 @@ impl Feeding {
             is_complete: request.is_complete || recognised.files_of(index).any(|(_, file)| file.is_complete),
             first_fed_at: longest.map_or(now, |(_, file)| file.first_fed_at),
         };
-        recognised.files_of(index).flat_map(|(_, known)| &known.dates).for_each(|dates| add_dates(&mut file, *dates));
-        let key = longest.map_or_else(unique_token, |(key, _)| key.clone());
+        recognised.files_of(index).flat_map(|(_, known)| &known.dates).for_each(|dates| file.add_dates(*dates));
+        let key = longest.map_or(new_key, |(key, _)| key.clone());
         let asks_to_add = file.is_added;
-        Self { key, file, has_events: false, has_new_events: false, is_known: longest.is_some(), asks_to_add }
+        Self {
+            key,
+            file,
+            has_events: false,
+            has_new_events: false,
+            is_known: longest.is_some(),
+            asks_to_add,
+            horizon: None,
+        }
     }
 
     pub fn is_known(&self) -> bool {
         self.is_known
-    }
-
-    pub fn add_dates(&mut self, dates: DateRange) {
-        add_dates(&mut self.file, dates);
     }
 
     #[inline]
@@ -82,19 +90,17 @@ impl Feeding {
         if read.records >= self.file.content.records {
             self.file.content = read;
         }
-        // A store that has counted these lines and does not list them got them from a release that tested no overlap.
-        self.file.is_added = self.asks_to_add || (!self.is_known && !self.has_new_events);
-        let stored = runtime.block_on(shelves.get(Shelf::Files, &self.key))?;
-        let text = self.file.text();
-        Ok((stored != text).then(|| Shelf::Files.change(&self.key, &stored, &text)))
-    }
-}
-
-fn add_dates(file: &mut FedFile, dates: DateRange) {
-    if dates.is_everything() {
-        file.dates.clear();
-    }
-    if !file.dates.iter().any(|known| known.is_everything() || *known == dates) {
-        file.dates.push(dates);
+        let stored_text = runtime.block_on(shelves.get(Shelf::Files, &self.key))?;
+        let stored = FedFile::parse_entry(&stored_text)?;
+        let stored = stored.filter(|stored| self.horizon.is_none_or(|horizon| stored.reaches(horizon)));
+        let mut file = stored.as_ref().map_or_else(|| self.file.clone(), |stored| self.file.merged_with(stored));
+        file.is_added = match stored {
+            _ if self.asks_to_add => true,
+            Some(stored) => stored.is_added && (self.is_known || !self.has_new_events),
+            // A store that has counted these lines and does not list them got them from a release that tested no overlap.
+            None => !self.is_known && !self.has_new_events,
+        };
+        let text = file.text();
+        Ok((stored_text != text).then(|| Shelf::Files.change(&self.key, &stored_text, &text)))
     }
 }

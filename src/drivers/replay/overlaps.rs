@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::calendar::{Moment, TimeSpan};
-use crate::pipeline::fed_files::{Covered, Stamp};
+use crate::pipeline::covered::Covered;
+use crate::pipeline::fed_files::Stamp;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints};
 use crate::stores::kafka::Partition;

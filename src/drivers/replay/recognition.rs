@@ -8,9 +8,11 @@ use tokio::runtime::Handle;
 
 use crate::calendar::DateRange;
 use crate::decode::Decoder;
-use crate::pipeline::Pipeline;
-use crate::pipeline::fed_files::{Covered, FedFile, FedFiles};
+use crate::pipeline::covered::Covered;
+use crate::pipeline::fed_files::{FedFile, FedFiles};
+use crate::pipeline::{Pipeline, Shelves};
 use crate::sources::files::{Input, PrefixIndex, Survey};
+use crate::stores::checkpoint::Shelf;
 use crate::util::lock;
 
 /// The files of a command line, and what is known of how they start.
@@ -25,6 +27,13 @@ impl Inputs<'_> {
         let mut recognised = Recognised::default();
         recognised.update(runtime.block_on(pipeline.fed_files())?, self);
         Ok(recognised)
+    }
+
+    /// The keys in `index` of the files that the input at `place` starts with.
+    fn matches<'k>(&self, place: usize, index: &PrefixIndex<'k>) -> Vec<&'k str> {
+        let mut surveys = lock(self.surveys);
+        surveys.resize_with(self.inputs.len(), Survey::default);
+        surveys[place].matches(index, &self.inputs[place], &self.decoder)
     }
 }
 
@@ -49,17 +58,43 @@ impl Recognised {
             }
         }
         if !index.is_empty() {
-            let mut surveys = lock(inputs.surveys);
-            surveys.resize_with(inputs.inputs.len(), Survey::default);
             self.matches.resize_with(inputs.inputs.len(), Vec::new);
-            for (place, input) in inputs.inputs.iter().enumerate() {
-                for key in surveys[place].matches(&index, input, &inputs.decoder) {
+            for place in 0..inputs.inputs.len() {
+                for key in inputs.matches(place, &index) {
                     self.matches[place].push(key.into());
                     self.add_given(key);
                 }
             }
         }
         self.known = listed;
+    }
+
+    /// Compares one input with its matches again, since a replay may have extended them with records that the input
+    /// lacks. Returns whether all of them still match.
+    pub fn confirm(
+        &mut self,
+        place: usize,
+        inputs: &Inputs<'_>,
+        shelves: &dyn Shelves,
+        runtime: &Handle,
+    ) -> Result<bool> {
+        let mut all_match = true;
+        for key in self.matches.get(place).cloned().unwrap_or_default() {
+            let Some(file) = FedFile::parse_entry(&runtime.block_on(shelves.get(Shelf::Files, &key))?)? else {
+                continue;
+            };
+            let mut index = PrefixIndex::default();
+            index.insert(&key, file.content);
+            if inputs.matches(place, &index).is_empty() {
+                all_match = false;
+                self.matches[place].retain(|matched| *matched != key);
+                if !self.matches.iter().flatten().any(|matched| *matched == key) {
+                    self.given.remove(&key);
+                }
+            }
+            self.known.0.insert(key, file);
+        }
+        Ok(all_match)
     }
 
     pub fn add_given(&mut self, key: &str) {

@@ -20,6 +20,7 @@ use crate::pipeline::fed_files::Stamp;
 use crate::pipeline::periods::{CountedLines, FileMemory, Layout, PeriodStore};
 use crate::pipeline::{Outcome, Pipeline, Place, Projection, Shelves, Staging, Verdict, When};
 use crate::stores::checkpoint::{Beginning, Checkpoints, Commit, Move};
+use crate::util::unique_token;
 
 /// For a rebuild's hold, and for another replay of the same file.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -55,6 +56,8 @@ pub struct Target {
     overlaps: Overlaps,
     /// The batch's new records without ids: the time of each, and its place in the block.
     untested: Vec<(Moment, usize)>,
+    /// When this replay or another was last seen to commit.
+    progressed_at: Instant,
     /// When it gave its first file to a store that workers watch.
     first_file_at: Option<Instant>,
     /// It is opened at its first event, so that a file needs only the stores that it has events for.
@@ -96,6 +99,7 @@ impl Target {
             dates: Vec::new(),
             overlaps: Overlaps::default(),
             untested: Vec::new(),
+            progressed_at: Instant::now(),
             first_file_at: None,
             is_open: false,
             layout: None,
@@ -158,22 +162,38 @@ impl Target {
         options
     }
 
-    /// At the current file's first event.
-    fn begin_feeding(&mut self, job: &Job<'_>) -> Result<()> {
-        let Reading { inputs, index, now, .. } = *job.reading;
+    /// At the current file's first event, once `memory` has looked the file up.
+    fn begin_feeding(&mut self, job: &Job<'_>, memory: Option<&FileMemory<'_>>) -> Result<()> {
+        let Reading { inputs, index, .. } = *job.reading;
         let request = Request { options: self.reading_options(job.request), ..job.request.clone() };
+        let live_shelves = self.shelves.clone().filter(|_| self.staged.is_none());
+        if let Some(shelves) = &live_shelves
+            && !self.recognised(inputs, job.runtime)?.confirm(index, inputs, shelves.as_ref(), job.runtime)?
+        {
+            self.overlaps.stamp = None;
+        }
+        // Replays of one file that run at the same time share an entry.
+        let shared_key = memory.and_then(FileMemory::name).filter(|_| live_shelves.is_some());
         let recognised = self.recognised(inputs, job.runtime)?;
-        let mut feeding = Feeding::new(recognised, index, &inputs.inputs[index], &request, now);
+        let mut feeding = Feeding::new(recognised, job.reading, &request, shared_key.unwrap_or_else(unique_token));
         let replayed_dates = recognised.dates_of(index);
-        recognised.add_given(&feeding.key);
+        if !recognised.is_given(&feeding.key) {
+            recognised.add_given(&feeding.key);
+            if recognised.known.0.contains_key(&feeding.key) {
+                self.overlaps.stamp = None;
+            }
+        }
         match &self.staged {
             None => {
-                feeding.add_dates(request.range);
+                feeding.file.add_dates(request.range);
+                if let Some((store, layout)) = self.store.as_ref().zip(self.layout.as_ref()) {
+                    feeding.horizon = Some(store.horizon(&layout.retention));
+                }
                 self.dates = vec![request.range];
             }
             Some(staged) => {
                 if !feeding.is_known() {
-                    feeding.add_dates(staged.range);
+                    feeding.file.add_dates(staged.range);
                 }
                 if staged.range.is_everything() {
                     feeding.file.span = None;
@@ -204,6 +224,7 @@ impl Target {
             recognised.update(job.runtime.block_on(store.fed_files())?, inputs);
             self.overlaps.other_files = recognised.covered_by_others();
             self.overlaps.stamp = stamp;
+            self.progressed_at = Instant::now();
         }
         self.overlaps.kafka = span_of_kafka(&checkpoints)?;
         for (time, at) in untested {
@@ -231,13 +252,7 @@ impl Target {
 
     /// Commits the batch with `moves`, and lists the file in the store as far as it has been read.
     /// `false`: the batch is dropped, and has to be folded again.
-    fn commit_and_list(
-        &mut self,
-        job: &Job<'_>,
-        mut moves: Vec<Move>,
-        checkpoints: &Checkpoints,
-        since: Instant,
-    ) -> Result<bool> {
+    fn commit_and_list(&mut self, job: &Job<'_>, mut moves: Vec<Move>, checkpoints: &Checkpoints) -> Result<bool> {
         let entry = match (&mut self.feeding, &self.shelves) {
             (Some(feeding), Some(shelves)) => feeding.step(job.reading.read, shelves.as_ref(), job.runtime)?,
             _ => None,
@@ -253,7 +268,7 @@ impl Target {
         }
         moves.extend(entry);
 
-        let is_done = self.commit(&moves, job.runtime, since)?;
+        let is_done = self.commit(&moves, job.runtime)?;
         if is_done && self.overlaps.stamp == Some(Stamp::of(checkpoints)) {
             // The replay's own commit has changed no other file.
             self.overlaps.stamp = Some(stamp);
@@ -296,20 +311,23 @@ impl Target {
         let mut verdicts: Vec<Verdict> = Vec::new();
         let mut already_counted = 0;
         let has_events = (0..block.len()).any(|at| job.reading.has_events(job.reader, at));
+        let is_first_event = has_events && self.feeding.is_none() && job.pass != Pass::DryRun;
         if job.pass == Pass::DryRun {
             self.dates = vec![job.request.range];
-        } else if has_events && self.feeding.is_none() {
-            if !self.is_open {
-                self.open(job.runtime)?;
-            }
-            self.begin_feeding(job)?;
+        } else if is_first_event && !self.is_open {
+            self.open(job.runtime)?;
         }
         let is_known_file = memory.as_mut().map(|memory| memory.pass(block, has_events)).transpose()?;
+        if is_first_event {
+            self.begin_feeding(job, memory.as_deref())?;
+        }
         if let Some(memory) = memory.as_ref().filter(|_| job.pass == Pass::Store) {
             self.ask_for_file_number(memory, job.reading.decoder)?;
         }
         let counts_lines = memory.as_ref().is_some_and(|memory| memory.counts_lines);
-        let (mut progressed, mut order, mut is_by_day) = (Instant::now(), Vec::from_iter(0..block.len()), false);
+        let mut order = Vec::from_iter(0..block.len());
+        let mut is_by_day = false;
+        self.progressed_at = Instant::now();
         while verdicts.len() < block.len() {
             let remembering = memory.as_mut().zip(self.store.as_ref());
             let mut lines = remembering.map(|(memory, store)| memory.counted(store)).transpose()?.flatten();
@@ -351,11 +369,11 @@ impl Target {
                     (Some((memory, lines)), Some((store, layout))) => memory.moves(lines, store, layout)?,
                     _ => Vec::new(),
                 };
-                if !self.commit_and_list(job, moves, &checkpoints, progressed)? {
+                if !self.commit_and_list(job, moves, &checkpoints)? {
                     verdicts.truncate(start);
                     continue;
                 }
-                (self.first_day, progressed) = (first_day, Instant::now());
+                self.first_day = first_day;
             }
             already_counted += known;
         }
@@ -421,10 +439,11 @@ impl Target {
     }
 
     /// `false`: the batch is dropped, and has to be folded again.
-    fn commit(&mut self, moves: &[Move], runtime: &Handle, since: Instant) -> Result<bool> {
-        while since.elapsed() < PATIENCE {
+    fn commit(&mut self, moves: &[Move], runtime: &Handle) -> Result<bool> {
+        while self.progressed_at.elapsed() < PATIENCE {
             match runtime.block_on(self.projection.commit(moves))? {
                 Commit::Done => {
+                    self.progressed_at = Instant::now();
                     self.evictions.iter_mut().for_each(|evictions| evictions.make(runtime));
                     return Ok(true);
                 }

@@ -105,10 +105,15 @@ impl<'a> FileMemory<'a> {
         }
     }
 
+    /// The same for all copies of the file, however far each has grown; `None` before the projection's first event.
+    pub fn name(&self) -> Option<String> {
+        self.identity.map(|Identity { first_record, variant, .. }| format!("{first_record:032x}:{variant}"))
+    }
+
     /// The file's number in the log of `store`; `None` before the projection's first event.
     pub fn number(&self, store: &PeriodStore, layout: &Layout) -> Result<Option<u32>> {
-        let Some(Identity { first_record, variant, is_new }) = self.identity else { return Ok(None) };
-        let file = KnownFile { identity: format!("{first_record:032x}:{variant}"), name: &self.input.name, is_new };
+        let Some((identity, Identity { is_new, .. })) = self.name().zip(self.identity) else { return Ok(None) };
+        let file = KnownFile { identity, name: &self.input.name, is_new };
         Ok(Some(self.runtime.block_on(file_order::number_of(file, store, layout, self.live))?))
     }
 

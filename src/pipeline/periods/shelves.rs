@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 
-use super::PeriodStore;
+use super::{PeriodStore, Retention};
+use crate::calendar::Moment;
 use crate::pipeline::fed_files::FedFiles;
 use crate::pipeline::{ShelfPage, Shelves};
 use crate::stores::StoreResult;
@@ -28,7 +29,11 @@ impl PeriodStore {
         // The advice for a change of zone needs them too.
         let layout = super::Coverage::read(&self.keyspace).await?.layout;
         let retention = layout.map_or(self.retention.clone(), |layout| layout.retention);
-        let horizon = self.calendar.start_of(retention.horizon(self.calendar.today()), 0);
-        Ok(FedFiles::read(self).await?.since(horizon))
+        Ok(FedFiles::read(self).await?.since(self.horizon(&retention)))
+    }
+
+    /// All figures of an earlier time have expired.
+    pub fn horizon(&self, retention: &Retention) -> Moment {
+        self.calendar.start_of(retention.horizon(self.calendar.today()), 0)
     }
 }

@@ -1,7 +1,7 @@
 //! Knows a file again by the records that it starts with, whatever its name, and however much was appended.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
@@ -17,8 +17,8 @@ use crate::util::without_log;
 #[serde(rename_all = "camelCase")]
 pub struct Prefix {
     pub records: u64,
-    /// Of the first record, unless that may have been unfinished.
-    first_digest: Option<u64>,
+    /// Of the first record. A file whose first record has changed is another file, even if that record was unfinished.
+    first_digest: u64,
     digest: u64,
     /// The length of the last record, if that may have been unfinished.
     open_length: Option<usize>,
@@ -32,8 +32,8 @@ impl Prefix {
         self.records += 1;
         self.digest = xxh3_64_with_seed(record.content, self.digest);
         self.open_length = (record.ending == Ending::Open).then_some(record.content.len());
-        if self.records == 1 && self.open_length.is_none() {
-            self.first_digest = Some(self.digest);
+        if self.records == 1 {
+            self.first_digest = self.digest;
         }
     }
 
@@ -50,39 +50,22 @@ impl Prefix {
 
 /// Named prefixes by their first records, so that an input is compared only with those that start as it does.
 #[derive(Default)]
-pub struct PrefixIndex<'a> {
-    by_first_digest: HashMap<u64, Vec<(&'a str, Prefix)>>,
-    /// The lengths of the first records that may have been unfinished.
-    open_lengths: BTreeSet<usize>,
-}
+pub struct PrefixIndex<'a>(HashMap<u64, Vec<(&'a str, Prefix)>>);
 
 impl<'a> PrefixIndex<'a> {
     pub fn insert(&mut self, name: &'a str, prefix: Prefix) {
-        if prefix.first_digest.is_none() {
-            self.open_lengths.extend(prefix.open_length);
-        }
-        let first_digest = prefix.first_digest.unwrap_or(prefix.digest);
-        self.by_first_digest.entry(first_digest).or_default().push((name, prefix));
+        self.0.entry(prefix.first_digest).or_default().push((name, prefix));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_first_digest.is_empty()
-    }
-
-    fn candidates(&self, first_record: &[u8]) -> Vec<(&'a str, Prefix)> {
-        let mut candidates = Vec::new();
-        for length in self.open_lengths.range(..first_record.len()).copied().chain([first_record.len()]) {
-            let digest = xxh3_64_with_seed(&first_record[..length], Prefix::default().digest);
-            candidates.extend(self.by_first_digest.get(&digest).into_iter().flatten());
-        }
-        candidates
+        self.0.is_empty()
     }
 }
 
 /// What is known of how one input starts. An error ends a reading, and is reported when the input is replayed.
 #[derive(Default)]
 pub struct Survey {
-    first_record: OnceCell<Option<Vec<u8>>>,
+    first_digest: OnceCell<Option<u64>>,
     /// For each prefix that was looked for, whether the input starts with it.
     findings: HashMap<Prefix, bool>,
 }
@@ -90,12 +73,12 @@ pub struct Survey {
 impl Survey {
     /// The names of the prefixes that the input starts with.
     pub fn matches<'a>(&mut self, index: &PrefixIndex<'a>, input: &Input, decoder: &Arc<Decoder>) -> Vec<&'a str> {
-        let read_first = || without_log(|| first_record(input, decoder)).unwrap_or_default();
-        let Some(first_record) = self.first_record.get_or_init(read_first) else { return Vec::new() };
-        let mut candidates = index.candidates(first_record);
+        let read_first = || without_log(|| first_digest(input, decoder)).unwrap_or_default();
+        let first_digest = *self.first_digest.get_or_init(read_first);
+        let Some(candidates) = first_digest.and_then(|digest| index.0.get(&digest)) else { return Vec::new() };
         self.look_for(candidates.iter().map(|(_, prefix)| *prefix), input, decoder);
-        candidates.retain(|(_, prefix)| self.findings.get(prefix) == Some(&true));
-        candidates.into_iter().map(|(name, _)| name).collect()
+        let matching = candidates.iter().filter(|(_, prefix)| self.findings.get(prefix) == Some(&true));
+        matching.map(|(name, _)| *name).collect()
     }
 
     /// Reads the input as far as the prefixes reach.
@@ -121,20 +104,18 @@ impl Survey {
                 self.findings.insert(prefix, prefix.ends_with(&read, &record));
             }
             read.add(&record);
-            if read.records == 1 {
-                wanted.retain(|prefix| prefix.first_digest == Some(read.digest));
-            }
         }
         Ok(())
     }
 }
 
-fn first_record(input: &Input, decoder: &Arc<Decoder>) -> anyhow::Result<Option<Vec<u8>>> {
+/// `None` if the input has no whole record.
+fn first_digest(input: &Input, decoder: &Arc<Decoder>) -> anyhow::Result<Option<u64>> {
     let mut records = input.open(decoder, &ProgressBar::hidden())?;
-    while let Some(record) = records.next()? {
-        if record.ending != Ending::Cut {
-            return Ok(Some(record.content.to_vec()));
-        }
+    let mut read = Prefix::default();
+    while read.records == 0 {
+        let Some(record) = records.next()? else { return Ok(None) };
+        read.add(&record);
     }
-    Ok(None)
+    Ok(Some(read.first_digest))
 }
