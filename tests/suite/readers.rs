@@ -128,10 +128,16 @@ fn connections_and_requests_past_the_limits_are_refused_and_idle_ones_closed() {
 fn slow_clients_leave_file_descriptors_for_the_probes_and_the_idle_limit_is_a_setting() {
     let stack = Stack::offline(json!({ "http": { "idle_timeout": "2s" } }));
     let limited = format!("ulimit -n 200; exec '{}' serve", stack.binary.display());
-    let api = Process::start(
-        std::process::Command::new("sh").args(["-c", &limited]).current_dir(&stack.dir),
-        stack.dir.path(),
-    );
+    let mut command = std::process::Command::new("sh");
+    // The sockets of other tests' built-in brokers would be inherited, and use up the limit.
+    let close_inherited = || {
+        for descriptor in 3..200 {
+            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+        Ok(())
+    };
+    unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, close_inherited) };
+    let api = Process::start(command.args(["-c", &limited]).current_dir(&stack.dir), stack.dir.path());
     api.wait_for_port(stack.api.0);
     let mut kept = open(stack.api, "GET /healthz HTTP/1.1\r\n\r\n");
     kept.read_to_end(&mut Vec::new()).unwrap();
