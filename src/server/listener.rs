@@ -119,11 +119,14 @@ async fn converse(mut stream: TcpStream, shared: Arc<Shared>, stop: Cancellation
         }
     };
     let idle = async {
-        let (mut seen, mut idle, tick) = (0, Duration::ZERO, CROWDED.min(shared.idle_timeout / 4));
+        let tick = CROWDED.min(shared.idle_timeout / 4);
+        let mut seen = 0;
+        let mut idle = Duration::ZERO;
         loop {
             tokio::time::sleep(tick).await;
             let now = activity.load(Relaxed);
-            (seen, idle) = (now, if now == seen && now % 2 == 0 { idle + tick } else { Duration::ZERO });
+            idle = if now == seen && now.is_multiple_of(2) { idle + tick } else { Duration::ZERO };
+            seen = now;
             let limit = match now {
                 _ if shared.connections.available_permits() < shared.most / 2 => CROWDED,
                 0 => FIRST_REQUEST,
