@@ -6,7 +6,7 @@ mod overlaps;
 mod recognition;
 mod refusal;
 mod summary;
-mod target;
+mod targets;
 
 use std::sync::{Arc, Mutex};
 
@@ -16,7 +16,7 @@ pub use feeding::Request;
 use indicatif::{ProgressBar, ProgressStyle};
 pub use recognition::{Inputs, Recognised};
 pub use summary::Summary;
-pub use target::Target;
+pub use targets::Target;
 use tokio::runtime::Handle;
 
 use crate::app::App;
@@ -221,7 +221,7 @@ impl Loader<'_> {
         file.records_before += block.len() as u64;
         let mut verdicts: Vec<Vec<Verdict>> = Vec::new();
         for (reader, (target, memory)) in self.targets.iter_mut().zip(&mut file.memories).enumerate() {
-            let job = target::Job {
+            let job = targets::Job {
                 reading: &reading,
                 reader,
                 request: &self.request,
