@@ -127,6 +127,8 @@ struct Round<'a> {
     rng: Rng,
     patience: u64,
     has_lost_redis: bool,
+    /// `false` for a binary that is broken on purpose, and has to fail on a figure.
+    tests_completeness: bool,
     /// Each request's path and body.
     posts: Vec<(String, String)>,
 }
@@ -185,22 +187,32 @@ impl Round<'_> {
             same(each(&status["projections"], "lag"), json!(PROJECTIONS.map(|_| 0)))
                 .map_err(|_| format!("{status}\n{}", logs()))
         })?;
+        let may_be_incomplete = self.has_lost_redis || !self.tests_completeness;
         let rankings = [
             RankingModel::of(&order_rankings(), &traffic.orders),
             RankingModel::of(&cart_rankings(&self.stack.topic("carts")), &traffic.carts),
             RankingModel::of_change_data(&row_rankings(&self.stack.topic("rows")), &traffic.rows),
         ]
-        .map(|model| if self.has_lost_redis { model.after_a_loss() } else { model });
+        .map(|model| if may_be_incomplete { model.after_a_loss() } else { model });
         for api in self.apis {
             try_within(self.patience, || traffic.model.verify(api))?;
             let (latency, from) = (&traffic.model.latency, (*NOW - DAY - 1500) / 300 * 300);
             try_within(self.patience, || latency.verify_range(api, (from, from + DAY), "shop", "/r1", 300))?;
-            try_within(self.patience, || latency.verify_objectives(api, self.has_lost_redis))?;
+            try_within(self.patience, || latency.verify_objectives(api, may_be_incomplete))?;
             for model in &rankings {
                 try_within(self.patience, || model.verify(api))?;
             }
         }
         Ok(())
+    }
+
+    /// A snapshot or a replica from before then is an emptied Redis, which is another fault.
+    fn wait_for_stores_to_begin(&self) {
+        let in_sql = ["accommodations", "applications"];
+        for name in PROJECTIONS.iter().filter(|name| !in_sql.contains(name)) {
+            let checkpoints = self.stack.key(&format!("{{{}}}:checkpoints", name.replace('.', ":")));
+            within(120, || same(self.redis.get::<bool>(&["HEXISTS", &checkpoints, "began"]), true));
+        }
     }
 
     fn command_succeeds(&self, line: &str) -> Check {
@@ -522,8 +534,10 @@ fn run_rounds(
             rng,
             patience,
             has_lost_redis: false,
+            tests_completeness: binary == crate::harness::binary(),
             posts: Vec::new(),
         };
+        round.wait_for_stores_to_begin();
         let mut faults = faults.to_vec();
         round.rng.shuffle(&mut faults);
         let (producer, per_fault) =
