@@ -60,6 +60,39 @@ fn neither_a_first_start_nor_a_restart_is_a_loss() {
 }
 
 #[test]
+fn a_store_that_another_worker_begins_meanwhile_is_no_loss() {
+    let stack = Stack::offline(json!({ "features": ["latency"] }));
+    let events = timings("/a", 200);
+    stack.send(&events);
+    let mut first = stack.start("run");
+    eventually(|| has_committed_offsets(&stack, "latency", "timings"));
+    first.stop(libc::SIGTERM);
+
+    // The second worker finds an empty store. The first worker's store appears while the second asks a slow Kafka.
+    stack.redis.run(&["SWAPDB", "0", "1"]);
+    stack.broker.delay_built_in(250);
+    let swap_if_not_begun = "return redis.call('EXISTS', KEYS[1]) == 0 and redis.call('SWAPDB', 0, 1) and 1 or 0";
+    let interrupt_a_start = |_| {
+        stack.redis.run(&["FLUSHDB"]);
+        let worker = stack.spawn("run");
+        eventually(|| same(stack.redis.keys("*{latency}:meta").len(), 1));
+        pause(100);
+        stack
+            .redis
+            .get::<bool>(&["EVAL", swap_if_not_begun, "1", &stack.key("{latency}:checkpoints")])
+            .then_some(worker)
+    };
+    let second = (0..5).find_map(interrupt_a_start).expect("each worker was faster than the test");
+    stack.broker.delay_built_in(0);
+
+    stack.send(&events);
+    second.wait_for_port(stack.api.0);
+    let answer = stack.api.until(&latency(""), "/count", 400);
+    assert_eq!(answer["complete"], true);
+    shows_losses(&stack, &[]);
+}
+
+#[test]
 fn a_redis_emptied_under_a_worker_is_announced_until_a_full_rebuild() {
     let (stack, events) = (Stack::new(json!({})), traffic(41, 600));
     stack.send(&events);

@@ -58,14 +58,18 @@ impl LossWatch {
             let found = Beginning::of(&stored);
             let is_other = known.is_some_and(|known| found.is_none_or(|found| found.at != known.at))
                 || self.has_lost_files(&stored);
+            let has_no_checkpoint = stored.keys().all(|field| Partition::parse(field).is_none());
             let beginning = match found {
                 _ if !self.pipeline.is_stored() => return Ok(stored),
                 Some(found) => Beginning { lost: found.lost || is_other, ..found },
-                None => Beginning {
-                    at: self.calendar.now(),
-                    lost: is_other
-                        || (stored.keys().all(|field| Partition::parse(field).is_none()) && self.was_read().await?),
-                },
+                None if !is_other && has_no_checkpoint && self.was_read().await? => {
+                    // The offsets may be those of a worker that has begun the store while Kafka was being asked.
+                    if Beginning::of(&projection.checkpoints().await?).is_some() {
+                        continue;
+                    }
+                    Beginning { at: self.calendar.now(), lost: true }
+                }
+                None => Beginning { at: self.calendar.now(), lost: is_other },
             };
             let is_stored = found.is_some_and(|found| found.lost == beginning.lost);
             let mut moves = vec![beginning.replacing(&stored)];

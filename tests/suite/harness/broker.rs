@@ -107,6 +107,11 @@ impl Broker {
         self.built_in.as_ref().unwrap().client().mock_cluster().unwrap().broker_down(1).unwrap();
     }
 
+    pub fn delay_built_in(&self, millis: u64) {
+        let cluster = self.built_in.as_ref().unwrap().client().mock_cluster().unwrap();
+        cluster.broker_round_trip_time(1, Duration::from_millis(millis)).unwrap();
+    }
+
     fn config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.address).set("topic.metadata.refresh.interval.ms", "1000");
