@@ -143,8 +143,7 @@ fn slow_clients_leave_file_descriptors_for_the_probes_and_the_idle_limit_is_a_se
     kept.read_to_end(&mut Vec::new()).unwrap();
     let _slow: Vec<TcpStream> = (0..220).map(|_| open(stack.api, "GET /")).collect();
     stack.api.get("/readyz");
-    // On a busy machine the first ones time out, and make room, while the last still connect.
-    assert!(stack.api.metric(&["http_refused_total"]) > 0.0);
+    assert!(stack.api.metric(&["http_refused_total"]) > 100.0);
 }
 
 #[test]
