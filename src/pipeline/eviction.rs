@@ -13,7 +13,7 @@ use super::{Outcome, Place, Projection};
 use crate::decode::Fields;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::redis::{Call, Keyspace, Redis, Script};
-use crate::stores::sql::{Database, Param, PooledConnection, Row};
+use crate::stores::sql::{Connection, Database, Param, Row};
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
 
@@ -115,7 +115,7 @@ impl Invalidator {
         let from = self.evictor.checkpoints().await?.remove("changes").unwrap_or_default();
         let (seq, id): (i64, String) = serde_json::from_str(&from).unwrap_or_default();
         let name = Param::text(self.name);
-        let read = async |mut connection: PooledConnection| {
+        let read = async |mut connection: Connection| {
             let went_back = last_seq(&mut connection, self.name).await? < seq;
             let (seq, id) = if went_back { (0, "") } else { (seq, id.as_str()) };
             let sql = format!(

@@ -9,7 +9,7 @@ use super::transaction::insert;
 use super::{ShelfPage, Shelves, Tables};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Move, Shelf};
-use crate::stores::sql::{Connection, Param, PooledConnection, Row};
+use crate::stores::sql::{Connection, Param, Row};
 
 const PAGE_ROWS: usize = 1000;
 
@@ -68,7 +68,7 @@ impl SqlShelves {
             let rows = connection.all(&sql, &params, name_and_value).await?;
             return tables.keep(connection, rows);
         }
-        let read = async |mut connection: PooledConnection| {
+        let read = async |mut connection: Connection| {
             let rows = connection.all(&sql, &params, name_and_value).await?;
             connection.finish(rows)
         };

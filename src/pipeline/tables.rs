@@ -136,12 +136,8 @@ impl Tables {
         finish(connection, self.set.name, moves).await
     }
 
-    fn add(&mut self, rows: TableRows) -> Result<Outcome, String> {
-        // The database would refuse the whole batch.
+    fn add(&mut self, rows: TableRows) {
         let texts = rows.iter().flat_map(|(_, row)| row).filter_map(Param::as_text);
-        if !texts.clone().all(|text| self.database.can_store(text)) {
-            return Err("a text holds a character that the database's encoding lacks; use one in UTF8".into());
-        }
         self.bytes += texts.map(str::len).sum::<usize>();
         for (index, mut key) in rows {
             let table = &self.set.tables[index];
@@ -155,7 +151,6 @@ impl Tables {
                 btree_map::Entry::Vacant(free) => drop(free.insert(rest)),
             }
         }
-        Ok(Outcome::Applied(None))
     }
 
     async fn upsert(&self, connection: &mut Connection, suffix: &str, erased: &Keys) -> StoreResult<()> {
@@ -179,17 +174,17 @@ impl Projection for Tables {
         // Unlike a read, this waits for a migration.
         self.keep(self.take_connection().await?, ())?;
         self.is_open = true;
-        self.database.learn_repertoire().await
+        Ok(())
     }
 
     fn fold(&mut self, event: Fields<'_>, _: Place) -> Result<Outcome, String> {
-        self.add((self.set.rows)(event)?)
+        self.add((self.set.rows)(event)?);
+        Ok(Outcome::Applied(None))
     }
 
     fn salvage(&mut self, event: Fields<'_>) {
         if let Some(rows) = self.set.salvage {
-            // The record is rejected either way.
-            self.add(rows(event)).ok();
+            self.add(rows(event));
         }
     }
 

@@ -11,6 +11,12 @@ pub enum StoreError {
     /// This process has too much waiting for a store that may well be healthy.
     #[error("{0}")]
     Overloaded(String),
+    /// The server's access rules forbid what was asked. They may be changed, so this is worth trying again too.
+    #[error("{0}")]
+    Forbidden(String),
+    /// A query holds a text that the user's own database cannot represent.
+    #[error("the database cannot convert a text to its character set or collation")]
+    Untranslatable,
     /// Going on would damage the figures: the process stops.
     #[error("{0}")]
     Fatal(String),

@@ -82,19 +82,18 @@ fn check_fails_where_sqlite_cannot_grow() {
 }
 
 #[test]
-fn a_database_in_latin_1_rejects_only_the_records_that_it_cannot_spell() {
-    let (usual, name) = (postgres_database(), format!("latin_{}", unique()));
+fn a_database_in_latin_1_is_refused_before_anything_is_written() {
+    let usual = postgres_database();
+    let name = format!("latin_{}", unique());
     sql(&usual, &format!("create database {name} encoding 'LATIN1' template template0"));
-    let stack = Stack::new(json!({ "database": { "url": format!("{}/{name}", usual.rsplit_once('/').unwrap().0) } }));
-    let french = with(accommodation(1, "ACTIVE"), json!({ "name": "Hôtel" }));
-    stack.send_raw("accommodations", &[french, accommodation(2, "ACTIVE")].map(|event| event.to_string()));
-    stack.send(&[reservation(1, 1, *NOW), reservation(2, "한옥", *NOW)]);
-    let _tallyd = stack.start("run");
-    stack.catches_up();
-    stack.cli("replay --rebuild").exits(3);
-    assert_eq!(each(&stack.api.until(&popular(""), "/skipped", 1)["items"], "name"), json!(["Hôtel"]));
-    stack.cli("dead-letters").says("the database's encoding lacks");
-    assert_eq!(stack.api.reply("forms/%ED%95%9C/statistics").unwrap().status, 404);
+    let url = format!("{}/{name}", usual.rsplit_once('/').unwrap().0);
+    let stack = Stack::new(json!({ "database": { "url": url } }));
+    stack.write("f", lines(&[accommodation(1, "ACTIVE")]));
+
+    for command in ["check", "replay f", "worker"] {
+        stack.cli(command).exits(1).says("has the encoding LATIN1").says("createdb --encoding UTF8");
+    }
+    assert_eq!(sql(&url, "select count(*) from pg_tables where tablename like 'tallyd%'"), [["0"]]);
 }
 
 fn behind_pgbouncer(pooling: &str) -> (Stack, Process, tempfile::TempDir) {

@@ -8,7 +8,7 @@ use super::sources::{APPLICATIONS, application};
 use super::tally::{Application, MAX_COUNTED_FACULTIES, Tally, Trait};
 use crate::calendar::Moment;
 use crate::stores::StoreResult;
-use crate::stores::sql::{Cells, Connection, Param, PooledConnection, Row, Select, Source};
+use crate::stores::sql::{Cells, Connection, Param, Row, Select, Source};
 
 /// As `count.sql` numbers them.
 fn quarter_of_an_hour(number: &str) -> Option<Moment> {
@@ -17,7 +17,7 @@ fn quarter_of_an_hour(number: &str) -> Option<Moment> {
 
 /// From the counts that commits keep, and the few rows in which the released figures differ from them.
 pub async fn read_counts(source: &Source, form_id: &str, tally: &mut Tally<'_>) -> StoreResult<Option<Moment>> {
-    let read = async |mut connection: PooledConnection| {
+    let read = async |mut connection: Connection| {
         connection.begin_reading().await?;
         let submissions = add_counts(&mut connection, form_id, tally).await?;
         let (form, columns) = ([Param::text(form_id)], APPLICATIONS.columns.join(", "));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::settings::StatisticsSettings;
 use super::tally::{Breakdown, Tallied};
 use crate::stores::redis::{Call, Keyspace, Script};
-use crate::stores::sql::{Database, Param, PooledConnection, Row};
+use crate::stores::sql::{Connection, Database, Param};
 use crate::stores::{Outage, StoreResult};
 
 /// Replaces the release if it is still the expected one, and returns the one that stands then.
@@ -75,7 +75,7 @@ impl Releases {
         if !self.is_exact() || self.step == 1 {
             return Ok(0);
         }
-        let count = async |mut connection: PooledConnection| {
+        let count = async |mut connection: Connection| {
             let sql = "select count(*) from tallyd_erased where form_id = $1";
             let erasures = connection.number(sql, &[Param::text(form_id)]).await?;
             connection.finish(erasures)
@@ -137,7 +137,7 @@ impl Releases {
                 keyspace.run(&REPLACE, &call).await
             }
             ReleaseStore::Tables(database) => {
-                let replace = async |mut connection: PooledConnection| {
+                let replace = async |mut connection: Connection| {
                     let sql = "insert into tallyd_releases as t (form_id, is_exact, breakdown) values ($1, $2, $3) \
                         on conflict (form_id) do update set is_exact = excluded.is_exact, breakdown = excluded.breakdown \
                         where t.breakdown = $4";
@@ -153,9 +153,8 @@ impl Releases {
     }
 }
 
-async fn select(mut connection: PooledConnection, form_id: &str) -> StoreResult<String> {
-    let text = |row: &dyn Row| Ok(row.text(0)?.unwrap_or_default().to_owned());
+async fn select(mut connection: Connection, form_id: &str) -> StoreResult<String> {
     let sql = "select breakdown from tallyd_releases where form_id = $1";
-    let release = connection.all(sql, &[Param::text(form_id)], text).await?.concat();
+    let release = connection.texts(sql, &[Param::text(form_id)]).await?.concat();
     connection.finish(release)
 }

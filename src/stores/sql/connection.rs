@@ -1,19 +1,17 @@
 //! One connection to any of the three databases, behind one small interface.
 
 use std::borrow::Cow;
-use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use sqlx::error::DatabaseError;
-use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow, MySqlSslMode};
-use sqlx::postgres::{PgConnectOptions, PgRow, PgSslMode};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow};
-use sqlx::{AssertSqlSafe, Column, ConnectOptions, Executor, Row as _, SqlSafeStr, Statement, TypeInfo};
+use futures_util::future::BoxFuture;
+use sqlx::mysql::MySqlRow;
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::PgRow;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{AssertSqlSafe, Column as _, Executor, MySql, Postgres, Row as _, SqlSafeStr, Sqlite, Statement, TypeInfo};
 
-use super::authorities::Authorities;
-use crate::config::{DatabaseSettings, Mode, TABLE_PREFIX, UsageError};
+use crate::config::TABLE_PREFIX;
 use crate::stores::{StoreError, StoreResult};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,139 +80,66 @@ macro_rules! rows {
 
 rows!(SqliteRow, PgRow, MySqlRow);
 
-pub const UNSTORABLE: &str = "the database cannot convert a text to its character set or collation";
-
-/// The server's own message may quote the text.
-fn is_about_characters(error: &dyn DatabaseError) -> bool {
-    let number = error.try_downcast_ref::<MySqlDatabaseError>().map(MySqlDatabaseError::number);
-    // An untranslatable character; collations that cannot be mixed; a parameter that cannot be converted.
-    error.code().is_some_and(|code| code == "22P05") || matches!(number, Some(1267 | 1270 | 1271 | 3854 | 3988))
+/// A column of a query's result.
+pub struct Column {
+    pub name: String,
+    pub sql_type: String,
 }
 
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        // A prepared statement that exists already, or is gone. Going on would run one in another's place.
-        if error
-            .as_database_error()
-            .and_then(DatabaseError::code)
-            .is_some_and(|code| code == "42P05" || code == "26000")
-        {
-            return Self::Fatal("a pooler shares this connection with other clients; put it in session mode".into());
-        }
-        Self::Transient(match error {
-            sqlx::Error::Database(error) if is_about_characters(error.as_ref()) => UNSTORABLE.into(),
-            sqlx::Error::Database(error) => format!("the database refused: {}", error.message()),
-            sqlx::Error::Io(error) => format!("the database is unreachable: {error}"),
-            error => format!("the database failed: {error}"),
-        })
-    }
-}
-
-pub enum Server {
-    Sqlite(SqliteConnectOptions),
-    Postgres(PgConnectOptions, Authorities),
-    MySql(MySqlConnectOptions, Authorities),
-}
-
-impl Server {
-    pub fn new(settings: &DatabaseSettings) -> Result<Self, UsageError> {
-        let (url, external) = (settings.url.as_str(), settings.mode == Mode::External);
-        let server = match url.split(':').next() {
-            Some("sqlite") if url.contains(":memory:") || url.contains("mode=memory") => {
-                return Err(UsageError("database.url: SQLite needs a file, which its connections share".into()));
-            }
-            Some("sqlite") => SqliteConnectOptions::from_str(url).map(|options| {
-                let options = options.busy_timeout(Duration::from_secs(10)).row_buffer_size(1024);
-                Self::Sqlite(match external {
-                    true => options.read_only(true),
-                    false => options.create_if_missing(true).journal_mode(SqliteJournalMode::Wal),
-                })
-            }),
-            // Whoever insists on TLS gets its certificate verified too.
-            Some("postgres" | "postgresql") => PgConnectOptions::from_str(url).map(|options| {
-                let options = match options.get_ssl_mode() {
-                    PgSslMode::Require => options.ssl_mode(PgSslMode::VerifyFull),
-                    _ => options,
-                };
-                // PgBouncer refuses a client that sets it.
-                Self::Postgres(options.extra_float_digits(None), Authorities::of(url, Dialect::Postgres))
-            }),
-            Some("mysql" | "mariadb") if external => MySqlConnectOptions::from_str(url).map(|options| {
-                let options = match options.get_ssl_mode() {
-                    MySqlSslMode::Required => options.ssl_mode(MySqlSslMode::VerifyIdentity),
-                    _ => options,
-                };
-                // It would change what `||` means in the user's queries.
-                Self::MySql(options.pipes_as_concat(false), Authorities::of(url, Dialect::MySql))
-            }),
-            Some("mysql" | "mariadb") => {
-                return Err(UsageError("database.url: MySQL is only read; set database.mode = \"external\"".into()));
-            }
-            _ => return Err(UsageError("database.url: must start with sqlite://, postgres:// or mysql://".into())),
-        };
-        server.map_err(|error| UsageError(format!("database.url: {error}")))
-    }
-
-    pub fn dialect(&self) -> Dialect {
-        match self {
-            Self::Sqlite(_) => Dialect::Sqlite,
-            Self::Postgres(..) => Dialect::Postgres,
-            Self::MySql(..) => Dialect::MySql,
-        }
-    }
-
-    pub async fn connect(&self, table_prefix: Option<Arc<str>>) -> StoreResult<Connection> {
-        let driver = match self {
-            Self::Sqlite(options) => Driver::Sqlite(connect_sqlite(options).await?),
-            Self::Postgres(options, authorities) => {
-                let root = authorities.for_server(options.get_host(), options.get_port(), Dialect::Postgres).await;
-                let options = root.into_iter().fold(options.clone(), PgConnectOptions::ssl_root_cert_from_pem);
-                Driver::Postgres(options.connect().await.inspect_err(|error| authorities.forget_after(error))?)
-            }
-            Self::MySql(options, authorities) => {
-                let root = authorities.for_server(options.get_host(), options.get_port(), Dialect::MySql).await;
-                let options = root.into_iter().fold(options.clone(), MySqlConnectOptions::ssl_ca_from_pem);
-                Driver::MySql(options.connect().await.inspect_err(|error| authorities.forget_after(error))?)
-            }
-        };
-        Ok(Connection { driver, table_prefix })
-    }
-}
-
-/// When two processes turn a new file to WAL at once, one gets SQLITE_BUSY without any wait.
-async fn connect_sqlite(options: &SqliteConnectOptions) -> sqlx::Result<sqlx::SqliteConnection> {
-    loop {
-        match options.connect().await {
-            Err(sqlx::Error::Database(error)) if error.message().contains("is locked") => {
-                tokio::time::sleep(Duration::from_millis(fastrand::u64(5..50))).await;
-            }
-            result => return result,
-        }
-    }
-}
-
-/// After an error or a cancelled call it is dropped, not reused, which also rolls back.
+/// Dropping a connection closes it, which rolls back. So an error or a cancelled call leaves nothing for the next user.
 pub struct Connection {
-    driver: Driver,
-    /// Only in managed mode, where every statement is tallyd's own, and only if it is not the default.
-    table_prefix: Option<Arc<str>>,
+    pub(super) driver: Driver,
+    /// Only in managed mode, where every statement is tallyd's own, and only if the prefix is not the default.
+    pub(super) table_prefix: Option<Arc<str>>,
 }
 
-enum Driver {
-    Sqlite(sqlx::SqliteConnection),
-    Postgres(sqlx::PgConnection),
-    MySql(sqlx::MySqlConnection),
+pub(super) enum Driver {
+    Sqlite(Handle<Sqlite>),
+    Postgres(Handle<Postgres>),
+    MySql(Handle<MySql>),
+}
+
+pub(super) enum Handle<DB: sqlx::Database> {
+    Own(DB::Connection),
+    /// `None` once the pool has the connection back.
+    Pooled(Option<PoolConnection<DB>>),
+}
+
+impl<DB: sqlx::Database> Handle<DB> {
+    fn connection(&mut self) -> sqlx::Result<&mut DB::Connection> {
+        match self {
+            Self::Own(connection) => Ok(connection),
+            Self::Pooled(connection) => connection.as_deref_mut().ok_or(sqlx::Error::PoolClosed),
+        }
+    }
+
+    fn return_to_pool(&mut self) {
+        if let Self::Pooled(connection) = self {
+            connection.take();
+        }
+    }
+}
+
+impl<DB: sqlx::Database> Drop for Handle<DB> {
+    /// The pool would wait for a query that was given up, and a lost server never ends that query.
+    fn drop(&mut self) {
+        if let Self::Pooled(connection) = self {
+            connection.take().map(PoolConnection::detach);
+        }
+    }
 }
 
 macro_rules! on_any {
-    ($self:ident, $connection:ident => $body:expr) => {
+    ($self:ident, $handle:ident => $body:expr) => {
         match &mut $self.driver {
-            Driver::Sqlite($connection) => $body,
-            Driver::Postgres($connection) => $body,
-            Driver::MySql($connection) => $body,
+            Driver::Sqlite($handle) => $body,
+            Driver::Postgres($handle) => $body,
+            Driver::MySql($handle) => $body,
         }
     };
 }
+
+type Visit<'a> = dyn FnMut(&dyn Row) -> StoreResult<()> + Send + 'a;
 
 impl Connection {
     pub fn dialect(&self) -> Dialect {
@@ -223,6 +148,12 @@ impl Connection {
             Driver::Postgres(_) => Dialect::Postgres,
             Driver::MySql(_) => Dialect::MySql,
         }
+    }
+
+    /// Ends a read that has succeeded, and hands the connection back to its pool.
+    pub fn finish<T>(mut self, result: T) -> StoreResult<T> {
+        on_any!(self, handle => handle.return_to_pool());
+        Ok(result)
     }
 
     /// With `database.table_prefix` in the tables' names.
@@ -237,22 +168,34 @@ impl Connection {
         params: &[Param],
         mut visit: impl FnMut(&dyn Row) -> StoreResult<()> + Send,
     ) -> StoreResult<()> {
-        let sql: &str = &self.prefixed(sql);
-        on_any!(self, connection => {
-            let mut query = sqlx::query(AssertSqlSafe(sql));
-            for param in params {
-                query = match param {
-                    Param::Int(number) => query.bind(*number),
-                    Param::Text(text) => query.bind(text.as_deref()),
-                    Param::Bytes(bytes) => query.bind(bytes.as_slice()),
-                };
-            }
-            let mut rows = connection.fetch(query);
-            while let Some(row) = rows.try_next().await? {
-                visit(&row)?;
-            }
-        });
-        Ok(())
+        self.fetch(sql, params, &mut visit).await
+    }
+
+    /// Boxed and not generic, so that the three drivers are compiled once and not for each caller.
+    fn fetch<'a>(
+        &'a mut self,
+        sql: &'a str,
+        params: &'a [Param],
+        visit: &'a mut Visit<'_>,
+    ) -> BoxFuture<'a, StoreResult<()>> {
+        Box::pin(async move {
+            let sql: &str = &self.prefixed(sql);
+            on_any!(self, handle => {
+                let mut query = sqlx::query(AssertSqlSafe(sql));
+                for param in params {
+                    query = match param {
+                        Param::Int(number) => query.bind(*number),
+                        Param::Text(text) => query.bind(text.as_deref()),
+                        Param::Bytes(bytes) => query.bind(bytes.as_slice()),
+                    };
+                }
+                let mut rows = handle.connection()?.fetch(query);
+                while let Some(row) = rows.try_next().await? {
+                    visit(&row)?;
+                }
+            });
+            Ok(())
+        })
     }
 
     pub async fn all<T: Send>(
@@ -271,6 +214,11 @@ impl Connection {
         Ok(self.all(sql, params, |row| row.int(0)).await?.pop().flatten().unwrap_or(0))
     }
 
+    /// The first column of each row. Null is the empty text.
+    pub async fn texts(&mut self, sql: &str, params: &[Param]) -> StoreResult<Vec<String>> {
+        self.all(sql, params, |row| Ok(row.text(0)?.unwrap_or_default().to_owned())).await
+    }
+
     pub async fn execute(&mut self, sql: &str, params: &[Param]) -> StoreResult<()> {
         self.each(sql, params, |_| Ok(())).await
     }
@@ -278,7 +226,7 @@ impl Connection {
     /// Any number of statements, with no parameters.
     pub async fn script(&mut self, sql: &str) -> StoreResult<()> {
         let sql: &str = &self.prefixed(sql);
-        on_any!(self, connection => connection.execute(sqlx::raw_sql(AssertSqlSafe(sql))).await.map(drop)?);
+        on_any!(self, handle => handle.connection()?.execute(sqlx::raw_sql(AssertSqlSafe(sql))).await.map(drop)?);
         Ok(())
     }
 
@@ -301,15 +249,19 @@ impl Connection {
             .await
     }
 
-    /// The names and types of what `sql` selects, or the database's objection to it.
-    pub async fn columns(&mut self, sql: &str) -> StoreResult<Result<Vec<(String, String)>, String>> {
-        on_any!(self, connection => match connection.prepare(AssertSqlSafe(sql).into_sql_str()).await {
-            Ok(statement) => {
-                let columns = statement.columns().iter();
-                Ok(Ok(columns.map(|column| (column.name().into(), column.type_info().name().into())).collect()))
+    /// The columns that `sql` selects. `Fatal` is the database's objection to the query.
+    pub async fn columns(&mut self, sql: &str) -> StoreResult<Vec<Column>> {
+        let sql = AssertSqlSafe(sql).into_sql_str();
+        let mut columns = Vec::new();
+        on_any!(self, handle => {
+            let statement = match handle.connection()?.prepare(sql).await {
+                Err(sqlx::Error::Database(error)) => return Err(StoreError::Fatal(error.message().into())),
+                prepared => prepared?,
+            };
+            for column in statement.columns() {
+                columns.push(Column { name: column.name().into(), sql_type: column.type_info().name().into() });
             }
-            Err(sqlx::Error::Database(error)) => Ok(Err(error.message().into())),
-            Err(error) => Err(error.into()),
-        })
+        });
+        Ok(columns)
     }
 }

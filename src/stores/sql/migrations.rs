@@ -1,6 +1,6 @@
 //! Brings the managed tables up to date, and keeps them for one namespace. Any number of processes may do so at once.
 
-use super::{Access, Connection, Dialect, Param, Row};
+use super::{Connection, Dialect, Param};
 use crate::stores::{StoreError, StoreResult};
 
 /// SQLite's and PostgreSQL's, oldest first. The format version is how many have been applied.
@@ -27,6 +27,26 @@ const FIRST_WITH_OWNER: usize = 2;
 /// "tallyd" in ASCII.
 const ADVISORY_LOCK: i64 = 0x7461_6c6c_7964;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Use,
+    /// Neither migrates nor claims the tables, so that looking at them stops no running process.
+    Inspect,
+}
+
+/// In another encoding, one character could make PostgreSQL refuse a whole batch. SQL_ASCII stores any bytes.
+async fn require_utf8(connection: &mut Connection) -> StoreResult<()> {
+    let encoding = connection.texts("select current_setting('server_encoding')", &[]).await?.concat();
+    if matches!(encoding.as_str(), "UTF8" | "SQL_ASCII") {
+        return Ok(());
+    }
+    Err(StoreError::Fatal(format!(
+        "the database has the encoding {encoding}, and tallyd's tables need UTF8. Create a database with \
+        `createdb --encoding UTF8 --template template0`, copy any tables of tallyd's there with pg_dump, \
+        and name that database in database.url"
+    )))
+}
+
 async fn version(connection: &mut Connection) -> StoreResult<usize> {
     let stored = connection.number("select max(version) from tallyd_format", &[]).await?;
     usize::try_from(stored).ok().filter(|stored| *stored <= MIGRATIONS.len()).ok_or_else(|| {
@@ -44,8 +64,7 @@ pub async fn verify(connection: &mut Connection, namespace: &str, access: Access
         return Ok(());
     }
     loop {
-        let name = |row: &dyn Row| Ok(row.text(0)?.unwrap_or_default().to_owned());
-        match connection.all("select namespace from tallyd_owner", &[], name).await?.pop() {
+        match connection.texts("select namespace from tallyd_owner", &[]).await?.pop() {
             None if access == Access::Use => {
                 let claim = "insert into tallyd_owner (id, namespace) values (1, $1) on conflict do nothing";
                 connection.execute(claim, &[Param::text(namespace)]).await?;
@@ -64,11 +83,15 @@ pub async fn verify(connection: &mut Connection, namespace: &str, access: Access
 
 /// In one transaction, so a process that is killed leaves the tables as they were.
 pub async fn apply(connection: &mut Connection, access: Access) -> StoreResult<()> {
+    let postgres = connection.dialect() == Dialect::Postgres;
+    if postgres {
+        require_utf8(connection).await?;
+    }
     // Without a lock or the right to create tables, where there is nothing to do.
     if version(connection).await.is_ok_and(|version| version == MIGRATIONS.len() || access == Access::Inspect) {
         return Ok(());
     }
-    let postgres = connection.dialect() == Dialect::Postgres;
+
     connection.begin().await?;
     if postgres {
         connection.script(&format!("select pg_advisory_xact_lock({ADVISORY_LOCK})")).await?;

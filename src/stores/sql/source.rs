@@ -9,7 +9,6 @@ use chrono_tz::Tz;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-use super::connection::UNSTORABLE;
 use super::{Connection, Database, Dialect, Param, Row};
 use crate::calendar::Moment;
 use crate::config::Config;
@@ -112,7 +111,7 @@ impl Source {
 
     /// Whether the user's query is without that optional column.
     pub async fn lacks(&self, column: &str) -> StoreResult<bool> {
-        let read = async |mut connection: super::PooledConnection| {
+        let read = async |mut connection: Connection| {
             let lacks = self.shape(&mut connection).await?.lacking.contains(&column);
             connection.finish(lacks)
         };
@@ -134,12 +133,15 @@ impl Source {
             let select = format!("select {} {from}", self.spec.columns.join(", "));
             return Ok(Shape { select, key: KeyType::Text("text"), lacking: Vec::new(), times: None });
         }
-        let found = connection.columns(&format!("select * {from}")).await?.map_err(|cause| self.unfit(&cause))?;
+        let found = match connection.columns(&format!("select * {from}")).await {
+            Err(StoreError::Fatal(objection)) => return Err(self.unfit(&objection)),
+            found => found?,
+        };
         let type_of = |name: &&str| {
-            let column = found.iter().find(|(found, _)| found.eq_ignore_ascii_case(name));
+            let column = found.iter().find(|column| column.name.eq_ignore_ascii_case(name));
             let missing = || self.unfit(&format!("has no column {name}; if there is none, select `null as {name}`"));
             let lacking = || self.spec.optional.contains(name).then(|| LACKING.into());
-            column.map(|(_, sql_type)| sql_type.to_uppercase()).or_else(lacking).ok_or_else(missing)
+            column.map(|column| column.sql_type.to_uppercase()).or_else(lacking).ok_or_else(missing)
         };
         let types: Vec<String> = self.spec.columns.iter().map(type_of).collect::<StoreResult<_>>()?;
         let dialect = self.dialect();
@@ -190,7 +192,7 @@ impl Source {
     /// For statements of one's own over tallyd's tables, which are logged and counted as this source's.
     pub async fn read_managed<T, F: Future<Output = StoreResult<T>>>(
         &self,
-        work: impl FnOnce(super::PooledConnection) -> F,
+        work: impl FnOnce(Connection) -> F,
     ) -> StoreResult<T> {
         METRICS.queries.with_label_values(&[self.spec.name]).inc();
         let result = self.database.read(work).await;
@@ -211,7 +213,7 @@ impl Source {
         while let Some(select) = left.pop().filter(|_| result.is_ok()) {
             result = self.run(select, &mut visit).await;
             // No row has a key that the database cannot spell, but it refuses the whole query.
-            if result.as_ref().is_err_and(|error| error.to_string() == UNSTORABLE) && !select.is_ascii() {
+            if matches!(result, Err(StoreError::Untranslatable)) && !select.is_ascii() {
                 if let Select::Keys(ids @ [_, _, ..]) = select {
                     left.extend(ids.chunks(ids.len().div_ceil(2)).map(Select::Keys));
                 }
@@ -227,7 +229,7 @@ impl Source {
         select: Select<'_>,
         visit: &mut (impl FnMut(&Cells<'_>) -> StoreResult<()> + Send),
     ) -> StoreResult<()> {
-        let read = async |mut connection: super::PooledConnection| {
+        let read = async |mut connection: Connection| {
             let shape = self.shape(&mut connection).await?;
             let (key, mut params) = (self.spec.columns[0], Vec::new());
             let mut marks = |id: &str| shape.key.marks(id, self.dialect(), &mut params);
