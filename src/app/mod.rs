@@ -16,10 +16,10 @@ use crate::features::{Build, Context, accommodations, forms, latency, rankings};
 use crate::metrics::METRICS;
 use crate::pipeline::periods::Catalog;
 use crate::pipeline::{Pipeline, Store};
+use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 use crate::stores::registry::Registry;
 use crate::stores::sql::{Access, Database, Source};
-use crate::stores::{StoreError, StoreResult};
 use crate::web::{Routes, Tokens};
 
 /// Each under its name in the setting `features`. One without a name is always on.
@@ -192,18 +192,15 @@ impl App {
         }
     }
 
-    /// The outer error is a query of the user's that will not do; the inner one a database that is down.
-    pub async fn try_queries(&self) -> Result<StoreResult<()>, UsageError> {
-        for source in
-            self.sources.iter().filter(|_| self.database.as_ref().is_some_and(|database| !database.is_managed()))
-        {
-            match source.try_out().await {
-                Err(StoreError::Fatal(cause)) => return Err(UsageError(cause)),
-                Err(error) => return Ok(Err(error)),
-                Ok(()) => {}
-            }
+    /// Runs each query of external mode. `Fatal` is a query that will not do; another error is a database that is down.
+    pub async fn try_queries(&self) -> StoreResult<()> {
+        if self.database.as_ref().is_none_or(Database::is_managed) {
+            return Ok(());
         }
-        Ok(Ok(()))
+        for source in &self.sources {
+            source.try_out().await?;
+        }
+        Ok(())
     }
 }
 

@@ -78,8 +78,10 @@ pub async fn run(options: &Options, app: &App) -> Result<Exit> {
     }
     check_redis(&mut report, app).await;
     match (app.verify_database().await, app.try_queries().await) {
-        (Err(error), _) | (_, Ok(Err(error))) => report.unusable("database", &error, "start it, or mend database.url"),
-        (_, Err(error)) => report.add(Level::Error, "database", error, "mend the query, or grant SELECT on its tables"),
+        (Ok(()), Err(StoreError::Fatal(cause))) => {
+            report.add(Level::Error, "database", cause, "mend the query, or grant SELECT on its tables")
+        }
+        (Err(error), _) | (_, Err(error)) => report.unusable("database", &error, "start it, or mend database.url"),
         _ if app.database.is_none() => {}
         _ => report.add(Level::Ok, "database", "it answers, and has what tallyd reads", ""),
     }

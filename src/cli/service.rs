@@ -9,9 +9,11 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
+use crate::config::UsageError;
 use crate::drivers::worker;
 use crate::server;
 use crate::status::Health;
+use crate::stores::StoreError;
 use crate::stores::StoreResult;
 use crate::stores::kafka::Kafka;
 use crate::stores::sql::Dialect;
@@ -61,7 +63,9 @@ pub async fn run_on(listener: Option<TcpListener>, app: Arc<App>, roles: Roles, 
     let checks = async {
         health.probe_stores().await?;
         // A database that is down now is the probe's to report.
-        app.try_queries().await?.ok();
+        if let Err(StoreError::Fatal(cause)) = app.try_queries().await {
+            return Err(UsageError(cause).into());
+        }
         anyhow::Ok(())
     };
     stop.run_until_cancelled(checks).await.transpose()?;

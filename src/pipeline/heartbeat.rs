@@ -44,6 +44,8 @@ impl PartitionState {
 pub type Beat = (PartitionState, String);
 
 pub const NO_WORKER: &str = "no worker is reading it";
+/// Starts the cause of a partition that is `Behind` through no fault of the worker's.
+pub const OPEN_TRANSACTION: &str = "an open transaction";
 
 fn key(keyspace: &Keyspace, pipeline: &str, partition: &Partition) -> String {
     keyspace.key(format_args!("{}:{partition}", pipeline))

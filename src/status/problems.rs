@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::{ProjectionStatus, Stores, agreement};
 use crate::calendar::Moment;
-use crate::pipeline::heartbeat::{NO_WORKER, PartitionState};
+use crate::pipeline::heartbeat::{NO_WORKER, OPEN_TRANSACTION, PartitionState};
 use crate::stores::checkpoint::{Beginning, Gap};
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -35,7 +35,7 @@ pub fn of_stores(stores: &Stores) -> impl Iterator<Item = StatusProblem> {
 
 fn mend(state: PartitionState, cause: &str) -> &'static str {
     match state {
-        PartitionState::Behind if cause.contains("transaction") => {
+        PartitionState::Behind if cause.starts_with(OPEN_TRANSACTION) => {
             "let its producer commit or abort; `kafka-transactions.sh find-hanging` finds one that never will"
         }
         PartitionState::Behind => "wait if the lag falls; if it does not, add workers and partitions",

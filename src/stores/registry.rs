@@ -66,6 +66,25 @@ struct Refusal {
     error_code: u32,
 }
 
+/// Why a request brought no word from the registry on a schema.
+struct RequestError {
+    /// Of an HTTP answer that was not expected.
+    status: Option<u16>,
+    cause: String,
+}
+
+impl From<String> for RequestError {
+    fn from(cause: String) -> Self {
+        Self { status: None, cause }
+    }
+}
+
+impl From<RequestError> for Failure {
+    fn from(error: RequestError) -> Self {
+        Self::Unavailable(error.cause)
+    }
+}
+
 impl Registry {
     pub fn new(url: &str) -> Result<Self, UsageError> {
         let is_plain = |url: &url::Url| url.query().is_none() && url.fragment().is_none();
@@ -90,7 +109,7 @@ impl Registry {
 
     /// Blocks.
     pub fn probe(&self) -> Result<(), String> {
-        self.0.get(PROBE).map(drop)
+        self.0.get(PROBE).map(drop).map_err(|error| error.cause)
     }
 }
 
@@ -147,15 +166,15 @@ impl Inner {
         };
         let registered = match self.get(&path) {
             // A registry that knows ids, and no such path, has no GUIDs at all.
-            Err(cause) if matches!(id, SchemaId::Guid(_)) && cause.contains("answered 404") => {
+            Err(RequestError { status: Some(404), .. }) if matches!(id, SchemaId::Guid(_)) => {
                 self.get(PROBE).map(|_| None)
             }
             answer => answer,
         };
-        let registered = registered.map_err(Failure::Unavailable)?.ok_or_else(unknown)?;
+        let registered = registered?.ok_or_else(unknown)?;
         let (language, mut references) = (registered.schema_type.unwrap_or_default(), Vec::new());
         if !matches!(language, Language::Json) {
-            self.add_references(&registered, &mut Vec::new(), &mut references).map_err(Failure::Unavailable)?;
+            self.add_references(&registered, &mut Vec::new(), &mut references)?;
         }
         Ok(SchemaText { language, text: registered.schema, references })
     }
@@ -165,13 +184,13 @@ impl Inner {
         of: &Registered,
         seen: &mut Vec<String>,
         all: &mut Vec<(String, String)>,
-    ) -> Result<(), String> {
+    ) -> Result<(), RequestError> {
         for Reference { name, subject, version } in of.references.iter().flatten() {
             if seen.contains(name) {
                 continue;
             }
             if seen.len() == MAX_REFERENCES {
-                return Err(format!("a schema refers to more than {MAX_REFERENCES} others"));
+                return Err(format!("a schema refers to more than {MAX_REFERENCES} others").into());
             }
             seen.push(name.clone());
             let path = format!("subjects/{}/versions/{version}", utf8_percent_encode(subject, NON_ALPHANUMERIC));
@@ -185,7 +204,7 @@ impl Inner {
     }
 
     /// `None`: the registry itself says that it has no such schema.
-    fn get(&self, path: &str) -> Result<Option<Registered>, String> {
+    fn get(&self, path: &str) -> Result<Option<Registered>, RequestError> {
         let mut request = self.agent.get(format!("{}/{path}", self.url));
         if let Some(authorization) = &self.authorization {
             request = request.header("Authorization", authorization);
@@ -196,12 +215,15 @@ impl Inner {
         match response.status().as_u16() {
             200 => serde_json::from_slice(&body)
                 .map(Some)
-                .map_err(|_| format!("the answer to {path} is no schema; is schema_registry.url right?")),
+                .map_err(|_| format!("the answer to {path} is no schema; is schema_registry.url right?").into()),
             404 if serde_json::from_slice(&body).is_ok_and(|it: Refusal| it.error_code == NO_SUCH_SCHEMA) => Ok(None),
             status @ (401 | 403) => {
-                Err(format!("the schema registry refuses the credentials in schema_registry.url ({status})"))
+                Err(format!("the schema registry refuses the credentials in schema_registry.url ({status})").into())
             }
-            status => Err(format!("the schema registry answered {status} to {path}")),
+            status => Err(RequestError {
+                status: Some(status),
+                cause: format!("the schema registry answered {status} to {path}"),
+            }),
         }
     }
 }

@@ -21,6 +21,7 @@ use crate::app::App;
 use crate::decode::Amount;
 use crate::pipeline::{Hold, Pipeline, keep_holding};
 use crate::sources::kafka::{DeadLetters, RejectionLog};
+use crate::stores::StoreError;
 use crate::stores::kafka::Kafka;
 use crate::terminal::shell_line;
 
@@ -148,7 +149,7 @@ impl Rebuild<'_> {
         if pipelines.iter().any(|pipeline| !pipeline.topics.is_empty())
             && let Err(error) = self.rejection_log.read_on(self.kafka)
             && !self.force
-            && !error.to_string().contains("authorization failed")
+            && !matches!(error, StoreError::Forbidden(_))
         {
             bail!("the dead letters tell which records came too early to count, and cannot be read: {error}");
         }

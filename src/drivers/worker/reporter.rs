@@ -13,6 +13,7 @@ use super::group::Group;
 use super::progress::Progress;
 use crate::app::App;
 use crate::metrics::METRICS;
+use crate::pipeline::heartbeat::OPEN_TRANSACTION;
 use crate::pipeline::heartbeat::{self, Beat, PartitionState};
 use crate::status::is_pressing;
 use crate::stores::kafka::{Kafka, Partition, partitions_of};
@@ -114,7 +115,7 @@ impl Reporter {
         (delay > self.app.config.worker.max_delay).then(|| {
             let readable = self.kafka.offsets(std::slice::from_ref(partition), Offset::End);
             match readable.is_ok_and(|readable| readable[0] <= position) {
-                true => format!("an open transaction has held back offset {position} on for {} s", delay.as_secs()),
+                true => format!("{OPEN_TRANSACTION} has held back offset {position} on for {} s", delay.as_secs()),
                 false => format!("a record has waited {} s, and {} offsets are left", delay.as_secs(), end - position),
             }
         })

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 use super::dead_letters::{ERROR, LOG_TIME, NAMESPACE, OFFSET, PARTITION, TIMESTAMP, TOPIC, TRUNCATED};
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Metadata;
-use crate::stores::kafka::{Kafka, Partition, offset_list, partitions_of};
+use crate::stores::kafka::{Kafka, Partition, failure, offset_list, partitions_of};
 use crate::stores::{StoreError, StoreResult};
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -141,7 +141,6 @@ pub fn read_letters<E: From<StoreError>>(
     }
     let consumer = kafka.reader("dead-letters").map_err(StoreError::from)?;
     consumer.assign(&offset_list(starts)?).map_err(StoreError::from)?;
-    let failure = |cause: &dyn std::fmt::Display| StoreError::Transient(format!("cannot read {name}: {cause}")).into();
     let mut progressed = Instant::now();
     while !ends.is_empty() {
         let ended = match consumer.poll(Duration::from_millis(200)) {
@@ -163,8 +162,12 @@ pub fn read_letters<E: From<StoreError>>(
             }
             Some(Ok(record)) => Some(record.partition()),
             Some(Err(KafkaError::PartitionEOF(partition))) => Some(partition),
-            Some(Err(error)) => return Err(failure(&error)),
-            None if progressed.elapsed() > PATIENCE => return Err(failure(&"Kafka sends nothing")),
+            Some(Err(error)) => {
+                return Err(failure(error.rdkafka_error_code(), format!("cannot read {name}: {error}")).into());
+            }
+            None if progressed.elapsed() > PATIENCE => {
+                return Err(StoreError::Transient(format!("cannot read {name}: Kafka sends nothing")).into());
+            }
             None => continue,
         };
         positions.extend(ended.and_then(|partition| ends.remove_entry(&partition)));

@@ -9,7 +9,7 @@ use rdkafka::ClientContext;
 use rdkafka::bindings as rd;
 use rdkafka::client::Client;
 use rdkafka::message::BorrowedMessage;
-use rdkafka::types::{RDKafkaAdminOp, RDKafkaRespErr};
+use rdkafka::types::{RDKafkaAdminOp, RDKafkaErrorCode, RDKafkaRespErr};
 
 use super::{Topic, Topics};
 
@@ -71,13 +71,18 @@ pub fn brokers<X: ClientContext>(client: &Client<X>, timeout: Duration) -> Optio
     }
 }
 
+pub struct AdminError {
+    pub code: RDKafkaErrorCode,
+    pub cause: String,
+}
+
 /// Asks a broker, never a cache, and creates nothing. The crate's metadata has no topic ids.
 pub fn describe_topics<X: ClientContext>(
     client: &Client<X>,
     broker: i32,
     names: &[String],
     timeout: Duration,
-) -> Result<Topics, String> {
+) -> Result<Topics, AdminError> {
     let names: Vec<CString> = names.iter().filter_map(|name| CString::new(name.as_str()).ok()).collect();
     let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
     let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
@@ -98,10 +103,11 @@ pub fn describe_topics<X: ClientContext>(
 
         let event = Owned(rd::rd_kafka_queue_poll(queue.0, millis.saturating_add(1000)), rd::rd_kafka_event_destroy);
         if event.0.is_null() || rd::rd_kafka_event_error(event.0) == RDKafkaRespErr::RD_KAFKA_RESP_ERR__TIMED_OUT {
-            return Err("no broker answered".into());
+            return Err(AdminError { code: RDKafkaErrorCode::OperationTimedOut, cause: "no broker answered".into() });
         }
-        if rd::rd_kafka_event_error(event.0) != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
-            return Err(text(rd::rd_kafka_event_error_string(event.0)));
+        let code = rd::rd_kafka_event_error(event.0);
+        if code != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
+            return Err(AdminError { code: code.into(), cause: text(rd::rd_kafka_event_error_string(event.0)) });
         }
         let mut count = 0;
         let result = rd::rd_kafka_event_DescribeTopics_result(event.0);
@@ -113,7 +119,10 @@ pub fn describe_topics<X: ClientContext>(
             match rd::rd_kafka_error_code(error) {
                 RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => {}
                 RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => continue,
-                _ => return Err(format!("topic {name}: {}", text(rd::rd_kafka_error_string(error)))),
+                code => {
+                    let cause = format!("topic {name}: {}", text(rd::rd_kafka_error_string(error)));
+                    return Err(AdminError { code: code.into(), cause });
+                }
             }
             let id = rd::rd_kafka_TopicDescription_topic_id(topic);
             let id = (rd::rd_kafka_Uuid_most_significant_bits(id), rd::rd_kafka_Uuid_least_significant_bits(id));

@@ -79,7 +79,18 @@ impl From<UsageError> for StoreError {
 
 impl From<KafkaError> for StoreError {
     fn from(error: KafkaError) -> Self {
-        Self::Transient(format!("Kafka: {error}"))
+        failure(error.rdkafka_error_code(), format!("Kafka: {error}"))
+    }
+}
+
+/// Tells a refusal by the broker's ACLs from all other failures.
+pub fn failure(code: Option<RDKafkaErrorCode>, cause: String) -> StoreError {
+    use RDKafkaErrorCode::{ClusterAuthorizationFailed, GroupAuthorizationFailed, TopicAuthorizationFailed};
+    match code {
+        Some(TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed) => {
+            StoreError::Forbidden(cause)
+        }
+        _ => StoreError::Transient(cause),
     }
 }
 
@@ -239,14 +250,18 @@ impl Kafka {
         client(&self.settings, &[], Context::default())
     }
 
-    fn explain(&self, error: impl std::fmt::Display) -> StoreError {
+    /// Adds the latest reason for which a connection failed.
+    fn explain(&self, code: Option<RDKafkaErrorCode>, error: impl std::fmt::Display) -> StoreError {
         // A poll that only met log lines looks like one that met nothing, so it is given some time.
         while self.inspector.poll(Duration::from_millis(50)).is_some() {}
         let recent = lock(&self.inspector.context().0).clone().filter(|(at, _)| at.elapsed().as_secs() < 40);
-        StoreError::Transient(match recent {
-            Some((_, reason)) => format!("Kafka: {error} ({reason})"),
-            None => format!("Kafka: {error}"),
-        })
+        failure(
+            code,
+            match recent {
+                Some((_, reason)) => format!("Kafka: {error} ({reason})"),
+                None => format!("Kafka: {error}"),
+            },
+        )
     }
 
     pub fn topics(&self, names: &[String]) -> StoreResult<Topics> {
@@ -258,14 +273,14 @@ impl Kafka {
         let broker = known.map_or_else(|| self.any_broker(), Ok)?;
         let topics = ffi::describe_topics(self.inspector.client(), broker, names, TIMEOUT);
         *lock(&self.broker) = topics.is_ok().then_some(broker);
-        topics.map_err(|error| self.explain(error))
+        topics.map_err(|error| self.explain(Some(error.code), error.cause))
     }
 
     /// The id of one that is up. Asking for it names no topic, so it takes no right to any.
     pub fn any_broker(&self) -> StoreResult<i32> {
         let brokers =
-            ffi::brokers(self.inspector.client(), TIMEOUT).ok_or_else(|| self.explain("no broker answered"))?;
-        fastrand::choice(brokers).ok_or_else(|| self.explain("no broker is up"))
+            ffi::brokers(self.inspector.client(), TIMEOUT).ok_or_else(|| self.explain(None, "no broker answered"))?;
+        fastrand::choice(brokers).ok_or_else(|| self.explain(None, "no broker is up"))
     }
 
     /// Each partition's first offset and its end.
@@ -297,14 +312,18 @@ impl Kafka {
             return Ok(Vec::new());
         }
         let wanted = offset_list(partitions.iter().map(|partition| (partition, which)))?;
-        let found = inspector.offsets_for_times(wanted, TIMEOUT).map_err(|error| self.explain(error))?;
+        let found = inspector
+            .offsets_for_times(wanted, TIMEOUT)
+            .map_err(|error| self.explain(error.rdkafka_error_code(), error))?;
         let offset = |partition: &Partition| match found
             .find_partition(&partition.topic, partition.number)
             .map(|found| (found.error(), found.offset()))
         {
             Some((Ok(()), Offset::Offset(offset))) => Ok(offset),
-            Some((Err(error), _)) => Err(self.explain(format_args!("{partition}: {error}"))),
-            _ => Err(self.explain(format_args!("{partition} has no leader"))),
+            Some((Err(error), _)) => {
+                Err(self.explain(error.rdkafka_error_code(), format_args!("{partition}:  {error}")))
+            }
+            _ => Err(self.explain(None, format_args!("{partition} has no leader"))),
         };
         partitions.iter().map(offset).collect()
     }
