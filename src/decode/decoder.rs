@@ -10,15 +10,19 @@ use serde::Serialize;
 use smallvec::SmallVec;
 use utoipa::ToSchema;
 
-use super::derived::Derived;
-use super::fields::{Fields, Rules};
-use super::formats;
-use super::line_items::{LineReader, MAX_LINE_BYTES, MAX_LINES};
+use super::formats::{AvroSchema, Failure, SchemaSource};
+use super::input::Metadata;
 use super::mapping::Mapping;
-use super::record::{Metadata, RecordReader};
-use super::row_groups::Grouping;
-use super::rows::{Content, LineRows, View};
-use super::{AvroSchema, Columns, Decoded, Failure, Rows, Schema, SchemaSource, TimeRules, envelope};
+use super::mapping::columns::Columns;
+use super::mapping::grouping::Grouping;
+use super::mapping::line_items::{LineReader, MAX_LINE_BYTES, MAX_LINES};
+use super::record::RecordReader;
+use super::schema::Schema;
+use super::schema::fields::{Fields, Rules};
+use super::sources::derived::Derived;
+use super::values::rows::{Content, Decoded, LineRows, Rows, View};
+use super::values::time::TimeRules;
+use super::{envelopes, formats};
 use crate::calendar::Moment;
 use crate::config::{Config, MappingSettings};
 
@@ -258,7 +262,7 @@ impl Decoder {
     /// A rejection's message, with what the record seems to be if that explains it.
     pub fn explain(&self, message: String, value: &[u8], metadata: &dyn Metadata) -> String {
         let framing = self.records.formats.unread_framing(value, metadata).map(Into::into);
-        match framing.or_else(|| envelope::recognise(value, metadata, self.records.envelope)) {
+        match framing.or_else(|| envelopes::recognise(value, metadata, self.records.envelope)) {
             Some(hint) => format!("{hint} ({message})"),
             None => message,
         }

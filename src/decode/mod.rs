@@ -1,44 +1,39 @@
-//! From a record of any supported shape to the values that a feature asked for:
-//! format → envelope → sources → values. It knows no feature.
+//! From a record of any supported shape to the values that a feature asked for. This layer knows no feature.
 //!
-//! A feature describes what it reads as a [`Schema`]. A [`Decoder`] compiles the sources of all schemas
-//! that read a topic or file to numbered slots, which one pass over each record fills.
+//! | step | folder | job |
+//! |---|---|---|
+//! | 1 | `formats` | shows Avro, Protobuf or OTLP as JSON |
+//! | 2 | `envelopes` | takes the record out of CloudEvents, Kafka Connect or Debezium |
+//! | 3 | `sources` | finds each wanted value, and puts its text in a numbered slot of a row |
+//! | 4 | `values` | reads that text as an id, a number or a time, when a feature asks |
+//!
+//! A feature describes what it reads as a [`Schema`]. A `mapping` gives slots to the fields of all schemas that read
+//! one topic or file. The [`Decoder`] runs the first three steps (`record.rs`), in one pass over each record, and
+//! hands each feature its [`Fields`].
 
-mod columns;
-mod connect;
 mod decoder;
-mod derived;
-mod digest;
-mod duration;
-mod envelope;
-mod fields;
+mod envelopes;
 mod formats;
-mod line_items;
+mod input;
 mod mapping;
-mod number;
-mod paths;
 mod record;
 mod row_groups;
-mod row_key;
-mod rows;
 mod schema;
-mod source;
-mod time;
-mod time_text;
-mod value;
+mod sources;
+mod values;
 
-pub use columns::Columns;
 pub use decoder::{Decoder, NamedSource, Share};
-pub use fields::{Fields, as_millis};
 pub use formats::{AvroSchema, Failure, Language, SchemaId, SchemaSource, SchemaText, TEXT_HEADER, otlp};
-pub use line_items::{MAX_LINE_BYTES, MAX_LINES};
-pub use number::{Amount, Decimal, is_grouped};
-pub use record::{MAX_RECORD_BYTES, Metadata, NoMetadata};
+pub use input::{MAX_RECORD_BYTES, Metadata, NoMetadata};
+pub use mapping::columns::Columns;
+pub use mapping::line_items::{MAX_LINE_BYTES, MAX_LINES};
 pub use row_groups::{CellRow, RowGroups};
-pub use row_key::RowKey;
-pub use rows::{Content, Decoded, Rows};
-pub(crate) use schema::fields;
+pub(crate) use schema::declare_fields;
+pub use schema::fields::{Fields, as_millis};
 pub use schema::{EventType, FieldSpec, Inspected, Role, Schema, Structure, typed_json};
-pub use source::{SourceKind, source_kind};
-pub use time::TimeRules;
-pub use value::{Cause, Id, NO_VALUE, Value, without_zero_fraction};
+pub use sources::row_key::RowKey;
+pub use sources::source::{SourceKind, source_kind};
+pub use values::number::{Amount, Decimal, is_grouped};
+pub use values::rows::{Content, Decoded, Rows};
+pub use values::time::TimeRules;
+pub use values::value::{Cause, Id, NO_VALUE, Value, without_zero_fraction};

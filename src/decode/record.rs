@@ -8,40 +8,23 @@ use regex::Regex;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::envelope::{self, Opened, Zoneless};
+use super::envelopes;
+use super::envelopes::{Opened, Zoneless};
 use super::formats::{Content, Datum, Failure, Formats, Members, SchemaSource, Style, otlp};
+use super::input::not_json;
+use super::input::{MAX_RECORD_BYTES, Metadata};
 use super::mapping::Mapping;
-use super::paths::{self, Paths, not_json};
-use super::rows::{self, Decoded, Rows};
-use super::source::Source;
-use super::value::Shape;
-use super::{Columns, digest, row_key};
-use crate::calendar::Moment;
+use super::mapping::columns::Columns;
+use super::sources::paths::Paths;
+use super::sources::source::Source;
+use super::sources::{digest, paths, row_key};
+use super::values::rows;
+use super::values::rows::{Decoded, Rows};
+use super::values::value::Shape;
 use crate::config::{Envelope, MappingSettings};
 
-pub const MAX_RECORD_BYTES: usize = 1 << 20;
 /// A record's events go into one commit.
 const MAX_ELEMENTS: usize = 5000;
-
-/// What a Kafka record has beside its value.
-pub trait Metadata {
-    fn header(&self, _name: &str) -> Option<&[u8]> {
-        None
-    }
-
-    fn record_key(&self) -> Option<&[u8]> {
-        None
-    }
-
-    fn record_time(&self) -> Option<Moment> {
-        None
-    }
-}
-
-/// For a line of a file.
-pub struct NoMetadata;
-
-impl Metadata for NoMetadata {}
 
 /// What sources read from beside a record's value.
 struct Beside<'a> {
@@ -168,7 +151,7 @@ impl RecordReader {
     #[inline]
     fn read_text(&self, value: Option<&[u8]>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
         let text = match value {
-            None | Some([]) if envelope::is_event_without_data(self.envelope, beside.metadata) => "{}",
+            None | Some([]) if envelopes::is_event_without_data(self.envelope, beside.metadata) => "{}",
             None => return Ok(self.add_row(&Opened::tombstone(self.envelope), None, beside, rows)),
             Some(value) if value.len() > MAX_RECORD_BYTES => return Err("the record is over 1 MiB".into()),
             Some(value) => std::str::from_utf8(value).or(Err("the record is not UTF-8 text"))?,
@@ -203,8 +186,8 @@ impl RecordReader {
     /// `datum` is what the text was written from, if anything.
     #[inline]
     fn read_json(&self, text: &str, datum: Option<&Datum<'_>>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
-        let text = envelope::outer(self.envelope, text, &self.formats.style.zoneless)?;
-        let Some(opened) = envelope::open(self.envelope, &text, beside.metadata)? else { return Ok(0..0) };
+        let text = envelopes::outer(self.envelope, text, &self.formats.style.zoneless)?;
+        let Some(opened) = envelopes::open(self.envelope, &text, beside.metadata)? else { return Ok(0..0) };
         let row = self.add_row(&opened, datum, beside, rows).start;
         if opened.content != rows::Content::Event {
             return Ok(row..row + 1);
@@ -337,7 +320,7 @@ impl RecordReader {
     }
 
     fn fill_key(&self, slot: usize, steps: &[String], key: &str, is_json: bool, rows: &mut Rows) {
-        match envelope::outer(self.envelope, key, &Zoneless::Left) {
+        match envelopes::outer(self.envelope, key, &Zoneless::Left) {
             Ok(json) if is_json => Paths::single(steps, slot).fill_if_json(&json, rows),
             _ if steps.is_empty() => rows.set(slot, Shape::Text, key),
             _ => Paths::single(steps, slot).fill_if_json(key, rows),

@@ -13,8 +13,8 @@ use serde::{Serialize, Serializer};
 use serde_json::Value as JsonValue;
 
 use super::{Json, Members, Style};
-use crate::decode::connect::decimal_text;
-use crate::decode::envelope::Zoneless;
+use crate::decode::envelopes::Zoneless;
+use crate::decode::envelopes::connect::decimal_text;
 
 /// For one record's values, and for one unpacked block of a file.
 const MAX_BYTES: usize = 64 << 20;

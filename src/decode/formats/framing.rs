@@ -3,9 +3,8 @@
 
 use std::fmt::{Display, Formatter};
 
+use crate::decode::input::Metadata;
 use uuid::Uuid;
-
-use crate::decode::Metadata;
 
 const MAX_INDEXES: usize = 100;
 

@@ -13,9 +13,10 @@ use framing::Part;
 pub use framing::SchemaId;
 use serde::Serialize;
 
-use super::envelope::Zoneless;
-use super::paths::Paths;
-use super::{MAX_RECORD_BYTES, Metadata, Rows};
+use super::envelopes::Zoneless;
+use super::input::{MAX_RECORD_BYTES, Metadata};
+use super::sources::paths::Paths;
+use super::values::rows::Rows;
 use crate::config::{Format, MappingSettings};
 use crate::util::lock;
 

@@ -16,8 +16,8 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::{Json, Members, Style};
-use crate::decode::Amount;
-use crate::decode::connect::decimal_text;
+use crate::decode::envelopes::connect::decimal_text;
+use crate::decode::values::number::Amount;
 
 /// The name under which a registry's schema is compiled.
 const ROOT: &str = "registered.proto";

@@ -4,13 +4,13 @@ use serde::Serialize;
 
 use crate::boards::{Action, Change, Contribution, Identity, Rules, TieRule, Version};
 use crate::calendar::Moment;
-use crate::decode::{EventType, Fields, Id, Inspected, Schema, fields};
+use crate::decode::{EventType, Fields, Id, Inspected, Schema, declare_fields};
 
 const CREATED: &str = "reservation.created";
 const CHANGED: &str = "reservation.changed";
 const CANCELLED: &str = "reservation.cancelled";
 
-fields! {
+declare_fields! {
     ReservationId "reservationId", AccommodationId "accommodationId", ReservedAt "reservedAt",
     CancelledAt "cancelledAt", OccurredAt "occurredAt",
 }

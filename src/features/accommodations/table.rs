@@ -4,14 +4,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::calendar::Moment;
-use crate::decode::{EventType, Fields, Id, Inspected, Schema, Value, fields, typed_json};
+use crate::decode::{EventType, Fields, Id, Inspected, Schema, Value, declare_fields, typed_json};
 use crate::pipeline::{Table, TableRows, TableSet, digest};
 use crate::stores::sql::{Param, SourceSpec};
 
 const CHANGED: &str = "accommodation.changed";
 const DELETED: &str = "accommodation.deleted";
 
-fields! {
+declare_fields! {
     AccommodationId "accommodationId", Name "name", Status "status", OccurredAt "occurredAt", CreatedAt "createdAt",
     ImageUrl "imageUrl", Price "price" (Number), Address "address", Region "region",
 }

@@ -7,14 +7,14 @@ use serde_json::Value as Json;
 use super::questions::{Answer, Answers, MAX_QUESTIONS, Question, key_of};
 use super::settings::Visibility;
 use crate::calendar::Moment;
-use crate::decode::{EventType, Fields, Id, Inspected, NO_VALUE, Schema, Value, fields};
+use crate::decode::{EventType, Fields, Id, Inspected, NO_VALUE, Schema, Value, declare_fields};
 
 const FORM_CHANGED: &str = "form.changed";
 const SUBMITTED: &str = "application.submitted";
 const WITHDRAWN: &str = "application.withdrawn";
 const ERASED: &str = "application.erased";
 
-fields! {
+declare_fields! {
     FormId "formId", OccurredAt "occurredAt", Title "title", OpensAt "opensAt", ClosesAt "closesAt",
     ApplicationId "applicationId", SubmittedAt "submittedAt", Gender "gender", Faculty "faculty",
     AdmissionYear "admissionYear", StudentNumber "studentNumber", WithdrawnAt "withdrawnAt",

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::calendar::Moment;
 use crate::config::{DurationUnit, Format, MappingSettings, OneOrMore};
-use crate::decode::{Cause, EventType, Fields, Id, Inspected, NO_VALUE, Schema, Value, as_millis, fields};
+use crate::decode::{Cause, EventType, Fields, Id, Inspected, NO_VALUE, Schema, Value, as_millis, declare_fields};
 
 const TIMED: &str = "request.timed";
 /// What a server logs for any value that it does not have.
@@ -12,7 +12,7 @@ pub const NO_PATH: &str = "-";
 /// For a status that is a sentence, such as JMeter's "Non HTTP response code: …".
 const NO_RESPONSE: i64 = 599;
 
-fields! {
+declare_fields! {
     Route "route", Path "path", Method "method", Status "status", DurationMs "durationMs" (Number),
     OccurredAt "occurredAt", Service "service", Failed "failed", RequestId "requestId",
 }

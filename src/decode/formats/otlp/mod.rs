@@ -15,7 +15,8 @@ use serde::de::{Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Json, Members};
-use crate::decode::{MAX_RECORD_BYTES, Value};
+use crate::decode::input::MAX_RECORD_BYTES;
+use crate::decode::values::value::Value;
 
 pub const MAX_BYTES: usize = 16 << 20;
 /// Of one Kafka record, which goes into one commit.

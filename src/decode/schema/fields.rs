@@ -3,11 +3,13 @@
 use chrono_tz::Tz;
 use serde::Serializer;
 
-use super::mapping::Binding;
-use super::rows::LineRows;
-use super::value::Shape;
-use super::{Cause, Content, Id, Inspected, NO_VALUE, RowKey, Rows, TimeRules, Value};
+use super::Inspected;
+use super::binding::Binding;
 use crate::calendar::Moment;
+use crate::decode::sources::row_key::RowKey;
+use crate::decode::values::rows::{Content, LineRows, Rows};
+use crate::decode::values::time::TimeRules;
+use crate::decode::values::value::{Cause, Id, NO_VALUE, Shape, Value};
 
 const TOO_EARLY: &str = "is before the year 2000, or is a number but no epoch time; in a mapping, 20260826 needs \
     time_format = \"%Y%m%d\", and a spreadsheet's day number time_format = \"excel\"";
@@ -18,10 +20,10 @@ pub struct Rules {
     pub duration_power: i32,
     /// The zone of the figures, which a mapping's `time_zone` does not change.
     pub home_zone: Tz,
-    pub(super) is_change_data: bool,
-    pub(super) row_key_slot: Option<usize>,
+    pub(in crate::decode) is_change_data: bool,
+    pub(in crate::decode) row_key_slot: Option<usize>,
     /// The mapping's `each`, as it was written.
-    pub(super) each: String,
+    pub(in crate::decode) each: String,
 }
 
 impl Rules {
@@ -35,9 +37,9 @@ impl Rules {
 #[derive(Clone, Copy)]
 pub struct Fields<'a> {
     pub rules: &'a Rules,
-    pub(super) binding: &'a Binding,
-    pub(super) rows: &'a Rows,
-    pub(super) row: usize,
+    pub(in crate::decode) binding: &'a Binding,
+    pub(in crate::decode) rows: &'a Rows,
+    pub(in crate::decode) row: usize,
     /// When the record counts as read.
     pub now: Moment,
 }

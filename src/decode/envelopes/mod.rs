@@ -1,5 +1,7 @@
 //! CloudEvents, Kafka Connect and Debezium: taking a record out of them, and knowing them unasked.
 
+pub mod connect;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Once;
@@ -10,8 +12,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::paths::not_json;
-use super::{Content, MAX_RECORD_BYTES, Metadata, connect};
+use super::input::{MAX_RECORD_BYTES, Metadata, not_json};
+use super::values::rows::Content;
 use crate::config::Envelope;
 
 #[derive(Default)]

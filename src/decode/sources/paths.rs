@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::{self, Formatter};
 
+use crate::decode::values::rows::Rows;
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
-
-use super::rows::Rows;
 
 #[derive(Clone, Default)]
 pub struct Paths {
@@ -82,10 +81,6 @@ pub fn find(json: &str, steps: &[String]) -> Option<String> {
         false => *serde_json::from_str::<HashMap<String, &RawValue>>(json).ok()?.get(step)?,
     };
     find(child.get(), rest)
-}
-
-pub fn not_json(error: serde_json::Error) -> String {
-    format!("the record is not JSON: {error}").replace(" at line 1 column", " at column")
 }
 
 struct Walk<'a>(&'a Paths, &'a mut Rows);

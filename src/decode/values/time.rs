@@ -5,7 +5,8 @@ use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta, Utc};
 use chrono_tz::Tz;
 
 use super::number::{is_spreadsheet_rounded, scale, without_commas};
-use super::time_text::{self, Zone};
+use super::time_text;
+use super::time_text::Zone;
 use super::value::{Cause, ROUNDED, Shape, Value};
 use crate::calendar::{Moment, in_zone};
 

@@ -2,13 +2,12 @@
 
 use std::fmt::{self, Formatter};
 
+use super::Mapping;
+use crate::decode::sources::paths::Paths;
+use crate::decode::sources::source::Source;
+use crate::decode::values::rows::{LineRows, Rows};
+use crate::decode::values::value::Shape;
 use serde::de::{Deserializer, SeqAccess, Visitor};
-
-use super::mapping::Mapping;
-use super::paths::Paths;
-use super::rows::{LineRows, Rows};
-use super::source::Source;
-use super::value::Shape;
 
 /// For one record, however many events it has.
 pub const MAX_LINES: usize = 5000;

@@ -1,8 +1,8 @@
 //! What is worked out once a row has been read: further spellings of "no value", constants and joins.
 
-use super::rows::Rows;
 use super::source::Source;
-use super::value::Shape;
+use crate::decode::values::rows::Rows;
+use crate::decode::values::value::Shape;
 
 const MAX_JOINED_BYTES: usize = 8192;
 

@@ -2,11 +2,8 @@
 
 use std::borrow::Cow;
 
-use serde::Serialize;
-use serde_json::value::RawValue;
-
-use super::Rows;
 use super::number::{Decimal, Scaled, is_grouped, is_spreadsheet_rounded, lacks_whole_digits, scale, without_commas};
+use serde::Serialize;
 
 pub type Cause = Cow<'static, str>;
 
@@ -14,7 +11,7 @@ pub type Cause = Cow<'static, str>;
 pub const NO_VALUE: Cause = Cow::Borrowed("has no value");
 
 /// Debezium writes this for a large column that an update did not change.
-pub(super) const UNAVAILABLE: &str = "__debezium_unavailable_value";
+pub(in crate::decode) const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 pub const ROUNDED: &str = "was rounded into scientific notation, as spreadsheets do, so digits are lost; \
     export the column as text";
@@ -46,7 +43,7 @@ impl<'a> Id<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Shape {
+pub(in crate::decode) enum Shape {
     Text,
     Number,
     /// From a table, where text and numbers look alike.
@@ -60,14 +57,14 @@ pub(super) enum Shape {
 
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
-    pub(super) shape: Shape,
-    pub(super) text: &'a str,
+    pub(in crate::decode) shape: Shape,
+    pub(in crate::decode) text: &'a str,
 }
 
 impl<'a> Value<'a> {
     /// Blank text is absent, and so is Debezium's placeholder.
     #[inline(always)]
-    pub(super) fn new(shape: Shape, text: &'a str) -> Option<Self> {
+    pub(in crate::decode) fn new(shape: Shape, text: &'a str) -> Option<Self> {
         let blank = text.as_bytes().first().is_none_or(|first| !first.is_ascii_graphic() && text.trim().is_empty());
         (!blank && text != UNAVAILABLE).then_some(Self { shape, text })
     }
@@ -126,24 +123,6 @@ impl<'a> Value<'a> {
         self.text.trim_ascii_start().starts_with('[')
     }
 
-    /// Visits each element that has a value, or this value itself if it is no array.
-    #[inline]
-    pub fn for_each_element(self, mut visit: impl FnMut(Value<'_>) -> Result<(), Cause>) -> Result<(), Cause> {
-        let elements = self.may_be_array().then(|| serde_json::from_str::<Vec<&RawValue>>(self.text).ok()).flatten();
-        let Some(elements) = elements else { return visit(self) };
-        let mut scratch = Rows::default();
-        scratch.add(1);
-        for element in elements {
-            scratch.set_json(0, element.get());
-            match scratch.filled(0) {
-                Some(value) if value.shape == Shape::Unreadable => return Err(value.text.to_owned().into()),
-                Some(value) => visit(value)?,
-                None => {}
-            }
-        }
-        Ok(())
-    }
-
     #[inline(always)]
     pub fn text(self, max_bytes: usize) -> Result<&'a str, Cause> {
         match self.text {
@@ -180,7 +159,7 @@ impl<'a> Value<'a> {
     }
 
     /// What stands in the place of a number or a time that there is not.
-    pub(super) fn is_no_number(self) -> bool {
+    pub(in crate::decode) fn is_no_number(self) -> bool {
         !self.text.starts_with(|c: char| c.is_ascii_digit())
             && ["-", "N/A", "#N/A"].iter().any(|spelling| spelling.eq_ignore_ascii_case(self.text.trim()))
     }

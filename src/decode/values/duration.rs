@@ -1,9 +1,8 @@
 //! The ways in which servers write a duration. Sums are kept in nanoseconds, and rounded once.
 
-use serde_json::Value as Json;
-
 use super::number::{scale, without_commas};
 use super::value::{Cause, NO_VALUE, Shape, Value};
+use serde_json::Value as Json;
 
 const NOT_A_DURATION: &str = "is not a number, nor a duration such as 12ms";
 const OUT_OF_RANGE: &str = "must be from 0 to 86,400,000 ms";

@@ -7,8 +7,7 @@ use std::ops::Range;
 
 use serde_json::value::RawValue;
 
-use super::mapping::Kind;
-use super::value::{Shape, UNAVAILABLE, Value};
+use super::value::{Cause, Shape, UNAVAILABLE, Value};
 use crate::calendar::Moment;
 
 /// A record's rows, or why it has none. A record that says nothing has an empty range.
@@ -52,6 +51,13 @@ pub enum View {
     Continuation,
 }
 
+/// An event type, and which of the decoder's readers takes it, if any does.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Kind {
+    pub name: &'static str,
+    pub reader: Option<usize>,
+}
+
 pub struct RowInfo {
     first_slot: usize,
     /// Where its part of `Rows::lines` starts.
@@ -79,7 +85,7 @@ impl RowInfo {
 pub struct Rows {
     text: String,
     slots: Vec<Slot>,
-    pub(super) info: Vec<RowInfo>,
+    pub(in crate::decode) info: Vec<RowInfo>,
     /// For an event, one for each array that readers take lines from.
     lines: Vec<LineRows>,
     /// For a row of a table whose rows are grouped, one for each reader.
@@ -108,7 +114,7 @@ impl Rows {
     }
 
     /// Starts a row, which `set` then fills, and returns its number.
-    pub(super) fn add(&mut self, width: usize) -> usize {
+    pub(in crate::decode) fn add(&mut self, width: usize) -> usize {
         self.filling = self.slots.len();
         self.info.push(RowInfo {
             first_slot: self.filling,
@@ -125,7 +131,7 @@ impl Rows {
     }
 
     /// Starts a row with the values of an earlier one, and returns its number.
-    pub(super) fn add_copy(&mut self, of: usize, width: usize) -> usize {
+    pub(in crate::decode) fn add_copy(&mut self, of: usize, width: usize) -> usize {
         let row = self.add(width);
         let first_slot = self.info[of].first_slot;
         self.info[row].deleted = self.info[of].deleted;
@@ -135,7 +141,7 @@ impl Rows {
     }
 
     /// The same, with the values of a row of `other`.
-    pub(super) fn import(&mut self, other: &Self, of: usize, width: usize) -> usize {
+    pub(in crate::decode) fn import(&mut self, other: &Self, of: usize, width: usize) -> usize {
         let row = self.add(width);
         self.info[row].flagged = other.info[of].flagged;
         self.info[row].kind.clone_from(&other.info[of].kind);
@@ -147,27 +153,27 @@ impl Rows {
         row
     }
 
-    pub(super) fn remove_last(&mut self) {
+    pub(in crate::decode) fn remove_last(&mut self) {
         let first_slot = self.info.pop().map_or(0, |info| info.first_slot);
         self.slots.truncate(first_slot);
     }
 
-    pub(super) fn set_lines(&mut self, event: usize, lines: impl IntoIterator<Item = LineRows>) {
+    pub(in crate::decode) fn set_lines(&mut self, event: usize, lines: impl IntoIterator<Item = LineRows>) {
         self.info[event].first_lines = Some(self.lines.len() as u32);
         self.lines.extend(lines);
     }
 
-    pub(super) fn lines(&self, event: usize, line_set: usize) -> &LineRows {
+    pub(in crate::decode) fn lines(&self, event: usize, line_set: usize) -> &LineRows {
         self.info[event].first_lines.map_or(&LineRows::Missing, |first| &self.lines[first as usize + line_set])
     }
 
-    pub(super) fn set_views(&mut self, event: usize, views: Vec<View>) {
+    pub(in crate::decode) fn set_views(&mut self, event: usize, views: Vec<View>) {
         self.info[event].first_view = Some(self.views.len() as u32);
         self.views.extend(views);
     }
 
     #[inline]
-    pub(super) fn view(&self, event: usize, reader: usize) -> View {
+    pub(in crate::decode) fn view(&self, event: usize, reader: usize) -> View {
         self.info[event].first_view.map_or(View::Row(event), |first| self.views[first as usize + reader])
     }
 
@@ -178,7 +184,11 @@ impl Rows {
 
     /// `value` is one of these rows', and `read` gives its time.
     #[inline]
-    pub(super) fn time_of<E>(&self, value: Value<'_>, read: impl FnOnce() -> Result<Moment, E>) -> Result<Moment, E> {
+    pub(in crate::decode) fn time_of<E>(
+        &self,
+        value: Value<'_>,
+        read: impl FnOnce() -> Result<Moment, E>,
+    ) -> Result<Moment, E> {
         let start = value.text.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
         if let Some((_, time)) = self.latest_time.get().filter(|(known, _)| *known == start) {
             return Ok(time);
@@ -186,23 +196,23 @@ impl Rows {
         read().inspect(|time| self.latest_time.set(Some((start, *time))))
     }
 
-    pub(super) fn unset(&mut self, slot: usize) {
+    pub(in crate::decode) fn unset(&mut self, slot: usize) {
         self.slots[self.filling + slot] = Slot::default();
     }
 
     /// Whether the slot has Debezium's placeholder for a column that an update left as it was.
-    pub(super) fn is_unchanged(&self, row: usize, slot: usize) -> bool {
+    pub(in crate::decode) fn is_unchanged(&self, row: usize, slot: usize) -> bool {
         let Slot { start, end, .. } = self.slots[self.info[row].first_slot + slot];
         &self.text[start as usize..end as usize] == UNAVAILABLE
     }
 
-    pub(super) fn go_to(&mut self, row: usize) {
+    pub(in crate::decode) fn go_to(&mut self, row: usize) {
         self.filling = self.info[row].first_slot;
     }
 
     /// Blank text is absent.
     #[inline]
-    pub(super) fn set(&mut self, slot: usize, shape: Shape, text: &str) {
+    pub(in crate::decode) fn set(&mut self, slot: usize, shape: Shape, text: &str) {
         let start = self.text.len() as u32;
         self.text.push_str(text);
         let shape = Value::new(shape, text).map(|_| shape);
@@ -211,7 +221,7 @@ impl Rows {
 
     /// The same, from a JSON value as it was written.
     #[inline]
-    pub(super) fn set_json(&mut self, slot: usize, json: &str) {
+    pub(in crate::decode) fn set_json(&mut self, slot: usize, json: &str) {
         match json.as_bytes() {
             [b'"', inside @ .., b'"'] if !inside.contains(&b'\\') => {
                 self.set(slot, Shape::Text, &json[1..json.len() - 1])
@@ -237,12 +247,12 @@ impl Rows {
     }
 
     #[inline]
-    pub(super) fn get(&self, row: usize, slot: usize) -> Option<Value<'_>> {
+    pub(in crate::decode) fn get(&self, row: usize, slot: usize) -> Option<Value<'_>> {
         self.value_at(self.info[row].first_slot + slot)
     }
 
     /// In the row that is being filled.
-    pub(super) fn filled(&self, slot: usize) -> Option<Value<'_>> {
+    pub(in crate::decode) fn filled(&self, slot: usize) -> Option<Value<'_>> {
         self.value_at(self.filling + slot)
     }
 
@@ -254,7 +264,7 @@ impl Rows {
 
     /// The first of these slots that has a value.
     #[inline]
-    pub(super) fn first(&self, row: usize, slots: &[usize]) -> Option<Value<'_>> {
+    pub(in crate::decode) fn first(&self, row: usize, slots: &[usize]) -> Option<Value<'_>> {
         slots.iter().find_map(|slot| self.get(row, *slot))
     }
 }
@@ -265,4 +275,24 @@ fn mongo_value(json: &str) -> Option<&str> {
     json.strip_prefix('{')?.trim_start().strip_prefix("\"$")?;
     let mut members: BTreeMap<&str, &RawValue> = serde_json::from_str(json).ok()?;
     members.pop_first().filter(|(name, _)| WRAPPERS.contains(name) && members.is_empty()).map(|(_, value)| value.get())
+}
+
+impl Value<'_> {
+    /// Visits each element that has a value, or this value itself if it is no array.
+    #[inline]
+    pub fn for_each_element(self, mut visit: impl FnMut(Value<'_>) -> Result<(), Cause>) -> Result<(), Cause> {
+        let elements = self.may_be_array().then(|| serde_json::from_str::<Vec<&RawValue>>(self.text).ok()).flatten();
+        let Some(elements) = elements else { return visit(self) };
+        let mut scratch = Rows::default();
+        scratch.add(1);
+        for element in elements {
+            scratch.set_json(0, element.get());
+            match scratch.filled(0) {
+                Some(value) if value.shape == Shape::Unreadable => return Err(value.text.to_owned().into()),
+                Some(value) => visit(value)?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
 }

@@ -37,7 +37,7 @@ pub struct Decimal {
 impl Decimal {
     pub const ONE: Self = Self { digits: 1, exponent: 0 };
 
-    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
+    pub(in crate::decode) fn parse(text: &str) -> Result<Self, &'static str> {
         let (negative, integer, fraction, exponent) = split(text).ok_or("is not a number")?;
         let fraction = fraction.trim_end_matches('0');
         let push = |digits: i128, digit: u8| digits.checked_mul(10)?.checked_add((digit - b'0').into());

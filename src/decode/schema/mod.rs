@@ -1,12 +1,15 @@
 //! What a feature reads from records.
 
+pub mod binding;
+pub mod fields;
+
 use serde::Serialize;
 
-use super::Fields;
+use self::fields::Fields;
 use crate::calendar::Moment;
 
 /// Declares the fields of a feature's events: an enum to read them by, and `Field::specs()` for its schema.
-macro_rules! fields {
+macro_rules! declare_fields {
     ($($variant:ident $name:literal $(($role:ident))?),* $(,)?) => {
         #[derive(Clone, Copy)]
         enum Field { $($variant,)* }
@@ -24,7 +27,7 @@ macro_rules! fields {
         }
     };
 }
-pub(crate) use fields;
+pub(crate) use declare_fields;
 
 #[derive(Clone)]
 pub struct FieldSpec {

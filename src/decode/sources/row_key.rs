@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 
-use super::envelope::{self, Zoneless};
-use super::value::{Shape, Value};
 use crate::config::Envelope;
+use crate::decode::envelopes;
+use crate::decode::envelopes::Zoneless;
+use crate::decode::values::value::{Shape, Value};
 
 pub enum RowKey<'a> {
     Absent,
@@ -19,7 +20,7 @@ pub enum RowKey<'a> {
 }
 
 impl<'a> RowKey<'a> {
-    pub(super) fn of(value: Option<Value<'a>>) -> Self {
+    pub(in crate::decode) fn of(value: Option<Value<'a>>) -> Self {
         let Some(value) = value else { return Self::Absent };
         match value.shape {
             Shape::Unreadable => Self::Unreadable(value.text),
@@ -42,7 +43,7 @@ pub fn as_json(envelope: Envelope, key: &str) -> Option<Cow<'_, str>> {
     if !key.starts_with(['{', '"']) || serde_json::from_str::<IgnoredAny>(key).is_err() {
         return None;
     }
-    envelope::outer(envelope, key, &Zoneless::Left).ok()
+    envelopes::outer(envelope, key, &Zoneless::Left).ok()
 }
 
 /// Kafka Connect's `StringConverter` writes a key as `Struct{id=1,line=2}`, and escapes nothing.

@@ -1,11 +1,13 @@
 //! Finds the sources among a table's columns.
 
-use super::mapping::{Binding, Kind, Mapping};
-use super::paths::Paths;
-use super::rows::Rows;
-use super::source::{DELETED_FLAG, Source};
-use super::value::Shape;
-use super::{Role, digest};
+use super::Mapping;
+use crate::decode::schema::Role;
+use crate::decode::schema::binding::Binding;
+use crate::decode::sources::digest;
+use crate::decode::sources::paths::Paths;
+use crate::decode::sources::source::{DELETED_FLAG, Source};
+use crate::decode::values::rows::{Kind, Rows};
+use crate::decode::values::value::Shape;
 
 struct Column {
     slot: usize,
@@ -96,7 +98,7 @@ fn has_type_column(mapping: &Mapping) -> bool {
 
 impl Columns {
     /// `Ok(None)`: `header` lacks a required column. `Err`: it has them, but one twice.
-    pub(super) fn find(mapping: &Mapping, header: &[&str]) -> Result<Option<Self>, String> {
+    pub(in crate::decode) fn find(mapping: &Mapping, header: &[&str]) -> Result<Option<Self>, String> {
         let names: Vec<String> = header.iter().map(|name| folded(name)).collect();
         let meets = |needs: Needs| needs.iter().all(|group| supplies(&names, mapping, group));
         // A title row may well say "Type"; a header also has what some event needs.
@@ -108,7 +110,7 @@ impl Columns {
     }
 
     /// Fails if a column that is read comes twice.
-    pub(super) fn locate(mapping: &Mapping, header: &[&str]) -> Result<Self, String> {
+    pub(in crate::decode) fn locate(mapping: &Mapping, header: &[&str]) -> Result<Self, String> {
         let names: Vec<String> = header.iter().map(|name| folded(name)).collect();
         let (mut columns, mut repeated) = (Vec::new(), Vec::new());
         for (slot, source) in mapping.sources.iter().enumerate() {
@@ -143,7 +145,7 @@ impl Columns {
         Ok(Self { columns, digest: digest.map(|slot| (slot, numbered(names))), missing, numbers })
     }
 
-    pub(super) fn wanted(mapping: &Mapping) -> String {
+    pub(in crate::decode) fn wanted(mapping: &Mapping) -> String {
         let names = |group: &Vec<usize>| {
             let ways: Vec<Vec<&String>> =
                 group.iter().filter_map(|slot| columns_read(&mapping.sources[*slot])).collect();
@@ -158,7 +160,7 @@ impl Columns {
         Vec::from_iter(wanted).join(", ") + if has_type_column(mapping) { more } else { "" }
     }
 
-    pub(super) fn fill<'a>(&self, cell: impl Fn(usize) -> Option<&'a str>, rows: &mut Rows) {
+    pub(in crate::decode) fn fill<'a>(&self, cell: impl Fn(usize) -> Option<&'a str>, rows: &mut Rows) {
         for column in &self.columns {
             match (cell(column.at).and_then(value_of), &column.inside) {
                 (None, _) => {}

@@ -1,12 +1,11 @@
 //! What Kafka Connect's JSON means only with its schema: decimals, which are bytes in base64; dates, which are
 //! counts of days; and Debezium's timestamps without a zone.
 
+use crate::decode::values::number::Amount;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 use serde_json::Value as Json;
-
-use super::Amount;
 
 pub fn has_decimals_or_dates(schema: &str) -> bool {
     schema.contains("Decimal\"") || schema.contains(".Date\"")

@@ -1,39 +1,18 @@
 //! A mapping applied to schemas: which slots hold each field, and what a record's type name means.
 
+pub mod columns;
+pub mod grouping;
+pub mod line_items;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::rows::RowInfo;
+use super::schema::binding::Binding;
 use super::schema::{FieldSpec, Role, Schema};
-use super::source::{DELETED_FLAG, Source};
-use super::value::{Shape, Value};
+use super::sources::source::{DELETED_FLAG, Source};
+use super::values::rows::{Kind, RowInfo};
+use super::values::value::{Shape, Value};
 use crate::config::{Envelope, MappingSettings, OneOrMore};
-
-/// An event type, and which of the decoder's readers takes it, if any does.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Kind {
-    pub name: &'static str,
-    pub reader: Option<usize>,
-}
-
-/// One schema's fields.
-pub struct Binding {
-    pub schema: Arc<Schema>,
-    /// The schema's, and after them the members that the mapping names.
-    pub fields: Vec<FieldSpec>,
-    /// By field: the slots to try, in order.
-    pub slots: Vec<Vec<usize>>,
-    /// By field: the settings say where it is.
-    pub named: Vec<bool>,
-    /// Each source that the settings name: its field, as it was written, and its slot.
-    pub written: Vec<(usize, String, usize)>,
-    /// No source reads `__deleted`, so it means a delete.
-    pub heeds_deleted_flag: bool,
-    /// Its place in [`Mapping::line_sets`], if it has lines.
-    pub line_set: Option<usize>,
-    /// The sources of its id.
-    pub id_sources: Vec<Source>,
-}
 
 pub struct Mapping {
     /// What fills each slot. Fields with one source share its slot.

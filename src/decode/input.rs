@@ -1,0 +1,29 @@
+//! What every step knows of a record: its limit, and what Kafka holds beside its value.
+
+use crate::calendar::Moment;
+
+pub const MAX_RECORD_BYTES: usize = 1 << 20;
+
+/// What a Kafka record has beside its value.
+pub trait Metadata {
+    fn header(&self, _name: &str) -> Option<&[u8]> {
+        None
+    }
+
+    fn record_key(&self) -> Option<&[u8]> {
+        None
+    }
+
+    fn record_time(&self) -> Option<Moment> {
+        None
+    }
+}
+
+/// For a line of a file.
+pub struct NoMetadata;
+
+impl Metadata for NoMetadata {}
+
+pub fn not_json(error: serde_json::Error) -> String {
+    format!("the record is not JSON: {error}").replace(" at line 1 column", " at column")
+}
