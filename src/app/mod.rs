@@ -89,8 +89,8 @@ impl App {
         if let Some(query) = unused_queries.keys().next() {
             return Err(UsageError::in_settings(format_args!("database.queries.{query}: no feature has such a query")));
         }
-        // Programs read the status by position: the built-in ones in Redis, those in SQL, then the declared ones.
-        pipelines.sort_by_key(|pipeline| (!pipeline.schema.has_types(), pipeline.periods().is_none()));
+        // The status lists the built-in pipelines in Redis, then those in SQL, then the declared pipelines.
+        pipelines.sort_by_key(|pipeline| (pipeline.is_declared(), pipeline.periods().is_none()));
         pipelines.iter().for_each(|pipeline| METRICS.add_projection(&pipeline.name));
 
         let Context { mut config, calendar, worker_database, catalog, tokens, status_reader, .. } = context;
@@ -142,8 +142,8 @@ impl App {
     }
 
     /// Those that take tallyd's own event types.
-    pub fn typed_pipelines(&self) -> Vec<Arc<Pipeline>> {
-        self.pipelines.iter().filter(|pipeline| pipeline.schema.has_types()).cloned().collect()
+    pub fn built_in_pipelines(&self) -> Vec<Arc<Pipeline>> {
+        self.pipelines.iter().filter(|pipeline| !pipeline.is_declared()).cloned().collect()
     }
 
     /// Each of `readers` is known to it by its place there.

@@ -84,7 +84,7 @@ impl<'a> Router<'a> {
             return Err(why);
         }
         let gets_it_twice =
-            |it: &&Arc<Pipeline>| !it.schema.has_types() && all.iter().filter(|out| it.reads(out.topic)).count() > 1;
+            |it: &&Arc<Pipeline>| it.is_declared() && all.iter().filter(|out| it.reads(out.topic)).count() > 1;
         if let Some(pipeline) = self.readers.iter().find(gets_it_twice) {
             return Err(pipeline.rejection("it would get this record from two topics; use `tallyd replay`".into()));
         }
@@ -101,7 +101,7 @@ impl<'a> Router<'a> {
         let topics = pipeline.topics.iter().map(String::as_str).filter(|topic| self.app.takes_text(topic));
         let of_mapping = topics.clone().find(|topic| is_value && Some(*topic) == self.mapping);
         let unmapped = topics.clone().find(|topic| !is_mapped(topic));
-        if !pipeline.schema.has_types() {
+        if pipeline.is_declared() {
             let is_shared = |topic: &&str| self.readers.iter().all(|it| it.reads(topic));
             let usual = topics.clone().find(is_mapped).or(topics.clone().find(is_shared)).or(unmapped);
             let usual = usual.filter(|_| is_value && self.mapping.is_none());

@@ -7,8 +7,9 @@
 use std::sync::LazyLock;
 
 use super::journal::NetChanges;
+use super::lease::{Backlog, Lease};
 use super::queue::QueueReader;
-use super::settler::{Backlog, Interruption, Lease, Settling, script, while_waiting};
+use super::script::{Interruption, Settling, script, while_waiting};
 use super::steps::{BoardSums, Cursor, MAX_COST, OpenPeriod, Step, Steps, Sum};
 use super::window::{Registry, Window};
 use super::{keys, label};

@@ -3,21 +3,39 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use serde::Serialize;
 
 use super::batch::Batch;
 use super::bucket::{self, Effects};
 use super::conflicts::ConflictLog;
 use super::entry::IdHash;
 use super::journal::{NetChanges, SumKey};
+use super::label;
 use super::pass::MergePass;
-use super::{Row, label};
 use crate::decode::Amount;
-use crate::pipeline::Conflicts;
 use crate::pipeline::periods::Layout;
+use crate::pipeline::{Conflicts, DryRunReport};
 use crate::stores::StoreResult;
 
 const WRITER: u32 = 0;
 const LEADERS: usize = 10;
+
+#[derive(Serialize)]
+pub struct Leader {
+    pub rank: u64,
+    pub item: String,
+    pub label: Option<String>,
+    pub score: Amount,
+}
+
+pub fn report(leaders: &[Leader]) -> Option<DryRunReport> {
+    let mut rows = Vec::new();
+    for Leader { rank, item, label, score } in leaders {
+        rows.push(vec![rank.to_string(), item.clone(), score.to_string(), label.clone().unwrap_or_default()]);
+    }
+    let json = serde_json::value::to_raw_value(leaders).ok()?;
+    Some(DryRunReport { json, header: &["RANK", "ITEM", "SCORE", "LABEL"], rows })
+}
 
 pub struct DryRun {
     layout: Layout,
@@ -59,7 +77,7 @@ impl DryRun {
     }
 
     /// The top of the board of all days together.
-    pub fn leaders(&self, label_source: Option<u32>) -> Vec<Row> {
+    pub fn leaders(&self, label_source: Option<u32>) -> Vec<Leader> {
         let mut scores = HashMap::<&[u8], i128>::default();
         for (key, sum) in &self.totals.sums {
             if let Some(key) = SumKey::parse(key) {
@@ -72,12 +90,11 @@ impl DryRun {
         let mut rows = Vec::new();
         for (units, item) in ranked.iter().take(LEADERS) {
             let item = String::from_utf8_lossy(item).into_owned();
-            rows.push(Row {
+            rows.push(Leader {
                 rank: ranked.partition_point(|(other, _)| other > units) as u64 + 1,
                 label: self.totals.labels.get(&item).and_then(|stored| label::text_under(stored, label_source)),
                 item,
                 score: Amount { units: *units, decimals: self.layout.decimals() },
-                previous_rank: None,
             });
         }
         rows

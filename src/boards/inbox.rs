@@ -2,10 +2,11 @@
 
 use super::entry::{damaged, take_array};
 use super::keys;
+use super::lease::Lease;
 use super::ledger_writer::{Consumed, LedgerWriter};
 use super::pass::{Committed, MergePass};
 use super::queue::{self, QueueReader};
-use super::settler::{Interruption, Lease, Settling};
+use super::script::{Interruption, Settling};
 
 /// The more entries a pass has, the more of them share a bucket. The settler holds a pass in memory.
 const MAX_PASS_BYTES: usize = 25 << 20;

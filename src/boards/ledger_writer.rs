@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 
 use super::bucket::{self, Effects, Incoming};
 use super::keys;
+use super::lease::Lease;
 use super::ledger::{CONFLICTS, HEADER, LedgerView, Snapshot, read_buckets};
 use super::pass::MergePass;
-use super::settler::{Interruption, Lease, Settling, script, while_waiting};
+use super::script::{Interruption, Settling, script, while_waiting};
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Script};

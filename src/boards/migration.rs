@@ -2,7 +2,7 @@
 
 use super::ledger_writer::{Consumed, LedgerWriter};
 use super::pass::MergePass;
-use super::settler::Interruption;
+use super::script::Interruption;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::FORMAT;
 use super::entry::damaged;
-use super::settler::script;
+use super::script::script;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Keyspace, Script};
 

@@ -7,8 +7,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::period_info::PeriodInfo;
+use super::script::script;
 use super::segment_lists::{SegmentLists, SegmentPage, SegmentSizes};
-use super::settler::script;
 use super::window::Windows;
 use super::{Engine, Interval, Span, keys, label};
 use crate::calendar::Calendar;

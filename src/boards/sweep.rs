@@ -6,10 +6,12 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::label::StoredLabel;
+use super::lease::Lease;
 use super::ledger_writer::LedgerWriter;
-use super::settler::{Lease, Settling, Work, is_finished};
+use super::script::Settling;
+
+use super::keys;
 use super::state::day_number;
-use super::{Engine, keys};
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
 use crate::stores::redis::Script;
@@ -36,23 +38,22 @@ pub struct Progress {
     label_cursor: Option<u64>,
 }
 
-impl Engine {
-    pub(super) async fn sweep(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
-        let keyspace = &store.keyspace;
-        let stored: Vec<u8> = keyspace.redis.run(redis::cmd("HGET").arg(keyspace.key("meta")).arg("sweep")).await?;
-        let mut progress: Progress = serde_json::from_slice(&stored).unwrap_or_default();
-        let horizon = day_number(layout.retention.horizon(store.calendar.day_of(store.safe_now().await?)));
+/// Where the sweep goes on; `None` if no sweep is due.
+pub async fn next_progress(store: &PeriodStore, layout: &Layout) -> StoreResult<Option<Progress>> {
+    let keyspace = &store.keyspace;
+    let stored: Vec<u8> = keyspace.redis.run(redis::cmd("HGET").arg(keyspace.key("meta")).arg("sweep")).await?;
+    let mut progress: Progress = serde_json::from_slice(&stored).unwrap_or_default();
+    let horizon = day_number(layout.retention.horizon(store.calendar.day_of(store.safe_now().await?)));
 
-        if progress.next_bucket.is_none() && progress.label_cursor.is_none() {
-            if progress.horizon == horizon {
-                return Ok(());
-            }
-            progress = Progress { horizon, next_bucket: Some(0), label_cursor: Some(0) };
+    if progress.next_bucket.is_none() && progress.label_cursor.is_none() {
+        if progress.horizon == horizon {
+            return Ok(None);
         }
-        // The retention may have been raised since the sweep began.
-        progress.horizon = progress.horizon.min(horizon);
-        is_finished(self.with_lease(store, layout, false, Work::Sweep(progress)).await).map(drop)
+        progress = Progress { horizon, next_bucket: Some(0), label_cursor: Some(0) };
     }
+    // The retention may have been raised since the sweep began.
+    progress.horizon = progress.horizon.min(horizon);
+    Ok(Some(progress))
 }
 
 pub async fn step(lease: &Lease<'_>, mut progress: Progress) -> Settling<()> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::settler::script;
+use super::script::script;
 use super::{Engine, Interval, keys};
 use crate::calendar::{Calendar, Moment, Period, Unit};
 use crate::pipeline::periods::Layout;

@@ -4,12 +4,13 @@ use async_trait::async_trait;
 
 use super::background::{BackgroundSettler, Demand};
 use super::batch::{Arrival, Batch};
-use super::dry_run::DryRun;
+use super::dry_run::{self, DryRun};
 use super::ledger::LedgerView;
 use super::queue::APPEND;
 use super::{Engine, inbox, keys};
 use crate::calendar::Moment;
 use crate::decode::Fields;
+use crate::pipeline::DryRunReport;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::pipeline::{Conflicts, Outcome, Place, Projection};
 use crate::stores::StoreResult;
@@ -147,12 +148,12 @@ impl Projection for Writer {
         }
     }
 
-    fn pretend(&mut self) -> StoreResult<()> {
+    fn commit_dry_run(&mut self) -> StoreResult<()> {
         self.dry_run.get_or_insert_with(|| DryRun::new(&self.layout)).commit(&mut self.batch)
     }
 
-    fn leaders(&self) -> Option<String> {
+    fn dry_run_report(&self) -> Option<DryRunReport> {
         let leaders = self.dry_run.as_ref().map(|dry_run| dry_run.leaders(self.engine.rules.label_source()));
-        serde_json::to_string(&leaders.unwrap_or_default()).ok()
+        dry_run::report(&leaders.unwrap_or_default())
     }
 }

@@ -44,9 +44,9 @@ const ERASED: &str = "application.erased";
 
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     let event = serde_json::json!({ "type": ERASED, "formId": options.form, "applicationId": options.application });
-    let (event, readers, mut rows) = (event.to_string(), app.typed_pipelines(), Rows::default());
+    let (event, readers, mut rows) = (event.to_string(), app.built_in_pipelines(), Rows::default());
     let is_off = || UsageError("the feature statistics is off".into());
-    if !readers.iter().flat_map(|it| &it.schema.types).any(|kind| kind.name == ERASED) {
+    if !readers.iter().flat_map(|it| it.schema.event_types()).any(|kind| kind.name == ERASED) {
         return Err(is_off().into());
     }
     let decoder = app.decoder(&Default::default(), &readers).map_err(UsageError)?;
@@ -63,9 +63,8 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     // A compacted topic demands a key, and with this one no submission can take the erasure's place.
     publisher.publish(Publication::new(topic, Some(&event), event.as_bytes())).and_then(|()| publisher.settle())?;
 
-    let mut names = Vec::from_iter(
-        app.readers_of(topic).iter().filter(|it| it.schema.has_types()).flat_map(|it| it.topics.clone()),
-    );
+    let mut names =
+        Vec::from_iter(app.readers_of(topic).iter().filter(|it| !it.is_declared()).flat_map(|it| it.topics.clone()));
     names.push(kafka.dead_letter_topic().into());
     let mut settings = runtime.block_on(kafka.topic_settings(&names))?;
     let holder = |topic: String| {

@@ -50,11 +50,6 @@ fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
         .ok_or("is no encoding that tallyd knows, such as cp949 or utf-16le")
 }
 
-/// As it was declared, if that pipeline is a declared ranking.
-pub fn ranking_name(pipeline: &str) -> Option<&str> {
-    pipeline.strip_prefix("rankings.")
-}
-
 pub fn no_readers() -> UsageError {
     UsageError("features is empty, so nothing reads tallyd's own events; name a ranking with --ranking".into())
 }
@@ -62,7 +57,8 @@ pub fn no_readers() -> UsageError {
 impl FileOptions {
     /// Those that `--ranking` names.
     pub fn rankings(&self, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
-        let declared = || app.pipelines.iter().filter_map(|pipeline| Some((ranking_name(&pipeline.name)?, pipeline)));
+        let declared =
+            || app.pipelines.iter().filter_map(|pipeline| Some((pipeline.declared_name.as_deref()?, pipeline)));
         if let Some(unknown) = self.ranking.iter().find(|name| declared().all(|(known, _)| known != *name)) {
             let known = Vec::from_iter(declared().map(|(name, _)| name));
             return Err(UsageError(format!(
@@ -103,7 +99,7 @@ impl FileOptions {
     pub fn open(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
         let rankings = if self.ranking.is_empty() { default_rankings.to_vec() } else { self.rankings(app)? };
         let mapping = self.mapping(app, &rankings)?;
-        let readers = if rankings.is_empty() { app.typed_pipelines() } else { rankings };
+        let readers = if rankings.is_empty() { app.built_in_pipelines() } else { rankings };
         // Invalid bytes are to be refused, which a decoder would replace.
         let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
         let inputs = self.files.iter().map(|path| Input::new(path, encoding)).collect::<Result<_>>()?;

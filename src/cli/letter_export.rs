@@ -140,7 +140,7 @@ impl Export {
         let mut projections = IndexSet::<String>::new();
         for rejecter in self.letter.errors.iter().map(|error| StoredLetter::rejecter_in(error)) {
             if rejecter.is_empty() {
-                let typed = readers.iter().filter(|reader| reader.schema.has_types());
+                let typed = readers.iter().filter(|reader| !reader.is_declared());
                 projections.extend(typed.map(|reader| reader.name.clone()));
             } else {
                 projections.insert(rejecter.into());

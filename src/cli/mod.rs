@@ -10,7 +10,7 @@ mod letter_export;
 mod mends;
 mod output;
 mod prune;
-mod rebuild;
+
 mod replay;
 mod send;
 mod service;

@@ -22,10 +22,12 @@ impl Format {
     }
 }
 
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<'a>(header: impl AsRef<[&'a str]>, rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> String {
     let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    table.load_style(comfy_table::presets::NOTHING).set_header(header.as_ref());
+    for row in rows {
+        table.add_row(row.as_ref().iter().map(|cell| printable(cell)));
+    }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -1,13 +1,14 @@
 //! Reads the settings file and lays the environment over it, one top-level key at a time.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
+use super::read_text;
 use super::{UsageError, secrets};
 
 /// The settings as they were written. Each part of tallyd takes its own keys out.
@@ -24,19 +25,6 @@ struct Variable {
     name: String,
     path: Vec<String>,
     text: String,
-}
-
-/// A file that the settings consist of, or name.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| {
-        encoding_rs_io::DecodeReaderBytesBuilder::new()
-            .strip_bom(true)
-            .build(file)
-            .take(16 << 20)
-            .read_to_string(&mut text)
-    });
-    read.map(|_| text).map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 impl Settings {

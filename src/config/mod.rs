@@ -1,6 +1,7 @@
 //! The settings that all features share, with their defaults. A feature's own are in its folder.
 
 pub mod duration;
+mod file;
 mod kafka_properties;
 mod load;
 mod mapping;
@@ -12,8 +13,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use chrono_tz::Tz;
+pub use file::read_text;
 pub use kafka_properties::property_name;
-pub use load::{Settings, read_text};
+pub use load::Settings;
 pub use mapping::{DurationUnit, Envelope, Format, MappingSettings, OneOrMore};
 use serde::{Deserialize, Serialize};
 

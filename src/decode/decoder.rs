@@ -109,7 +109,7 @@ impl Decoder {
             derived: Derived::new(&mapping.sources, &settings.absent),
             watched: watched.into_iter().map(|slot| (slot, AtomicBool::new(false))).collect(),
             has_read: AtomicBool::new(false),
-            first_typed: readers.iter().position(|schema| schema.has_types()),
+            first_typed: readers.iter().position(|schema| schema.takes_events()),
             mapping,
         })
     }
@@ -300,7 +300,7 @@ impl Decoder {
         rows: &'a Rows,
         now: Moment,
     ) -> Share<impl Iterator<Item = Fields<'a>> + use<'a>> {
-        let is_typed = self.mapping.readers[reader].schema.has_types();
+        let is_typed = self.mapping.readers[reader].schema.takes_events();
         let fallback = if is_typed { self.first_typed.unwrap_or(reader) } else { reader };
         let reject = |by: usize, why: String| if by == reader { Share::Rejected(why) } else { Share::Nothing };
         let range = match decoded {

@@ -30,7 +30,7 @@ pub use mapping::line_items::{MAX_LINE_BYTES, MAX_LINES};
 pub use row_groups::{CellRow, RowGroups};
 pub(crate) use schema::declare_fields;
 pub use schema::fields::{Fields, as_millis};
-pub use schema::{EventType, FieldSpec, Inspected, Role, Schema, Structure, typed_json};
+pub use schema::{EventType, FieldSpec, Inspected, Role, Schema, Structure, Takes, typed_json};
 pub use sources::row_key::RowKey;
 pub use sources::source::{SourceKind, source_kind};
 pub use values::number::{Amount, Decimal, is_grouped};

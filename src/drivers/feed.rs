@@ -74,9 +74,7 @@ impl Feed {
     ) -> Result<Self, UsageError> {
         let intake = |topic: &String| {
             // The readers of typed events in other groups decide too who answers for a record.
-            let shares = |other: &Pipeline| {
-                other.group == member.group || (other.schema.has_types() && member.schema.has_types())
-            };
+            let shares = |other: &Pipeline| other.group == member.group || other.rejecter() == member.rejecter();
             let readers =
                 Vec::from_iter(app.pipelines.iter().filter(|other| other.reads(topic) && shares(other)).cloned());
             Ok((topic.clone(), Intake { decoder: app.topic_decoder(topic, &readers)?, readers }))

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
-use super::transaction::last_seq;
+use super::tables::last_seq;
 use super::{Outcome, Place, Projection};
 use crate::decode::Fields;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};

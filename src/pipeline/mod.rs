@@ -6,18 +6,17 @@ pub mod covered;
 mod eviction;
 pub mod fed_files;
 pub mod heartbeat;
+mod hold;
 mod liveness;
-mod people;
+
 pub mod periods;
 mod place;
 mod projection;
 mod shelves;
-mod sql_shelves;
-mod sql_staging;
+
 mod staging;
-mod table;
+
 mod tables;
-mod transaction;
 
 use std::sync::Arc;
 
@@ -25,17 +24,18 @@ use async_trait::async_trait;
 pub use conflicts::{Conflict, Conflicts};
 pub use eviction::{Evictor, Invalidator, TheirKeys, TopicEvictions};
 pub use liveness::Liveness;
-pub use people::People;
+
+pub use hold::{Hold, keep_holding};
 pub use place::{Place, topic_order};
-pub use projection::{Counts, Outcome, Projection, Verdict, When};
+pub use projection::{Counts, DryRunReport, Outcome, Projection, Verdict, When};
 pub use shelves::{ShelfPage, Shelves};
-pub use staging::{Hold, Side, Staging, keep_holding};
-pub use table::{Table, TableRows, TableSet, digest};
-pub use tables::Tables;
+pub use staging::{Side, Staging};
+
+pub use tables::{People, Table, TableRows, TableSet, Tables, digest};
 
 use self::fed_files::FedFiles;
 use self::periods::{PeriodStore, RedisStaging};
-use self::sql_staging::SqlStaging;
+use self::tables::SqlStaging;
 use crate::calendar::{Calendar, DateRange};
 use crate::config::texts;
 use crate::decode::Schema;
@@ -46,6 +46,8 @@ use crate::stores::sql::Database;
 pub struct Pipeline {
     /// As the status and the metrics call it.
     pub name: String,
+    /// The name that the user gave it, if the settings declare it. A built-in pipeline reads tallyd's own event types.
+    pub declared_name: Option<String>,
     /// Another name that `--only` takes.
     pub alias: Option<&'static str>,
     /// Ends the name of its consumer group. Pipelines of one group have the same topics, and share consumers.
@@ -69,6 +71,12 @@ pub enum Store {
     External(Evictor),
 }
 
+pub struct NewStaging {
+    pub staging: Box<dyn Staging>,
+    /// What the staging writes to, if that is in Redis.
+    pub period_store: Option<PeriodStore>,
+}
+
 /// Answers "is this id counted?".
 #[async_trait]
 pub trait Explain: Send + Sync {
@@ -87,6 +95,10 @@ impl Store {
 }
 
 impl Pipeline {
+    pub fn is_declared(&self) -> bool {
+        self.declared_name.is_some()
+    }
+
     pub fn reads(&self, topic: &str) -> bool {
         self.topics.iter().any(|own| own == topic)
     }
@@ -106,7 +118,7 @@ impl Pipeline {
         let meaning =
             own.chain(of_topics).chain(of_database.map(|key| vec!["database", key])).map(|path| texts(&path)).collect();
         let (name, group, schema) = (name.into(), name.into(), Arc::new(schema));
-        Self { name, alias: None, group, topics, lanes: 1, schema, meaning, store, ids: None }
+        Self { name, declared_name: None, alias: None, group, topics, lanes: 1, schema, meaning, store, ids: None }
     }
 
     pub fn projection(&self) -> Box<dyn Projection> {
@@ -121,7 +133,7 @@ impl Pipeline {
     pub fn shelves(&self) -> Option<Arc<dyn Shelves>> {
         match &self.store {
             Store::Periods(store) => Some(Arc::new(store.clone())),
-            Store::Tables(tables, _) => Some(tables.shelves()),
+            Store::Tables(tables, _) => Some(Arc::new(tables.clone())),
             Store::External(_) => None,
         }
     }
@@ -135,7 +147,7 @@ impl Pipeline {
     pub async fn fed_files(&self) -> StoreResult<FedFiles> {
         match &self.store {
             Store::Periods(store) => store.fed_files().await,
-            Store::Tables(tables, _) => FedFiles::read(tables.shelves().as_ref()).await,
+            Store::Tables(tables, _) => FedFiles::read(tables).await,
             Store::External(_) => Ok(FedFiles::default()),
         }
     }
@@ -148,7 +160,7 @@ impl Pipeline {
     /// The name by which its dead letters are known. The readers of typed events share the empty name, since one of them
     /// rejects a record for all.
     pub fn rejecter(&self) -> &str {
-        if self.schema.has_types() { "" } else { &self.name }
+        if self.is_declared() { &self.name } else { "" }
     }
 
     pub fn periods(&self) -> Option<&PeriodStore> {
@@ -162,9 +174,9 @@ impl Pipeline {
         }
     }
 
-    /// Why it rejects a record. One without types names itself, since others may take the same record.
+    /// Why it rejects a record. A declared pipeline names itself, since others may take the same record.
     pub fn rejection(&self, why: String) -> String {
-        if self.schema.has_types() { why } else { format!("{}: {why}", self.name) }
+        if self.is_declared() { format!("{}: {why}", self.name) } else { why }
     }
 
     /// Whether it stores figures, which can be lost and rebuilt.
@@ -177,16 +189,22 @@ impl Pipeline {
         Some(Invalidator { evictor: evictor.clone(), database: tables.database.clone(), name: tables.set.name })
     }
 
-    /// `None` if it stores nothing.
-    pub async fn staging(
+    /// `None` if the pipeline stores nothing.
+    pub async fn start_staging(
         &self,
         range: DateRange,
         dry_run: bool,
         calendar: &Calendar,
-    ) -> StoreResult<Option<Box<dyn Staging>>> {
+    ) -> StoreResult<Option<NewStaging>> {
         Ok(match &self.store {
-            Store::Periods(store) => Some(Box::new(RedisStaging::start(store, range, dry_run).await?)),
-            Store::Tables(tables, _) => Some(Box::new(SqlStaging::start(tables, range, calendar).await?)),
+            Store::Periods(store) => {
+                let staging = RedisStaging::start(store, range, dry_run).await?;
+                Some(NewStaging { period_store: Some(staging.staged_store().clone()), staging: Box::new(staging) })
+            }
+            Store::Tables(tables, _) => {
+                let staging = SqlStaging::start(tables, range, calendar).await?;
+                Some(NewStaging { period_store: None, staging: Box::new(staging) })
+            }
             Store::External(_) => None,
         })
     }

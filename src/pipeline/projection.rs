@@ -4,6 +4,7 @@
 use async_trait::async_trait;
 use chrono::NaiveDate;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::{Conflicts, Place};
 use crate::calendar::Moment;
@@ -85,6 +86,14 @@ impl std::ops::AddAssign for Counts {
     }
 }
 
+/// The figures that a dry run would have stored, as the projection chooses to show them.
+pub struct DryRunReport {
+    pub json: Box<RawValue>,
+    /// Of the table for people.
+    pub header: &'static [&'static str],
+    pub rows: Vec<Vec<String>>,
+}
+
 #[async_trait]
 pub trait Projection: Send {
     /// Readies the store, which may mean a migration, and drops the batch. It comes before the first
@@ -127,7 +136,7 @@ pub trait Projection: Send {
     }
 
     /// In a dry run, takes the place of `commit`.
-    fn pretend(&mut self) -> StoreResult<()> {
+    fn commit_dry_run(&mut self) -> StoreResult<()> {
         self.clear();
         Ok(())
     }
@@ -137,8 +146,8 @@ pub trait Projection: Send {
         Ok(Conflicts::default())
     }
 
-    /// As JSON: the leaders among what was pretended, if this ranks anything.
-    fn leaders(&self) -> Option<String> {
+    /// What `commit_dry_run` has gathered, if this projection has anything to show.
+    fn dry_run_report(&self) -> Option<DryRunReport> {
         None
     }
 }

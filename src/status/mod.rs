@@ -172,7 +172,7 @@ impl Status {
                 status.rebuild_command = pipeline.rebuild_command(&["--yes"]).await;
             }
             // A built-in one without topics is switched off, unless there is something to say of it.
-            if !pipeline.topics.is_empty() || !pipeline.schema.has_types() || status.lost_at.is_some() {
+            if !pipeline.topics.is_empty() || pipeline.is_declared() || status.lost_at.is_some() {
                 projections.push(status);
             }
         }

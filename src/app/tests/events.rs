@@ -21,11 +21,11 @@ impl Metadata for Headers {
 }
 
 pub fn decoder(mapping: &str) -> Decoder {
-    APP.decoder(&toml::from_str(mapping).unwrap(), &APP.typed_pipelines()).unwrap()
+    APP.decoder(&toml::from_str(mapping).unwrap(), &APP.built_in_pipelines()).unwrap()
 }
 
 fn type_names() -> Vec<&'static str> {
-    APP.pipelines.iter().flat_map(|pipeline| &pipeline.schema.types).map(|event| event.name).collect()
+    APP.pipelines.iter().flat_map(|pipeline| pipeline.schema.event_types()).map(|event| event.name).collect()
 }
 
 /// The record's events in tallyd's own shape, or why it is rejected.
@@ -37,7 +37,7 @@ pub fn events_in(decoder: &Decoder, record: &[u8], metadata: &dyn Metadata, now:
     let (mut rows, mut events) = (Rows::default(), Vec::new());
     let decoded = decoder.decode(Some(record), metadata, &mut rows).unwrap();
     let explain = |why: String| decoder.explain(why, record, metadata);
-    for (reader, pipeline) in APP.typed_pipelines().iter().enumerate() {
+    for (reader, pipeline) in APP.built_in_pipelines().iter().enumerate() {
         match decoder.share(reader, &decoded, &rows, now) {
             Share::Events(own) => {
                 for fields in own {

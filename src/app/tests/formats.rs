@@ -21,7 +21,7 @@ impl SchemaSource for OneSchema {
 fn decoder(mapping: &str, language: Language, text: &str, references: &[(&str, &str)]) -> Decoder {
     let references = references.iter().map(|(name, text)| (name.to_string(), text.to_string())).collect();
     let source = Arc::new(OneSchema(Arc::new(SchemaText { language, text: text.into(), references })));
-    let readers = Vec::from_iter(APP.typed_pipelines().iter().map(|pipeline| pipeline.schema.clone()));
+    let readers = Vec::from_iter(APP.built_in_pipelines().iter().map(|pipeline| pipeline.schema.clone()));
     Decoder::new(&APP.config, &toml::from_str(mapping).unwrap(), &APP.schemas, &readers, Some(source)).unwrap()
 }
 
@@ -285,7 +285,7 @@ fn traces(spans: &[Json]) -> [Vec<u8>; 2] {
 
 fn span_decoder() -> Decoder {
     let app = super::load("latency.otlp_topics = ['spans']", &[]).unwrap();
-    APP.decoder(&app.config.mappings["spans"], &APP.typed_pipelines()).unwrap()
+    APP.decoder(&app.config.mappings["spans"], &APP.built_in_pipelines()).unwrap()
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! Finds the sources among a table's columns.
 
 use super::Mapping;
-use crate::decode::schema::Role;
 use crate::decode::schema::binding::Binding;
+use crate::decode::schema::{Role, Takes};
 use crate::decode::sources::digest;
 use crate::decode::sources::paths::Paths;
 use crate::decode::sources::source::{DELETED_FLAG, Source};
@@ -22,8 +22,15 @@ pub struct Columns {
     digest: Option<(usize, Vec<String>)>,
     /// Fields for which the settings name a source, but none that the table has.
     pub missing: Vec<String>,
-    /// The fields that hold decimals, each with its column.
-    pub numbers: Vec<(String, usize)>,
+    pub numbers: Vec<NumberColumn>,
+}
+
+/// A column that holds decimals.
+pub struct NumberColumn {
+    pub field: String,
+    pub column: usize,
+    /// See [`Role::Measurement`].
+    pub is_measurement: bool,
 }
 
 /// Groups of slots. A header must have one of each group.
@@ -74,7 +81,7 @@ fn slots_of(binding: &Binding, fields: impl Iterator<Item = usize>) -> Vec<usize
 
 fn needs_of_event(mapping: &Mapping, kind: Kind) -> Option<Needs> {
     let binding = &mapping.readers[kind.reader?];
-    let event = binding.schema.types.iter().find(|event| event.name == kind.name)?;
+    let event = binding.schema.event_types().iter().find(|event| event.name == kind.name)?;
     let group = |names: &&[&str]| slots_of(binding, names.iter().filter_map(|name| binding.schema.field_named(name)));
     Some(event.required.iter().map(group).collect())
 }
@@ -82,7 +89,8 @@ fn needs_of_event(mapping: &Mapping, kind: Kind) -> Option<Needs> {
 /// What any header needs, whichever events its rows are.
 fn common_needs(mapping: &Mapping) -> Needs {
     let of_reader = |binding: &Binding| -> Needs {
-        binding.schema.required.iter().map(|group| slots_of(binding, group.iter().copied())).collect()
+        let Takes::EveryRecord { required } = &binding.schema.takes else { return Needs::new() };
+        required.iter().map(|group| slots_of(binding, group.iter().copied())).collect()
     };
     let of_type = match mapping.one_type {
         _ if mapping.type_slots.is_empty() => Needs::new(),
@@ -133,8 +141,9 @@ impl Columns {
                 if *named && is_in_tables && !supplies(&names, mapping, slots) && !missing.contains(&field.name) {
                     missing.push(field.name.clone());
                 }
-                if let (Some(column), Role::Number) = (column_of(slots), field.role) {
-                    numbers.push((field.name.clone(), column.at));
+                if let (Some(column), Role::Number | Role::Measurement) = (column_of(slots), field.role) {
+                    let is_measurement = field.role == Role::Measurement;
+                    numbers.push(NumberColumn { field: field.name.clone(), column: column.at, is_measurement });
                 }
             }
         }

@@ -40,7 +40,7 @@ impl Mapping {
         }
         let kinds = catalog.iter().flat_map(|schema| {
             let reader = readers.iter().position(|reader| Arc::ptr_eq(reader, schema));
-            schema.types.iter().map(move |event| Kind { name: event.name, reader })
+            schema.event_types().iter().map(move |event| Kind { name: event.name, reader })
         });
         let all_sources = settings.fields.values().chain(&settings.type_from).flat_map(OneOrMore::as_slice);
         let heeds_deleted_flag = !all_sources.flat_map(|text| Source::parse(text)).any(|s| s.reads_deleted_flag());
@@ -60,7 +60,7 @@ impl Mapping {
 
         // Names that come from the environment have lost their letter case.
         let written = |name: &str| settings.fields.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|e| e.1);
-        let of_events = || catalog.iter().filter(|schema| schema.has_types()).flat_map(|schema| &schema.fields);
+        let of_events = || catalog.iter().filter(|schema| schema.takes_events()).flat_map(|schema| &schema.fields);
         for (name, sources) in &settings.fields {
             let is_field =
                 of_events().map(|field| field.name.as_str()).chain(["type"]).any(|n| n.eq_ignore_ascii_case(name));
@@ -75,7 +75,7 @@ impl Mapping {
         let has_envelope = settings.envelope == Envelope::CloudEvents;
         for schema in readers {
             let (schema, slots, named, written_sources) = (schema.clone(), Vec::new(), Vec::new(), Vec::new());
-            let heeds_deleted_flag = heeds_deleted_flag || !schema.has_types();
+            let heeds_deleted_flag = heeds_deleted_flag || !schema.takes_events();
             let members =
                 settings.fields.iter().filter(|(name, _)| schema.fields.iter().any(|it| it.member(name).is_some()));
             let members = members
@@ -94,10 +94,10 @@ impl Mapping {
             for (at, field) in fields.iter().enumerate() {
                 let named = field.sources.as_deref().or(written(&field.name).map(OneOrMore::as_slice));
                 let mut sources = named.map_or(Ok(vec![Source::Body(vec![field.name.clone()])]), parse_all)?;
-                sources.extend((has_envelope && field.name == "occurredAt").then_some(Source::EnvelopeTime));
+                sources.extend((has_envelope && field.role == Role::EventTime).then_some(Source::EnvelopeTime));
                 binding.heeds_deleted_flag &= !sources.iter().any(Source::reads_deleted_flag);
                 let slots = mapping.slots_of(sources);
-                let texts = named.filter(|_| field.role != Role::Implied).unwrap_or_default();
+                let texts = named.filter(|_| !field.is_implied).unwrap_or_default();
                 binding.written.extend(texts.iter().zip(&slots).map(|(text, slot)| (at, text.clone(), *slot)));
                 binding.slots.push(slots);
                 binding.named.push(named.is_some());
@@ -110,7 +110,7 @@ impl Mapping {
             Some(sources) => parse_all(sources.as_slice()).map_err(|cause| format!("type_from: {cause}"))?,
             None => has_envelope.then_some(Source::EnvelopeType).into_iter().chain(Source::parse("type")).collect(),
         };
-        if readers.iter().any(|schema| schema.has_types()) {
+        if readers.iter().any(|schema| schema.takes_events()) {
             mapping.type_slots = mapping.slots_of(type_sources);
         }
         mapping.deleted_slot = mapping.slot_of(Source::Body(vec![DELETED_FLAG.into()]));

@@ -35,6 +35,8 @@ pub struct FieldSpec {
     /// `None`: it stands under its own name, unless a mapping says otherwise.
     pub sources: Option<Vec<String>>,
     pub role: Role,
+    /// Its sources are defaults, which no setting names.
+    pub is_implied: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,15 +44,17 @@ pub enum Role {
     Plain,
     /// A decimal, so a table's way of writing those matters.
     Number,
+    /// A decimal that a program wrote, so its point is a decimal point even among semicolons.
+    Measurement,
+    /// When the event happened. An envelope's time stands in for it.
+    EventTime,
     /// An object. A mapping may give its members sources of their own, as `NAME.KEY`.
     Members,
-    /// Its sources are defaults, which no setting names.
-    Implied,
 }
 
 impl FieldSpec {
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), sources: None, role: Role::Plain }
+        Self { name: name.into(), sources: None, role: Role::Plain, is_implied: false }
     }
 
     /// The key, if `name` is that of one of this field's members.
@@ -106,12 +110,17 @@ pub struct Structure {
     pub salvage: Option<fn(Fields<'_>) -> Option<String>>,
 }
 
+/// Which of a topic's records a reader is given.
+pub enum Takes {
+    /// Those of these types. Each event goes to one reader.
+    Events(Vec<EventType>),
+    /// All, whatever their type. A table's header needs one field of each `required` group.
+    EveryRecord { required: Vec<Vec<usize>> },
+}
+
 pub struct Schema {
     pub fields: Vec<FieldSpec>,
-    /// With none, it is given every record, whatever its type.
-    pub types: Vec<EventType>,
-    /// For a schema without types: the groups of fields by which a table's header is found.
-    pub required: Vec<Vec<usize>>,
+    pub takes: Takes,
     pub structure: Structure,
     pub inspect: Box<Inspect>,
 }
@@ -122,11 +131,18 @@ impl Schema {
         types: Vec<EventType>,
         inspect: impl for<'a> Fn(Fields<'a>) -> Result<Inspected<'a>, String> + Send + Sync + 'static,
     ) -> Self {
-        Self { fields, types, required: Vec::new(), structure: Structure::default(), inspect: Box::new(inspect) }
+        Self { fields, takes: Takes::Events(types), structure: Structure::default(), inspect: Box::new(inspect) }
     }
 
-    pub fn has_types(&self) -> bool {
-        !self.types.is_empty()
+    pub fn event_types(&self) -> &[EventType] {
+        match &self.takes {
+            Takes::Events(types) => types,
+            Takes::EveryRecord { .. } => &[],
+        }
+    }
+
+    pub(in crate::decode) fn takes_events(&self) -> bool {
+        matches!(self.takes, Takes::Events(_))
     }
 
     pub(super) fn field_named(&self, name: &str) -> Option<usize> {

@@ -161,10 +161,15 @@ impl Rebuild<'_> {
         files::test_all_given(self, parts.iter())?;
         losses::account_for(self, parts)?;
         // Files first: they hold the past, and where order matters the later event counts.
-        let targets = parts
-            .iter()
-            .filter(|part| reads_files(&part.pipeline))
-            .map(|part| Target::staged(&part.pipeline, part.staging.as_ref(), &part.recognised, self.dry_run));
+        let targets = parts.iter().filter(|part| reads_files(&part.pipeline)).map(|part| {
+            Target::staged(
+                &part.pipeline,
+                part.staging.as_ref(),
+                part.period_store.clone(),
+                &part.recognised,
+                self.dry_run,
+            )
+        });
         let loader = Loader {
             app: self.app,
             runtime: self.runtime,
@@ -179,7 +184,7 @@ impl Rebuild<'_> {
         }
         let is_replaced = !self.dry_run && self.replace(parts)?;
         for part in parts {
-            summary.add_conflicts(&part.pipeline.name, std::mem::take(&mut part.conflicts));
+            summary.add_conflicts(&part.pipeline, std::mem::take(&mut part.conflicts));
         }
         Ok((summary, is_replaced))
     }

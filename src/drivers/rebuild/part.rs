@@ -14,7 +14,8 @@ use crate::drivers::replay::{Inputs, Recognised};
 use crate::drivers::resends::{self, Resends};
 use crate::drivers::sink::Sink;
 use crate::pipeline::fed_files::Stamp;
-use crate::pipeline::{Conflicts, Counts, Pipeline, Projection, Shelves, Side, Staging};
+use crate::pipeline::periods::PeriodStore;
+use crate::pipeline::{Conflicts, Counts, NewStaging, Pipeline, Projection, Shelves, Side, Staging};
 use crate::sources::kafka::DeadLetters;
 use crate::stores::StoreError;
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit, Move};
@@ -35,6 +36,8 @@ pub enum Swapped {
 pub struct Part {
     pub pipeline: Arc<Pipeline>,
     pub staging: Box<dyn Staging>,
+    /// What the staging writes to, if that is in Redis.
+    pub period_store: Option<PeriodStore>,
     pub recognised: Recognised,
     /// Its one sink writes to staging.
     feed: Feed,
@@ -119,12 +122,12 @@ impl Rebuild<'_> {
 impl Part {
     /// `None` for a pipeline that stores nothing. It has `inputs` if the rebuild's files are for it.
     pub fn start(rebuild: &Rebuild<'_>, pipeline: &Arc<Pipeline>, inputs: Option<&Inputs<'_>>) -> Result<Option<Self>> {
-        let started = rebuild.runtime.block_on(pipeline.staging(
+        let started = rebuild.runtime.block_on(pipeline.start_staging(
             rebuild.request.range,
             rebuild.dry_run,
             &rebuild.app.calendar,
         ))?;
-        let Some(staging) = started else { return Ok(None) };
+        let Some(NewStaging { staging, period_store }) = started else { return Ok(None) };
         let mut projection = staging.projection();
         rebuild.runtime.block_on(projection.open())?;
         let mut feed = rebuild.feed(pipeline, projection, Some(staging.shelves()))?;
@@ -134,6 +137,7 @@ impl Part {
             pipeline: pipeline.clone(),
             recognised: recognised.unwrap_or_default(),
             staging,
+            period_store,
             feed,
             live: Checkpoints::new(),
             totals: Vec::new(),

@@ -145,10 +145,12 @@ impl Loader<'_> {
         }
         for (target, report) in self.targets.iter_mut().zip(&mut summary.by_pipeline) {
             target.finish(&self.request, self.runtime)?;
-            report.leaders = target.projection.leaders().filter(|_| self.pass == Pass::DryRun);
+            if self.pass == Pass::DryRun {
+                report.dry_run = target.projection.dry_run_report();
+            }
         }
         for target in &mut self.targets {
-            summary.add_conflicts(&target.pipeline.name, self.runtime.block_on(target.projection.conflicts())?);
+            summary.add_conflicts(&target.pipeline, self.runtime.block_on(target.projection.conflicts())?);
         }
         Ok(Summary { unused_sources: decoder.unused_in_files(), ..summary })
     }
@@ -242,7 +244,6 @@ impl Loader<'_> {
             let (mut outcome, mut causes): (Outcome, Vec<String>) = (Outcome::Ignored, Vec::new());
             let each = self.targets.iter().zip(&mut summary.by_pipeline).zip(verdicts.iter().map(|own| &own[at]));
             for (reader, ((target, report), verdict)) in each.enumerate() {
-                let is_typed = target.pipeline.schema.has_types();
                 report.counts.add(verdict);
                 match verdict {
                     Verdict::Rejected(why) => {
@@ -253,7 +254,9 @@ impl Loader<'_> {
                             &NoMetadata,
                         )));
                     }
-                    Verdict::Taken(Outcome::Ignored) if !is_typed => report.note(&reading.why_ignored(reader, at)),
+                    Verdict::Taken(Outcome::Ignored) if target.pipeline.is_declared() => {
+                        report.note(&reading.why_ignored(reader, at))
+                    }
                     Verdict::Taken(taken) => {
                         outcome = outcome.max(*taken);
                         if self.pass == Pass::DryRun && summary.preview.len() < PREVIEWED {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::decode::NamedSource;
-use crate::pipeline::{Conflicts, Counts, Pipeline};
+use crate::pipeline::{Conflicts, Counts, DryRunReport, Pipeline};
 
 const MAX_REASONS: usize = 50;
 
@@ -38,35 +38,38 @@ pub struct Summary {
 #[derive(Default)]
 pub struct PipelineSummary {
     pub name: String,
+    pub declared_name: Option<String>,
     pub counts: Counts,
     /// Why records were ignored or rejected, and how many.
     pub reasons: IndexMap<String, u64>,
     pub conflicts: Conflicts,
-    /// As JSON.
-    pub leaders: Option<String>,
+    pub dry_run: Option<DryRunReport>,
 }
 
 impl Summary {
     pub fn new<'a>(pipelines: impl Iterator<Item = &'a Pipeline>) -> Self {
-        let of = |pipeline: &Pipeline| PipelineSummary { name: pipeline.name.clone(), ..PipelineSummary::default() };
-        Self { by_pipeline: pipelines.map(of).collect(), ..Self::default() }
+        Self { by_pipeline: pipelines.map(PipelineSummary::new).collect(), ..Self::default() }
     }
 
-    pub fn add_conflicts(&mut self, pipeline: &str, conflicts: Conflicts) {
+    pub fn add_conflicts(&mut self, pipeline: &Pipeline, conflicts: Conflicts) {
         if conflicts.count == 0 {
             return;
         }
         self.conflicts += conflicts.count;
-        if self.by_pipeline.iter().all(|own| own.name != pipeline) {
-            self.by_pipeline.push(PipelineSummary { name: pipeline.into(), ..PipelineSummary::default() });
+        if self.by_pipeline.iter().all(|own| own.name != pipeline.name) {
+            self.by_pipeline.push(PipelineSummary::new(pipeline));
         }
-        if let Some(own) = self.by_pipeline.iter_mut().find(|own| own.name == pipeline) {
+        if let Some(own) = self.by_pipeline.iter_mut().find(|own| own.name == pipeline.name) {
             own.conflicts.extend(conflicts);
         }
     }
 }
 
 impl PipelineSummary {
+    fn new(pipeline: &Pipeline) -> Self {
+        Self { name: pipeline.name.clone(), declared_name: pipeline.declared_name.clone(), ..Self::default() }
+    }
+
     pub fn note(&mut self, reason: &str) {
         let reason = if self.reasons.len() < MAX_REASONS || self.reasons.contains_key(reason) {
             reason

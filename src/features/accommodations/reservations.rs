@@ -12,7 +12,7 @@ const CANCELLED: &str = "reservation.cancelled";
 
 declare_fields! {
     ReservationId "reservationId", AccommodationId "accommodationId", ReservedAt "reservedAt",
-    CancelledAt "cancelledAt", OccurredAt "occurredAt",
+    CancelledAt "cancelledAt", OccurredAt "occurredAt" (EventTime),
 }
 
 pub fn schema() -> Schema {

@@ -12,7 +12,7 @@ const CHANGED: &str = "accommodation.changed";
 const DELETED: &str = "accommodation.deleted";
 
 declare_fields! {
-    AccommodationId "accommodationId", Name "name", Status "status", OccurredAt "occurredAt", CreatedAt "createdAt",
+    AccommodationId "accommodationId", Name "name", Status "status", OccurredAt "occurredAt" (EventTime), CreatedAt "createdAt",
     ImageUrl "imageUrl", Price "price" (Number), Address "address", Region "region",
 }
 

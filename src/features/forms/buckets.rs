@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::questions::{Answer, Question};
-use super::tally::{OTHER, UNKNOWN};
+pub const UNKNOWN: &str = "UNKNOWN";
+pub const OTHER: &str = "OTHER";
 
 /// Whatever its letter case, outer spaces and Unicode form. `5.0`, as pandas writes a scale with blanks, is `5`.
 fn folded(text: &str) -> String {

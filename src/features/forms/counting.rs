@@ -4,11 +4,32 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::sources::{APPLICATIONS, application};
 use super::tally::{Application, MAX_COUNTED_FACULTIES, Tally, Trait};
 use crate::calendar::Moment;
 use crate::stores::StoreResult;
-use crate::stores::sql::{Cells, Connection, Param, Row, Select, Source};
+use crate::stores::sql::{Cells, Connection, Param, Row, Select, Source, SourceSpec};
+
+pub static APPLICATIONS: SourceSpec = SourceSpec {
+    name: "applications",
+    managed: "select * from tallyd_applications",
+    columns: &["form_id", "id", "gender", "faculty", "admission_year", "submitted_at", "withdrawn_at", "answers"],
+    optional: &["answers"],
+};
+
+/// `None` if it has not been submitted.
+fn application(row: &Cells<'_>) -> StoreResult<Option<Application>> {
+    let Some(submitted_at) = row.time(5)? else { return Ok(None) };
+    let text = |column: usize| row.text(column).map(|text| text.map(str::to_owned));
+    Ok(Some(Application {
+        submitted_at,
+        id: text(1)?.unwrap_or_default(),
+        gender: text(2)?,
+        faculty: text(3)?,
+        admission_year: row.int(4)?,
+        withdrawn_at: row.time(6)?,
+        answers: text(7)?,
+    }))
+}
 
 /// As `count.sql` numbers them.
 fn quarter_of_an_hour(number: &str) -> Option<Moment> {

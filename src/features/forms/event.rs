@@ -15,7 +15,7 @@ const WITHDRAWN: &str = "application.withdrawn";
 const ERASED: &str = "application.erased";
 
 declare_fields! {
-    FormId "formId", OccurredAt "occurredAt", Title "title", OpensAt "opensAt", ClosesAt "closesAt",
+    FormId "formId", OccurredAt "occurredAt" (EventTime), Title "title", OpensAt "opensAt", ClosesAt "closesAt",
     ApplicationId "applicationId", SubmittedAt "submittedAt", Gender "gender", Faculty "faculty",
     AdmissionYear "admissionYear", StudentNumber "studentNumber", WithdrawnAt "withdrawnAt",
     Questions "questions", StatisticsVisibility "statisticsVisibility", Answers "answers" (Members),

@@ -13,10 +13,11 @@ mod sources;
 mod tables;
 mod tally;
 
+use self::counting::APPLICATIONS;
 use self::reader::Reader;
 use self::releases::{ReleaseStore, Releases};
 use self::settings::StatisticsSettings;
-use self::sources::{APPLICATIONS, FORMS, Sources};
+use self::sources::{FORMS, Sources};
 use super::{Context, Feature};
 use crate::config::{Settings, UsageError};
 use crate::pipeline::{Evictor, Pipeline, Store, TheirKeys};

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use super::counting;
 use super::questions::Question;
 use super::settings::{StatisticsSettings, Visibility};
-use super::tally::{Application, Form, Tallied, Tally};
+use super::tally::{Form, Tallied, Tally};
 use crate::calendar::Calendar;
 use crate::decode::Value;
 use crate::stores::StoreResult;
@@ -19,13 +19,6 @@ pub static FORMS: SourceSpec = SourceSpec {
         from tallyd_forms left join tallyd_visibility on tallyd_visibility.id = tallyd_forms.id",
     columns: &["id", "title", "opens_at", "closes_at", "questions", "statistics_visibility"],
     optional: &["questions", "statistics_visibility"],
-};
-
-pub static APPLICATIONS: SourceSpec = SourceSpec {
-    name: "applications",
-    managed: "select * from tallyd_applications",
-    columns: &["form_id", "id", "gender", "faculty", "admission_year", "submitted_at", "withdrawn_at", "answers"],
-    optional: &["answers"],
 };
 
 #[derive(Serialize, ToSchema)]
@@ -55,21 +48,6 @@ fn form(row: &Cells<'_>) -> StoreResult<Form> {
         has_unreadable_questions: questions.is_err(),
         questions: questions.ok().flatten().unwrap_or_default(),
     })
-}
-
-/// `None` if it has not been submitted.
-pub(super) fn application(row: &Cells<'_>) -> StoreResult<Option<Application>> {
-    let Some(submitted_at) = row.time(5)? else { return Ok(None) };
-    let text = |column: usize| row.text(column).map(|text| text.map(str::to_owned));
-    Ok(Some(Application {
-        submitted_at,
-        id: text(1)?.unwrap_or_default(),
-        gender: text(2)?,
-        faculty: text(3)?,
-        admission_year: row.int(4)?,
-        withdrawn_at: row.time(6)?,
-        answers: text(7)?,
-    }))
 }
 
 impl Sources {

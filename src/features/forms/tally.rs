@@ -10,15 +10,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use unicode_normalization::UnicodeNormalization;
 
-use super::buckets::Buckets;
+use super::buckets::{Buckets, OTHER, UNKNOWN};
 use super::questions::{Answer, Question};
 use super::settings::{StatisticsSettings, Visibility};
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Value;
 
-pub const UNKNOWN: &str = "UNKNOWN";
 pub const OLDER: &str = "OLDER";
-pub const OTHER: &str = "OTHER";
+
 /// Of those that are shown, and of those among which the largest are looked for.
 const MAX_FACULTIES: usize = 5000;
 pub const MAX_COUNTED_FACULTIES: usize = 100_000;

@@ -13,8 +13,8 @@ pub const NO_PATH: &str = "-";
 const NO_RESPONSE: i64 = 599;
 
 declare_fields! {
-    Route "route", Path "path", Method "method", Status "status", DurationMs "durationMs" (Number),
-    OccurredAt "occurredAt", Service "service", Failed "failed", RequestId "requestId",
+    Route "route", Path "path", Method "method", Status "status", DurationMs "durationMs" (Measurement),
+    OccurredAt "occurredAt" (EventTime), Service "service", Failed "failed", RequestId "requestId",
 }
 
 pub fn schema() -> Schema {

@@ -11,18 +11,20 @@ mod histogram;
 mod keys;
 mod objective;
 mod objectives;
+mod period_data;
 mod reader;
 mod routes;
 mod rules;
 mod segment;
 mod selection;
 mod settings;
+mod templates;
 mod totals;
 mod writer;
 
 use std::sync::Arc;
 
-use self::days::Days;
+use self::period_data::Days;
 use self::reader::Reader;
 use self::settings::LatencySettings;
 use super::{Context, Feature};

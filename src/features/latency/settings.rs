@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::objective::Objective;
-use super::rules;
+use super::templates;
 use crate::config::{Settings, UsageError, check_range, check_retention, section, texts};
 
 section!(LatencySettings {
@@ -54,12 +54,12 @@ impl LatencySettings {
             ));
         }
         check_range("latency.routes, in number", taken.routes.len() as u32, 0..=1000)?;
-        if let Some(wrong) = taken.routes.iter().find(|template| !rules::is_template(template)) {
+        if let Some(wrong) = taken.routes.iter().find(|template| !templates::is_template(template)) {
             return Err(UsageError::in_settings(format_args!(
                 "latency.routes: {wrong:?} must be a path in which whole segments are {{name}}, or the last is {{*name}}"
             )));
         }
-        taken.routes.sort_by_key(|template| rules::vagueness(template));
+        taken.routes.sort_by_key(|template| templates::vagueness(template));
         Ok(taken)
     }
 }

@@ -32,8 +32,15 @@ struct Specs(Vec<FieldSpec>);
 
 impl Specs {
     fn add(&mut self, name: String, sources: &[String], role: Role) -> usize {
-        self.0.push(FieldSpec { name, sources: Some(sources.into()), role });
+        self.0.push(FieldSpec { name, sources: Some(sources.into()), role, is_implied: false });
         self.0.len() - 1
+    }
+
+    /// A field that the declaration leaves out, and that is read from its usual source.
+    fn implied(&mut self, source: &str, role: Role) -> usize {
+        let field = self.add(source.into(), &[source.into()], role);
+        self.0[field].is_implied = true;
+        field
     }
 
     fn named(&mut self, key: &str, sources: &[String], role: Role) -> usize {
@@ -61,9 +68,7 @@ impl DeclaredFields {
         let item = specs.optional("item", &declaration.item, Role::Plain).unwrap_or_default();
         let time = match specs.optional("time", &declaration.time, Role::Plain) {
             Some(time) => vec![time],
-            None => ["occurredAt", "timestamp:"]
-                .map(|source| specs.add(source.into(), &[source.into()], Role::Implied))
-                .into(),
+            None => vec![specs.implied("occurredAt", Role::EventTime), specs.implied("timestamp:", Role::Plain)],
         };
         let label = specs.optional("label", &declaration.label, Role::Plain);
         let id = specs.optional("id", &declaration.id, Role::Plain);

@@ -78,6 +78,7 @@ fn declare(
     });
     let meaning = (&[NAME, name][..], &Declaration::FOR_WRITERS[..]);
     let mut pipeline = Pipeline::new(&full_name, &declaration.topics, schema, meaning, Store::Periods(store));
+    pipeline.declared_name = Some(name.into());
     pipeline.topics.sort();
     (pipeline.group, pipeline.lanes) = (format!("{NAME}.{}", pipeline.topics.join("+")), 2);
     pipeline.ids = explainer.clone().map(|explainer| explainer as _);

@@ -10,6 +10,7 @@ use super::fields::DeclaredFields;
 use super::keyed::{check_plain_tombstone, read_id};
 use super::settings::Declaration;
 use crate::boards::{Action, Change, Contribution, Identity, Label, Rules, TieRule, Version, line_bytes};
+use crate::decode::Takes;
 use crate::decode::{Amount, Cause, Content, Fields, Id, Inspected, MAX_LINE_BYTES, RowKey, Schema, Value};
 
 const TRUNCATED: &str = "the table was truncated, and its rows are still counted, since a truncation does not name \
@@ -67,9 +68,10 @@ impl DeclaredRules {
         });
         let inspecting = rules.clone();
         let schema = Schema {
-            required: rules.fields.required(),
+            fields: rules.fields.specs.clone(),
+            takes: Takes::EveryRecord { required: rules.fields.required() },
             structure: rules.fields.structure(),
-            ..Schema::of_events(rules.fields.specs.clone(), Vec::new(), move |record| inspecting.inspect(record))
+            inspect: Box::new(move |record| inspecting.inspect(record)),
         };
         (rules, schema)
     }

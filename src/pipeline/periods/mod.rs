@@ -11,6 +11,7 @@ mod kept;
 mod layout;
 mod meta;
 mod migration;
+mod opening;
 mod retention;
 mod shelves;
 mod staged_keys;

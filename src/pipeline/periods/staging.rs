@@ -36,6 +36,10 @@ pub struct RedisStaging {
 }
 
 impl RedisStaging {
+    pub fn staged_store(&self) -> &PeriodStore {
+        &self.staged.store
+    }
+
     pub async fn start(store: &PeriodStore, asked: DateRange, dry_run: bool) -> StoreResult<Self> {
         let (token, mut live) = (unique_token(), store.clone());
         // Replacing every period is how the zone is changed.
@@ -119,10 +123,6 @@ impl RedisStaging {
 impl Staging for RedisStaging {
     fn projection(&self) -> Box<dyn Projection> {
         self.staged.projection()
-    }
-
-    fn periods(&self) -> Option<&PeriodStore> {
-        Some(&self.staged.store)
     }
 
     fn shelves(&self) -> Arc<dyn Shelves> {

@@ -30,7 +30,7 @@ impl Intakes {
             let decoder = app.topic_decoder(&topic, &readers).ok().filter(|_| app.takes_text(&topic))?;
             Some((Some(topic), (readers, decoder)))
         };
-        let typed = Some(app.typed_pipelines()).filter(|typed| !typed.is_empty());
+        let typed = Some(app.built_in_pipelines()).filter(|typed| !typed.is_empty());
         let own = typed.and_then(|typed| Some((None, (typed.clone(), app.decoder(&Default::default(), &typed).ok()?))));
         Self(app.input_topics().into_iter().filter_map(of_topic).chain(own).collect())
     }

@@ -185,21 +185,23 @@ impl Table {
 
     /// Where decimals have a comma, 1.234 may be a thousand and more.
     fn has_ambiguous_point(&mut self, line: u64) -> bool {
-        let numbers = self.columns.numbers.iter().filter_map(|(field, at)| Some((field, self.cells.get(*at)?.trim())));
+        let numbers =
+            self.columns.numbers.iter().filter_map(|number| Some((number, self.cells.get(number.column)?.trim())));
         let has_decimal_comma = |cell: &str| {
             cell.rsplit_once(',').is_some_and(|(_, rest)| rest.len() != 3 && rest.bytes().all(|b| b.is_ascii_digit()))
         };
         self.has_decimal_commas |= numbers.clone().any(|(_, cell)| has_decimal_comma(cell));
-        let mut with_point = numbers.filter(|(_, cell)| is_grouped(cell, '.')).map(|(field, _)| field).peekable();
+        let mut with_point = numbers.filter(|(_, cell)| is_grouped(cell, '.')).map(|(number, _)| number).peekable();
         let has_point = with_point.peek().is_some();
         if let Some(look_ahead) = self.look_ahead.take_if(|_| has_point && !self.has_decimal_commas) {
             self.has_decimal_commas = look_ahead();
         }
-        // Semicolons come from a locale with decimal commas. Programs, not people, write durations.
+        // Semicolons come from a locale with decimal commas.
         let doubted =
-            with_point.find(|field| self.has_decimal_commas || (self.delimiter == b';' && *field != "durationMs"));
+            with_point.find(|number| self.has_decimal_commas || (self.delimiter == b';' && !number.is_measurement));
         let is_ambiguous = doubted.is_some();
-        if let Some(field) = doubted {
+        if let Some(number) = doubted {
+            let field = &number.field;
             self.doubt =
                 format!("{field}: is ambiguous: in this file a point may mark thousands; write it without one");
         }

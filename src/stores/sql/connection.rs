@@ -219,6 +219,13 @@ impl Connection {
         self.all(sql, params, |row| Ok(row.text(0)?.unwrap_or_default().to_owned())).await
     }
 
+    /// The first two columns of each row. Null is the empty text.
+    pub async fn text_pairs(&mut self, sql: &str, params: &[Param]) -> StoreResult<Vec<(String, String)>> {
+        let pair =
+            |row: &dyn Row| Ok((row.text(0)?.unwrap_or_default().into(), row.text(1)?.unwrap_or_default().into()));
+        self.all(sql, params, pair).await
+    }
+
     pub async fn execute(&mut self, sql: &str, params: &[Param]) -> StoreResult<()> {
         self.each(sql, params, |_| Ok(())).await
     }

@@ -37,7 +37,7 @@ impl Target {
     /// Those by which a file of the request is read into this target alone.
     fn reading_options(&self, request: &Request) -> Vec<String> {
         let mut options = request.options.clone();
-        if let Some((_, name)) = self.pipeline.name.split_once('.').filter(|_| !self.pipeline.schema.has_types()) {
+        if let Some(name) = &self.pipeline.declared_name {
             options.extend(["--ranking".into(), name.into()]);
         }
         options

@@ -109,8 +109,14 @@ impl Target {
         }
     }
 
-    pub fn staged(pipeline: &Arc<Pipeline>, staging: &dyn Staging, recognised: &Recognised, dry_run: bool) -> Self {
-        let (projection, store) = (staging.projection(), staging.periods().cloned());
+    pub fn staged(
+        pipeline: &Arc<Pipeline>,
+        staging: &dyn Staging,
+        store: Option<PeriodStore>,
+        recognised: &Recognised,
+        dry_run: bool,
+    ) -> Self {
+        let projection = staging.projection();
         let numbering_store = if staging.range().is_everything() { store.clone() } else { pipeline.periods().cloned() };
         Self {
             projection,
@@ -220,7 +226,7 @@ impl Target {
             }
             let checkpoints = self.test_overlaps(job)?;
             if job.pass == Pass::DryRun {
-                self.projection.pretend()?;
+                self.projection.commit_dry_run()?;
             } else if job.pass == Pass::OverlapTest {
                 self.projection.clear();
             } else if let Some(refusal) = self.refusal(job.reading.inputs, job.request, job.app) {

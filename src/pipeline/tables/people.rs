@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::Table;
-use super::transaction::insert;
+use super::statements::{among, insert};
 use crate::stores::sql::{Connection, Dialect, Param, Row};
 use crate::stores::{StoreError, StoreResult};
 
@@ -27,18 +27,6 @@ pub struct People {
     pub before_swap: &'static str,
 }
 
-/// A condition on a table's rows, and the list that is its parameter.
-pub fn among(dialect: Dialect, columns: &[&str], values: impl serde::Serialize) -> (String, [Param; 1]) {
-    let elements = if dialect == Dialect::Sqlite { "json_each($1)" } else { "json_array_elements(cast($1 as json))" };
-    let parts = Vec::from_iter((0..columns.len()).map(|at| format!("value ->> {at}"))).join(", ");
-    let list = Param::text(&serde_json::json!(values).to_string());
-    (format!("({}) in (select {parts} from {elements})", columns.join(", ")), [list])
-}
-
-fn text(row: &dyn Row) -> StoreResult<String> {
-    Ok(row.text(0)?.unwrap_or_default().into())
-}
-
 /// Stored, so it must never change. No id holds a control character.
 fn digest(salt: &str, [group, person]: &Key) -> String {
     let bytes = openssl::sha::sha256([salt, group, person].join("\0").as_bytes());
@@ -46,7 +34,7 @@ fn digest(salt: &str, [group, person]: &Key) -> String {
 }
 
 async fn salt(connection: &mut Connection) -> StoreResult<String> {
-    Ok(connection.all("select salt from tallyd_erasure", &[], text).await?.concat())
+    Ok(connection.texts("select salt from tallyd_erasure", &[]).await?.concat())
 }
 
 /// Those of `keys` that have been erased.
@@ -54,7 +42,7 @@ pub async fn erased_among(connection: &mut Connection, keys: &Keys) -> StoreResu
     let salt = salt(connection).await?;
     let mut by_digest = BTreeMap::from_iter(keys.iter().map(|key| (digest(&salt, key), key)));
     let (chosen, list) = among(connection.dialect(), &["digest"], Vec::from_iter(by_digest.keys().map(|it| [it])));
-    let found = connection.all(&format!("select digest from tallyd_erased where {chosen}"), &list, text).await?;
+    let found = connection.texts(&format!("select digest from tallyd_erased where {chosen}"), &list).await?;
     Ok(found.iter().filter_map(|digest| by_digest.remove(digest)).cloned().collect())
 }
 
@@ -73,8 +61,8 @@ pub async fn erase(connection: &mut Connection, table: &Table, keys: &Keys, seq:
     }
     let salt = salt(connection).await?;
     let rows = keys.iter().map(|key| vec![Param::text(&digest(&salt, key)), Param::text(&key[0]), Param::int(seq)]);
-    insert(connection, ("insert into tallyd_erased (digest, form_id, seq)", "on conflict do nothing"), rows.collect())
-        .await?;
+    let head = format!("insert into tallyd_erased (digest, {}, seq)", table.group_column());
+    insert(connection, (&head, "on conflict do nothing"), rows.collect()).await?;
     delete(connection, table, "", keys).await?;
     connection.script("update tallyd_erasure set erasures = erasures + 1").await
 }
@@ -82,17 +70,16 @@ pub async fn erase(connection: &mut Connection, table: &Table, keys: &Keys, seq:
 /// Takes those out of a rebuild's copy who were erased after the commit `seq`, when it had them already.
 pub async fn purge_staged(connection: &mut Connection, table: &Table, seq: i64) -> StoreResult<()> {
     let recent = "from tallyd_erased where seq > $1";
-    let digests =
-        BTreeSet::from_iter(connection.all(&format!("select digest {recent}"), &[Param::int(seq)], text).await?);
+    let digests = BTreeSet::from_iter(connection.texts(&format!("select digest {recent}"), &[Param::int(seq)]).await?);
     let (salt, mut erased) = (salt(connection).await?, Keys::new());
+    let group = table.group_column();
     let sql = format!(
-        "select {} from {}_staged where {} in (select form_id {recent})",
+        "select {} from {}_staged where {group} in (select {group} {recent})",
         table.key.join(", "),
-        table.name,
-        table.key[0]
+        table.name
     );
     let note = |row: &dyn Row| {
-        let key = [text(row)?, row.text(1)?.unwrap_or_default().into()];
+        let key = [row.text(0)?.unwrap_or_default().into(), row.text(1)?.unwrap_or_default().into()];
         erased.extend(digests.contains(&digest(&salt, &key)).then_some(key));
         Ok(())
     };
@@ -120,7 +107,7 @@ impl People {
         projection: &str,
         seq: i64,
     ) -> StoreResult<()> {
-        let chosen = format!("{} in ({})", table.key[0], changed(projection, seq));
+        let chosen = format!("{} in ({})", table.group_column(), changed(projection, seq));
         let add_up = (self.add_up)(connection.dialect(), &chosen, 1);
         connection.script(&format!("delete from {} where {chosen};\n{add_up}", self.sums)).await
     }

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 
 use super::people::{self, Key, Keys, People};
-use super::sql_shelves::{self, SqlShelves};
-use super::transaction::{begin, finish, insert, note_changes, stored};
-use super::{Outcome, Place, Projection, Shelves, Table, TableRows, TableSet};
+use super::statements::insert;
+use super::transaction::{Transaction, begin, finish, note_changes, stored};
+use super::{Table, TableRows, TableSet, shelf_rows};
 use crate::decode::Fields;
+use crate::pipeline::{Outcome, Place, Projection};
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::sql::{Connection, Database, Dialect, Param, within};
 use crate::stores::{Outage, StoreResult};
@@ -22,8 +23,8 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Tables {
-    pub(super) database: Database,
-    pub(super) set: &'static TableSet,
+    pub database: Database,
+    pub set: &'static TableSet,
     /// Clones share it. It is absent while in use, so that an error or a cancellation closes it.
     connection: Arc<Mutex<Option<Connection>>>,
     /// Writes go to a rebuild's temporary tables.
@@ -60,12 +61,8 @@ impl Tables {
         }
     }
 
-    pub(super) fn on_new_connection(&self) -> Self {
+    pub fn on_new_connection(&self) -> Self {
         Self::new(&self.database, self.set)
-    }
-
-    pub(super) fn shelves(&self) -> Arc<dyn Shelves> {
-        Arc::new(SqlShelves(self.clone()))
     }
 
     pub(super) async fn take_connection(&self) -> StoreResult<Connection> {
@@ -97,7 +94,7 @@ impl Tables {
     }
 
     async fn write_staged(&self, connection: &mut Connection, moves: &[Move]) -> StoreResult<Commit> {
-        sql_shelves::write(connection, self.set.name, "_staged", moves).await?;
+        shelf_rows::write(connection, self.set.name, "_staged", moves).await?;
         let (_, erased) = self.people_in_batch(connection).await?;
         self.upsert(connection, "_staged", &erased).await?;
         if let Some((_, table)) = self.people() {
@@ -112,8 +109,8 @@ impl Tables {
             return self.write_staged(connection, moves).await;
         }
         let seq = match begin(connection, self.set.name, moves, None).await? {
-            Ok(seq) => seq,
-            Err(refusal) => return Ok(refusal),
+            Transaction::Open(seq) => seq,
+            Transaction::Refused(refusal) => return Ok(refusal),
         };
         let ids = self.batch.keys().filter_map(|(_, key)| key[0].as_text());
         note_changes(

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::people;
-use super::transaction::{NOTE, begin, finish, last_seq, note_changes};
-use super::{Hold, Projection, Shelves, Side, Staging, Table, Tables};
+use super::transaction::{NOTE, Transaction, begin, finish, last_seq, note_changes};
+use super::{Table, Tables, people};
 use crate::calendar::{Calendar, DateRange, Moment};
 use crate::decode::Amount;
+use crate::pipeline::{Hold, Projection, Shelves, Side, Staging};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
 use crate::stores::sql::{Connection, Param};
@@ -108,7 +108,7 @@ impl Staging for SqlStaging {
     }
 
     fn shelves(&self) -> Arc<dyn Shelves> {
-        self.tables.shelves()
+        Arc::new(self.tables.clone())
     }
 
     fn range(&self) -> DateRange {
@@ -168,8 +168,8 @@ impl Staging for SqlStaging {
         let mut connection = self.tables.take_connection().await?;
         let name = self.tables.set.name;
         let commit = match begin(&mut connection, name, moves, Some(&self.hold.token)).await? {
-            Err(refusal) => refusal,
-            Ok(seq) => {
+            Transaction::Refused(refusal) => refusal,
+            Transaction::Open(seq) => {
                 if let Some((people, table)) = self.tables.people() {
                     let rows = |suffix: &str| {
                         format!("select {} from {}{suffix} where {}", table.columns(), table.name, self.in_range(table))

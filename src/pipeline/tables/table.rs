@@ -1,8 +1,6 @@
 //! A feature declares how the rows of its SQL tables merge. From that come both the fold of a batch and the
 //! upsert, so that the two cannot disagree.
 
-use super::People;
-use crate::decode::Fields;
 use crate::stores::sql::Param;
 
 /// A row is its `key`, `version`, `newest` and `earliest` columns, in that order.
@@ -23,26 +21,17 @@ pub struct Table {
     pub outlasts_rebuild: bool,
 }
 
-/// Each with its index in [`TableSet::tables`]. One of [`People`] that is only a key erases that person.
-pub type TableRows = Vec<(usize, Vec<Param>)>;
-
-/// A change of a row evicts the id in its first key column.
-pub struct TableSet {
-    /// The projection's.
-    pub name: &'static str,
-    pub tables: &'static [Table],
-    pub rows: fn(Fields<'_>) -> Result<TableRows, String>,
-    /// The rows that a rejected event writes all the same.
-    pub salvage: Option<fn(Fields<'_>) -> TableRows>,
-    pub people: Option<People>,
-}
-
 /// Orders two events of one time by their content, so that their order of arrival does not matter.
 pub fn digest(event_json: &str) -> Param {
     Param::int((xxhash_rust::xxh3::xxh3_64(event_json.as_bytes()) >> 1) as i64)
 }
 
 impl Table {
+    /// Of a table of people. Their sums and `tallyd_erased` have a column of the same name.
+    pub(super) fn group_column(&self) -> &'static str {
+        self.key[0]
+    }
+
     pub(super) fn columns(&self) -> String {
         [self.key, self.version, self.newest, self.earliest].concat().join(", ")
     }

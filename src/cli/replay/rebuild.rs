@@ -6,11 +6,12 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use tokio::runtime::Handle;
 
-use super::output::table;
-use super::replay::{Options, Printed};
-use super::{Exit, stop_on_signal};
+use super::Options;
+use super::printed::Printed;
 use crate::app::App;
 use crate::calendar::DateRange;
+use crate::cli::output::table;
+use crate::cli::{Exit, stop_on_signal};
 use crate::config::UsageError;
 use crate::drivers::rebuild::{Rebuild, Report, Total};
 use crate::pipeline::Pipeline;
@@ -53,7 +54,7 @@ fn chosen(options: &Options, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError
 pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> Result<Exit> {
     let pipelines = chosen(options, app)?;
     // Where only declared rankings are rebuilt, the files can only be theirs.
-    let are_declared = !pipelines.is_empty() && pipelines.iter().all(|pipeline| !pipeline.schema.has_types());
+    let are_declared = !pipelines.is_empty() && pipelines.iter().all(|pipeline| pipeline.is_declared());
     let mut files = options
         .files
         .rereadable(app, if are_declared && !options.files.files.is_empty() { &pipelines } else { &[] })?;
@@ -77,7 +78,7 @@ pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> 
     };
     let Report { summary, totals, replaced } = rebuild.run(&pipelines, &mut files)?;
     options.format.print(
-        &PrintedRebuild { records: Printed::new(&summary)?, totals: &totals, replaced },
+        &PrintedRebuild { records: Printed::new(&summary), totals: &totals, replaced },
         |printed| {
             let rows = totals.iter().map(|total| [total.of.clone(), total.before.to_string(), total.after.to_string()]);
             let ending = if replaced { "The figures were replaced." } else { "Nothing was changed." };

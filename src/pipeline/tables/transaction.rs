@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::sql_shelves;
+use super::shelf_rows;
+use super::statements::insert;
 use crate::calendar::Moment;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, Move};
-use crate::stores::sql::{Connection, Param, Row};
-
-const ROWS_PER_STATEMENT: usize = 250;
+use crate::stores::sql::{Connection, Param};
 
 /// The head and the tail of the statement that notes changed ids.
 pub const NOTE: (&str, &str) = (
@@ -18,8 +17,7 @@ pub const NOTE: (&str, &str) = (
 
 pub async fn stored(connection: &mut Connection, name: &str) -> StoreResult<Checkpoints> {
     let sql = "select source, checkpoint from tallyd_checkpoints where projection = $1";
-    let pair = |row: &dyn Row| Ok((row.text(0)?.unwrap_or_default().into(), row.text(1)?.unwrap_or_default().into()));
-    Ok(connection.all(sql, &[Param::text(name)], pair).await?.into_iter().collect())
+    Ok(connection.text_pairs(sql, &[Param::text(name)]).await?.into_iter().collect())
 }
 
 /// The sequence number of the projection's last commit.
@@ -27,8 +25,15 @@ pub async fn last_seq(connection: &mut Connection, name: &str) -> StoreResult<i6
     connection.number("select seq from tallyd_writers where name = $1", &[Param::text(name)]).await
 }
 
-/// Opens a transaction that no other commit of the projection `name` overlaps, and returns its sequence number;
-/// or says why it must not go on. Only `holder` may commit during its hold, and only then.
+pub enum Transaction {
+    /// With the commit's sequence number.
+    Open(i64),
+    /// The transaction has been rolled back.
+    Refused(Commit),
+}
+
+/// Opens a transaction that no other commit of the projection `name` overlaps.
+/// Only `holder` may commit during its hold, and only then.
 ///
 /// The number follows the clock, so that it still rises after the database was restored from a copy.
 pub async fn begin(
@@ -36,7 +41,7 @@ pub async fn begin(
     name: &str,
     moves: &[Move],
     holder: Option<&str>,
-) -> StoreResult<Result<i64, Commit>> {
+) -> StoreResult<Transaction> {
     connection.begin().await?;
     let sql = "update tallyd_writers set seq = case when seq < $1 then $1 else seq + 1 end where name = $2 \
         returning seq, case when held_until > $1 then held_by end";
@@ -44,14 +49,14 @@ pub async fn begin(
     let locked = connection.all(sql, &params, |row| Ok((row.int(0)?, row.text(1)? == holder))).await?;
     let checkpoints = stored(connection, name).await?;
     let is_as_expected = moves.iter().all(|step| step.shelf.is_some() || step.starts_at(&checkpoints))
-        && sql_shelves::are_as_expected(connection, name, moves).await?;
+        && shelf_rows::are_as_expected(connection, name, moves).await?;
     let refusal = match locked[..] {
         _ if !is_as_expected => Commit::Conflict,
-        [(Some(seq), true)] => return Ok(Ok(seq)),
+        [(Some(seq), true)] => return Ok(Transaction::Open(seq)),
         _ => Commit::Held,
     };
     connection.script("rollback").await?;
-    Ok(Err(refusal))
+    Ok(Transaction::Refused(refusal))
 }
 
 pub async fn note_changes(connection: &mut Connection, name: &str, ids: BTreeSet<&str>, seq: i64) -> StoreResult<()> {
@@ -64,7 +69,7 @@ pub async fn note_changes(connection: &mut Connection, name: &str, ids: BTreeSet
 }
 
 pub async fn finish(connection: &mut Connection, name: &str, moves: &[Move]) -> StoreResult<Commit> {
-    sql_shelves::write(connection, name, "", moves).await?;
+    shelf_rows::write(connection, name, "", moves).await?;
     let checkpoints = moves.iter().filter(|step| step.shelf.is_none());
     let rows = checkpoints.map(|step| [name, &step.field, &step.text()].map(Param::text).into()).collect();
     let head = "insert into tallyd_checkpoints (projection, source, checkpoint)";
@@ -72,18 +77,4 @@ pub async fn finish(connection: &mut Connection, name: &str, moves: &[Move]) -> 
         .await?;
     connection.script("commit").await?;
     Ok(Commit::Done)
-}
-
-pub async fn insert(connection: &mut Connection, (head, tail): (&str, &str), rows: Vec<Vec<Param>>) -> StoreResult<()> {
-    let dialect = connection.dialect();
-    for chunk in rows.chunks(ROWS_PER_STATEMENT) {
-        let mut count = 0;
-        let mut marks = |row: &Vec<Param>| {
-            count += row.len();
-            format!("({})", (count - row.len()..count).map(|at| dialect.mark(at + 1)).collect::<Vec<_>>().join(", "))
-        };
-        let values = chunk.iter().map(&mut marks).collect::<Vec<_>>().join(", ");
-        connection.execute(&format!("{head} values {values} {tail}"), &chunk.concat()).await?;
-    }
-    Ok(())
 }

@@ -1,0 +1,79 @@
+//! A lease keeps settlers from wasting each other's work. Nothing else rests on the lease: each script checks that
+//! what it changes is still what its settler read.
+
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use super::script::{Interruption, Settling, script};
+use super::{Engine, keys};
+use crate::calendar::Moment;
+use crate::pipeline::periods::{Layout, PeriodStore};
+use crate::stores::redis::{Call, Script};
+use crate::util::lock;
+
+static HEAD: LazyLock<Script> = LazyLock::new(|| script("allow-oom", include_str!("head.lua")));
+static RELEASE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "allow-oom",
+        "local lease = key() if redis.call('GET', lease) == arg() then redis.call('DEL', lease) end",
+    )
+});
+
+/// How long the figures wait for a settler that has died.
+const LEASE_MILLIS: u64 = 2000;
+const RENEW_AFTER: Duration = Duration::from_millis(400);
+
+/// What waits for a settler.
+pub struct Backlog {
+    pub inbox_records: usize,
+    pub journal_records: usize,
+    /// The value of the key `applied`.
+    pub applied: String,
+    /// The registry of windows, as it is stored.
+    pub windows: String,
+    pub now: Moment,
+}
+
+/// This process's turn at settling a ranking.
+pub struct Lease<'a> {
+    pub engine: &'a Engine,
+    pub store: &'a PeriodStore,
+    pub layout: &'a Layout,
+    renewed_at: Mutex<Instant>,
+}
+
+impl<'a> Lease<'a> {
+    /// The lease is not held until `take` has succeeded.
+    pub fn new(engine: &'a Engine, store: &'a PeriodStore, layout: &'a Layout) -> Self {
+        Self { engine, store, layout, renewed_at: Mutex::new(Instant::now()) }
+    }
+
+    /// A lease that cannot be released lapses.
+    pub async fn release(&self) {
+        let mut call = Call::default();
+        call.key(self.store.keyspace.key(keys::LEASE)).arg(&self.engine.settler.token);
+        self.store.keyspace.run::<()>(&RELEASE, &call).await.ok();
+    }
+
+    pub async fn take(&self, is_forced: bool) -> Settling<Backlog> {
+        let keyspace = &self.store.keyspace;
+        let mut call = self.layout.call(&self.store.calendar);
+        for name in [keys::LEASE, keys::INBOX, keys::JOURNAL, keys::APPLIED] {
+            call.key(keyspace.key(name));
+        }
+        call.arg(&self.engine.settler.token).arg(LEASE_MILLIS).arg(is_forced);
+        let (reply, inbox_records, journal_records, applied, windows, seconds): (String, _, _, _, _, i64) =
+            keyspace.run(&HEAD, &call).await?;
+        Interruption::check(&reply)?;
+        *lock(&self.renewed_at) = Instant::now();
+        Ok(Backlog { inbox_records, journal_records, applied, windows, now: self.store.earlier_now(seconds) })
+    }
+
+    pub async fn renew(&self) -> Settling<()> {
+        let is_due = lock(&self.renewed_at).elapsed() >= RENEW_AFTER;
+        if is_due {
+            self.take(false).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! One ranking's keys, as a keyspace of periods needs to know them.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use chrono::NaiveDate;
+
+use super::ledger::LedgerView;
+use super::period_info::PeriodInfo;
+use super::writer::Writer;
+use super::{Engine, format_1, format_2, keys, range_merge};
+use crate::calendar::{DateRange, Period, Unit};
+use crate::decode::Amount;
+use crate::pipeline::periods::{CappedScore, FILE_ORDER, Layout, PeriodData, PeriodStore, StagedKeys};
+use crate::pipeline::{Conflicts, Projection};
+use crate::stores::StoreResult;
+use crate::stores::redis::Keyspace;
+
+#[async_trait]
+impl PeriodData for Engine {
+    fn writer(&self, store: PeriodStore) -> Box<dyn Projection> {
+        Box::new(Writer::new(self.clone(), store))
+    }
+
+    fn has_ids(&self) -> bool {
+        self.rules.tie_rule().is_some()
+    }
+
+    fn uses_places(&self, is_change_data: bool) -> bool {
+        self.rules.uses_places(is_change_data)
+    }
+
+    async fn keys(&self, keyspace: &Keyspace, period: Period) -> StoreResult<Vec<String>> {
+        let segments: HashMap<String, u8> = keyspace.scan("ZSCAN", &keys::segments(period)).await?;
+        let boards = segments.keys().map(String::as_str).chain([""]).map(|segment| self.board(period, segment));
+        Ok(boards.chain([keys::segments(period)]).collect())
+    }
+
+    fn shared_keys(&self) -> &'static [&'static str] {
+        &[keys::INBOX, keys::LEDGER, keys::JOURNAL, keys::APPLIED, keys::LABELS, FILE_ORDER]
+    }
+
+    async fn total(
+        &self,
+        store: &PeriodStore,
+        layout: &Layout,
+        period: Period,
+    ) -> StoreResult<Option<(String, Amount)>> {
+        let in_order = [Unit::Week, Unit::Day, Unit::Month, Unit::Year, Unit::Hour];
+        let compared = in_order.into_iter().find(|unit| layout.retention.days.contains_key(unit));
+        let what = match period.unit {
+            Unit::All => format!("{} of all time", self.total_of),
+            unit if Some(unit) != compared => return Ok(None),
+            Unit::Hour => format!("{} in hour {:02} of {}", self.total_of, period.hour, period.first_day),
+            unit => format!("{} in the {} of {}", self.total_of, unit.name(), period.first_day),
+        };
+        let info = PeriodInfo::read(&store.keyspace, &[period]).await?.pop().flatten().unwrap_or_default();
+        Ok(Some((what, Amount { units: info.total, decimals: layout.decimals() })))
+    }
+
+    async fn conflicts(&self, store: &PeriodStore) -> StoreResult<Option<Conflicts>> {
+        if !self.has_ids() {
+            return Ok(None);
+        }
+        let ledger = LedgerView::open(&store.keyspace).await?;
+        Ok(Some(match ledger.header.ids_in_conflict {
+            0 => Conflicts::default(),
+            count => Conflicts { count, latest: ledger.conflicts.latest() },
+        }))
+    }
+
+    async fn capped_scores(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<Vec<CappedScore>> {
+        let mut capped = Vec::new();
+        for (name, info) in store.index().await? {
+            let (Some(period), Some(item)) = (Period::parse(&name), PeriodInfo::parse(&info).capped_item) else {
+                continue;
+            };
+            if layout.retention.expiry(&store.calendar, period) > store.calendar.now() {
+                capped.push(CappedScore { item, period });
+            }
+        }
+        capped.sort();
+        Ok(capped)
+    }
+
+    async fn settle(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
+        self.settle_all(store, layout).await
+    }
+
+    async fn is_settled(&self, keyspace: &Keyspace) -> StoreResult<bool> {
+        let lists = [keys::INBOX, keys::JOURNAL].map(|name| keyspace.key(name));
+        let filled_lists: usize = keyspace.redis.run(redis::cmd("EXISTS").arg(&lists)).await?;
+        Ok(filled_lists == 0)
+    }
+
+    /// It also settles what a killed process has left.
+    async fn tidy(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
+        self.sweep(store, layout).await?;
+        // While this process's writers have work, they choose when to settle.
+        if self.settler.idle_time().await > self.gather_time() * 3 / 2 {
+            self.try_settle(store, layout).await?;
+        }
+        Ok(())
+    }
+
+    async fn merge_shared(
+        &self,
+        live: &PeriodStore,
+        staged: &StagedKeys,
+        range: DateRange,
+    ) -> StoreResult<Vec<(String, String)>> {
+        range_merge::merge_ledgers(&live.keyspace, staged, range).await
+    }
+
+    fn periods_in_format_1(&self, monday: NaiveDate) -> Vec<Period> {
+        monday.iter_days().take(7).map(Period::day).chain([Period::of(Unit::Week, monday, 0)]).collect()
+    }
+
+    async fn migrate(&self, store: &PeriodStore, layout: &Layout, mondays: &[NaiveDate]) -> StoreResult<()> {
+        format_1::migrate(store, layout, mondays).await?;
+        format_2::migrate(self, store, layout).await
+    }
+}

@@ -1,0 +1,18 @@
+//! Rows in tallyd's own SQL tables: how a batch is committed, rebuilt and erased. A feature supplies only a [`TableSet`].
+
+mod people;
+mod shelf_rows;
+mod shelves;
+mod staging;
+mod statements;
+mod table;
+mod table_set;
+mod transaction;
+mod writer;
+
+pub use people::People;
+pub use staging::SqlStaging;
+pub use table::{Table, digest};
+pub use table_set::{TableRows, TableSet};
+pub use transaction::last_seq;
+pub use writer::Tables;
