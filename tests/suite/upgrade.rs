@@ -249,7 +249,10 @@ impl Fixture {
 fn serve_alone_gives_every_stored_answer() {
     for fixture in Fixture::all() {
         let _api = fixture.stack.start("serve");
-        fixture.gives_its_answers();
+        let has_timings_of_format_1 = fixture.dir.ends_with("format-1");
+        fixture.gives_its_answers_to(|route| {
+            !(route.contains("period=7d") || has_timings_of_format_1 && route.contains("latency"))
+        });
     }
 }
 
@@ -305,6 +308,12 @@ fn days_of_format_1_have_no_service_and_no_detail_and_add_up_with_new_timings() 
     let (mut stack, date) = (Fixture::load("format-1", "sqlite").stack, day(AUGUST_26));
     stack.configure(json!({ "latency": { "detail_days": 36_500 } }));
     let _api = stack.start("serve");
+    assert_eq!(stack.api.get(&format!("admin/latency/routes?date={date}"))["state"], "unavailable");
+
+    // Any timing makes the replay migrate the keyspace.
+    stack.replay(&[timing("/a", 1.0, *NOW)]);
+    stack.api.until(&format!("admin/latency/routes?date={date}"), "/state", "ok");
+    assert_eq!(stack.redis.keys("tallyd:{latency}:histograms:*"), [""; 0]);
     let detail = stack.api.reply(&format!("admin/latency/series?date={date}&route=/a")).unwrap().json();
     assert_eq!(detail["code"], "OUT_OF_RETENTION");
 
@@ -314,6 +323,34 @@ fn days_of_format_1_have_no_service_and_no_detail_and_add_up_with_new_timings() 
     stack.replay(&[timing("/a", 1.0, AUGUST_26), with(timing("/a", 1.0, AUGUST_26), json!({ "service": "shop" }))]);
     let after = stack.api.until(&services, "/services/1/service", "shop")["services"].take();
     assert_eq!(after[0]["count"], before[0]["count"].as_u64().unwrap() + 1);
+}
+
+#[test]
+fn timings_of_format_1_that_a_later_release_left_in_place_are_migrated_once() {
+    let date = day(AUGUST_26);
+    let old_list = format!("tallyd:{{latency}}:histograms:{date}");
+    let summary = format!("admin/latency?date={date}");
+    let count = |name: &str| {
+        let fixture = Fixture::load(name, "sqlite");
+        let _tallyd = fixture.stack.start("serve");
+        fixture.stack.replay(&[timing("/a", 1.0, *NOW)]);
+        fixture.stack.api.until(&summary, "/state", "ok")["count"].as_u64().unwrap()
+    };
+    let expected = count("format-1") + count("format-3");
+
+    let elements: Vec<Vec<u8>> = Fixture::load("format-1", "sqlite").stack.redis.get(&["LRANGE", &old_list, "0", "-1"]);
+    let fixture = Fixture::load("format-3", "sqlite");
+    fixture.write_to_redis(redis::pipe().rpush(&old_list, elements).expire(&old_list, 86_400));
+    let _api = fixture.stack.start("serve");
+    std::thread::scope(|scope| {
+        for name in ["a", "b"] {
+            fixture.stack.write(name, lines(&[timing("/a", 1.0, *NOW)]));
+            let mut replay = fixture.stack.command(&format!("replay {name} --add"));
+            scope.spawn(move || Stack::finish(&mut replay).exits(0));
+        }
+    });
+    fixture.stack.api.until(&summary, "/count", expected);
+    assert!(fixture.expiries().iter().all(|(key, expiry)| !key.contains(&date.to_string()) || *expiry < i64::MAX));
 }
 
 #[test]

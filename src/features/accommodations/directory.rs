@@ -75,8 +75,8 @@ impl Directory {
             incarnation == following.incarnation && following.cleared.0.elapsed() < self.settings.cache_ttl;
         let changed: Option<Vec<&str>> =
             entries.as_ref().map(|all| all.iter().flat_map(|entry| entry.split('\n').skip(1)).collect());
-        // Format 1 noted "*" for any accommodation.
-        match changed.filter(|ids| is_current && known.len() < MAX_KNOWN && !ids.contains(&"*")) {
+
+        match changed.filter(|_| is_current && known.len() < MAX_KNOWN) {
             Some(ids) => ids.into_iter().for_each(|id| drop(known.remove(id))),
             None => {
                 known.clear();

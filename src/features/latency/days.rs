@@ -7,8 +7,8 @@ use chrono::NaiveDate;
 
 use super::keys::{self, List};
 use crate::calendar::Period;
-use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
+use crate::stores::{StoreError, StoreResult};
 
 static MARK: LazyLock<Script> = LazyLock::new(|| {
     let body = "local day, mark = arg(), arg()
@@ -17,7 +17,7 @@ static MARK: LazyLock<Script> = LazyLock::new(|| {
 });
 static READ_DAY: LazyLock<Script> = LazyLock::new(|| {
     let body = "check_format() return { redis.call('HGET', PERIODS, arg()) or '', redis.call('HGETALL', key()),
-        redis.call('LRANGE', key(), 0, -1), redis.call('LRANGE', key(), 0, -1) }";
+        redis.call('EXISTS', key()), redis.call('EXISTS', key()), redis.call('LRANGE', key(), 0, -1) }";
     Script::new("no-writes", body)
 });
 
@@ -25,17 +25,25 @@ pub struct StoredDay {
     pub is_truncated: bool,
     /// With their numbers of timings.
     pub services: BTreeMap<String, u64>,
-    pub format_1: Vec<Vec<u8>>,
+    /// Some of the timings were stored without detail.
+    pub lacks_detail: bool,
     pub objectives: Vec<Vec<u8>>,
 }
 
 pub async fn read_day(keyspace: &Keyspace, day: NaiveDate, with_objectives: bool) -> StoreResult<StoredDay> {
-    let (mut call, objectives) =
-        (Call::default(), if with_objectives { List::Objectives.name(day, "") } else { "nothing".into() });
-    call.key(keyspace.key(keys::services(day))).key(keyspace.key(keys::format_1(day))).key(keyspace.key(objectives));
-    let (mark, services, format_1, objectives): (String, _, _, _) =
-        keyspace.run(&READ_DAY, call.arg(Period::day(day).to_string())).await?;
-    Ok(StoredDay { is_truncated: !mark.is_empty(), services, format_1, objectives })
+    let objectives = if with_objectives { List::Objectives.name(day, "") } else { "nothing".into() };
+    let mut call = Call::default();
+    for name in [keys::services(day), keys::format_1(day), keys::lacks_detail(day), objectives] {
+        call.key(keyspace.key(name));
+    }
+    call.arg(Period::day(day).to_string());
+
+    let (mark, services, is_in_format_1, lacks_detail, objectives): (String, _, bool, _, _) =
+        keyspace.run(&READ_DAY, &call).await?;
+    if is_in_format_1 {
+        return Err(StoreError::Transient(format!("{day} is still in format 1; start a worker, which migrates it")));
+    }
+    Ok(StoredDay { is_truncated: !mark.is_empty(), services, lacks_detail, objectives })
 }
 
 pub async fn read_list(keyspace: &Keyspace, name: &str) -> StoreResult<Vec<Vec<u8>>> {

@@ -53,7 +53,12 @@ pub fn samples(day: NaiveDate) -> String {
     format!("api:response-time:{day}")
 }
 
-/// List of the segments of format 1, which is read as it is.
+/// Exists if some of the day's timings come from format 1, which had no detail.
+pub fn lacks_detail(day: NaiveDate) -> String {
+    format!("lacks-detail:{day}")
+}
+
+/// The day's list of format 1, until it is migrated.
 pub fn format_1(day: NaiveDate) -> String {
     format!("histograms:{day}")
 }

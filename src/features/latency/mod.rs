@@ -6,6 +6,7 @@ mod compaction;
 mod days;
 mod event;
 mod figures;
+mod format_1;
 mod gauges;
 mod histogram;
 mod keys;

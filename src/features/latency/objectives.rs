@@ -115,7 +115,7 @@ pub async fn attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>>> {
                     _ => {}
                 }
             }
-            one.is_complete &= stored.format_1.is_empty() && looked_at == stored.services.values().sum::<u64>();
+            one.is_complete &= looked_at == stored.services.values().sum::<u64>();
         }
     }
     Ok(all)

@@ -6,11 +6,11 @@ use async_trait::async_trait;
 use chrono::NaiveDate;
 
 use super::days::{read_day, truncation_note};
+use super::format_1;
 use super::keys::{self, List};
-use super::segment::Segment;
 use super::settings::LatencySettings;
 use super::writer::Writer;
-use crate::calendar::{DateRange, Moment, Period, Unit};
+use crate::calendar::{DateRange, Period, Unit};
 use crate::decode::Amount;
 use crate::pipeline::Projection;
 use crate::pipeline::periods::{Layout, PeriodData, PeriodStore, StagedKeys};
@@ -39,7 +39,13 @@ impl PeriodData for Days {
         if period.unit == Unit::Hour {
             return Ok(of_all(List::Detail(period.hour)).collect());
         }
-        let others = [List::Objectives.name(day, ""), keys::format_1(day), keys::samples(day), keys::services(day)];
+        let others = [
+            List::Objectives.name(day, ""),
+            keys::format_1(day),
+            keys::lacks_detail(day),
+            keys::samples(day),
+            keys::services(day),
+        ];
         Ok(of_all(List::Routes).chain(of_all(List::Slots)).chain(others).collect())
     }
 
@@ -47,7 +53,6 @@ impl PeriodData for Days {
         &[keys::PENDING, keys::IDS[0], keys::IDS[1], keys::IDS[2]]
     }
 
-    /// What is damaged counts as empty, so that a rebuild can replace it.
     async fn total(
         &self,
         store: &PeriodStore,
@@ -58,9 +63,7 @@ impl PeriodData for Days {
             return Ok(None);
         }
         let stored = read_day(&store.keyspace, period.first_day, false).await?;
-        let old = stored.format_1.iter().flat_map(|bytes| Segment::decode_format_1(bytes, List::Routes, Moment(0)));
-        let old = old.flat_map(|segment| segment.cells).map(|cell| cell.histogram.count);
-        let count: u64 = old.chain(stored.services.into_values()).sum();
+        let count: u64 = stored.services.into_values().sum();
         Ok(Some((format!("timings on {}", period.first_day), Amount::whole(count))))
     }
 
@@ -86,5 +89,9 @@ impl PeriodData for Days {
 
     fn periods_in_format_1(&self, date: NaiveDate) -> Vec<Period> {
         vec![Period::day(date)]
+    }
+
+    async fn migrate(&self, store: &PeriodStore, layout: &Layout, _: &[NaiveDate]) -> StoreResult<()> {
+        format_1::migrate(store, layout).await
     }
 }

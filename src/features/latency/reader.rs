@@ -6,7 +6,7 @@ use axum::http::Uri;
 use chrono::NaiveDate;
 use tokio::sync::Semaphore;
 
-use super::keys::{self, List, NO_SERVICE};
+use super::keys::{self, List};
 use super::segment::Segment;
 use super::selection::Selection;
 use super::settings::LatencySettings;
@@ -172,22 +172,18 @@ impl Reader {
         let is_whole = [Period::day(day), first.period(day)]
             .iter()
             .all(|period| coverage.is_whole(*period, Period::day(day), &self.calendar));
-        let has_timings = !stored.services.is_empty() || !stored.format_1.is_empty();
-        let how_much = if is_whole && (!is_detail || stored.format_1.is_empty()) {
+        let has_timings = !stored.services.is_empty();
+        let how_much = if is_whole && !(is_detail && stored.lacks_detail) {
             Stored::All
         } else if is_detail && has_timings && !self.has_detail(day).await? {
             Stored::Nothing
         } else {
             Stored::Some
         };
-        if !is_detail && totals.selection.has_service(NO_SERVICE) {
-            let decode = move |bytes: &[u8]| Segment::decode_format_1(bytes, first, start);
-            totals = self.add_list(totals, (NO_SERVICE, start), stored.format_1, decode).await?;
-        }
         for service in stored.services.keys() {
             for list in if totals.selection.has_service(service) { &lists[..] } else { &[] } {
                 let segments = days::read_list(&self.keyspace, &list.name(day, service)).await?;
-                totals = self.add_list(totals, (service, start), segments, Segment::decode).await?;
+                totals = self.add_list(totals, service, start, segments).await?;
             }
         }
         Ok((totals, how_much))
@@ -203,16 +199,20 @@ impl Reader {
     async fn add_list(
         &self,
         mut totals: Totals,
-        (service, day_start): (&str, Moment),
+        service: &str,
+        day_start: Moment,
         segments: Vec<Vec<u8>>,
-        decode: impl Fn(&[u8]) -> StoreResult<Segment> + Send + 'static,
     ) -> StoreResult<Totals> {
         if segments.is_empty() {
             return Ok(totals);
         }
         let (service, max_routes) = (service.to_owned(), self.settings.max_routes);
         let adding = tokio::task::spawn_blocking(move || {
-            totals.add(&service, day_start, Segment::sum(segments.iter().map(|stored| decode(stored)), max_routes)?);
+            totals.add(
+                &service,
+                day_start,
+                Segment::sum(segments.iter().map(|stored| Segment::decode(stored)), max_routes)?,
+            );
             Ok(totals)
         });
         adding.await.unwrap_or_else(|error| Err(StoreError::Transient(error.to_string())))

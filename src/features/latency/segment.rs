@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Histogram;
-use super::keys::{List, OTHER};
+use super::keys::OTHER;
 use crate::calendar::Moment;
 use crate::stores::{StoreError, StoreResult};
 
@@ -54,19 +54,6 @@ impl Segment {
         let mut segment: Self = after_id(stored)?;
         segment.cells.iter_mut().for_each(|cell| cell.histogram.unpack());
         Ok(segment)
-    }
-
-    /// Format 1 had a day's routes and its five minutes in one list.
-    pub fn decode_format_1(stored: &[u8], list: List, day_start: Moment) -> StoreResult<Self> {
-        let (routes, slots): (Vec<(String, Histogram)>, BTreeMap<i64, Histogram>) = after_id(stored)?;
-        if list == List::Slots {
-            let slot = |seconds: i64| (seconds.saturating_sub(day_start.seconds()) / 300) as u16;
-            let cells = slots.into_iter().map(|(seconds, histogram)| Cell { name: 0, slot: slot(seconds), histogram });
-            return Ok(Self { names: vec![String::new()], cells: cells.collect() });
-        }
-        let cell = |(name, (route, histogram))| (route, Cell { name, slot: 0, histogram });
-        let (names, cells) = (0..).zip(routes).map(cell).unzip();
-        Ok(Self { names, cells })
     }
 
     /// The first `max_names` names stay. That depends only on the list's order, so every reader and every
