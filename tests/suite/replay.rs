@@ -125,6 +125,37 @@ fn a_log_cut_inside_a_number_or_read_with_a_needless_encoding_is_the_same_file()
 }
 
 #[test]
+fn a_file_that_is_saved_again_in_another_encoding_is_the_same_file() {
+    let text = lines(&[timing("/방", 1.0, *NOW), timing("/", 2.0, *NOW)]);
+    for replays in
+        [["replay korean --encoding cp949", "replay utf-8"], ["replay utf-8", "replay korean --encoding cp949"]]
+    {
+        let stack = Stack::offline(json!({}));
+        stack.write("utf-8", &text);
+        stack.write("korean", encoding_rs::EUC_KR.encode(&text).0);
+        for replay in replays {
+            stack.cli(replay).exits(0);
+            assert_eq!(count(&stack, *NOW), 2, "{replay}");
+        }
+    }
+}
+
+/// Without `--encoding` the file's own bytes are remembered, as 0.2 remembered them also with that option.
+#[test]
+fn a_file_that_is_known_by_its_bytes_counts_once_when_its_encoding_is_named() {
+    for routes in [["/방", "/"], ["/", "/방"]] {
+        let stack = Stack::offline(json!({}));
+        stack.write("f", encoding_rs::EUC_KR.encode(&lines(&routes.map(|route| timing(route, 1.0, *NOW)))).0);
+        stack.cli("replay f").exits(3);
+        assert_eq!(count(&stack, *NOW), 1);
+        for _ in 0..2 {
+            stack.cli("replay f --encoding cp949").exits(0);
+            assert_eq!(count(&stack, *NOW), 2);
+        }
+    }
+}
+
+#[test]
 fn send_publishes_any_file_and_replay_runs_beside_the_worker() {
     let mapping =
         json!({ "type": "request.timed", "fields": { "route": "label", "durationMs": "s" }, "duration_unit": "s" });

@@ -8,9 +8,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use chrono::NaiveDate;
+use encoding_rs::Encoding;
 use futures_util::future::try_join_all;
 use indicatif::ProgressBar;
 use tokio::runtime::Handle;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::file_order::{self, KnownFile};
 use super::fingerprint::{CHUNK_RECORDS, Chunk, Stored};
@@ -29,6 +31,36 @@ struct Identity {
     variant: u32,
     /// No fingerprint was found for it.
     is_new: bool,
+    form: Form,
+}
+
+/// What a fingerprint covers of each record.
+#[derive(Clone, Copy)]
+enum Form {
+    /// The decoded text, which is the same however the file is saved. Every new fingerprint has this form.
+    Text,
+    /// The file's own bytes. A replay without `--encoding` has stored those, and so has any replay of format 2 or before.
+    Bytes(&'static Encoding),
+}
+
+impl Form {
+    fn of<'r>(self, record: &Record<'r>) -> Cow<'r, [u8]> {
+        let Self::Bytes(encoding) = self else { return record.content.into() };
+        std::str::from_utf8(record.content).map_or(record.content.into(), |text| encoding.encode(text).0)
+    }
+
+    fn add(self, chunk: &mut Chunk, record: &Record<'_>) {
+        if record.ending != Ending::Cut {
+            chunk.add(&self.of(record), record.ending == Ending::Open);
+        }
+    }
+}
+
+/// The file as far as it has been read, in one form.
+struct Candidate {
+    form: Form,
+    first_record: u128,
+    chunk: Chunk,
 }
 
 /// One file, as one projection remembers it.
@@ -40,9 +72,11 @@ pub struct FileMemory<'a> {
     live: &'a Keyspace,
     /// Otherwise the projection's events have ids, and only the file's place in the log is wanted.
     pub counts_lines: bool,
-    first_record: Option<u128>,
+    /// The forms in which the file may be known, with `Form::Text` first. Empty once there is an `identity`.
+    candidates: Vec<Candidate>,
     /// Looked up at the projection's first event, so that a file without any leaves nothing in Redis.
     identity: Option<Identity>,
+    /// Is read in the form of the `identity`, once there is one.
     chunk: Chunk,
     /// Where in the chunk the latest block starts.
     block_start: usize,
@@ -97,7 +131,7 @@ impl<'a> FileMemory<'a> {
             runtime,
             live: &live.keyspace,
             counts_lines: !live.data.has_ids(),
-            first_record: None,
+            candidates: Vec::new(),
             identity: None,
             chunk: Chunk::default(),
             block_start: 0,
@@ -120,23 +154,51 @@ impl<'a> FileMemory<'a> {
     /// Is given every block of the file, in order. None may reach across the end of a chunk. Returns whether
     /// the block has to be committed, which it has from the projection's first event on.
     pub fn pass(&mut self, block: &Block, has_events: bool) -> Result<bool> {
-        let starts_chunk = self.chunk.len() == CHUNK_RECORDS;
+        if self.identity.is_none() && self.candidates.is_empty() {
+            let forms = [Form::Text].into_iter().chain(self.input.encoding().map(Form::Bytes));
+            self.candidates.extend(forms.map(|form| Candidate {
+                form,
+                first_record: xxh3_128(&form.of(&block.record(0))),
+                chunk: Chunk::default(),
+            }));
+        }
+        let is_first_event = has_events && self.identity.is_none();
+        if is_first_event {
+            self.identify()?;
+        }
+        let Some(identity) = self.identity else {
+            for Candidate { form, chunk, .. } in &mut self.candidates {
+                chunk.next_if_full();
+                (0..block.len()).for_each(|at| form.add(chunk, &block.record(at)));
+            }
+            return Ok(false);
+        };
+
+        let starts_chunk = self.chunk.next_if_full();
         if starts_chunk {
-            self.chunk.next();
             self.tried.clear();
         }
-        let hash = || xxhash_rust::xxh3::xxh3_128(&original(self.input, &block.record(0)));
-        let (first_record, is_new) =
-            (*self.first_record.get_or_insert_with(hash), has_events && self.identity.is_none());
-        if is_new {
-            self.identity = Some(self.find(first_record)?);
-        }
-        if let Some(identity) = self.identity.filter(|_| is_new || starts_chunk) {
+        if is_first_event || starts_chunk {
             self.chunk.expect(&self.fingerprint(identity, self.chunk.number)?.1);
         }
         self.block_start = self.chunk.len();
-        (0..block.len()).for_each(|at| add(&mut self.chunk, self.input, &block.record(at)));
-        Ok(self.identity.is_some())
+        (0..block.len()).for_each(|at| identity.form.add(&mut self.chunk, &block.record(at)));
+        Ok(true)
+    }
+
+    /// Takes the first form in which the file is known, or else the first of all.
+    fn identify(&mut self) -> Result<()> {
+        for candidate in std::mem::take(&mut self.candidates) {
+            let identity = self.find(candidate.first_record, candidate.form)?;
+            if self.identity.is_none() || !identity.is_new {
+                self.identity = Some(identity);
+                self.chunk = candidate.chunk;
+            }
+            if !identity.is_new {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn fingerprint(&self, identity: Identity, chunk: u64) -> Result<(Vec<u8>, Stored)> {
@@ -150,7 +212,7 @@ impl<'a> FileMemory<'a> {
         }
     }
 
-    fn find(&self, first_record: u128) -> Result<Identity> {
+    fn find(&self, first_record: u128, form: Form) -> Result<Identity> {
         let key = self.live.key(Listed::files(first_record));
         let fields: Vec<String> = self.runtime.block_on(self.live.redis.run(redis::cmd("HKEYS").arg(key)))?;
         let mut last_chunks: BTreeMap<u32, u64> = BTreeMap::new();
@@ -159,12 +221,17 @@ impl<'a> FileMemory<'a> {
             *last = chunk.parse::<u64>()?.max(*last);
         }
         for (&variant, &last_chunk) in &last_chunks {
-            let identity = Identity { first_record, variant, is_new: false };
+            let identity = Identity { first_record, variant, is_new: false, form };
             if without_log(|| self.is_known_as(identity, last_chunk))? {
                 return Ok(identity);
             }
         }
-        Ok(Identity { first_record, variant: last_chunks.keys().next_back().map_or(0, |last| last + 1), is_new: true })
+        Ok(Identity {
+            first_record,
+            variant: last_chunks.keys().next_back().map_or(0, |last| last + 1),
+            is_new: true,
+            form,
+        })
     }
 
     /// Reads the file again.
@@ -176,7 +243,7 @@ impl<'a> FileMemory<'a> {
             while chunk.len() < CHUNK_RECORDS {
                 // The main reading reports an error when it gets there.
                 let Ok(Some(record)) = records.next() else { break };
-                add(&mut chunk, self.input, &record);
+                identity.form.add(&mut chunk, &record);
             }
             if chunk.first_difference(&stored).is_some() {
                 return Ok(false);
@@ -226,18 +293,5 @@ impl<'a> FileMemory<'a> {
             moves.push(Move { hash: Some(DataKey { key: store.keyspace.key(&name), name, expiry }), ..step });
         }
         Ok(moves)
-    }
-}
-
-/// In the file's own encoding, so that `--encoding` does not change what a file is.
-fn original<'r>(input: &Input, record: &Record<'r>) -> Cow<'r, [u8]> {
-    let encoded =
-        input.encoding().and_then(|encoding| Some(encoding.encode(std::str::from_utf8(record.content).ok()?).0));
-    encoded.unwrap_or(record.content.into())
-}
-
-fn add(chunk: &mut Chunk, input: &Input, record: &Record<'_>) {
-    if record.ending != Ending::Cut {
-        chunk.add(&original(input, record), record.ending == Ending::Open);
     }
 }

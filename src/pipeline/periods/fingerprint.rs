@@ -45,6 +45,15 @@ impl Chunk {
         (self.number, self.cut) = (self.number + 1, None);
     }
 
+    /// Returns whether a new chunk has begun.
+    pub fn next_if_full(&mut self) -> bool {
+        let is_full = self.len() == CHUNK_RECORDS;
+        if is_full {
+            self.next();
+        }
+        is_full
+    }
+
     /// Called before the records that `stored` covers are added.
     pub fn expect(&mut self, stored: &Stored) {
         self.cut = stored.open.map(|length| (stored.short.len().saturating_sub(1), length, 0));
