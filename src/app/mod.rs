@@ -176,12 +176,12 @@ impl App {
     }
 
     /// A digest of each setting that decides what the pipeline stores.
-    pub fn meaning(&self, pipeline: &Pipeline) -> BTreeMap<String, u64> {
+    pub fn shared_settings(&self, pipeline: &Pipeline) -> BTreeMap<String, u64> {
         let digest = |path: &Vec<String>| {
             let value = path[1..].iter().fold(self.settings.get(&path[0]), |table, key| table?.get(key));
             Some((path.join("."), xxhash_rust::xxh3::xxh3_64(serde_json::json!(value?).to_string().as_bytes())))
         };
-        pipeline.meaning.iter().chain([&vec!["time_zone".into()]]).filter_map(digest).collect()
+        pipeline.shared_settings.iter().chain([&vec!["time_zone".into()]]).filter_map(digest).collect()
     }
 
     /// Fails for good if the tables are of a later format, or another namespace's.

@@ -23,5 +23,5 @@ end
 
 append(INBOX, entries)
 append(JOURNAL, sums)
-make_moves()
+apply_updates()
 return 'done'

@@ -30,7 +30,7 @@ struct Day {
 impl Day {
     /// Returns whether that is another day.
     #[inline]
-    fn move_to(&mut self, time: Moment, calendar: &Calendar) -> bool {
+    fn update_to(&mut self, time: Moment, calendar: &Calendar) -> bool {
         let is_other = !self.span.contains(&time.0);
         if is_other {
             let date = calendar.day_of(time);
@@ -109,7 +109,7 @@ impl Batch {
 
     #[inline]
     pub fn add(&mut self, change: &Change<'_>, arrival: Arrival) -> Outcome {
-        if self.today.move_to(arrival.now, &self.calendar) {
+        if self.today.update_to(arrival.now, &self.calendar) {
             self.horizon = self.layout.retention.horizon(self.today.date);
         }
         for label in &change.labels {
@@ -127,7 +127,7 @@ impl Batch {
     }
 
     fn add_label(&mut self, label: &Label<'_>, version: Option<Version>, place: Place) {
-        self.day.move_to(label.time, &self.calendar);
+        self.day.update_to(label.time, &self.calendar);
         if self.day.date < self.horizon {
             return;
         }
@@ -146,7 +146,7 @@ impl Batch {
     /// Places the line in the calendar, and leaves `self.day` at its day.
     #[inline]
     fn worth_of<'a>(&mut self, line: &'a Contribution<'_>, keeps_time: bool) -> Worth<'a> {
-        self.day.move_to(line.time, &self.calendar);
+        self.day.update_to(line.time, &self.calendar);
         let time = line.time.0 - self.day.span.start;
         Worth {
             day: self.day.number,

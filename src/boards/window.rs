@@ -12,14 +12,14 @@ use super::{Engine, Interval, keys};
 use crate::calendar::{Calendar, Moment, Period, Unit};
 use crate::pipeline::periods::Layout;
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::Move;
+use crate::stores::checkpoint::CompareAndSet;
 use crate::stores::redis::{Keyspace, Script, expiry_arg};
 use crate::util::{lock, unique_token};
 
 static BUILD: LazyLock<Script> = LazyLock::new(|| script("", include_str!("window.lua")));
 /// It does not wait for a hold: a swap or a change of retention voids every window anyway.
 static REGISTER: LazyLock<Script> =
-    LazyLock::new(|| Script::new("", "if not (layout_changed() or moves_conflict()) then make_moves() end"));
+    LazyLock::new(|| Script::new("", "if not (layout_changed() or updates_conflict()) then apply_updates() end"));
 
 /// How long a reader waits for a board. The building goes on without it.
 const READER_WAITS: Duration = Duration::from_secs(2);
@@ -200,8 +200,8 @@ impl Windows {
             expiry: Moment(calendar.end(calendar.after(interval.last)).0 + 2 * BUILD_AHEAD),
             revision: layout.revision.clone(),
         });
-        let step = Move::new("windows", text, serde_json::to_vec(&registry.0).unwrap_or_default());
-        self.keyspace.run(&REGISTER, layout.call(calendar).moving(&self.keyspace.key("meta"), &[step])).await
+        let step = CompareAndSet::new("windows", text, serde_json::to_vec(&registry.0).unwrap_or_default());
+        self.keyspace.run(&REGISTER, layout.call(calendar).compare_and_set(&self.keyspace.key("meta"), &[step])).await
     }
 
     /// From a neighbouring window if there is one: that, less the period that only it has, plus the one it lacks.

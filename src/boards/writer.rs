@@ -14,7 +14,7 @@ use crate::pipeline::DryRunReport;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::pipeline::{Conflicts, Outcome, Place, Projection};
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 
 /// Writers wait while the inbox or the journal has so many records, which is about 25 MB of entries.
 const MAX_WAITING_RECORDS: usize = 96;
@@ -92,18 +92,18 @@ impl Projection for Writer {
         self.store.checkpoints().await
     }
 
-    async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit> {
+    async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         let entries = inbox::record(self.number, self.batch.entries());
         let sums_and_labels = self.batch.sums_and_labels.record(&self.layout);
         let is_empty = entries.is_empty() && sums_and_labels.is_empty();
-        if is_empty && moves.is_empty() {
+        if is_empty && updates.is_empty() {
             return Ok(Commit::Done);
         }
         self.check_settler().await?;
         self.has_entries |= !entries.is_empty();
 
         let keyspace = &self.store.keyspace;
-        let mut call = self.store.committing(&self.layout, moves);
+        let mut call = self.store.committing(&self.layout, updates);
         call.key(keyspace.key(keys::INBOX)).key(keyspace.key(keys::JOURNAL));
         call.arg(entries).arg(sums_and_labels).arg(MAX_WAITING_RECORDS);
         let commit = keyspace.commit(&APPEND, &call).await?;

@@ -16,7 +16,7 @@ use crate::calendar::{Calendar, Moment};
 use crate::config::UsageError;
 use crate::decode::{Decoded, Decoder, Metadata, Rows};
 use crate::pipeline::{Outcome, Pipeline, Place, Verdict, topic_order};
-use crate::sources::kafka::{Cursor, Mended, PastRejections, RejectionLog, Resend, Sighting};
+use crate::sources::kafka::{Cursor, Mended, PastRejections, RecordAction, RejectionLog, Resend};
 use crate::status::sources::TopicSource;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, Mark};
 use crate::stores::kafka::{Context, Kafka, Partition, Topics, offset_list};
@@ -219,13 +219,13 @@ impl Feed {
             }
             let Some(run) = &run else { continue };
             match run.offer(&record, &mut self.sinks, &mut self.rows, &self.past_rejections, now) {
-                Sighting::Take | Sighting::Pass => {}
-                Sighting::AtLimit => {
+                RecordAction::Take | RecordAction::Pass => {}
+                RecordAction::AtLimit => {
                     let partition = &self.sinks[0].cursors[run.cursor].partition;
                     // Fails only if the partition is given up already.
                     self.consumer.incremental_unassign(&offset_list([(partition, Offset::Invalid)])?).ok();
                 }
-                Sighting::Refetch => {
+                RecordAction::Refetch => {
                     drop(record);
                     return self.fetch().map(|()| read);
                 }
@@ -278,7 +278,7 @@ impl<'a> Run<'a> {
         rows: &mut Rows,
         past_rejections: &PastRejections,
         now: Moment,
-    ) -> Sighting {
+    ) -> RecordAction {
         let value = record.payload().unwrap_or_default();
         let mark = Mark {
             offset: record.offset(),
@@ -289,7 +289,7 @@ impl<'a> Run<'a> {
         let read_at = past_rejections.first_reading(record).unwrap_or(now);
         let resend = Resend::of(record);
         let mut decoded: Option<Result<Decoded, String>> = None;
-        let mut overall = Sighting::AtLimit;
+        let mut overall = RecordAction::AtLimit;
         for (sink, reader) in sinks.iter_mut().zip(&self.readers) {
             let mut admission = Admission::default();
             if sink.cursors[self.cursor].awaits(mark.offset) {
@@ -310,9 +310,9 @@ impl<'a> Run<'a> {
                     (_, Err(error)) => sink.stop_before(self.cursor, mark.offset, error.to_string()),
                 }
             }
-            let sighting = sink.cursors[self.cursor].see(mark, now);
-            overall = overall.max(sighting);
-            let (Sighting::Take, Some(Ok(decoded))) = (sighting, &decoded) else { continue };
+            let action = sink.cursors[self.cursor].see(mark, now);
+            overall = overall.max(action);
+            let (RecordAction::Take, Some(Ok(decoded))) = (action, &decoded) else { continue };
 
             let place = self.place(&sink.cursors[self.cursor], mark.offset, resend.as_ref());
             let verdict = match admission.is_passed_over {

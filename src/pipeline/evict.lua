@@ -10,7 +10,7 @@
 local log, stamp, ids = key(), arg(), arg()
 check_format()
 expect(log, 'list')
-if moves_conflict() then
+if updates_conflict() then
   return 'conflict'
 end
 while keys_read < #KEYS do
@@ -23,5 +23,5 @@ if stamp ~= '' and stamp ~= previous then
   redis.call('EXPIRE', log, 3600)
   redis.call('HSET', META, 'stamp', stamp)
 end
-make_moves()
+apply_updates()
 return 'done'

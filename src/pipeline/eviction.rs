@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 use super::tables::last_seq;
 use super::{Outcome, Place, Projection};
 use crate::decode::Fields;
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::redis::{Call, Keyspace, Redis, Script};
 use crate::stores::sql::{Connection, Database, Param, Row};
 use crate::stores::{StoreError, StoreResult};
@@ -71,14 +71,14 @@ impl Evictor {
         self.keyspace.checkpoints("evictions").await
     }
 
-    async fn evict(&self, Changed { ids, further_keys }: &Changed, moves: &[Move]) -> StoreResult<Commit> {
+    async fn evict(&self, Changed { ids, further_keys }: &Changed, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         let deleted = match &self.theirs {
             Some(theirs) => theirs.delete(ids).await,
             None => Ok(()),
         };
         // If that failed, tallyd's own keys still go, and the checkpoint waits.
         let mut call = Call::default();
-        call.moving(&self.keyspace.key("evictions"), if deleted.is_ok() { moves } else { &[] });
+        call.compare_and_set(&self.keyspace.key("evictions"), if deleted.is_ok() { updates } else { &[] });
         call.key(self.keyspace.key(Self::CHANGES));
         match self.keys {
             None if !ids.is_empty() => {
@@ -130,7 +130,7 @@ impl Invalidator {
         let Some(last) = changes.last() else {
             return Ok(false);
         };
-        let step = Move::new("changes", from, serde_json::json!(last).to_string());
+        let step = CompareAndSet::new("changes", from, serde_json::json!(last).to_string());
         let full = changes.len() == MAX_IDS;
         let changed = Changed { ids: changes.into_iter().map(|(_, id)| id).collect(), ..Changed::default() };
         let commit = self.evictor.evict(&changed, &[step]).await?;
@@ -143,7 +143,7 @@ impl Invalidator {
 pub struct TopicEvictions {
     evictor: Evictor,
     batch: Changed,
-    repeats: VecDeque<(Instant, Changed, Vec<Move>)>,
+    repeats: VecDeque<(Instant, Changed, Vec<CompareAndSet>)>,
 }
 
 impl TopicEvictions {
@@ -181,7 +181,7 @@ impl Projection for TopicEvictions {
     async fn checkpoints(&mut self) -> StoreResult<Checkpoints> {
         let stored = self.evictor.checkpoints().await?;
         let mut coming = stored.clone();
-        for step in self.repeats.iter().flat_map(|(_, _, moves)| moves) {
+        for step in self.repeats.iter().flat_map(|(_, _, updates)| updates) {
             if !step.starts_at(&coming) {
                 self.repeats.clear();
                 return Ok(stored);
@@ -191,7 +191,7 @@ impl Projection for TopicEvictions {
         Ok(coming)
     }
 
-    async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit> {
+    async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         if self.repeats.len() >= Self::MAX_REPEATS {
             self.tick().await?;
             return Ok(Commit::Held);
@@ -200,15 +200,15 @@ impl Projection for TopicEvictions {
             self.evictor.evict(&self.batch, &[]).await?;
         }
         let ids = std::mem::take(&mut self.batch);
-        if !moves.is_empty() {
-            self.repeats.push_back((Instant::now() + Self::REPEAT_AFTER, ids, moves.to_vec()));
+        if !updates.is_empty() {
+            self.repeats.push_back((Instant::now() + Self::REPEAT_AFTER, ids, updates.to_vec()));
         }
         Ok(Commit::Done)
     }
 
     async fn tick(&mut self) -> StoreResult<()> {
-        while let Some((_, ids, moves)) = self.repeats.front().filter(|(due, ..)| *due <= Instant::now()) {
-            match self.evictor.evict(ids, moves).await? {
+        while let Some((_, ids, updates)) = self.repeats.front().filter(|(due, ..)| *due <= Instant::now()) {
+            match self.evictor.evict(ids, updates).await? {
                 Commit::Done => drop(self.repeats.pop_front()),
                 _ => self.repeats.clear(),
             }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Shelves;
 use crate::calendar::{DateRange, Moment, TimeSpan};
 use crate::sources::files::Prefix;
-use crate::stores::checkpoint::{Checkpoints, Move, Shelf};
+use crate::stores::checkpoint::{Checkpoints, CompareAndSet, Shelf};
 use crate::stores::{StoreError, StoreResult};
 use crate::terminal::shell_line;
 
@@ -42,12 +42,12 @@ impl Stamp {
         Self { number: Moment::now().0.max(self.number.saturating_add(1)), has_files }
     }
 
-    pub fn replacing(self, stored: &Checkpoints) -> Move {
-        Move::new(Self::FIELD, stored.get(Self::FIELD).cloned().unwrap_or_default(), self.text())
+    pub fn replacing(self, stored: &Checkpoints) -> CompareAndSet {
+        CompareAndSet::new(Self::FIELD, stored.get(Self::FIELD).cloned().unwrap_or_default(), self.text())
     }
 
     /// The move that gives the store a later stamp.
-    pub fn renew(stored: &Checkpoints, has_files: bool) -> Move {
+    pub fn renew(stored: &Checkpoints, has_files: bool) -> CompareAndSet {
         Self::of(stored).later(has_files).replacing(stored)
     }
 }

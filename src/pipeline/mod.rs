@@ -57,7 +57,7 @@ pub struct Pipeline {
     pub lanes: usize,
     pub schema: Arc<Schema>,
     /// The settings that decide what it stores, each as the keys that lead to it. Workers must agree on them.
-    pub meaning: Vec<Vec<String>>,
+    pub shared_settings: Vec<Vec<String>>,
     pub store: Store,
     pub ids: Option<Arc<dyn Explain>>,
 }
@@ -108,17 +108,28 @@ impl Pipeline {
         name: &str,
         topics: &[String],
         schema: Schema,
-        (table, meaning): (&[&str], &[&str]),
+        (table, shared_settings): (&[&str], &[&str]),
         store: Store,
     ) -> Self {
         let topics = Vec::from_iter(topics.iter().cloned().collect::<indexmap::IndexSet<String>>());
         let of_topics = topics.iter().map(|topic| vec!["mappings", topic]);
         let of_database = ["mode", "table_prefix"].into_iter().filter(|_| !matches!(store, Store::Periods(_)));
-        let own = meaning.iter().map(|key| [table, &[key]].concat());
-        let meaning =
+        let own = shared_settings.iter().map(|key| [table, &[key]].concat());
+        let shared_settings =
             own.chain(of_topics).chain(of_database.map(|key| vec!["database", key])).map(|path| texts(&path)).collect();
         let (name, group, schema) = (name.into(), name.into(), Arc::new(schema));
-        Self { name, declared_name: None, alias: None, group, topics, lanes: 1, schema, meaning, store, ids: None }
+        Self {
+            name,
+            declared_name: None,
+            alias: None,
+            group,
+            topics,
+            lanes: 1,
+            schema,
+            shared_settings,
+            store,
+            ids: None,
+        }
     }
 
     pub fn projection(&self) -> Box<dyn Projection> {

@@ -10,7 +10,7 @@ use super::{Conflicts, Place};
 use crate::calendar::Moment;
 use crate::decode::{Fields, Share};
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 
 /// How a well-formed event ends. A record of several events ends as the greatest of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,7 +115,7 @@ pub trait Projection: Send {
     async fn checkpoints(&mut self) -> StoreResult<Checkpoints>;
 
     /// Writes the batch and makes the moves, or does neither. Only `Done` clears the batch.
-    async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit>;
+    async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit>;
 
     /// No further record is ready, so nothing is gained by putting work off.
     fn has_caught_up(&mut self) {}

@@ -9,7 +9,7 @@ use super::{Hold, Projection, Shelves};
 use crate::calendar::DateRange;
 use crate::decode::Amount;
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
@@ -55,7 +55,7 @@ pub trait Staging: Send + Sync {
 
     /// Anything but `Done` if the hold has lapsed or a checkpoint has moved. After an error it is not known
     /// whether the swap was made.
-    async fn swap(&mut self, moves: &[Move]) -> StoreResult<Commit>;
+    async fn swap(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit>;
 
     async fn discard(&mut self) -> StoreResult<()>;
 }

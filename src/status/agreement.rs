@@ -25,16 +25,16 @@ static WRITE: LazyLock<Script> = LazyLock::new(|| {
     Script::new("allow-oom", body)
 });
 
-/// Hash: for each worker, until when it counts as running, a space and its [`Meanings`].
+/// Hash: for each worker, until when it counts as running, a space and its [`SettingDigests`].
 const KEY: &str = "settings";
 
 /// By pipeline and setting, a digest.
-type Meanings = BTreeMap<String, BTreeMap<String, u64>>;
+type SettingDigests = BTreeMap<String, BTreeMap<String, u64>>;
 
 /// By pipeline, the settings in which the workers that run it differ.
 pub async fn differences(keyspace: &Keyspace) -> StoreResult<BTreeMap<String, Vec<String>>> {
     let texts: Vec<String> = keyspace.redis.run(redis::cmd("HVALS").arg(keyspace.key(KEY))).await?;
-    let workers: Vec<Meanings> =
+    let workers: Vec<SettingDigests> =
         texts.iter().filter_map(|text| serde_json::from_str(text.split_once(' ')?.1).ok()).collect();
     let differing = |pipeline: &String| {
         let running = Vec::from_iter(workers.iter().filter_map(|worker| worker.get(pipeline)));
@@ -42,13 +42,13 @@ pub async fn differences(keyspace: &Keyspace) -> StoreResult<BTreeMap<String, Ve
         let differs = |name: &&String| running.iter().any(|digests| digests.get(*name) != running[0].get(*name));
         (pipeline.clone(), names.into_iter().filter(differs).cloned().collect())
     };
-    Ok(workers.iter().flat_map(Meanings::keys).collect::<BTreeSet<_>>().into_iter().map(differing).collect())
+    Ok(workers.iter().flat_map(SettingDigests::keys).collect::<BTreeSet<_>>().into_iter().map(differing).collect())
 }
 
 /// Runs in each worker until `stop`.
 pub async fn announce(app: Arc<App>, stop: CancellationToken) -> StoreResult<()> {
-    let meanings: Meanings =
-        app.pipelines.iter().map(|pipeline| (pipeline.name.clone(), app.meaning(pipeline))).collect();
+    let meanings: SettingDigests =
+        app.pipelines.iter().map(|pipeline| (pipeline.name.clone(), app.shared_settings(pipeline))).collect();
     let (worker, keyspace, mut known) = (unique_token(), &app.status, BTreeMap::<String, Vec<String>>::new());
     let mut call = Call::default();
     call.key(keyspace.key(KEY)).arg(&worker).arg(serde_json::json!(meanings).to_string());

@@ -12,7 +12,7 @@ pub type Checkpoints = HashMap<String, String>;
 
 /// A compare-and-set of one field: a commit writes only if it still is `from`, and then makes it `to`.
 #[derive(Clone, Debug)]
-pub struct Move {
+pub struct CompareAndSet {
     pub field: String,
     /// Empty where nothing is stored yet.
     pub from: Vec<u8>,
@@ -43,8 +43,8 @@ impl Shelf {
     }
 
     /// An empty text stands for no entry.
-    pub fn change(self, name: &str, from: &str, to: &str) -> Move {
-        Move { shelf: Some(self), ..Move::new(name, from, to) }
+    pub fn change(self, name: &str, from: &str, to: &str) -> CompareAndSet {
+        CompareAndSet { shelf: Some(self), ..CompareAndSet::new(name, from, to) }
     }
 }
 
@@ -56,7 +56,7 @@ pub struct DataKey {
     pub expiry: Moment,
 }
 
-impl Move {
+impl CompareAndSet {
     pub fn new(field: impl Into<String>, from: impl Into<Vec<u8>>, to: impl Into<Vec<u8>>) -> Self {
         Self { field: field.into(), from: from.into(), to: to.into(), hash: None, shelf: None }
     }
@@ -104,9 +104,9 @@ impl Beginning {
         serde_json::from_str(stored.get(Self::FIELD)?).ok()
     }
 
-    pub fn replacing(self, stored: &Checkpoints) -> Move {
+    pub fn replacing(self, stored: &Checkpoints) -> CompareAndSet {
         let from = stored.get(Self::FIELD).cloned().unwrap_or_default();
-        Move::new(Self::FIELD, from, serde_json::to_vec(&self).unwrap_or_default())
+        CompareAndSet::new(Self::FIELD, from, serde_json::to_vec(&self).unwrap_or_default())
     }
 }
 

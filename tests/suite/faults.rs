@@ -599,7 +599,7 @@ fn nothing_is_lost_or_counted_twice() {
 #[ignore = "needs scripts/test --full"]
 fn without_the_checkpoint_comparison_the_fault_test_fails() {
     // The comparison is Lua, so it stands in the binary as text. `~=` becomes an `and` that is never true.
-    let (comparison, never) = (b"~= move.from then", b"and false    then");
+    let (comparison, never) = (b"~= update.from then", b"and false      then");
     let (dir, mut bytes) = (tempfile::tempdir().unwrap(), std::fs::read(binary()).unwrap());
     let places: Vec<usize> = memchr::memmem::find_iter(&bytes, comparison).collect();
     assert!(!places.is_empty());

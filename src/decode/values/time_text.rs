@@ -1,4 +1,7 @@
 //! Times that are written out, with the year first or with an English month's name.
+//!
+//! chrono reads RFC 3339, a mapping's `time_format`, and the names here. Its formats cannot read the rest: they take
+//! `10:3`, a time that was cut short, for 10:03, and `26-08-26` for the year 26. A regular expression is ten times slower.
 
 use chrono::{Month, NaiveDate, NaiveDateTime, NaiveTime, Weekday};
 

@@ -7,7 +7,7 @@ use super::Rebuild;
 use super::part::Part;
 use crate::calendar::{DateRange, TimeSpan};
 use crate::pipeline::fed_files::{FedFile, FedFiles, Stamp};
-use crate::stores::checkpoint::{Move, Shelf};
+use crate::stores::checkpoint::{CompareAndSet, Shelf};
 
 impl Part {
     /// The files that the live store was fed within the rebuild's days, and that the rebuild is not given.
@@ -62,7 +62,7 @@ impl Part {
     }
 
     /// For a rebuild of only some days: moves that copy the live entries of the files whose figures stay.
-    pub fn keep_other_files(&self, rebuild: &Rebuild<'_>) -> Result<Vec<Move>> {
+    pub fn keep_other_files(&self, rebuild: &Rebuild<'_>) -> Result<Vec<CompareAndSet>> {
         let replaced = self.staging.range().span(&rebuild.app.calendar);
         let staged = self.staged_files(rebuild)?;
         let live = rebuild.runtime.block_on(self.pipeline.fed_files())?;

@@ -18,12 +18,12 @@ use crate::pipeline::periods::PeriodStore;
 use crate::pipeline::{Conflicts, Counts, NewStaging, Pipeline, Projection, Shelves, Side, Staging};
 use crate::sources::kafka::DeadLetters;
 use crate::stores::StoreError;
-use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit, CompareAndSet};
 use crate::stores::kafka::{Partition, partitions_of};
 
 /// How often to wait a second for one record's schema.
 const MAX_WAITS_FOR_SCHEMAS: u32 = 15;
-const MOVES_PER_COMMIT: usize = 500;
+const UPDATES_PER_COMMIT: usize = 500;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Swapped {
@@ -64,9 +64,9 @@ impl Rebuild<'_> {
     }
 
     /// Nothing holds a staging's commits but its own settler, when that has fallen behind.
-    fn commit(&self, projection: &mut dyn Projection, moves: &[Move]) -> Result<()> {
+    fn commit(&self, projection: &mut dyn Projection, updates: &[CompareAndSet]) -> Result<()> {
         loop {
-            match self.runtime.block_on(projection.commit(moves))? {
+            match self.runtime.block_on(projection.commit(updates))? {
                 Commit::Done => return Ok(()),
                 Commit::Held => std::thread::sleep(Duration::from_millis(50)),
                 Commit::Conflict => bail!("its staging was changed; run this again"),
@@ -96,7 +96,7 @@ impl Rebuild<'_> {
                 bail!(undelivered.cause);
             }
             if commit {
-                self.commit(sink.projection.as_mut(), &sink.resends.moves())?;
+                self.commit(sink.projection.as_mut(), &sink.resends.updates())?;
                 sink.resends.clear();
                 while sink.resends.is_sweep_due() {
                     let deletions = sink.resends.sweep(&Checkpoints::new(), &sink.cursors)?;
@@ -158,10 +158,12 @@ impl Part {
     fn merge_shelves(&mut self, rebuild: &Rebuild<'_>) -> Result<()> {
         let range = self.staging.range();
         let Some(live) = self.pipeline.shelves().filter(|_| !range.is_everything()) else { return Ok(()) };
-        let mut moves =
+        let mut updates =
             rebuild.runtime.block_on(resends::merge_mends(live.as_ref(), self.staging.shelves().as_ref(), range))?;
-        moves.extend(self.keep_other_files(rebuild)?);
-        moves.chunks(MOVES_PER_COMMIT).try_for_each(|moves| rebuild.commit(self.sink_mut().projection.as_mut(), moves))
+        updates.extend(self.keep_other_files(rebuild)?);
+        updates
+            .chunks(UPDATES_PER_COMMIT)
+            .try_for_each(|updates| rebuild.commit(self.sink_mut().projection.as_mut(), updates))
     }
 
     pub fn counts(&self) -> Counts {
@@ -230,7 +232,7 @@ impl Part {
 
     /// Checkpoints are compared too: in SQL, a worker judges the hold by its own clock.
     pub fn swap(&mut self, rebuild: &Rebuild<'_>) -> Result<bool> {
-        let (mut moves, is_everything) = (Vec::new(), self.staging.range().is_everything());
+        let (mut updates, is_everything) = (Vec::new(), self.staging.range().is_everything());
         for cursor in &self.feed.sinks[0].cursors {
             let (field, live) = (cursor.partition.to_string(), self.live.get(&cursor.partition.to_string()));
             let to = match live {
@@ -244,23 +246,23 @@ impl Part {
                 }
                 Some(_) => Checkpoint { gaps: Checkpoint::decode(live)?.gaps, ..cursor.at.clone() }.encode(),
             };
-            moves.push(Move::new(field, live.cloned().unwrap_or_default(), to));
+            updates.push(CompareAndSet::new(field, live.cloned().unwrap_or_default(), to));
         }
         // What came from a topic that is no longer read is gone, so its positions go too.
         for (field, live) in self.live.iter().filter(|_| is_everything) {
             let is_read =
                 |partition: Partition| self.feed.sinks[0].cursors.iter().any(|cursor| cursor.partition == partition);
             if Partition::parse(field).is_some_and(|partition| !is_read(partition)) {
-                moves.push(Move::new(field.clone(), live.clone(), Checkpoint::default().encode()));
+                updates.push(CompareAndSet::new(field.clone(), live.clone(), Checkpoint::default().encode()));
             }
         }
         if self.pipeline.periods().is_some() {
             let has_files = self.has_files(rebuild)? || (Stamp::of(&self.live).has_files && !is_everything);
-            moves.push(Stamp::renew(&self.live, has_files));
+            updates.push(Stamp::renew(&self.live, has_files));
         }
         let beginning = Beginning::of(&self.live).filter(|_| is_everything);
-        moves.extend(beginning.map(|beginning| Beginning { lost: false, ..beginning }.replacing(&self.live)));
-        let swapped = rebuild.runtime.block_on(self.staging.swap(&moves));
+        updates.extend(beginning.map(|beginning| Beginning { lost: false, ..beginning }.replacing(&self.live)));
+        let swapped = rebuild.runtime.block_on(self.staging.swap(&updates));
         self.swapped = match swapped {
             Ok(Commit::Done) => Swapped::Yes,
             Ok(_) | Err(StoreError::Fatal(_)) => Swapped::No,

@@ -9,7 +9,7 @@ use crate::calendar::{DateRange, Moment, TimeSpan};
 use crate::pipeline::Shelves;
 use crate::pipeline::fed_files::FedFile;
 use crate::sources::files::Prefix;
-use crate::stores::checkpoint::{Move, Shelf};
+use crate::stores::checkpoint::{CompareAndSet, Shelf};
 
 /// How a command line asks for its files to be taken.
 #[derive(Clone, Default)]
@@ -83,7 +83,7 @@ impl Feeding {
     }
 
     /// What to commit with a batch; `None` if the entry stays as it is. `read` is the file so far.
-    pub fn step(&mut self, read: Prefix, shelves: &dyn Shelves, runtime: &Handle) -> Result<Option<Move>> {
+    pub fn step(&mut self, read: Prefix, shelves: &dyn Shelves, runtime: &Handle) -> Result<Option<CompareAndSet>> {
         if !self.has_events {
             return Ok(None);
         }

@@ -11,7 +11,7 @@ use crate::stores::kafka::Partition;
 
 /// What one store's other sources have covered, and which records have fallen within that time.
 #[derive(Default)]
-pub struct Overlaps {
+pub struct OverlapTest {
     /// The store's stamp when `other_files` was last known to be current.
     pub stamp: Option<Stamp>,
     pub other_files: Covered,
@@ -40,7 +40,7 @@ pub fn span_of_kafka(checkpoints: &Checkpoints) -> StoreResult<Option<TimeSpan>>
     Ok(TimeSpan::around(spans))
 }
 
-impl Overlaps {
+impl OverlapTest {
     /// `place` gives the record's input and line.
     #[inline]
     pub fn test(&mut self, time: Moment, place: impl FnOnce() -> (String, u64)) {

@@ -17,7 +17,7 @@ use crate::calendar::{DateRange, Moment};
 use crate::pipeline::{Outcome, Shelves, Verdict};
 use crate::sources::kafka::{Cursor, Origin, PostMark, Resend};
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::{Checkpoint, Checkpoints, Move, Shelf};
+use crate::stores::checkpoint::{Checkpoint, Checkpoints, CompareAndSet, Shelf};
 use crate::stores::kafka::Partition;
 
 /// Each is a move of the commit.
@@ -61,7 +61,7 @@ impl<T: DeserializeOwned + Serialize + Default> Loaded<T> {
         }
     }
 
-    fn moves(&self) -> impl Iterator<Item = Move> {
+    fn updates(&self) -> impl Iterator<Item = CompareAndSet> {
         let changed = self.pages.iter().filter(|(_, loaded)| loaded.is_changed);
         changed.map(|(name, loaded)| self.shelf.change(name, &loaded.stored, &pages::encode(&loaded.page)))
     }
@@ -200,9 +200,9 @@ impl Resends {
     }
 
     /// What to commit with the batch.
-    pub fn moves(&self) -> Vec<Move> {
-        let moves = self.posts.moves().chain(self.mends.moves());
-        moves.filter(|_| self.shelves.is_some()).collect()
+    pub fn updates(&self) -> Vec<CompareAndSet> {
+        let updates = self.posts.updates().chain(self.mends.updates());
+        updates.filter(|_| self.shelves.is_some()).collect()
     }
 
     /// After a commit, or when the batch is dropped.
@@ -231,7 +231,7 @@ impl Resends {
 
     /// Moves that delete requests which no record can repeat any more, since their partitions have been read past their
     /// windows. The clock does not decide, since a repeat may lie unread in the log. `cursors` must be committed.
-    pub fn sweep(&mut self, stored: &Checkpoints, cursors: &[Cursor]) -> StoreResult<Vec<Move>> {
+    pub fn sweep(&mut self, stored: &Checkpoints, cursors: &[Cursor]) -> StoreResult<Vec<CompareAndSet>> {
         let Some(shelves) = &self.shelves else { return Ok(Vec::new()) };
         let mut newest: HashMap<String, Option<Moment>> = HashMap::new();
         for (field, text) in stored.iter().filter(|(field, _)| Partition::parse(field).is_some()) {
@@ -242,15 +242,15 @@ impl Resends {
         let found = self.runtime.block_on(shelves.page(Shelf::Posts, &self.sweep_cursor))?;
         self.sweep_cursor = found.next.unwrap_or_default();
         self.unswept_writes = self.unswept_writes.saturating_sub(WRITES_PER_SWEEP);
-        let mut moves = Vec::new();
+        let mut updates = Vec::new();
         for (name, text) in found.entries {
             let page: PostPage = pages::decode(&text)?;
             let read_until = newest.get(&page.source).copied().flatten().unwrap_or_default();
             if read_until.0 > page.sent_at + REPEAT_WINDOW + Moment::HOUR {
-                moves.push(Shelf::Posts.change(&name, &text, ""));
+                updates.push(Shelf::Posts.change(&name, &text, ""));
             }
         }
-        Ok(moves)
+        Ok(updates)
     }
 }
 
@@ -261,7 +261,11 @@ pub async fn read_mends(shelves: &dyn Shelves) -> StoreResult<HashMap<String, Me
 }
 
 /// For a rebuild of only some days: moves that make the staged mends those of the figures that will stand.
-pub async fn merge_mends(live: &dyn Shelves, staged: &dyn Shelves, range: DateRange) -> StoreResult<Vec<Move>> {
+pub async fn merge_mends(
+    live: &dyn Shelves,
+    staged: &dyn Shelves,
+    range: DateRange,
+) -> StoreResult<Vec<CompareAndSet>> {
     let is_replaced = |counted: &Counted| counted.day.is_some_and(|day| range.contains(day));
     let staged = staged.all(Shelf::Mends).await?;
     let mut merged = read_mends(live).await?;

@@ -13,7 +13,7 @@ use crate::drivers::sink::Sink;
 use crate::metrics::METRICS;
 use crate::pipeline::fed_files::Stamp;
 use crate::sources::kafka::{Cursor, DeadLetters, Obstacle};
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::kafka::Partition;
 use crate::stores::{StoreError, StoreResult};
 
@@ -89,9 +89,10 @@ impl Committer {
         // The step over a gap waits until it is known how far the loss may reach.
         let is_ready =
             |cursor: &Cursor| cursor.has_moved() && (cursor.new_gaps.is_empty() || cursor.lost_until(now).is_some());
-        let mut moves: Vec<Move> = sink.cursors.iter().filter(|cursor| is_ready(cursor)).map(Cursor::step).collect();
+        let mut updates: Vec<CompareAndSet> =
+            sink.cursors.iter().filter(|cursor| is_ready(cursor)).map(Cursor::step).collect();
         self.committed_at = Instant::now();
-        if moves.is_empty() {
+        if updates.is_empty() {
             return Ok(Next::GoOn);
         }
         let letters = sink.take_letters();
@@ -105,10 +106,10 @@ impl Committer {
             runtime.block_on(sink.projection.mark_gap(until))?;
         }
         store_overlaps(sink, runtime)?;
-        moves.extend(sink.resends.moves());
+        updates.extend(sink.resends.updates());
         loop {
             let timer = METRICS.commit_seconds.with_label_values(&[&sink.pipeline.name]).start_timer();
-            let commit = runtime.block_on(sink.projection.commit(&moves))?;
+            let commit = runtime.block_on(sink.projection.commit(&updates))?;
             drop(timer);
             match commit {
                 Commit::Done => break,

@@ -72,14 +72,14 @@ impl LossWatch {
                 None => Beginning { at: self.calendar.now(), lost: is_other },
             };
             let is_stored = found.is_some_and(|found| found.lost == beginning.lost);
-            let mut moves = vec![beginning.replacing(&stored)];
+            let mut updates = vec![beginning.replacing(&stored)];
             let is_new_loss = beginning.lost && (is_other || !is_stored);
             if is_new_loss && self.pipeline.periods().is_some() && !self.do_topics_hold_all().await? {
                 projection.mark_gap(self.calendar.now()).await?;
                 // What is missing now must not be taken to be in the topics after a further loss.
-                moves.push(Stamp::renew(&stored, true));
+                updates.push(Stamp::renew(&stored, true));
             }
-            if (!is_stored || is_new_loss) && projection.commit(&moves).await? != Commit::Done {
+            if (!is_stored || is_new_loss) && projection.commit(&updates).await? != Commit::Done {
                 projection.open().await?;
                 continue;
             }

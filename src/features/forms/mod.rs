@@ -52,8 +52,8 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         theirs,
     };
     let store = Store::in_database(&context.worker_database, &tables::TABLES, evictor);
-    let (schema, meaning) = (event::schema(context.database.is_managed()), ["topics", "also_evict"]);
-    let pipeline = Pipeline::new(tables::TABLES.name, &settings.topics, schema, (&[NAME], &meaning), store);
+    let (schema, shared_settings) = (event::schema(context.database.is_managed()), ["topics", "also_evict"]);
+    let pipeline = Pipeline::new(tables::TABLES.name, &settings.topics, schema, (&[NAME], &shared_settings), store);
 
     let reading = Keyspace::for_reading(config, TAG.0, TAG.1)?.in_any_zone();
     let release_store = match context.database.is_managed() {

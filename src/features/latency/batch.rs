@@ -1,4 +1,4 @@
-//! The timings since the last commit, and the segments that they become.
+//! The timings since the last commit, and the chunks that they become.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
+use super::chunk::{Cell, Chunk, SLOTS_PER_HOUR};
 use super::histogram::Histogram;
 use super::keys::List;
 use super::objective::{LOOKED_AT, Objective};
-use super::segment::{Cell, SLOTS_PER_HOUR, Segment};
 use super::settings::LatencySettings;
 
 const MAX_TIMINGS: usize = 100_000;
@@ -54,7 +54,7 @@ pub struct Part {
     pub route_count: usize,
     /// In one of the day's parts, the latest of all of them.
     pub samples: Vec<u64>,
-    pub segments: Vec<(List, bytes::Bytes)>,
+    pub chunks: Vec<(List, bytes::Bytes)>,
 }
 
 type Routes = IndexSet<String, RandomState>;
@@ -134,19 +134,19 @@ impl Batch {
             if timings.is_empty() {
                 continue;
             }
-            let mut segments = vec![
-                (List::Routes, segment(&mut without(Packed::SLOT, &timings), |route| &routes[route])),
-                (List::Slots, segment(&mut without(Packed::ROUTE, &timings), |_| "")),
+            let mut chunks = vec![
+                (List::Routes, chunk(&mut without(Packed::SLOT, &timings), |route| &routes[route])),
+                (List::Slots, chunk(&mut without(Packed::ROUTE, &timings), |_| "")),
             ];
             if has_detail(*day) {
                 let hour = |timing: &Packed| (timing.slot() / SLOTS_PER_HOUR) as u8;
                 timings.sort_unstable_by_key(hour);
                 for timings in timings.chunk_by_mut(|a, b| hour(a) == hour(b)) {
-                    segments.push((List::Detail(hour(&timings[0])), segment(timings, |route| &routes[route])));
+                    chunks.push((List::Detail(hour(&timings[0])), chunk(timings, |route| &routes[route])));
                 }
             }
             if !settings.objectives.is_empty() {
-                segments.push((List::Objectives, judge(settings.objectives.values(), service, routes, &timings)));
+                chunks.push((List::Objectives, judge(settings.objectives.values(), service, routes, &timings)));
             }
             parts.push(Part {
                 day: *day,
@@ -154,7 +154,7 @@ impl Batch {
                 count: timings.len(),
                 route_count: routes.len(),
                 samples: std::mem::take(&mut samples[keeper]).into_iter().rev().collect(),
-                segments: segments.into_iter().map(|(list, segment)| (list, segment.encode().into())).collect(),
+                chunks: chunks.into_iter().map(|(list, chunk)| (list, chunk.encode().into())).collect(),
             });
         }
         parts
@@ -165,17 +165,17 @@ fn without(bits: u64, timings: &[Packed]) -> Vec<Packed> {
     timings.iter().map(|timing| Packed(timing.0 & !bits)).collect()
 }
 
-fn segment<'a>(timings: &mut [Packed], name: impl Fn(usize) -> &'a str) -> Segment {
+fn chunk<'a>(timings: &mut [Packed], name: impl Fn(usize) -> &'a str) -> Chunk {
     timings.sort_unstable();
-    let mut segment = Segment::default();
+    let mut chunk = Chunk::default();
     for (of_route, place) in timings.chunk_by(|a, b| a.route() == b.route()).zip(0..) {
-        segment.names.push(name(of_route[0].route()).into());
+        chunk.names.push(name(of_route[0].route()).into());
         for of_slot in of_route.chunk_by(|a, b| a.slot() == b.slot()) {
             let histogram = Histogram::of_sorted(of_slot.iter().map(|timing| timing.measured()));
-            segment.cells.push(Cell { name: place, slot: of_slot[0].slot(), histogram });
+            chunk.cells.push(Cell { name: place, slot: of_slot[0].slot(), histogram });
         }
     }
-    segment
+    chunk
 }
 
 /// Counts each objective's requests, with the bad ones as errors.
@@ -184,23 +184,23 @@ fn judge<'a>(
     service: &str,
     routes: &Routes,
     timings: &[Packed],
-) -> Segment {
-    let mut segment = Segment::default();
+) -> Chunk {
+    let mut chunk = Chunk::default();
     for objective in objectives {
         let digest = objective.digest();
-        if segment.names.contains(&digest) {
+        if chunk.names.contains(&digest) {
             continue;
         }
-        let (name, limit) = (segment.names.len() as u32, objective.under_micros());
+        let (name, limit) = (chunk.names.len() as u32, objective.under_micros());
         let mut slots = BTreeMap::from([(LOOKED_AT, (timings.len() as u64, 0))]);
         let covered = Vec::from_iter(routes.iter().map(|route| objective.covers(service, route)));
         for timing in timings.iter().filter(|timing| covered[timing.route()]) {
             let ((micros, is_error), (count, bad)) = (timing.measured(), slots.entry(timing.slot()).or_default());
             (*count, *bad) = (*count + 1, *bad + u64::from(is_error || micros > limit));
         }
-        segment.names.push(digest);
+        chunk.names.push(digest);
         let cell = |(slot, (count, bad))| Cell { name, slot, histogram: Histogram::of_counts(count, bad) };
-        segment.cells.extend(slots.into_iter().map(cell));
+        chunk.cells.extend(slots.into_iter().map(cell));
     }
-    segment
+    chunk
 }

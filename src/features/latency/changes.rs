@@ -9,10 +9,10 @@ use chrono::{Days, NaiveDateTime};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::chunk::SLOT;
 use super::figures::{Figures, Heading, Measured};
 use super::histogram::Histogram;
 use super::reader::Reader;
-use super::segment::SLOT;
 use super::selection::{Selection, mark_before};
 use super::totals::Grouping;
 use crate::calendar::{Calendar, Moment, in_zone};

@@ -6,7 +6,7 @@
 -- ARGV: the pending step's id ('' in a commit), max_samples, max_services, max_ids, dedupe_window and the
 --       batch's latest Kafka timestamp in seconds; the ids and the further steps, each after their number; the
 --       parts after their number, each as day, expiry, service, count, its samples after their number, and its
---       lists after their number (period, expiry, segment)
+--       lists after their number (period, expiry, chunk)
 -- Returns 'done', each list's length, and 1 if ids were forgotten early. Or, having written nothing: 'conflict'
 -- or 'held'; 'known' and the places of ids that it has; 'full' and those of parts whose day has no room for
 -- their service.
@@ -42,7 +42,7 @@ for p = 1, tonumber(arg()) do
   local part = { services = key(), samples = key(), day = arg(), expiry = arg(), service = arg(), count = arg() }
   part.first, part.last = span(1)
   for l = 1, tonumber(arg()) do
-    part[l] = { key = key(), period = arg(), expiry = arg(), segment = arg() }
+    part[l] = { key = key(), period = arg(), expiry = arg(), chunk = arg() }
     expect(part[l].key, 'list')
   end
   if not sizes[part.day] then
@@ -79,7 +79,7 @@ if first_id <= last_id then
 end
 
 if step == '' then
-  make_moves()
+  apply_updates()
   call_chunked('RPUSH', PENDING, ARGV, first_step, last_step)
   expire(PENDING, SHARED_EXPIRY)
 else
@@ -95,7 +95,7 @@ for _, part in ipairs(parts) do
     expire(part.samples, part.expiry)
   end
   for _, list in ipairs(part) do
-    lengths[#lengths + 1] = call('RPUSH', list.key, list.segment)
+    lengths[#lengths + 1] = call('RPUSH', list.key, list.chunk)
     expire(list.key, list.expiry)
     listed[list.period] = listed[list.period] or call('HSETNX', PERIODS, list.period, '')
   end

@@ -1,4 +1,4 @@
-//! Replaces a list's segments by their sum, which changes no figure. A list is read back once it has doubled,
+//! Replaces a list's chunks by their sum, which changes no figure. A list is read back once it has doubled,
 //! so that costs about as much as was written, however large the list is.
 
 use std::collections::HashMap;
@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use chrono::NaiveDate;
 
 use super::batch::Part;
+use super::chunk::{Chunk, ID_BYTES};
 use super::days;
 use super::keys::List;
-use super::segment::{ID_BYTES, Segment};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
 
@@ -18,8 +18,8 @@ static COMPACT: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", inc
 
 /// A list that is smaller is not worth compacting for its growth, and is cheap to compact for its age.
 const SMALL_BYTES: usize = 64 << 10;
-const MAX_SEGMENTS: usize = 1000;
-/// How long segments wait in a small list, and in a large one.
+const MAX_CHUNKS: usize = 1000;
+/// How long chunks wait in a small list, and in a large one.
 const WAITS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
 const REMEMBERED_FOR: Duration = Duration::from_secs(600);
 
@@ -29,7 +29,7 @@ struct Growth {
     list: List,
     sum_bytes: usize,
     added_bytes: usize,
-    segments: usize,
+    chunks: usize,
     /// When it was last compact.
     since: Instant,
 }
@@ -47,26 +47,25 @@ impl Compactor {
 
     /// `lengths` are those of the parts' lists, once they were written.
     pub fn note(&mut self, parts: &[Part], lengths: &[usize]) {
-        let written = parts.iter().flat_map(|part| part.segments.iter().map(move |segment| (part, segment)));
-        for ((part, (list, segment)), length) in written.zip(lengths) {
+        let written = parts.iter().flat_map(|part| part.chunks.iter().map(move |chunk| (part, chunk)));
+        for ((part, (list, chunk)), length) in written.zip(lengths) {
             let new =
-                Growth { day: part.day, list: *list, sum_bytes: 0, added_bytes: 0, segments: 0, since: Instant::now() };
+                Growth { day: part.day, list: *list, sum_bytes: 0, added_bytes: 0, chunks: 0, since: Instant::now() };
             let growth = self.lists.entry(list.name(part.day, &part.service)).or_insert(new);
             if growth.added_bytes == 0 {
                 growth.since = Instant::now();
             }
-            growth.segments = *length;
+            growth.chunks = *length;
             // Compaction is also what notices that a day has too many routes.
             match *length == 1 && part.route_count <= self.max_routes as usize {
-                true => growth.sum_bytes = segment.len(),
-                false => growth.added_bytes += segment.len(),
+                true => growth.sum_bytes = chunk.len(),
+                false => growth.added_bytes += chunk.len(),
             }
         }
     }
 
     pub async fn compact_grown(&mut self) {
-        let is_due =
-            |list: &Growth| list.added_bytes >= list.sum_bytes.max(SMALL_BYTES) || list.segments >= MAX_SEGMENTS;
+        let is_due = |list: &Growth| list.added_bytes >= list.sum_bytes.max(SMALL_BYTES) || list.chunks >= MAX_CHUNKS;
         self.compact(is_due, Duration::MAX).await;
     }
 
@@ -86,7 +85,7 @@ impl Compactor {
         for (name, growth) in self.lists.iter_mut().filter(|(_, growth)| growth.added_bytes > 0 && is_due(growth)) {
             let max_names = if growth.list == List::Objectives { u32::MAX } else { self.max_routes };
             let compacted = compact(&self.keyspace, name, growth.day, max_names).await;
-            (growth.added_bytes, growth.segments, growth.since) = (0, 1, Instant::now());
+            (growth.added_bytes, growth.chunks, growth.since) = (0, 1, Instant::now());
             match compacted {
                 Ok(bytes) if started.elapsed() < time => growth.sum_bytes = bytes,
                 Ok(bytes) => return growth.sum_bytes = bytes,
@@ -98,14 +97,14 @@ impl Compactor {
 
 /// Returns the size of the sum.
 async fn compact(keyspace: &Keyspace, name: &str, day: NaiveDate, max_names: u32) -> StoreResult<usize> {
-    let segments = days::read_list(keyspace, name).await?;
-    let sum = Segment::sum(segments.iter().map(|stored| Segment::decode(stored)), max_names)?;
+    let chunks = days::read_list(keyspace, name).await?;
+    let sum = Chunk::sum(chunks.iter().map(|stored| Chunk::decode(stored)), max_names)?;
     if sum.is_truncated() {
         days::mark_truncated(keyspace, day, "max_routes").await?;
     }
     let (sum, mut call) = (sum.encode(), Call::default());
-    if let Some(last) = segments.last() {
-        call.key(keyspace.key(name)).arg(segments.len()).arg(&last[..ID_BYTES]).arg(&sum);
+    if let Some(last) = chunks.last() {
+        call.key(keyspace.key(name)).arg(chunks.len()).arg(&last[..ID_BYTES]).arg(&sum);
         keyspace.run::<()>(&COMPACT, &call).await?;
     }
     Ok(sum.len())

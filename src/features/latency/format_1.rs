@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 
 use chrono::NaiveDate;
 
+use super::chunk::{Cell, Chunk, SLOT, after_id};
 use super::days::read_list;
 use super::histogram::Histogram;
 use super::keys::{self, List, NO_SERVICE};
-use super::segment::{Cell, SLOT, Segment, after_id};
 use crate::calendar::{Moment, Unit};
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
@@ -39,7 +39,7 @@ impl Converted {
             return;
         };
 
-        let mut by_route = Segment::default();
+        let mut by_route = Chunk::default();
         for (name, (route, histogram)) in (0..).zip(routes) {
             self.timings = self.timings.saturating_add(histogram.count);
             by_route.names.push(route);
@@ -47,7 +47,7 @@ impl Converted {
         }
         self.routes.push(by_route.encode());
 
-        let mut by_slot = Segment { names: vec![String::new()], cells: Vec::new() };
+        let mut by_slot = Chunk { names: vec![String::new()], cells: Vec::new() };
         for (start, histogram) in slots {
             let slot = start.saturating_sub(day_start.seconds()) / (SLOT / Moment::SECOND);
             by_slot.cells.push(Cell { name: 0, slot: slot as u16, histogram });

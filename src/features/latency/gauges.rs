@@ -9,10 +9,10 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
 
+use super::chunk::SLOT;
 use super::histogram::Histogram;
 use super::objectives::attainments;
 use super::reader::Reader;
-use super::segment::SLOT;
 use super::selection::{Selection, mark_before};
 use super::totals::{Grouping, Totals};
 use crate::calendar::Moment;

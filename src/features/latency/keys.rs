@@ -15,7 +15,7 @@ pub const PENDING: &str = "pending";
 /// The newer and the older set of ids, and a hash that says when the newer was begun; see `commit.lua`.
 pub const IDS: [&str; 3] = ["ids:new", "ids:old", "ids:turned"];
 
-/// A list of segments, whose sum is what it holds.
+/// A list of chunks, whose sum is what it holds.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum List {
     /// A service's day, by route.

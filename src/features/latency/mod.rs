@@ -2,6 +2,7 @@
 
 mod batch;
 mod changes;
+mod chunk;
 mod compaction;
 mod days;
 mod event;
@@ -16,7 +17,6 @@ mod period_data;
 mod reader;
 mod routes;
 mod rules;
-mod segment;
 mod selection;
 mod settings;
 mod templates;
@@ -47,7 +47,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     retention.raise(Unit::Hour, settings.detail_days.min(settings.retention_days));
     let keyspace = Keyspace::for_writing(&context.config, NAME, FORMAT)?;
     let store = PeriodStore::new(NAME, keyspace, calendar, retention.clone(), Arc::new(Days(settings.clone())));
-    let meaning = [
+    let shared_settings = [
         "topics",
         "otlp_topics",
         "max_samples",
@@ -60,7 +60,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         "objectives",
     ];
     let topics = [&settings.topics[..], &settings.otlp_topics].concat();
-    let pipeline = Pipeline::new(NAME, &topics, event::schema(), (&[NAME], &meaning), Store::Periods(store));
+    let pipeline = Pipeline::new(NAME, &topics, event::schema(), (&[NAME], &shared_settings), Store::Periods(store));
     let reading = Keyspace::for_reading(&context.config, NAME, FORMAT)?;
     let reader = Reader::new(reading, context.liveness(&pipeline), calendar, retention, &settings);
     // A second lane doubles the decoding, which is most of the work.

@@ -8,11 +8,11 @@ use chrono::{DateTime, FixedOffset};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::chunk::{Cell, Chunk, SLOT};
 use super::days;
 use super::figures::Measured;
 use super::objective::{LOOKED_AT, Objective};
 use super::reader::Reader;
-use super::segment::{Cell, SLOT, Segment};
 use super::selection::{Selection, mark_before};
 use crate::calendar::{Moment, Period};
 use crate::stores::{StoreError, StoreResult};
@@ -98,10 +98,9 @@ pub async fn attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>>> {
     let _turn = reader.turns[0].acquire().await;
     for day in Selection::between(from, to).days(calendar) {
         let (stored, start) = (days::read_day(&reader.keyspace, day, true).await?, calendar.start_of(day, 0));
-        let segments = stored.objectives;
-        let sum = tokio::task::spawn_blocking(move || {
-            Segment::sum(segments.iter().map(|bytes| Segment::decode(bytes)), u32::MAX)
-        });
+        let chunks = stored.objectives;
+        let sum =
+            tokio::task::spawn_blocking(move || Chunk::sum(chunks.iter().map(|bytes| Chunk::decode(bytes)), u32::MAX));
         let sum = sum.await.map_err(|error| StoreError::Transient(error.to_string()))??;
         for one in all.iter_mut().filter(|one| one.window.from < calendar.start_of(day, 1)) {
             let (digest, mut looked_at) = (one.objective.digest(), 0);

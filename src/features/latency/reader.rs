@@ -6,8 +6,8 @@ use axum::http::Uri;
 use chrono::NaiveDate;
 use tokio::sync::Semaphore;
 
+use super::chunk::Chunk;
 use super::keys::{self, List};
-use super::segment::Segment;
 use super::selection::Selection;
 use super::settings::LatencySettings;
 use super::totals::{Grouping, Totals};
@@ -182,8 +182,8 @@ impl Reader {
         };
         for service in stored.services.keys() {
             for list in if totals.selection.has_service(service) { &lists[..] } else { &[] } {
-                let segments = days::read_list(&self.keyspace, &list.name(day, service)).await?;
-                totals = self.add_list(totals, service, start, segments).await?;
+                let chunks = days::read_list(&self.keyspace, &list.name(day, service)).await?;
+                totals = self.add_list(totals, service, start, chunks).await?;
             }
         }
         Ok((totals, how_much))
@@ -201,18 +201,14 @@ impl Reader {
         mut totals: Totals,
         service: &str,
         day_start: Moment,
-        segments: Vec<Vec<u8>>,
+        chunks: Vec<Vec<u8>>,
     ) -> StoreResult<Totals> {
-        if segments.is_empty() {
+        if chunks.is_empty() {
             return Ok(totals);
         }
         let (service, max_routes) = (service.to_owned(), self.settings.max_routes);
         let adding = tokio::task::spawn_blocking(move || {
-            totals.add(
-                &service,
-                day_start,
-                Segment::sum(segments.iter().map(|stored| Segment::decode(stored)), max_routes)?,
-            );
+            totals.add(&service, day_start, Chunk::sum(chunks.iter().map(|stored| Chunk::decode(stored)), max_routes)?);
             Ok(totals)
         });
         adding.await.unwrap_or_else(|error| Err(StoreError::Transient(error.to_string())))

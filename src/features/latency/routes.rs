@@ -9,9 +9,9 @@ use serde::Serialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
+use super::chunk::{SLOT, SLOTS_PER_HOUR};
 use super::figures::{Figures, Heading, RecentFigures};
 use super::reader::{Reader, WHOLE_DAY};
-use super::segment::{SLOT, SLOTS_PER_HOUR};
 use super::selection::Selection;
 use super::totals::Grouping;
 use super::{NAME, changes, gauges, objectives};

@@ -2,7 +2,7 @@
 
 use chrono::NaiveDate;
 
-use super::segment::SLOT;
+use super::chunk::SLOT;
 use crate::calendar::{Calendar, Moment, parse_date};
 use crate::web::{Code, Problem, Query};
 

@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 use indexmap::IndexSet;
 
+use super::chunk::{Chunk, SLOT};
 use super::histogram::Histogram;
 use super::keys::OTHER;
-use super::segment::{SLOT, Segment};
 use super::selection::Selection;
 use crate::calendar::Moment;
 
@@ -50,7 +50,7 @@ impl Totals {
     }
 
     /// `sum` is that of one of the service's lists. One that is not by five minutes must lie wholly within.
-    pub fn add(&mut self, service: &str, day_start: Moment, sum: Segment) {
+    pub fn add(&mut self, service: &str, day_start: Moment, sum: Chunk) {
         self.is_truncated |= service == OTHER || sum.is_truncated();
         let service = if self.grouping.service { self.names.insert_full(service.into()).0 } else { 0 };
         let place = |name: String| match &self.selection.route {

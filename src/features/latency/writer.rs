@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use chrono::NaiveDate;
 
 use super::batch::{Batch, IdHash, Part};
+use super::chunk::{ID_BYTES, SLOT, after_id, with_id};
 use super::compaction::Compactor;
 use super::event::Timing;
 use super::keys::{self, List, NO_SERVICE, OTHER};
-use super::segment::{ID_BYTES, SLOT, after_id, with_id};
 use super::settings::LatencySettings;
 use super::{days, rules};
 use crate::calendar::{Moment, Period};
@@ -20,7 +20,7 @@ use crate::metrics::METRICS;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::pipeline::{Outcome, Place, Projection, When};
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::redis::{Script, expiry_arg};
 
 static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new("", include_str!("commit.lua")));
@@ -29,7 +29,7 @@ static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new("", include_str!(
 const MAX_COST: usize = 8000;
 
 fn cost(part: &Part) -> usize {
-    15 + part.samples.len() + part.segments.iter().map(|(_, segment)| 10 + segment.len() / 400).sum::<usize>()
+    15 + part.samples.len() + part.chunks.iter().map(|(_, chunk)| 10 + chunk.len() / 400).sum::<usize>()
 }
 
 /// The day that the latest timing fell in, which the next one mostly shares.
@@ -42,7 +42,7 @@ struct Day {
 
 enum Step<'a> {
     /// With the steps that are left pending.
-    Commit(&'a [Move], &'a [Vec<u8>]),
+    Commit(&'a [CompareAndSet], &'a [Vec<u8>]),
     Pending(&'a [u8]),
 }
 
@@ -103,13 +103,13 @@ impl Writer {
 
     async fn run(&self, step: &Step<'_>, parts: &[Part]) -> StoreResult<(String, Vec<usize>, bool)> {
         let (keyspace, settings) = (&self.store.keyspace, &self.settings);
-        let (moves, later, id, ids): (_, _, &[u8], _) = match step {
-            Step::Commit(moves, later) => {
-                (*moves, *later, b"", Vec::from_iter(self.batch.ids.keys().map(|id| &id[..])))
+        let (updates, later, id, ids): (_, _, &[u8], _) = match step {
+            Step::Commit(updates, later) => {
+                (*updates, *later, b"", Vec::from_iter(self.batch.ids.keys().map(|id| &id[..])))
             }
             Step::Pending(id) => (&[][..], &[][..], id, Vec::new()),
         };
-        let mut call = self.store.committing(&self.layout, moves);
+        let mut call = self.store.committing(&self.layout, updates);
         for name in [keys::PENDING].into_iter().chain(keys::IDS) {
             call.key(keyspace.key(name));
         }
@@ -121,11 +121,11 @@ impl Writer {
             call.key(keyspace.key(keys::services(part.day))).key(keyspace.key(keys::samples(part.day)));
             call.arg(day.to_string()).arg(expiry_arg(self.expiry(day))).arg(&part.service).arg(part.count);
             call.arg(part.samples.len()).arg(Vec::from_iter(part.samples.iter().map(|micros| *micros as f64 / 1000.0)));
-            call.arg(part.segments.len());
-            for (list, segment) in &part.segments {
+            call.arg(part.chunks.len());
+            for (list, chunk) in &part.chunks {
                 let period = list.period(part.day);
                 call.key(keyspace.key(list.name(part.day, &part.service)));
-                call.arg(period.to_string()).arg(expiry_arg(self.expiry(period))).arg(&segment[..]);
+                call.arg(period.to_string()).arg(expiry_arg(self.expiry(period))).arg(&chunk[..]);
             }
         }
         keyspace.run(&COMMIT, &call).await
@@ -227,8 +227,8 @@ impl Projection for Writer {
         self.store.checkpoints().await
     }
 
-    async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit> {
-        if self.batch.is_empty() && moves.is_empty() {
+    async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+        if self.batch.is_empty() && updates.is_empty() {
             return Ok(Commit::Done);
         }
         // Steps that cannot be written must not pile up.
@@ -238,7 +238,7 @@ impl Projection for Writer {
         loop {
             let mut steps = self.steps().into_iter();
             let (first, later) = (steps.next().unwrap_or_default(), Vec::from_iter(steps.map(|step| with_id(&step))));
-            match self.write(Step::Commit(moves, &later), first).await? {
+            match self.write(Step::Commit(updates, &later), first).await? {
                 Written::Known(places) => self.batch.drop_known(&places),
                 Written::As(Commit::Done) => {
                     self.clear();

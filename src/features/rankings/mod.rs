@@ -76,8 +76,8 @@ fn declare(
             normalise: |id| without_zero_fraction(id).unwrap_or(id),
         })
     });
-    let meaning = (&[NAME, name][..], &Declaration::FOR_WRITERS[..]);
-    let mut pipeline = Pipeline::new(&full_name, &declaration.topics, schema, meaning, Store::Periods(store));
+    let shared_settings = (&[NAME, name][..], &Declaration::FOR_WRITERS[..]);
+    let mut pipeline = Pipeline::new(&full_name, &declaration.topics, schema, shared_settings, Store::Periods(store));
     pipeline.declared_name = Some(name.into());
     pipeline.topics.sort();
     (pipeline.group, pipeline.lanes) = (format!("{NAME}.{}", pipeline.topics.join("+")), 2);

@@ -150,10 +150,10 @@ impl Declared {
             }
         };
         let stored = description.coverage.layout.as_ref().and_then(|layout| layout.definition.as_ref());
-        let has_other_meaning = stored.is_some_and(|stored| !stored.agrees_with(&self.definition));
+        let has_other_definition = stored.is_some_and(|stored| !stored.agrees_with(&self.definition));
         let is_swapping = description.coverage.layout.as_ref().is_some_and(Layout::is_swapping);
-        content.was_private = (has_other_meaning || is_swapping) && !description.coverage.is_public;
-        content.is_stale = has_other_meaning || self.liveness.is_stale().await;
+        content.was_private = (has_other_definition || is_swapping) && !description.coverage.is_public;
+        content.is_stale = has_other_definition || self.liveness.is_stale().await;
         (content.complete, content.truncated) = (content.complete && description.complete, description.truncated);
         Ok(Some(content))
     }

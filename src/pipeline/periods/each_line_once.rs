@@ -20,7 +20,7 @@ use super::index::Listed;
 use super::{Layout, PeriodStore};
 use crate::decode::Decoder;
 use crate::sources::files::{Block, Ending, Input, Record};
-use crate::stores::checkpoint::{DataKey, Move};
+use crate::stores::checkpoint::{CompareAndSet, DataKey};
 use crate::stores::redis::Keyspace;
 use crate::util::without_log;
 
@@ -278,7 +278,7 @@ impl<'a> FileMemory<'a> {
     }
 
     /// What to commit together with the added lines. It conflicts if another replay of this file got in between.
-    pub fn moves(&mut self, lines: CountedLines, store: &PeriodStore, layout: &Layout) -> Result<Vec<Move>> {
+    pub fn updates(&mut self, lines: CountedLines, store: &PeriodStore, layout: &Layout) -> Result<Vec<CompareAndSet>> {
         let Some(identity) = self.identity else { return Ok(Vec::new()) };
         let CountedLines { fingerprint: (bytes, stored), mut before, after, .. } = lines;
         self.tried.extend(after.keys());
@@ -286,12 +286,13 @@ impl<'a> FileMemory<'a> {
         let name = Listed::files(identity.first_record);
         let hash = DataKey { key: self.live.key(&name), name, expiry: layout.retention.shared_expiry(&store.calendar) };
         let field = format!("{}:{}", identity.variant, self.chunk.number);
-        let mut moves = vec![Move { hash: Some(hash), ..Move::new(field, bytes, next) }];
+        let mut updates = vec![CompareAndSet { hash: Some(hash), ..CompareAndSet::new(field, bytes, next) }];
         for (day, bitmap) in after {
             let (name, expiry) = (Listed::counted_lines(day), layout.retention.last_expiry(&store.calendar, day));
-            let step = Move::new(self.bitmap_field(identity), before.remove(&day).unwrap_or_default(), bitmap);
-            moves.push(Move { hash: Some(DataKey { key: store.keyspace.key(&name), name, expiry }), ..step });
+            let step = CompareAndSet::new(self.bitmap_field(identity), before.remove(&day).unwrap_or_default(), bitmap);
+            updates
+                .push(CompareAndSet { hash: Some(DataKey { key: store.keyspace.key(&name), name, expiry }), ..step });
         }
-        Ok(moves)
+        Ok(updates)
     }
 }

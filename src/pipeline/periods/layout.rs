@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Retention;
 use crate::calendar::Calendar;
-use crate::stores::checkpoint::Move;
+use crate::stores::checkpoint::CompareAndSet;
 use crate::stores::redis::Call;
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
@@ -123,7 +123,7 @@ impl Layout {
     }
 
     /// For the meta hash.
-    pub(super) fn move_to(&self, next: &Self) -> Move {
-        Move::new("layout", self.text.clone(), next.text.clone())
+    pub(super) fn update_to(&self, next: &Self) -> CompareAndSet {
+        CompareAndSet::new("layout", self.text.clone(), next.text.clone())
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use super::kept::Kept;
+use super::complete_since::CompleteSince;
 use super::store::SET;
 use super::{Layout, PeriodStore};
-use crate::stores::checkpoint::{Commit, Move};
+use crate::stores::checkpoint::{Commit, CompareAndSet};
 use crate::stores::redis::{Call, Script};
 use crate::stores::{StoreError, StoreResult};
 
@@ -23,7 +23,7 @@ pub(super) struct Meta {
     pub is_public: bool,
     /// As `evictions()` in the prelude gives them.
     pub evictions: String,
-    kept: String,
+    complete_since: String,
 }
 
 impl Meta {
@@ -31,17 +31,17 @@ impl Meta {
         self.format.is_some_and(|stored| stored < format)
     }
 
-    pub fn kept(&self) -> Kept {
-        Kept::parse(&self.kept)
+    pub fn complete_since(&self) -> CompleteSince {
+        CompleteSince::parse(&self.complete_since)
     }
 
-    pub fn move_kept(&self, to: &Kept) -> Move {
-        Move::new("kept", self.kept.clone(), to.text())
+    pub fn update_complete_since(&self, to: &CompleteSince) -> CompareAndSet {
+        CompareAndSet::new("kept", self.complete_since.clone(), to.text())
     }
 
-    pub fn move_public(&self, to: bool) -> Move {
+    pub fn update_public(&self, to: bool) -> CompareAndSet {
         let text = |is_public: bool| if is_public { "1" } else { "" };
-        Move::new("public", text(self.is_public), text(to))
+        CompareAndSet::new("public", text(self.is_public), text(to))
     }
 }
 
@@ -53,14 +53,20 @@ pub fn eviction_risk(max_memory: &str, policy: &str) -> Option<String> {
 
 impl PeriodStore {
     pub(super) async fn meta(&self) -> StoreResult<Meta> {
-        let (format, (layout, kept, public, evictions)): (Option<u32>, super::kept::CoverageReply) =
+        let (format, (layout, complete_since, public, evictions)): (Option<u32>, super::complete_since::CoverageReply) =
             self.keyspace.run(&READ, &Call::default()).await?;
         let layout = layout.as_deref().map(Layout::parse).transpose()?;
-        Ok(Meta { format, layout, is_public: public.is_some(), evictions, kept: kept.unwrap_or_default() })
+        Ok(Meta {
+            format,
+            layout,
+            is_public: public.is_some(),
+            evictions,
+            complete_since: complete_since.unwrap_or_default(),
+        })
     }
 
-    pub(super) async fn set_meta(&self, mut call: Call, moves: &[Move]) -> StoreResult<bool> {
-        Ok(self.keyspace.commit(&SET, call.moving(&self.keyspace.key("meta"), moves)).await? == Commit::Done)
+    pub(super) async fn set_meta(&self, mut call: Call, updates: &[CompareAndSet]) -> StoreResult<bool> {
+        Ok(self.keyspace.commit(&SET, call.compare_and_set(&self.keyspace.key("meta"), updates)).await? == Commit::Done)
     }
 
     pub async fn exists(&self) -> StoreResult<bool> {

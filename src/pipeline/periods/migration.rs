@@ -5,20 +5,21 @@ use std::sync::LazyLock;
 
 use chrono::NaiveDate;
 
+use super::complete_since::CompleteSince;
 use super::index::{Change, Listed};
-use super::kept::Kept;
 use super::layout::Stage;
 use super::meta::Meta;
 use super::{Layout, PeriodStore, Retention};
 use crate::calendar::{Moment, Period};
 use crate::pipeline::fed_files::Stamp;
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::Move;
+use crate::stores::checkpoint::CompareAndSet;
 use crate::stores::redis::{Call, Script};
 
 /// Not through `refusal()`: a rebuild of the earlier format may have the hold, and can no longer swap.
-static BEGIN: LazyLock<Script> =
-    LazyLock::new(|| Script::new("allow-oom", "if not (layout_changed() or moves_conflict()) then make_moves() end"));
+static BEGIN: LazyLock<Script> = LazyLock::new(|| {
+    Script::new("allow-oom", "if not (layout_changed() or updates_conflict()) then apply_updates() end")
+});
 static LIST: LazyLock<Script> = LazyLock::new(|| {
     Script::new("", "if not layout_changed() then while args_read < #ARGV do index(arg(), '') end end")
 });
@@ -33,13 +34,13 @@ impl PeriodStore {
             None => self.new_layout().changed(|layout| layout.stage = Stage::Migrating),
         };
         let format = self.keyspace.format;
-        let moves = [
-            Move::new("format", from.to_string(), format.to_string()),
-            Move::new("layout", stored.map_or("", Layout::text), layout.text()),
+        let updates = [
+            CompareAndSet::new("format", from.to_string(), format.to_string()),
+            CompareAndSet::new("layout", stored.map_or("", Layout::text), layout.text()),
         ];
         tracing::info!("{}: migrating what Redis holds to format {format}", self.name);
         let mut call = stored.map_or_else(Call::default, |stored| stored.call(&self.calendar));
-        self.keyspace.run(&BEGIN, call.moving(&self.keyspace.key("meta"), &moves)).await
+        self.keyspace.run(&BEGIN, call.compare_and_set(&self.keyspace.key("meta"), &updates)).await
     }
 
     /// From a format that has a layout.
@@ -47,7 +48,7 @@ impl PeriodStore {
         self.data.migrate(self, layout, &[]).await?;
         self.note_unknown_files().await?;
         let ready = layout.changed(|ready| ready.stage = Stage::Ready);
-        self.set_meta(layout.call(&self.calendar), &[layout.move_to(&ready)]).await.map(drop)
+        self.set_meta(layout.call(&self.calendar), &[layout.update_to(&ready)]).await.map(drop)
     }
 
     /// An earlier format did not list the files that it was fed.
@@ -85,8 +86,11 @@ impl PeriodStore {
         self.set_expiries(&working, &longest, Change::Extend).await?;
 
         let ready = layout.changed(|ready| (ready.stage, ready.retention) = (Stage::Ready, longest));
-        let moves = [layout.move_to(&ready), meta.move_kept(&Kept::beginning(&shortest, &self.calendar))];
-        self.set_meta(working.call(&self.calendar), &moves).await.map(drop)
+        let updates = [
+            layout.update_to(&ready),
+            meta.update_complete_since(&CompleteSince::beginning(&shortest, &self.calendar)),
+        ];
+        self.set_meta(working.call(&self.calendar), &updates).await.map(drop)
     }
 
     /// Format 1 did not store its retention, but each key's expiry tells it.

@@ -2,12 +2,12 @@
 //! pruned and rebuilt. A feature supplies only its keys and its writer, as [`PeriodData`].
 
 mod catalog;
+mod complete_since;
 mod completeness;
 mod each_line_once;
 mod file_order;
 mod fingerprint;
 mod index;
-mod kept;
 mod layout;
 mod meta;
 mod migration;
@@ -22,10 +22,10 @@ mod swap;
 use async_trait::async_trait;
 pub use catalog::{Catalog, CatalogEntry};
 use chrono::NaiveDate;
+pub use complete_since::{Coverage, Overlaps};
 pub use each_line_once::{CountedLines, FileMemory};
 pub use file_order::{FILE_ORDER, file_names};
 pub use fingerprint::CHUNK_RECORDS;
-pub use kept::{Coverage, Overlaps};
 pub use layout::{Definition, Layout};
 pub use meta::eviction_risk;
 pub use retention::Retention;

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use super::complete_since::CompleteSince;
 use super::index::Change;
-use super::kept::Kept;
 use super::layout::Stage;
 use super::meta::Meta;
 use super::store::{PeriodStore, RedisHold, persist};
 use super::{Layout, Retention};
 use crate::calendar::{Moment, Period};
 use crate::pipeline::{Hold, keep_holding};
-use crate::stores::checkpoint::Move;
+use crate::stores::checkpoint::CompareAndSet;
 use crate::stores::redis::Call;
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
@@ -20,15 +20,15 @@ impl PeriodStore {
     /// that of the settings.
     pub async fn open(&self) -> StoreResult<Layout> {
         self.verify_eviction_policy().await?;
-        self.open_in_own_meaning().await
+        self.open_under_own_definition().await
     }
 
-    async fn open_in_own_meaning(&self) -> StoreResult<Layout> {
-        let layout = self.open_in_any_meaning().await?;
+    async fn open_under_own_definition(&self) -> StoreResult<Layout> {
+        let layout = self.open_under_any_definition().await?;
         self.mismatch(&layout).await.map_or(Ok(layout), |why| Err(StoreError::Transient(why)))
     }
 
-    pub(super) async fn open_in_any_meaning(&self) -> StoreResult<Layout> {
+    pub(super) async fn open_under_any_definition(&self) -> StoreResult<Layout> {
         persist(|| Box::pin(self.open_step())).await
     }
 
@@ -45,14 +45,14 @@ impl PeriodStore {
                 (Stage::Migrating, _) => self.migrate(&meta, layout).await?,
                 (Stage::Converting, _) => self.convert(layout).await?,
                 // A mistaken declaration must not change what is stored.
-                (Stage::Ready, raised) if raised == layout.retention || self.has_other_meaning(layout) => {
-                    let moves = self.upkeep(&meta, layout);
-                    if moves.is_empty() {
+                (Stage::Ready, raised) if raised == layout.retention || self.has_other_definition(layout) => {
+                    let updates = self.upkeep(&meta, layout);
+                    if updates.is_empty() {
                         return Ok(meta.layout);
                     }
-                    self.set_meta(layout.call(&self.calendar), &moves).await?;
+                    self.set_meta(layout.call(&self.calendar), &updates).await?;
                     // Under constant evictions there is always more to note.
-                    if moves.iter().all(|step| step.field != "layout") {
+                    if updates.iter().all(|step| step.field != "layout") {
                         return Ok(meta.layout);
                     }
                 }
@@ -63,24 +63,24 @@ impl PeriodStore {
     }
 
     /// What the meta hash has yet to note: evictions, new topics, and whether the figures are public.
-    fn upkeep(&self, meta: &Meta, layout: &Layout) -> Vec<Move> {
-        let mut moves = Vec::new();
-        let mut kept = meta.kept();
-        if kept.has_new_evictions(&meta.evictions) {
-            kept.note_evictions(&meta.evictions, self.calendar.now());
-            moves.push(meta.move_kept(&kept));
+    fn upkeep(&self, meta: &Meta, layout: &Layout) -> Vec<CompareAndSet> {
+        let mut updates = Vec::new();
+        let mut complete_since = meta.complete_since();
+        if complete_since.has_new_evictions(&meta.evictions) {
+            complete_since.note_evictions(&meta.evictions, self.calendar.now());
+            updates.push(meta.update_complete_since(&complete_since));
         }
-        if self.has_other_meaning(layout) {
-            return moves;
+        if self.has_other_definition(layout) {
+            return updates;
         }
         if meta.is_public != self.is_public {
-            moves.push(meta.move_public(self.is_public));
+            updates.push(meta.update_public(self.is_public));
         }
         let definitions = layout.definition.as_ref().zip(self.definition.as_ref());
         if let Some(widened) = definitions.and_then(|(stored, own)| stored.with_topics_of(own)) {
-            moves.push(layout.move_to(&layout.changed(|new| new.definition = Some(widened))));
+            updates.push(layout.update_to(&layout.changed(|new| new.definition = Some(widened))));
         }
-        moves
+        updates
     }
 
     pub(super) async fn create(&self, layout: &Layout) -> StoreResult<()> {
@@ -91,20 +91,20 @@ impl PeriodStore {
         let format: Option<String> =
             self.keyspace.redis.run(redis::cmd("HGET").arg(self.keyspace.key("meta")).arg("format")).await?;
         // Earlier evictions took nothing of this store, unless they took its meta hash and left its checkpoints.
-        let mut kept = Kept::beginning(&layout.retention, &self.calendar);
+        let mut complete_since = CompleteSince::beginning(&layout.retention, &self.calendar);
         if self.checkpoints().await?.is_empty() {
-            kept.evictions = self.meta().await?.evictions;
+            complete_since.evictions = self.meta().await?.evictions;
         }
-        let moves = [
-            Move::new(
+        let updates = [
+            CompareAndSet::new(
                 "format",
                 format.filter(|format| format != "1").unwrap_or_default(),
                 self.keyspace.format.to_string(),
             ),
-            Move::new("layout", "", layout.changed(|_| {}).text()),
-            Move::new("kept", "", kept.text()),
+            CompareAndSet::new("layout", "", layout.changed(|_| {}).text()),
+            CompareAndSet::new("kept", "", complete_since.text()),
         ];
-        self.set_meta(Call::default(), &moves).await.map(drop)
+        self.set_meta(Call::default(), &updates).await.map(drop)
     }
 
     /// Returns whether it was done. It holds commits back, so that no key is written under the old retention.
@@ -147,11 +147,16 @@ impl PeriodStore {
             self.periods().await?.into_iter().filter(|period| Some(period.unit) == old.retention.units().next());
         let latest_event = stored.map(|period| Moment(self.calendar.end(period).0 - 1)).max().unwrap_or(now);
         let latest_event = latest_event.clamp(now, Moment(now.0 + Moment::DAY));
-        let mut kept = meta.kept();
-        kept.change_retention((&old.retention, &new.retention), self.data.has_ids(), latest_event, &self.calendar);
+        let mut complete_since = meta.complete_since();
+        complete_since.change_retention(
+            (&old.retention, &new.retention),
+            self.data.has_ids(),
+            latest_event,
+            &self.calendar,
+        );
         let mut call = old.call(&self.calendar);
         call.holding(token);
-        if !self.set_meta(call, &[old.move_to(&new), meta.move_kept(&kept)]).await? {
+        if !self.set_meta(call, &[old.update_to(&new), meta.update_complete_since(&complete_since)]).await? {
             return Ok(false);
         }
         if change == Change::Shorten {
@@ -162,7 +167,7 @@ impl PeriodStore {
 
     /// Says so if more is kept than the settings ask for.
     pub fn retention_note(&self, layout: &Layout) -> Option<String> {
-        (self.retention.joined(&layout.retention) != self.retention && !self.has_other_meaning(layout)).then(|| {
+        (self.retention.joined(&layout.retention) != self.retention && !self.has_other_definition(layout)).then(|| {
             format!(
                 "{} keeps more than its settings ask for, since another process asked for that; `tallyd prune` shows \
                 what could go",
@@ -173,7 +178,7 @@ impl PeriodStore {
 
     /// What `prune` would do, in words.
     pub async fn surplus(&self) -> StoreResult<Vec<String>> {
-        let Some(layout) = self.peek().await?.filter(|layout| !self.has_other_meaning(layout)) else {
+        let Some(layout) = self.peek().await?.filter(|layout| !self.has_other_definition(layout)) else {
             return Ok(Vec::new());
         };
         let (periods, now) = (self.periods().await?, self.calendar.now());
@@ -202,7 +207,7 @@ impl PeriodStore {
     /// Lowers the stored retention to that of the settings.
     pub async fn prune(&self) -> StoreResult<()> {
         let attempt = || async {
-            let layout = self.open_in_own_meaning().await?;
+            let layout = self.open_under_own_definition().await?;
             Ok(self.change_retention(&layout, self.retention.clone(), Change::Shorten).await?.then_some(()))
         };
         persist(attempt).await
@@ -210,7 +215,7 @@ impl PeriodStore {
 
     /// A step of background work. `thorough` also walks the index.
     pub async fn tidy(&self, thorough: bool) -> StoreResult<Layout> {
-        let layout = self.open_in_any_meaning().await?;
+        let layout = self.open_under_any_definition().await?;
         self.remove_abandoned_staging(&layout).await?;
         if thorough {
             self.set_expiries(&layout, &layout.retention, Change::Forget).await?;

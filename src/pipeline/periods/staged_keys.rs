@@ -10,7 +10,7 @@ use super::{Layout, PeriodStore};
 use crate::calendar::Moment;
 use crate::decode::Fields;
 use crate::pipeline::{Conflicts, Outcome, Place, Projection};
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::redis::{Call, Script};
 use crate::stores::{StoreError, StoreResult};
 
@@ -19,7 +19,7 @@ static APPEND: LazyLock<Script> = LazyLock::new(|| {
         if refused then return refused end
         redis.call(command, name, unpack(ARGV, args_read + 1))
         expire(name, SHARED_EXPIRY)
-        make_moves()
+        apply_updates()
         return 'done'";
     Script::new("", body)
 });
@@ -73,9 +73,13 @@ impl StagedKeys {
         Ok(())
     }
 
-    pub(super) fn link(&self, step: u64) -> Move {
+    pub(super) fn link(&self, step: u64) -> CompareAndSet {
         let length = self.length.load(SeqCst);
-        Move::new("chain", if length == 0 { String::new() } else { length.to_string() }, (length + step).to_string())
+        CompareAndSet::new(
+            "chain",
+            if length == 0 { String::new() } else { length.to_string() },
+            (length + step).to_string(),
+        )
     }
 
     pub(super) async fn verify(&self) -> StoreResult<()> {
@@ -122,8 +126,8 @@ impl Projection for Chained {
         self.0.checkpoints().await
     }
 
-    async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit> {
-        let commit = self.0.commit(&[moves, &[self.1.link(1)]].concat()).await?;
+    async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+        let commit = self.0.commit(&[updates, &[self.1.link(1)]].concat()).await?;
         self.1.note(commit).await
     }
 

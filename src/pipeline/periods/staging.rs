@@ -16,7 +16,7 @@ use super::{Layout, PeriodStore, StagedKeys};
 use crate::calendar::DateRange;
 use crate::decode::Amount;
 use crate::pipeline::{Hold, Projection, Shelves, Side, Staging};
-use crate::stores::checkpoint::{Checkpoints, Commit, Move, Shelf};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet, Shelf};
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
 
@@ -49,7 +49,7 @@ impl RedisStaging {
         let meta = live.meta().await?;
         let is_migrated = !meta.is_before(store.keyspace.format);
         let layout = match meta.layout {
-            _ if !dry_run => live.open_in_any_meaning().await?,
+            _ if !dry_run => live.open_under_any_definition().await?,
             Some(layout) if layout.is_ready() && is_migrated => layout,
             None if is_migrated => store.new_layout(),
             _ => return Err(StoreError::Fatal(format!("{} is not migrated yet; start a worker first", store.name))),
@@ -59,7 +59,7 @@ impl RedisStaging {
         if let Some(why) = store.mismatch(&layout).await.filter(|_| !range.is_everything()) {
             return Err(StoreError::Fatal(format!("--since and --until cannot be given, since {why}")));
         }
-        let needs_everything = store.has_other_meaning(&layout) || store.other_zone().await?.is_some();
+        let needs_everything = store.has_other_definition(&layout) || store.other_zone().await?.is_some();
         live.remove_abandoned_staging(&layout).await?;
         live.renew_staging(&token).await?;
         let (leased, own) = (live.clone(), token.clone());
@@ -86,7 +86,7 @@ impl RedisStaging {
 
     /// Another rebuild may have been swapped in meanwhile, which does this one no harm.
     async fn live_layout(&self) -> StoreResult<Layout> {
-        let (began, now) = (&self.began, self.live.open_in_any_meaning().await?);
+        let (began, now) = (&self.began, self.live.open_under_any_definition().await?);
         if now.salt != began.salt {
             self.staged.verify().await?;
         }
@@ -96,21 +96,24 @@ impl RedisStaging {
         }
     }
 
-    async fn try_swap(&self, moves: &[Move]) -> StoreResult<Commit> {
+    async fn try_swap(&self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         let (live, staged) = (&self.live, &self.staged.store);
         let was_made = redis::cmd("HEXISTS").arg(staged.keyspace.key("meta")).arg("swapped").to_owned();
         if live.keyspace.redis.run(&was_made).await? {
             return Ok(Commit::Done);
         }
         let (layout, meta) = (self.live_layout().await?, live.meta().await?);
-        let mut kept = meta.kept();
-        kept.replace(&staged.meta().await?.kept(), self.range, &staged.retention, &live.calendar);
+        let mut kept = meta.complete_since();
+        kept.replace(&staged.meta().await?.complete_since(), self.range, &staged.retention, &live.calendar);
         let swapping = self.staged.layout.changed(|swapping| swapping.stage = Stage::Swapping(self.token.clone()));
-        let mut call = live.committing(&layout, moves);
-        call.holding(&self.token).moving(&staged.keyspace.key("checkpoints"), &[self.staged.link(0)]);
+        let mut call = live.committing(&layout, updates);
+        call.holding(&self.token).compare_and_set(&staged.keyspace.key("checkpoints"), &[self.staged.link(0)]);
         // Old keys are left until the swap has ended, so the next opening makes the store public, and not this step.
-        let public = meta.move_public(meta.is_public && live.is_public);
-        call.moving(&live.keyspace.key("meta"), &[layout.move_to(&swapping), meta.move_kept(&kept), public]);
+        let public = meta.update_public(meta.is_public && live.is_public);
+        call.compare_and_set(
+            &live.keyspace.key("meta"),
+            &[layout.update_to(&swapping), meta.update_complete_since(&kept), public],
+        );
         let commit = live.swap_step(call, &swapping, &self.token, staged.keyspace.zone).await?;
         if commit != Commit::Done {
             self.staged.verify().await?;
@@ -202,14 +205,14 @@ impl Staging for RedisStaging {
         Ok(totals)
     }
 
-    async fn swap(&mut self, moves: &[Move]) -> StoreResult<Commit> {
+    async fn swap(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         let started = Instant::now();
         loop {
-            match self.try_swap(moves).await {
+            match self.try_swap(updates).await {
                 Err(StoreError::Transient(_)) if started.elapsed() < SWAP_PATIENCE => {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
-                Ok(Commit::Done) => return self.live.open_in_any_meaning().await.map(|_| Commit::Done),
+                Ok(Commit::Done) => return self.live.open_under_any_definition().await.map(|_| Commit::Done),
                 other => return other,
             }
         }

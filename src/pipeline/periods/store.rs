@@ -8,13 +8,16 @@ use async_trait::async_trait;
 use super::{CatalogEntry, Definition, Layout, PeriodData, Retention};
 use crate::calendar::Calendar;
 use crate::pipeline::{Hold, Projection};
-use crate::stores::checkpoint::{Checkpoints, DataKey, Move};
+use crate::stores::checkpoint::{Checkpoints, CompareAndSet, DataKey};
 use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::{StoreError, StoreResult};
 
 /// It makes only moves, which a full Redis must allow, so that it can be pruned.
 pub(super) static SET: LazyLock<Script> = LazyLock::new(|| {
-    Script::new("allow-oom", "local refused = refusal() if refused then return refused end make_moves() return 'done'")
+    Script::new(
+        "allow-oom",
+        "local refused = refusal() if refused then return refused end apply_updates() return 'done'",
+    )
 });
 static HOLD: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("hold.lua")));
 
@@ -96,17 +99,17 @@ impl PeriodStore {
     }
 
     /// A call for a commit.
-    pub fn committing(&self, layout: &Layout, moves: &[Move]) -> Call {
+    pub fn committing(&self, layout: &Layout, updates: &[CompareAndSet]) -> Call {
         let mut call = layout.call(&self.calendar);
-        let locate = |step: &Move| {
+        let locate = |step: &CompareAndSet| {
             let Some(shelf) = step.shelf else { return step.clone() };
             let expiry = layout.retention.shared_expiry(&self.calendar);
-            Move {
+            CompareAndSet {
                 hash: Some(DataKey { key: self.keyspace.key(shelf.name()), name: String::new(), expiry }),
                 ..step.clone()
             }
         };
-        call.moving(&self.keyspace.key("checkpoints"), &Vec::from_iter(moves.iter().map(locate)));
+        call.compare_and_set(&self.keyspace.key("checkpoints"), &Vec::from_iter(updates.iter().map(locate)));
         call
     }
 
@@ -115,7 +118,7 @@ impl PeriodStore {
         Ok(self.meta().await?.layout)
     }
 
-    pub fn has_other_meaning(&self, layout: &Layout) -> bool {
+    pub fn has_other_definition(&self, layout: &Layout) -> bool {
         match (&layout.definition, &self.definition) {
             (Some(stored), Some(own)) => !stored.agrees_with(own),
             (stored, own) => stored.is_some() != own.is_some(),
@@ -124,7 +127,7 @@ impl PeriodStore {
 
     /// Why nothing may be added to what is stored under this layout, if it may not.
     pub async fn mismatch(&self, layout: &Layout) -> Option<String> {
-        if !self.has_other_meaning(layout) {
+        if !self.has_other_definition(layout) {
             return None;
         }
         Some(format!(

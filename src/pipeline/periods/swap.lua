@@ -16,7 +16,7 @@ if refused then
 end
 
 if is_first then
-  make_moves()
+  apply_updates()
   redis.call('HSET', META, 'zone', zone)
   redis.call('HSET', staged_meta, 'swapped', 1)
   redis.call('DEL', HOLD)

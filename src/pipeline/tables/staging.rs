@@ -10,7 +10,7 @@ use crate::calendar::{Calendar, DateRange, Moment};
 use crate::decode::Amount;
 use crate::pipeline::{Hold, Projection, Shelves, Side, Staging};
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::sql::{Connection, Param};
 use crate::util::{lock, unique_token};
 
@@ -164,10 +164,10 @@ impl Staging for SqlStaging {
         self.tables.keep(connection, totals)
     }
 
-    async fn swap(&mut self, moves: &[Move]) -> StoreResult<Commit> {
+    async fn swap(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         let mut connection = self.tables.take_connection().await?;
         let name = self.tables.set.name;
-        let commit = match begin(&mut connection, name, moves, Some(&self.hold.token)).await? {
+        let commit = match begin(&mut connection, name, updates, Some(&self.hold.token)).await? {
             Transaction::Refused(refusal) => refusal,
             Transaction::Open(seq) => {
                 if let Some((people, table)) = self.tables.people() {
@@ -195,7 +195,7 @@ impl Staging for SqlStaging {
                     people.recount(&mut connection, table, name, seq).await?;
                     people.tidy(&mut connection, name, seq).await?;
                 }
-                finish(&mut connection, name, moves).await?
+                finish(&mut connection, name, updates).await?
             }
         };
         self.tables.keep(connection, commit)

@@ -6,7 +6,7 @@ use super::shelf_rows;
 use super::statements::insert;
 use crate::calendar::Moment;
 use crate::stores::StoreResult;
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::sql::{Connection, Param};
 
 /// The head and the tail of the statement that notes changed ids.
@@ -39,7 +39,7 @@ pub enum Transaction {
 pub async fn begin(
     connection: &mut Connection,
     name: &str,
-    moves: &[Move],
+    updates: &[CompareAndSet],
     holder: Option<&str>,
 ) -> StoreResult<Transaction> {
     connection.begin().await?;
@@ -48,8 +48,8 @@ pub async fn begin(
     let params = [Param::int(Moment::now().0), Param::text(name)];
     let locked = connection.all(sql, &params, |row| Ok((row.int(0)?, row.text(1)? == holder))).await?;
     let checkpoints = stored(connection, name).await?;
-    let is_as_expected = moves.iter().all(|step| step.shelf.is_some() || step.starts_at(&checkpoints))
-        && shelf_rows::are_as_expected(connection, name, moves).await?;
+    let is_as_expected = updates.iter().all(|step| step.shelf.is_some() || step.starts_at(&checkpoints))
+        && shelf_rows::are_as_expected(connection, name, updates).await?;
     let refusal = match locked[..] {
         _ if !is_as_expected => Commit::Conflict,
         [(Some(seq), true)] => return Ok(Transaction::Open(seq)),
@@ -68,9 +68,9 @@ pub async fn note_changes(connection: &mut Connection, name: &str, ids: BTreeSet
     .await
 }
 
-pub async fn finish(connection: &mut Connection, name: &str, moves: &[Move]) -> StoreResult<Commit> {
-    shelf_rows::write(connection, name, "", moves).await?;
-    let checkpoints = moves.iter().filter(|step| step.shelf.is_none());
+pub async fn finish(connection: &mut Connection, name: &str, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+    shelf_rows::write(connection, name, "", updates).await?;
+    let checkpoints = updates.iter().filter(|step| step.shelf.is_none());
     let rows = checkpoints.map(|step| [name, &step.field, &step.text()].map(Param::text).into()).collect();
     let head = "insert into tallyd_checkpoints (projection, source, checkpoint)";
     insert(connection, (head, "on conflict (projection, source) do update set checkpoint = excluded.checkpoint"), rows)

@@ -12,7 +12,7 @@ use super::transaction::{Transaction, begin, finish, note_changes, stored};
 use super::{Table, TableRows, TableSet, shelf_rows};
 use crate::decode::Fields;
 use crate::pipeline::{Outcome, Place, Projection};
-use crate::stores::checkpoint::{Checkpoints, Commit, Move};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::sql::{Connection, Database, Dialect, Param, within};
 use crate::stores::{Outage, StoreResult};
 use crate::util::lock;
@@ -93,8 +93,8 @@ impl Tables {
         Ok((keys, erased))
     }
 
-    async fn write_staged(&self, connection: &mut Connection, moves: &[Move]) -> StoreResult<Commit> {
-        shelf_rows::write(connection, self.set.name, "_staged", moves).await?;
+    async fn write_staged(&self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+        shelf_rows::write(connection, self.set.name, "_staged", updates).await?;
         let (_, erased) = self.people_in_batch(connection).await?;
         self.upsert(connection, "_staged", &erased).await?;
         if let Some((_, table)) = self.people() {
@@ -104,11 +104,11 @@ impl Tables {
         Ok(Commit::Done)
     }
 
-    async fn write(&self, connection: &mut Connection, moves: &[Move]) -> StoreResult<Commit> {
+    async fn write(&self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         if self.staged {
-            return self.write_staged(connection, moves).await;
+            return self.write_staged(connection, updates).await;
         }
-        let seq = match begin(connection, self.set.name, moves, None).await? {
+        let seq = match begin(connection, self.set.name, updates, None).await? {
             Transaction::Open(seq) => seq,
             Transaction::Refused(refusal) => return Ok(refusal),
         };
@@ -130,7 +130,7 @@ impl Tables {
         } else {
             self.upsert(connection, "", &erased).await?;
         }
-        finish(connection, self.set.name, moves).await
+        finish(connection, self.set.name, updates).await
     }
 
     fn add(&mut self, rows: TableRows) {
@@ -206,12 +206,12 @@ impl Projection for Tables {
             .await
     }
 
-    async fn commit(&mut self, moves: &[Move]) -> StoreResult<Commit> {
-        if self.batch.is_empty() && self.erasures.is_empty() && moves.is_empty() {
+    async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+        if self.batch.is_empty() && self.erasures.is_empty() && updates.is_empty() {
             return Ok(Commit::Done);
         }
         let mut connection = self.take_connection().await?;
-        let commit = within(COMMIT_TIMEOUT, self.write(&mut connection, moves)).await?;
+        let commit = within(COMMIT_TIMEOUT, self.write(&mut connection, updates)).await?;
         if commit == Commit::Done {
             self.clear();
         }

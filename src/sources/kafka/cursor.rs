@@ -1,7 +1,7 @@
 //! A place in one partition, and the decision on each record that arrives there.
 
 use crate::calendar::Moment;
-use crate::stores::checkpoint::{Checkpoint, Gap, GapCause, Mark, Move};
+use crate::stores::checkpoint::{Checkpoint, CompareAndSet, Gap, GapCause, Mark};
 use crate::stores::kafka::Partition;
 
 /// Of `Checkpoint::ahead`.
@@ -38,7 +38,7 @@ pub struct Obstacle {
 
 /// What to do with a record. Among cursors that share a consumer, the greatest decides what that does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sighting {
+pub enum RecordAction {
     AtLimit,
     Pass,
     Take,
@@ -100,24 +100,24 @@ impl Cursor {
         (self.at.next..self.limit).contains(&offset)
     }
 
-    pub fn see(&mut self, record: Mark, now: Moment) -> Sighting {
+    pub fn see(&mut self, record: Mark, now: Moment) -> RecordAction {
         self.first_time = self.first_time.or(record.time);
         // Another projection of the same consumer may be further behind.
         if self.verifying && self.at.last.is_some_and(|last| record.offset < last.offset) {
-            return Sighting::Pass;
+            return RecordAction::Pass;
         }
         // If the last record does not come again, compaction has removed it.
         let verifying = std::mem::take(&mut self.verifying);
         if record.offset < self.at.next {
             if verifying && self.at.last != Some(record) {
                 self.jump(GapCause::LogChanged);
-                return Sighting::Refetch;
+                return RecordAction::Refetch;
             }
-            return Sighting::Pass;
+            return RecordAction::Pass;
         }
         if record.offset >= self.limit {
             self.advance_to(self.limit);
-            return Sighting::AtLimit;
+            return RecordAction::AtLimit;
         }
         self.at.next = record.offset + 1;
         if self
@@ -128,7 +128,7 @@ impl Cursor {
         {
             self.skipped += 1;
             self.at.gaps.iter_mut().rev().take(1).for_each(|gap| gap.skipped += 1);
-            return Sighting::Pass;
+            return RecordAction::Pass;
         }
         self.at.last = Some(record);
         self.at.greatest_time = self.at.greatest_time.max(record.time.map_or(0, |time| time.0 as u64 / 1000));
@@ -138,7 +138,7 @@ impl Cursor {
             Some(time) => self.note_ahead(time),
             None => self.at.skip_until = None,
         }
-        Sighting::Take
+        RecordAction::Take
     }
 
     fn note_ahead(&mut self, time: Moment) {
@@ -168,8 +168,8 @@ impl Cursor {
         self.committed.next
     }
 
-    pub fn step(&self) -> Move {
-        Move::new(self.partition.to_string(), self.stored.clone(), self.at.encode())
+    pub fn step(&self) -> CompareAndSet {
+        CompareAndSet::new(self.partition.to_string(), self.stored.clone(), self.at.encode())
     }
 
     pub fn mark_committed(&mut self) {
@@ -197,22 +197,25 @@ mod tests {
     fn the_last_record_is_read_again_but_not_counted() {
         let mut cursor = cursor((0, 20));
         assert_eq!(cursor.start(), Some(9));
-        assert_eq!([cursor.see(record(9, 90), NOW), cursor.see(record(12, 80), NOW)], [Sighting::Pass, Sighting::Take]);
+        assert_eq!(
+            [cursor.see(record(9, 90), NOW), cursor.see(record(12, 80), NOW)],
+            [RecordAction::Pass, RecordAction::Take]
+        );
         assert_eq!((cursor.at.next, cursor.new_gaps.len()), (13, 0));
     }
 
     #[test]
     fn a_last_record_that_compaction_removed_is_no_gap() {
         let mut cursor = cursor((0, 20));
-        assert_eq!((cursor.see(record(15, 150), NOW), cursor.new_gaps.len()), (Sighting::Take, 0));
+        assert_eq!((cursor.see(record(15, 150), NOW), cursor.new_gaps.len()), (RecordAction::Take, 0));
     }
 
     #[test]
     fn another_record_in_its_place_restarts_at_the_first_newer_one() {
         let mut cursor = cursor((0, 20));
-        assert_eq!((cursor.see(record(9, 95), NOW), cursor.start()), (Sighting::Refetch, Some(0)));
+        assert_eq!((cursor.see(record(9, 95), NOW), cursor.start()), (RecordAction::Refetch, Some(0)));
         let verdicts = [record(0, 90), record(1, 91), record(2, 50)].map(|record| cursor.see(record, NOW));
-        assert_eq!(verdicts, [Sighting::Pass, Sighting::Take, Sighting::Take]);
+        assert_eq!(verdicts, [RecordAction::Pass, RecordAction::Take, RecordAction::Take]);
         assert_eq!(cursor.new_gaps[0].cause, GapCause::LogChanged);
     }
 
@@ -220,10 +223,10 @@ mod tests {
     fn neither_an_old_nor_a_future_timestamp_decides_what_a_changed_log_skips() {
         for (last_time, skipped_until) in [(5, 90), (1_000_000, NOW.0)] {
             let mut cursor = cursor((0, 20));
-            assert_eq!(cursor.see(record(10, last_time), NOW), Sighting::Take);
+            assert_eq!(cursor.see(record(10, last_time), NOW), RecordAction::Take);
             let mut cursor = Cursor::new(cursor.partition, String::new(), cursor.at, None, (0, 2));
             let verdicts = [record(0, skipped_until), record(1, skipped_until + 1)].map(|next| cursor.see(next, NOW));
-            assert_eq!(verdicts, [Sighting::Pass, Sighting::Take]);
+            assert_eq!(verdicts, [RecordAction::Pass, RecordAction::Take]);
         }
     }
 
@@ -232,11 +235,11 @@ mod tests {
         let mut cursor = cursor((0, 20));
         assert_eq!(
             [record(10, 1500), record(11, 95)].map(|next| cursor.see(next, NOW)),
-            [Sighting::Take, Sighting::Take]
+            [RecordAction::Take, RecordAction::Take]
         );
         let mut cursor = Cursor::new(cursor.partition, String::new(), cursor.at, None, (0, 5));
         let mirrored = [record(0, 1500), record(1, 9000), record(2, 95), record(3, 1600), record(4, 50)];
-        let taken = mirrored.map(|next| cursor.see(next, Moment(2000)) == Sighting::Take);
+        let taken = mirrored.map(|next| cursor.see(next, Moment(2000)) == RecordAction::Take);
         assert_eq!((taken, cursor.at.gaps[0].skipped), ([false, true, false, true, true], 2));
     }
 }

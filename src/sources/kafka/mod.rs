@@ -8,7 +8,7 @@ mod past_rejections;
 mod publisher;
 mod resend;
 
-pub use cursor::{Cursor, Obstacle, Sighting};
+pub use cursor::{Cursor, Obstacle, RecordAction};
 pub use dead_letters::{DeadLetters, Letter};
 pub use exported::{Bytes, ExportedHeader, ExportedLetter};
 pub use letter_reader::{LetterIds, LetterSummary, StoredLetter, letter_bounds, read_letters};

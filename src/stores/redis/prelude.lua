@@ -1,8 +1,8 @@
 -- Starts every script. A script reads its arguments and keys in order, with arg() and key().
 --
--- KEYS: the keyspace's meta hash, its hold, its index of periods, then one hash for each move.
+-- KEYS: the keyspace's meta hash, its hold, its index of periods, then one hash for each update.
 -- ARGV: format version, time zone ('' for any), the layout that the caller knows, the expiry of keys
---       that periods share, the caller's token if it has the hold, the number of moves, then for each
+--       that periods share, the caller's token if it has the hold, the number of updates, then for each
 --       its field, expected value, new value, name in the index and expiry (both '' for none). An empty
 --       new value deletes the field.
 --
@@ -28,9 +28,9 @@ end
 local META, HOLD, PERIODS = key(), key(), key()
 local FORMAT, ZONE, LAYOUT, SHARED_EXPIRY, HOLDER = arg(), arg(), arg(), arg(), arg()
 
-local moves = {}
+local updates = {}
 for i = 1, tonumber(arg()) do
-  moves[i] = { key = key(), field = arg(), from = arg(), to = arg(), name = arg(), expiry = arg() }
+  updates[i] = { key = key(), field = arg(), from = arg(), to = arg(), name = arg(), expiry = arg() }
 end
 
 local function fail(message)
@@ -59,10 +59,10 @@ local function check_format()
   end
 end
 
-local function moves_conflict()
-  for _, move in ipairs(moves) do
-    expect(move.key, 'hash')
-    if (redis.call('HGET', move.key, move.field) or '') ~= move.from then
+local function updates_conflict()
+  for _, update in ipairs(updates) do
+    expect(update.key, 'hash')
+    if (redis.call('HGET', update.key, update.field) or '') ~= update.from then
       return true
     end
   end
@@ -77,7 +77,7 @@ end
 
 -- Why a commit must write nothing, if it must.
 local function refusal()
-  if layout_changed() or moves_conflict() then
+  if layout_changed() or updates_conflict() then
     return 'conflict'
   end
   return (redis.call('GET', HOLD) or '') ~= HOLDER and 'held'
@@ -99,18 +99,18 @@ local function index(name, value)
   expire(PERIODS, SHARED_EXPIRY)
 end
 
-local function make_moves()
-  for _, move in ipairs(moves) do
-    if move.to == '' then
-      redis.call('HDEL', move.key, move.field)
+local function apply_updates()
+  for _, update in ipairs(updates) do
+    if update.to == '' then
+      redis.call('HDEL', update.key, update.field)
     else
-      redis.call('HSET', move.key, move.field, move.to)
+      redis.call('HSET', update.key, update.field, update.to)
     end
-    if move.expiry ~= '' then
-      expire(move.key, move.expiry)
+    if update.expiry ~= '' then
+      expire(update.key, update.expiry)
     end
-    if move.name ~= '' then
-      index(move.name, '')
+    if update.name ~= '' then
+      index(update.name, '')
     end
   end
   redis.call('HSETNX', META, 'format', FORMAT)

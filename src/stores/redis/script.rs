@@ -3,7 +3,7 @@
 use redis::{Arg, Cmd, ToRedisArgs};
 
 use crate::calendar::Moment;
-use crate::stores::checkpoint::{Commit, Move};
+use crate::stores::checkpoint::{Commit, CompareAndSet};
 use crate::stores::{StoreError, StoreResult};
 
 pub struct Script {
@@ -29,8 +29,8 @@ pub struct Call {
     layout: String,
     shared_expiry: i64,
     holder: String,
-    move_keys: Vec<String>,
-    move_args: Cmd,
+    update_keys: Vec<String>,
+    update_args: Cmd,
     keys: Vec<String>,
     args: Cmd,
 }
@@ -59,24 +59,24 @@ impl Call {
     }
 
     /// Adds compare-and-sets of fields of the hash at `key`, or of the hash that a move names itself.
-    pub fn moving(&mut self, key: &str, moves: &[Move]) -> &mut Self {
-        for step in moves {
+    pub fn compare_and_set(&mut self, key: &str, updates: &[CompareAndSet]) -> &mut Self {
+        for step in updates {
             let (key, name, expiry) = match &step.hash {
                 Some(hash) => (hash.key.as_str(), hash.name.as_str(), expiry_arg(hash.expiry).to_string()),
                 None => (key, "", String::new()),
             };
-            self.move_keys.push(key.into());
-            self.move_args.arg(&step.field).arg(&step.from).arg(&step.to).arg(name).arg(expiry);
+            self.update_keys.push(key.into());
+            self.update_args.arg(&step.field).arg(&step.from).arg(&step.to).arg(name).arg(expiry);
         }
         self
     }
 
     /// Appends KEYS and ARGV, each after those that the keyspace gives to every script.
     pub(super) fn write(&self, command: &mut Cmd, keys: &[String], args: impl ToRedisArgs) {
-        command.arg(keys.len() + self.move_keys.len() + self.keys.len());
-        command.arg(keys).arg(&self.move_keys).arg(&self.keys);
-        command.arg(args).arg(&self.layout).arg(self.shared_expiry).arg(&self.holder).arg(self.move_keys.len());
-        for arg in self.move_args.args_iter().chain(self.args.args_iter()) {
+        command.arg(keys.len() + self.update_keys.len() + self.keys.len());
+        command.arg(keys).arg(&self.update_keys).arg(&self.keys);
+        command.arg(args).arg(&self.layout).arg(self.shared_expiry).arg(&self.holder).arg(self.update_keys.len());
+        for arg in self.update_args.args_iter().chain(self.args.args_iter()) {
             if let Arg::Simple(bytes) = arg {
                 command.arg(bytes);
             }

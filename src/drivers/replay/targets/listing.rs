@@ -15,7 +15,7 @@ use crate::drivers::replay::recognition::{Inputs, Recognised};
 use crate::drivers::replay::refusal::Refusal;
 use crate::pipeline::fed_files::Stamp;
 use crate::pipeline::periods::FileMemory;
-use crate::stores::checkpoint::{Beginning, Checkpoints, Move};
+use crate::stores::checkpoint::{Beginning, Checkpoints, CompareAndSet};
 use crate::util::unique_token;
 
 impl Target {
@@ -136,7 +136,7 @@ impl Target {
     pub(super) fn commit_and_list(
         &mut self,
         job: &Job<'_>,
-        mut moves: Vec<Move>,
+        mut updates: Vec<CompareAndSet>,
         checkpoints: &Checkpoints,
     ) -> Result<bool> {
         let entry = match (&mut self.feeding, &self.shelves) {
@@ -150,11 +150,11 @@ impl Target {
                 self.first_file_at = Some(Instant::now());
             }
             stamp = stamp.later(true);
-            moves.push(stamp.replacing(checkpoints));
+            updates.push(stamp.replacing(checkpoints));
         }
-        moves.extend(entry);
+        updates.extend(entry);
 
-        let is_done = self.commit(&moves, job.runtime)?;
+        let is_done = self.commit(&updates, job.runtime)?;
         if is_done && self.overlaps.stamp == Some(Stamp::of(checkpoints)) {
             // The replay's own commit has changed no other file.
             self.overlaps.stamp = Some(stamp);

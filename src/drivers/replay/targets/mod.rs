@@ -11,7 +11,7 @@ use chrono::NaiveDate;
 use tokio::runtime::Handle;
 
 use super::feeding::{Feeding, Request};
-use super::overlaps::Overlaps;
+use super::overlaps::OverlapTest;
 use super::recognition::Recognised;
 use super::{Evictions, Pass, Reading};
 use crate::app::App;
@@ -19,7 +19,7 @@ use crate::calendar::{DateRange, Moment};
 use crate::decode::Decoder;
 use crate::pipeline::periods::{CountedLines, FileMemory, Layout, PeriodStore};
 use crate::pipeline::{Outcome, Pipeline, Place, Projection, Shelves, Staging, Verdict, When};
-use crate::stores::checkpoint::{Commit, Move};
+use crate::stores::checkpoint::{Commit, CompareAndSet};
 
 /// For a rebuild's hold, and for another replay of the same file.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -52,7 +52,7 @@ pub struct Target {
     feeding: Option<Feeding>,
     /// The current file's events of other days are ignored.
     dates: Vec<DateRange>,
-    overlaps: Overlaps,
+    overlaps: OverlapTest,
     /// The batch's new records without ids: the time of each, and its place in the block.
     untested: Vec<(Moment, usize)>,
     /// When this replay or another was last seen to commit.
@@ -96,7 +96,7 @@ impl Target {
             recognised: None,
             feeding: None,
             dates: Vec::new(),
-            overlaps: Overlaps::default(),
+            overlaps: OverlapTest::default(),
             untested: Vec::new(),
             progressed_at: Instant::now(),
             first_file_at: None,
@@ -232,11 +232,11 @@ impl Target {
             } else if let Some(refusal) = self.refusal(job.reading.inputs, job.request, job.app) {
                 bail!("it may be stored in part, since another source has come meanwhile. {refusal}");
             } else if has_events || is_known_file == Some(true) {
-                let moves = match (memory.as_mut().zip(lines), self.store.as_ref().zip(self.layout.as_ref())) {
-                    (Some((memory, lines)), Some((store, layout))) => memory.moves(lines, store, layout)?,
+                let updates = match (memory.as_mut().zip(lines), self.store.as_ref().zip(self.layout.as_ref())) {
+                    (Some((memory, lines)), Some((store, layout))) => memory.updates(lines, store, layout)?,
                     _ => Vec::new(),
                 };
-                if !self.commit_and_list(job, moves, &checkpoints)? {
+                if !self.commit_and_list(job, updates, &checkpoints)? {
                     verdicts.truncate(start);
                     continue;
                 }
@@ -306,9 +306,9 @@ impl Target {
     }
 
     /// `false`: the batch is dropped, and has to be folded again.
-    fn commit(&mut self, moves: &[Move], runtime: &Handle) -> Result<bool> {
+    fn commit(&mut self, updates: &[CompareAndSet], runtime: &Handle) -> Result<bool> {
         while self.progressed_at.elapsed() < PATIENCE {
-            match runtime.block_on(self.projection.commit(moves))? {
+            match runtime.block_on(self.projection.commit(updates))? {
                 Commit::Done => {
                     self.progressed_at = Instant::now();
                     self.evictions.iter_mut().for_each(|evictions| evictions.make(runtime));

@@ -1,5 +1,5 @@
 //! What one commit adds to a list. Merging is done here and not in Lua, so adding any number of timings is one
-//! push; now and then a list's segments are replaced by their sum.
+//! push; now and then a list's chunks are replaced by their sum.
 
 use std::collections::BTreeMap;
 
@@ -14,11 +14,11 @@ use crate::stores::{StoreError, StoreResult};
 /// Five minutes. A day's slots are numbered from its start.
 pub const SLOT: i64 = 300 * Moment::SECOND;
 pub const SLOTS_PER_HOUR: u16 = 12;
-/// A stored segment starts with this many random bytes, by which a script can know it.
+/// A stored chunk starts with this many random bytes, by which a script can know it.
 pub const ID_BYTES: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Segment {
+pub struct Chunk {
     /// Of routes or objectives, in order of first appearance.
     pub names: Vec<String>,
     pub cells: Vec<Cell>,
@@ -44,29 +44,29 @@ pub fn after_id<'a, T: Deserialize<'a>>(stored: &'a [u8]) -> StoreResult<T> {
     })
 }
 
-impl Segment {
+impl Chunk {
     pub fn encode(mut self) -> Vec<u8> {
         self.cells.iter_mut().for_each(|cell| cell.histogram.pack());
         with_id(&self)
     }
 
     pub fn decode(stored: &[u8]) -> StoreResult<Self> {
-        let mut segment: Self = after_id(stored)?;
-        segment.cells.iter_mut().for_each(|cell| cell.histogram.unpack());
-        Ok(segment)
+        let mut chunk: Self = after_id(stored)?;
+        chunk.cells.iter_mut().for_each(|cell| cell.histogram.unpack());
+        Ok(chunk)
     }
 
     /// The first `max_names` names stay. That depends only on the list's order, so every reader and every
     /// compaction agrees on which they are.
-    pub fn sum(segments: impl Iterator<Item = StoreResult<Self>>, max_names: u32) -> StoreResult<Self> {
+    pub fn sum(chunks: impl Iterator<Item = StoreResult<Self>>, max_names: u32) -> StoreResult<Self> {
         let (mut names, mut cells) = (IndexSet::<String>::new(), BTreeMap::<(u32, u16), Histogram>::new());
-        for segment in segments {
-            let (segment, mut places) = (segment?, Vec::new());
-            for name in segment.names {
+        for chunk in chunks {
+            let (chunk, mut places) = (chunk?, Vec::new());
+            for name in chunk.names {
                 let has_room = names.len() - usize::from(names.contains(OTHER)) < max_names as usize;
                 places.push(names.insert_full(if has_room || names.contains(&name) { name } else { OTHER.into() }).0);
             }
-            for Cell { name, slot, histogram } in segment.cells {
+            for Cell { name, slot, histogram } in chunk.cells {
                 let place = places.get(name as usize).copied().unwrap_or_default();
                 cells.entry((place as u32, slot)).or_default().absorb(histogram);
             }

@@ -27,7 +27,7 @@ struct Since {
 /// Expiry moves each kind on by itself, without a write: see [`Coverage`].
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Kept {
+pub struct CompleteSince {
     #[serde(flatten)]
     units: BTreeMap<Unit, Since>,
     pub overlaps: Overlaps,
@@ -41,7 +41,7 @@ fn oldest(retention: &Retention, unit: Unit, calendar: &Calendar) -> Moment {
     calendar.start_of(retention.first_day(unit, calendar.today()), 0)
 }
 
-impl Kept {
+impl CompleteSince {
     pub fn beginning(retention: &Retention, calendar: &Calendar) -> Self {
         let since = |unit: Unit| (unit, Since { from: oldest(retention, unit, calendar), floor: Moment(0) });
         Self { units: retention.units().map(since).collect(), ..Self::default() }
@@ -136,19 +136,19 @@ pub struct Coverage {
     pub layout: Option<Layout>,
     /// The figures were public under the declaration that stored them.
     pub is_public: bool,
-    kept: Kept,
+    complete_since: CompleteSince,
     /// No writer has noted these evictions yet.
     has_new_evictions: bool,
 }
 
 impl Coverage {
-    pub fn parse((layout, kept, public, evictions): CoverageReply) -> Self {
-        let kept = Kept::parse(&kept.unwrap_or_default());
+    pub fn parse((layout, complete_since, public, evictions): CoverageReply) -> Self {
+        let complete_since = CompleteSince::parse(&complete_since.unwrap_or_default());
         Self {
-            has_new_evictions: layout.is_some() && kept.has_new_evictions(&evictions),
+            has_new_evictions: layout.is_some() && complete_since.has_new_evictions(&evictions),
             layout: layout.and_then(|text| Layout::parse(&text).ok()),
             is_public: public.is_some(),
-            kept,
+            complete_since,
         }
     }
 
@@ -163,20 +163,22 @@ impl Coverage {
 
     /// Whether Redis has evicted keys since the store began, or was last rebuilt.
     pub fn has_evictions(&self) -> bool {
-        self.has_new_evictions || self.kept.evicted_at.is_some()
+        self.has_new_evictions || self.complete_since.evicted_at.is_some()
     }
 
     pub fn overlaps(&self) -> &Overlaps {
-        &self.kept.overlaps
+        &self.complete_since.overlaps
     }
 
     /// Whether the periods of the kind of `first` are whole, from its start to the end of `last`.
     pub fn is_whole(&self, first: Period, last: Period, calendar: &Calendar) -> bool {
-        let Some((layout, since)) = self.layout.as_ref().zip(self.kept.units.get(&first.unit)) else { return false };
+        let Some((layout, since)) = self.layout.as_ref().zip(self.complete_since.units.get(&first.unit)) else {
+            return false;
+        };
         let span = TimeSpan { first: calendar.start(first), last: Moment(calendar.end(last).0 - 1) };
         layout.is_ready()
             && !self.has_new_evictions
             && span.first >= since.from.max(since.floor).max(oldest(&layout.retention, first.unit, calendar))
-            && !self.kept.overlaps.values().any(|overlap| overlap.overlaps(span))
+            && !self.complete_since.overlaps.values().any(|overlap| overlap.overlaps(span))
     }
 }
