@@ -141,7 +141,8 @@ impl Generator {
         *self.exact.entry((at.date_naive(), route)).or_default() += 1;
         if self.shape.foreign {
             let http = format!(r#"{{"verb":"GET","template":"/api/v1/resource-{route}/{{id}}","code":"{status}"}}"#);
-            let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000);
+            let seconds = micros / 1_000_000;
+            let fraction = micros % 1_000_000;
             let value = format!(r#"{{"ts":"{}","http":{http},"took":{seconds}.{fraction:06}}}"#, stamp(at));
             return Event { key: None, value };
         }

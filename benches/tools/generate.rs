@@ -80,7 +80,8 @@ pub fn run(options: &Options) -> Result<()> {
     };
 
     let mut truth = generator.truth();
-    (truth["events"], truth["stored"]) = (count.into(), stored.into());
+    truth["events"] = count.into();
+    truth["stored"] = stored.into();
     println!("{truth}");
     Ok(())
 }

@@ -71,8 +71,10 @@ impl App {
             status_reader: Keyspace::for_reading(&config, "status", 1)?,
             config,
         };
-        let (mut pipelines, mut routes, mut schemas, mut sources) =
-            (Vec::new(), Routes::default(), Vec::new(), Vec::new());
+        let mut pipelines = Vec::new();
+        let mut routes = Routes::default();
+        let mut schemas = Vec::new();
+        let mut sources = Vec::new();
         let mut mappings = Vec::new();
         let mut unused_queries = context.config.database.queries.clone();
         for (name, build) in FEATURES {

@@ -132,7 +132,8 @@ impl Windows {
     }
 
     fn build_in_background(self: &Arc<Self>, interval: Interval, segment: &str) {
-        let (job, mut jobs) = ((interval, segment.to_owned()), lock(&self.in_background));
+        let job = (interval, segment.to_owned());
+        let mut jobs = lock(&self.in_background);
         if jobs.len() < MAX_IN_BACKGROUND && jobs.insert(job.clone()) {
             let windows = self.clone();
             tokio::spawn(async move {
@@ -144,7 +145,9 @@ impl Windows {
     }
 
     async fn build(&self, interval: Interval, segment: &str, deadline: Instant) -> StoreResult<Option<String>> {
-        let (keyspace, calendar, mut may_derive) = (&self.keyspace, &self.calendar, true);
+        let keyspace = &self.keyspace;
+        let calendar = &self.calendar;
+        let mut may_derive = true;
         loop {
             let Some((layout, text)) = self.stored().await? else { return Ok(Some(keys::NO_BOARD.into())) };
             let is_late = Instant::now() >= deadline;
@@ -206,7 +209,8 @@ impl Windows {
 
     /// From a neighbouring window if there is one: that, less the period that only it has, plus the one it lacks.
     fn plan<'a>(&self, interval: Interval, segment: &str, registry: Option<&'a Registry>, layout: &Layout) -> Plan<'a> {
-        let (calendar, first) = (&self.calendar, interval.first(&self.calendar));
+        let calendar = &self.calendar;
+        let first = interval.first(&self.calendar);
         let board = |period: Period| self.engine.board(period, segment);
         let derived = |name: &'static str, other: Option<Interval>, only_there: Period, only_here: Period| {
             // What has expired, or does so while this is built, cannot be taken out.

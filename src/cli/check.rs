@@ -64,7 +64,8 @@ impl Report {
 }
 
 pub async fn run(options: &Options, app: &App) -> Result<Exit> {
-    let (mut report, kafka) = (Report::default(), Kafka::new(&app.config)?);
+    let mut report = Report::default();
+    let kafka = Kafka::new(&app.config)?;
     report.add(Level::Ok, "settings", "they parse", "");
     if !app.config.http.opens_admin_routes() && options.roles != Some(Roles::Worker) {
         report.add(Level::Warning, "settings", "admin routes answer 403", "set http.admin_token");
@@ -117,7 +118,8 @@ fn days_needed(pipeline: &Pipeline) -> Option<i64> {
 }
 
 async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()> {
-    let (inputs, dead_letters) = (app.input_topics(), kafka.dead_letter_topic());
+    let inputs = app.input_topics();
+    let dead_letters = kafka.dead_letter_topic();
     let names = [inputs.as_slice(), &[dead_letters.into()]].concat();
     let topics = match kafka.ask(move |kafka| kafka.topics(&names)).await {
         Ok(topics) => topics,
@@ -201,7 +203,8 @@ async fn check_kafka(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()
 }
 
 async fn check_redis(report: &mut Report, app: &App) {
-    let (keyspace, before) = (&app.status, report.findings.len());
+    let keyspace = &app.status;
+    let before = report.findings.len();
     let infos = RedisInfo::read(keyspace).await;
     let too_old = |info: &&RedisInfo| {
         info.get("redis_version")

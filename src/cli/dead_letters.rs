@@ -162,7 +162,9 @@ impl Listing<'_> {
     }
 
     fn print_page(&mut self) -> Result<()> {
-        let (mut page, was_empty, stdout) = (self.chosen()?, self.printed.is_empty(), std::io::stdout());
+        let mut page = self.chosen()?;
+        let was_empty = self.printed.is_empty();
+        let stdout = std::io::stdout();
         let ids = Vec::from_iter(
             page.iter().filter(|letter| self.options.resolve && letter.is_shown_whole()).map(|letter| letter.ids.own),
         );
@@ -197,8 +199,8 @@ impl Listing<'_> {
         }
         let marked = self.runtime.block_on(resolved::add(&self.app.status, &ids));
         marked.with_context(|| format!("only the first {} were resolved", self.resolved))?;
-        (self.resolved, self.page_bytes) =
-            (self.resolved + page.iter().filter(|letter| letter.is_shown_whole()).count(), 0);
+        self.resolved = self.resolved + page.iter().filter(|letter| letter.is_shown_whole()).count();
+        self.page_bytes = 0;
         Ok(())
     }
 

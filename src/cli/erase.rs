@@ -44,7 +44,9 @@ const ERASED: &str = "application.erased";
 
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     let event = serde_json::json!({ "type": ERASED, "formId": options.form, "applicationId": options.application });
-    let (event, readers, mut rows) = (event.to_string(), app.built_in_pipelines(), Rows::default());
+    let event = event.to_string();
+    let readers = app.built_in_pipelines();
+    let mut rows = Rows::default();
     let is_off = || UsageError("the feature statistics is off".into());
     if !readers.iter().flat_map(|it| it.schema.event_types()).any(|kind| kind.name == ERASED) {
         return Err(is_off().into());

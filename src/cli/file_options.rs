@@ -88,7 +88,8 @@ impl FileOptions {
             })?,
         };
         if self.one_type.is_some() {
-            (settings.one_type, settings.type_from) = (self.one_type.clone(), None);
+            settings.one_type = self.one_type.clone();
+            settings.type_from = None;
         }
         app.decoder(&settings, &[]).map_err(|cause| UsageError(format!("--{cause}")))?;
         Ok(settings)

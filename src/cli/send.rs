@@ -38,13 +38,16 @@ struct Summary {
 
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     let Files { inputs, mapping, readers, mut rejects, .. } = options.files.open(app, &[])?;
-    let (decoder, kafka) = (Arc::new(app.decoder(&mapping, &readers).map_err(UsageError)?), Kafka::new(&app.config)?);
+    let decoder = Arc::new(app.decoder(&mapping, &readers).map_err(UsageError)?);
+    let kafka = Kafka::new(&app.config)?;
     // Fails at once if Kafka is down.
     kafka.any_broker()?;
     let router =
         Router { app, readers: &readers, decoder: &decoder, mapping: options.files.mapping.as_deref(), topic: None };
-    let (mut publisher, mut summary) = (Publisher::new(&kafka, runtime)?, Summary::default());
-    let (progress, mut rows) = (ProgressBar::hidden(), Rows::default());
+    let mut publisher = Publisher::new(&kafka, runtime)?;
+    let mut summary = Summary::default();
+    let progress = ProgressBar::hidden();
+    let mut rows = Rows::default();
     let mut mends = Mends::new(app, &kafka, runtime);
     // Returns why the record is rejected, if it is.
     let mut send_record = |record: &Record<'_>| -> Result<Option<String>> {
@@ -93,7 +96,8 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
         Ok(()) => {}
     }
     decoder.unused_in_files().iter().for_each(|source| tracing::warn!("{}", source.never_had_a_value()));
-    (summary.sent, summary.rejected) = (publisher.delivered, rejects.count);
+    summary.sent = publisher.delivered;
+    summary.rejected = rejects.count;
     options.format.print(&summary, |s| {
         format!("{} read: {} sent, {} ignored, {} rejected", s.read, s.sent, s.ignored, s.rejected)
     })?;

@@ -16,7 +16,8 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
 pub fn stop_on(kinds: &[SignalKind]) -> Result<CancellationToken> {
     let stop = CancellationToken::new();
     for kind in kinds {
-        let (mut signals, guard) = (signal(*kind)?, stop.clone().drop_guard());
+        let mut signals = signal(*kind)?;
+        let guard = stop.clone().drop_guard();
         tokio::spawn(async move { (signals.recv().await, drop(guard)) });
     }
     Ok(stop)

@@ -47,10 +47,8 @@ fn for_people(status: &Status) -> String {
 
 fn row(projection: &ProjectionStatus, partition: &PartitionStatus) -> [String; 7] {
     let state = if projection.stopped.is_some() { "stopped" } else { partition.state.name() };
-    let (name, last) = (
-        format!("{}:{}", partition.topic, partition.partition),
-        partition.last_record_at.map(|time| time.format("%F %T")),
-    );
+    let name = format!("{}:{}", partition.topic, partition.partition);
+    let last = partition.last_record_at.map(|time| time.format("%F %T"));
     [
         projection.name.clone(),
         name,

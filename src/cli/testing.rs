@@ -33,7 +33,8 @@ pub fn run_with_clock(settings: &str, clock: Arc<AtomicI64>) -> Result<Running> 
     let app = App::new(Settings::parse(settings, [])?, Access::Use, move || {
         Moment(clock.load(Ordering::Relaxed) * Moment::SECOND)
     })?;
-    let (runtime, stop) = (Runtime::new()?, CancellationToken::new());
+    let runtime = Runtime::new()?;
+    let stop = CancellationToken::new();
     runtime.spawn(service::run(app, Roles::Run, stop.clone()));
     Ok(Running { stop, runtime: Some(runtime) })
 }

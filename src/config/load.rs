@@ -64,7 +64,8 @@ impl Settings {
     /// Puts each secret that is named by its file where the secret itself would stand.
     fn read_secrets(&mut self) -> Result<(), String> {
         for secret in secrets::SECRETS.map(super::texts) {
-            let (name, key) = (secret.join("."), &secret[secret.len() - 1]);
+            let name = secret.join(".");
+            let key = &secret[secret.len() - 1];
             let is_variable = self.variables.iter().any(|variable| variable.path == secret);
             let of_variable =
                 self.variables.extract_if(.., |it| secrets::named_by(&it.path).as_ref() == Some(&secret)).last();

@@ -318,7 +318,8 @@ impl Decoder {
             Ok(Some(kind)) => kind.reader.map(Some).ok_or_else(|| format!("type: nothing reads {} here", kind.name)),
             Err(why) => Err(why.clone()),
         };
-        let (mut is_mine, mut is_anyones) = (false, false);
+        let mut is_mine = false;
+        let mut is_anyones = false;
         let mut bytes = 0;
         for row in range.clone() {
             let owner = match reader_of(row) {
@@ -336,7 +337,8 @@ impl Decoder {
                     return reject(owner, "each: has over 4 MiB of items and segments".into());
                 }
             }
-            (is_mine, is_anyones) = (is_mine || owner == reader, true);
+            is_mine = is_mine || owner == reader;
+            is_anyones = true;
         }
         if !is_mine {
             return if !is_anyones && fallback == reader { Share::Ignored } else { Share::Nothing };

@@ -136,8 +136,10 @@ impl Feed {
         let bounds = self.kafka.bounds(&partitions)?;
         for (sink, stored) in self.sinks.iter_mut().zip(stored) {
             for (partition, bounds) in partitions.iter().zip(&bounds) {
-                let (text, id) = (stored.get(&partition.to_string()), self.topics[&partition.topic].id.clone());
-                let (at, text) = (Checkpoint::decode(text)?, text.cloned().unwrap_or_default());
+                let text = stored.get(&partition.to_string());
+                let id = self.topics[&partition.topic].id.clone();
+                let at = Checkpoint::decode(text)?;
+                let text = text.cloned().unwrap_or_default();
                 sink.cursors.push(Cursor::new(partition.clone(), text, at, id, *bounds));
             }
         }
@@ -184,8 +186,11 @@ impl Feed {
     /// Folds records until a batch is full or old, or no more are coming. It waits `idle` for the first, and
     /// returns how many came.
     pub fn fill(&mut self, idle: Duration) -> StoreResult<u64> {
-        let (mut first_at, mut read, mut wait): (Option<Instant>, u64, Duration) = (None, 0, idle);
-        let (mut now, mut run): (Moment, Option<Run<'_>>) = (self.calendar.now(), None);
+        let mut first_at: Option<Instant> = None;
+        let mut read: u64 = 0;
+        let mut wait: Duration = idle;
+        let mut now: Moment = self.calendar.now();
+        let mut run: Option<Run<'_>> = None;
         self.has_run_dry = false;
         while !self.sinks.iter().any(Sink::is_full) {
             let record = match self.consumer.poll(wait) {
@@ -211,9 +216,11 @@ impl Feed {
                 }
             };
             if first_at.is_none() {
-                (first_at, now) = (Some(Instant::now()), self.calendar.now());
+                first_at = Some(Instant::now());
+                now = self.calendar.now();
             }
-            (wait, read) = (Duration::ZERO, read + 1);
+            wait = Duration::ZERO;
+            read = read + 1;
             if run.as_ref().is_none_or(|run| run.source != (record.topic_ptr() as usize, record.partition())) {
                 run = Run::of(&record, &self.intakes, &self.sinks);
             }
@@ -257,7 +264,8 @@ impl<'a> Run<'a> {
     fn of(record: &BorrowedMessage<'_>, intakes: &'a HashMap<String, Intake>, sinks: &[Sink]) -> Option<Self> {
         let is_source =
             |cursor: &Cursor| cursor.partition.number == record.partition() && cursor.partition.topic == record.topic();
-        let (cursor, intake) = (sinks.first()?.cursors.iter().position(is_source)?, intakes.get(record.topic())?);
+        let cursor = sinks.first()?.cursors.iter().position(is_source)?;
+        let intake = intakes.get(record.topic())?;
         let reader = |sink: &Sink| intake.readers.iter().position(|reader| Arc::ptr_eq(reader, &sink.pipeline));
         let source = (record.topic_ptr() as usize, record.partition());
         Some(Self {

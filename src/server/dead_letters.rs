@@ -53,11 +53,13 @@ impl Tail {
             *self = Self { firsts, ..Self::default() };
         }
         for (partition, first, end) in bounds {
-            let (position, nearest) = (self.positions.entry(partition.number).or_insert(first), end - MAX_KEPT as i64);
+            let position = self.positions.entry(partition.number).or_insert(first);
+            let nearest = end - MAX_KEPT as i64;
             self.is_cut |= *position < nearest;
             *position = nearest.max(*position);
         }
-        let (letters, is_cut) = (&mut self.letters, &mut self.is_cut);
+        let letters = &mut self.letters;
+        let is_cut = &mut self.is_cut;
         let mut keep_latest = |letters: &mut IndexMap<LetterIds, LetterSummary>| {
             letters.sort_by_key(|_, letter| letter.rejected_at);
             *is_cut |= letters.drain(..letters.len().saturating_sub(MAX_KEPT)).count() > 0;
@@ -86,7 +88,8 @@ impl Letters {
 
     async fn open(self: Arc<Self>) -> Result<Open, Problem> {
         let read = async {
-            let (mut tail, app) = (self.tail.clone().lock_owned().await, self.app.clone());
+            let mut tail = self.tail.clone().lock_owned().await;
+            let app = self.app.clone();
             let tail = self.kafka.ask(move |kafka| tail.read_on(&app, kafka).map(|()| tail)).await?;
             let ids = Vec::from_iter(tail.letters.keys().copied());
             let are_resolved = resolved::look_up(&self.app.status_reader, &ids).await?;
@@ -131,6 +134,7 @@ pub async fn dead_letters(State(letters): State<Arc<Letters>>, uri: Uri) -> Resu
         .for_each(|letter| *counts.entry((letter.topic.as_deref(), letter.error.as_deref())).or_default() += 1);
     counts.sort_by_key(|_, count| std::cmp::Reverse(*count));
     let causes = counts.into_iter().take(MAX_CAUSES).map(|((topic, error), count)| LetterCause { topic, error, count });
-    let (open, shown) = (letters.len(), &letters[..limit.min(letters.len())]);
+    let open = letters.len();
+    let shown = &letters[..limit.min(letters.len())];
     Ok(Answer::private(&OpenLetters { open, complete: *complete, causes: causes.collect(), letters: shown }))
 }

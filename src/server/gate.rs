@@ -59,7 +59,8 @@ impl Gate {
         let timers = |label: &str| {
             ["2xx", "3xx", "4xx", "5xx"].map(|status| METRICS.http_seconds.with_label_values(&[label, status]))
         };
-        let (mut routers, mut declared) = ([undeclared, Router::new()], matchit::Router::new());
+        let mut routers = [undeclared, Router::new()];
+        let mut declared = matchit::Router::new();
         for route in routes {
             let router = &mut routers[usize::from(route.path.starts_with(ADMIN_PREFIX))];
             *router = std::mem::take(router).route(&route.path, route.handler.clone());
@@ -77,7 +78,8 @@ impl Gate {
     }
 
     pub async fn answer(&self, mut request: Request<Incoming>) -> Response {
-        let (started, path) = (Instant::now(), request.uri().path());
+        let started = Instant::now();
+        let path = request.uri().path();
         let declared = self.declared.at(path).ok().map(|found| found.value);
         let router = if path.starts_with(ADMIN_PREFIX) { self.admin.enter(&request) } else { Ok(&self.open) };
         let parameters =
@@ -101,7 +103,8 @@ impl Gate {
             Err(problem) => problem.into_response(),
         };
         if known_tags.zip(response.headers().get(ETAG)).is_some_and(|(known, current)| is_among(current, &known)) {
-            (*response.status_mut(), *response.body_mut()) = (StatusCode::NOT_MODIFIED, Body::empty());
+            *response.status_mut() = StatusCode::NOT_MODIFIED;
+            *response.body_mut() = Body::empty();
             response.headers_mut().remove(CONTENT_LENGTH);
             response.headers_mut().remove(CONTENT_TYPE);
         }

@@ -49,8 +49,10 @@ struct Shared {
 pub async fn serve(listener: TcpListener, gate: Gate, settings: HttpSettings, stop: CancellationToken) {
     // Clients must not take the file descriptors that the stores need.
     let files = rlimit::increase_nofile_limit(4 * MAX_CONNECTIONS as u64).map_or(usize::MAX, |files| files as usize);
-    let (most, refusals) = (MAX_CONNECTIONS.min(files / 2), Arc::new(Semaphore::new(MAX_REFUSALS.min(files / 8))));
-    let (cors, connections) = (cors(&settings.cors_origins), Arc::new(Semaphore::new(most)));
+    let most = MAX_CONNECTIONS.min(files / 2);
+    let refusals = Arc::new(Semaphore::new(MAX_REFUSALS.min(files / 8)));
+    let cors = cors(&settings.cors_origins);
+    let connections = Arc::new(Semaphore::new(most));
     let shared = Arc::new(Shared { gate, cors, idle_timeout: settings.idle_timeout, most, connections });
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let Ok((stream, _)) = accepted else {

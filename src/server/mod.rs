@@ -71,7 +71,8 @@ struct Statuses {
 #[utoipa::path(get, path = "/api/v1/admin/status", tag = "status",
     responses((status = 200, description = "The state of the pipeline", body = Status)))]
 async fn status(State(statuses): State<Arc<Statuses>>) -> Result<Answer, Problem> {
-    let (app, kafka) = (statuses.app.clone(), statuses.kafka.clone());
+    let app = statuses.app.clone();
+    let kafka = statuses.kafka.clone();
     let read = async move { Ok(Answer::private(&Status::read(&app, &kafka).await)) };
     statuses.recent.get((), |()| read).await.map(Arc::unwrap_or_clone)
 }

@@ -28,8 +28,8 @@ pub fn document(routes: &Routes) -> Value {
         for parameter in parameters.into_iter().flatten().filter(|parameter| parameter["in"] == "query") {
             parameter["allowEmptyValue"] = true.into();
         }
-        let (may_need_token, is_guarded) =
-            (operation.get("security").is_some(), is_post || path.starts_with(ADMIN_PREFIX));
+        let may_need_token = operation.get("security").is_some();
+        let is_guarded = is_post || path.starts_with(ADMIN_PREFIX);
         let responses = &mut operation["responses"];
         responses["400"] = problem(if is_post { "INVALID_PARAMETER or INVALID_BODY" } else { "INVALID_PARAMETER" });
         responses["404"] = problem("NOT_FOUND, FORM_NOT_FOUND, RANKING_NOT_FOUND or OUT_OF_RETENTION");

@@ -49,7 +49,9 @@ pub async fn differences(keyspace: &Keyspace) -> StoreResult<BTreeMap<String, Ve
 pub async fn announce(app: Arc<App>, stop: CancellationToken) -> StoreResult<()> {
     let meanings: SettingDigests =
         app.pipelines.iter().map(|pipeline| (pipeline.name.clone(), app.shared_settings(pipeline))).collect();
-    let (worker, keyspace, mut known) = (unique_token(), &app.status, BTreeMap::<String, Vec<String>>::new());
+    let worker = unique_token();
+    let keyspace = &app.status;
+    let mut known = BTreeMap::<String, Vec<String>>::new();
     let mut call = Call::default();
     call.key(keyspace.key(KEY)).arg(&worker).arg(serde_json::json!(meanings).to_string());
     while !stop.is_cancelled() {

@@ -28,7 +28,8 @@ pub fn is_pressing(gap: &Gap, store: Option<Beginning>, now: Moment) -> bool {
 
 pub fn of_stores(stores: &Stores) -> impl Iterator<Item = StatusProblem> {
     stores.by_name().into_iter().filter_map(|(name, store)| {
-        let (subject, mend) = (name.into(), "start it; `tallyd check` tries the settings".into());
+        let subject = name.into();
+        let mend = "start it; `tallyd check` tries the settings".into();
         Some(StatusProblem { state: "unavailable", subject, cause: store.error.clone()?, mend })
     })
 }
@@ -49,14 +50,16 @@ fn mend(state: PartitionState, cause: &str) -> &'static str {
 }
 
 pub fn of_projection(projection: &ProjectionStatus) -> Vec<StatusProblem> {
-    let (mut problems, name) = (Vec::new(), &projection.name);
+    let mut problems = Vec::new();
+    let name = &projection.name;
     let mut add = |state: &'static str, cause: String, mend: &str| {
         problems.push(StatusProblem { state, subject: name.clone(), cause, mend: mend.into() });
     };
     // Partitions in one state are one problem, with the first one's cause.
     let mut by_state: IndexMap<&str, (PartitionState, &str, Vec<String>)> = IndexMap::new();
     for partition in &projection.partitions {
-        let (place, state) = (format!("{}:{}", partition.topic, partition.partition), partition.state);
+        let place = format!("{}:{}", partition.topic, partition.partition);
+        let state = partition.state;
         for gap in partition.gaps.iter().filter(|gap| gap.is_pressing) {
             let mend = "give a file of just the missing events to `tallyd replay --add`; this problem ends a day after the gap";
             add("gap", format!("in {place}, {}", gap.cause.describe(gap.from, gap.to)), mend);

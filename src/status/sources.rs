@@ -53,7 +53,8 @@ pub async fn unused(app: &App, pipeline: &Pipeline) -> StoreResult<Vec<TopicSour
     if sources.is_empty() {
         return Ok(sources);
     }
-    let (keyspace, names) = (&app.status_reader, Vec::from_iter(sources.iter().map(TopicSource::name)));
+    let keyspace = &app.status_reader;
+    let names = Vec::from_iter(sources.iter().map(TopicSource::name));
     let seen: Vec<Option<bool>> = keyspace.redis.run(redis::cmd("HMGET").arg(keyspace.key(KEY)).arg(names)).await?;
     Ok(sources.into_iter().zip(seen).filter(|(_, seen)| *seen == Some(false)).map(|(source, _)| source).collect())
 }

@@ -195,7 +195,8 @@ impl Checkpoint {
 
     pub fn jump(&mut self, cause: GapCause, to: i64, now: Moment) {
         if cause == GapCause::LogChanged {
-            (self.last, self.skip_until) = (None, self.newest);
+            self.last = None;
+            self.skip_until = self.newest;
             // The offsets start again, and yet the new log's records are the later ones.
             self.greatest_time += 1;
         }

@@ -103,7 +103,9 @@ impl Registry {
         let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier);
         let config = ureq::Agent::config_builder().tls_config(tls.build()).timeout_global(Some(TIMEOUT));
         let agent = config.http_status_as_error(false).max_redirects(0).proxy(None).build().new_agent();
-        let (url, entries, answered) = (url.as_str().trim_end_matches('/').into(), Mutex::default(), Condvar::new());
+        let url = url.as_str().trim_end_matches('/').into();
+        let entries = Mutex::default();
+        let answered = Condvar::new();
         Ok(Self(Arc::new(Inner { url, authorization, agent, entries, answered })))
     }
 
@@ -172,7 +174,8 @@ impl Inner {
             answer => answer,
         };
         let registered = registered?.ok_or_else(unknown)?;
-        let (language, mut references) = (registered.schema_type.unwrap_or_default(), Vec::new());
+        let language = registered.schema_type.unwrap_or_default();
+        let mut references = Vec::new();
         if !matches!(language, Language::Json) {
             self.add_references(&registered, &mut Vec::new(), &mut references)?;
         }

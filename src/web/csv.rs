@@ -43,7 +43,8 @@ fn add_rows(objects: &[&RawValue], list: Option<&str>, around: &[Cell], rows: &m
     };
     for (cells, lists) in all {
         let own = cells.into_iter().map(|(name, text)| Rc::new((prefix.clone() + &name, text)));
-        let (cells, before) = (Vec::from_iter(around.iter().cloned().chain(own)), rows.len());
+        let cells = Vec::from_iter(around.iter().cloned().chain(own));
+        let before = rows.len();
         lists.iter().try_for_each(|(name, elements)| add_rows(elements, Some(name), &cells, rows))?;
         rows.extend((rows.len() == before).then_some(cells));
     }
@@ -57,7 +58,8 @@ fn add_cells<'a>(
     lists: &mut Vec<(String, Vec<&'a RawValue>)>,
 ) -> Option<()> {
     for (name, value) in serde_json::from_str::<IndexMap<&str, &RawValue>>(object.get()).ok()? {
-        let (name, json) = (format!("{prefix}{name}"), value.get());
+        let name = format!("{prefix}{name}");
+        let json = value.get();
         match json.as_bytes() {
             [b'{', ..] => add_cells(value, &format!("{name}."), cells, lists)?,
             [b'[', b'{' | b']', ..] => lists.push((name, serde_json::from_str(json).ok()?)),

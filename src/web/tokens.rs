@@ -124,7 +124,8 @@ fn identify(settings: &HttpSettings, headers: &HeaderMap) -> Result<Grant, Probl
     let key = DecodingKey::from_secret(settings.jwt_secret.as_ref().ok_or_else(wrong)?.as_bytes());
     // It takes this algorithm alone, and requires `exp`.
     let mut validation = Validation::new(Algorithm::HS256);
-    (validation.leeway, validation.validate_nbf) = (0, true);
+    validation.leeway = 0;
+    validation.validate_nbf = true;
     match key.and_then(|key| jsonwebtoken::decode::<Claims>(token, &key, &validation)) {
         Ok(valid) => Ok(Grant::Scopes(valid.claims.scope)),
         Err(error) => Err(match error.kind() {

@@ -34,7 +34,8 @@ pub fn events(decoder: &Decoder, record: &str, metadata: &dyn Metadata, now: Mom
 }
 
 pub fn events_in(decoder: &Decoder, record: &[u8], metadata: &dyn Metadata, now: Moment) -> Result<Vec<Json>, String> {
-    let (mut rows, mut events) = (Rows::default(), Vec::new());
+    let mut rows = Rows::default();
+    let mut events = Vec::new();
     let decoded = decoder.decode(Some(record), metadata, &mut rows).unwrap();
     let explain = |why: String| decoder.explain(why, record, metadata);
     for (reader, pipeline) in APP.built_in_pipelines().iter().enumerate() {
@@ -268,7 +269,8 @@ fn the_schemas_and_the_decoder_agree() {
 #[test]
 fn no_combination_of_odd_values_makes_the_decoder_panic() {
     let odd = r#"null|""|"가"|0|-0|1e308|-1e-400|"1e32767"|"."|","|"+"|99999999999999999999|"9999-12-31T23:59:60.9-23:59"|[4294967295,1,1]|[262142,12,31,23,59]|[]|{}|"0000-01-01"|"2026-08-26 오후"|9223372036854775807|"2026-08-26"|"20가0""#;
-    let (odd, mut rng): (Vec<&str>, _) = (odd.split('|').collect(), fastrand::Rng::with_seed(1));
+    let odd: Vec<&str> = odd.split('|').collect();
+    let mut rng = fastrand::Rng::with_seed(1);
     let mappings = [
         "",
         "epoch_is_local = true\nduration_unit = 's'\ntime_format = '%s'",

@@ -61,7 +61,8 @@ fn avro_s_logical_types_and_debezium_s_named_ones_are_their_values() {
     let variable = json!({ "type": "record", "name": "VariableScaleDecimal", "namespace": "io.debezium.data",
         "fields": [{ "name": "scale", "type": "int" }, { "name": "value", "type": "bytes" }] });
     let connect = json!({ "type": "bytes", "connect.name": "org.apache.kafka.connect.data.Decimal", "connect.parameters": { "scale": "1" } });
-    let (zoned, local) = ("time_zone = 'Europe/Berlin'", "epoch_is_local = true");
+    let zoned = "time_zone = 'Europe/Berlin'";
+    let local = "epoch_is_local = true";
     for (mapping, kind, written, expected) in [
         ("", logical("long", "timestamp-millis"), long(SECONDS * 1000 + 5), json!("2026-08-26T10:00:00.005Z")),
         ("", logical("long", "timestamp-nanos"), long(SECONDS * 1_000_000_000), json!("2026-08-26T10:00:00Z")),
@@ -225,8 +226,8 @@ fn every_supplied_import_compiles() {
 
 #[test]
 fn json_schema_is_json_behind_a_prefix_or_a_header() {
-    let (decoder, event) =
-        (decoder("", Language::Json, "{}", &[]), br#"{"type":"reservation.cancelled","reservationId":1}"#);
+    let decoder = decoder("", Language::Json, "{}", &[]);
+    let event = br#"{"type":"reservation.cancelled","reservationId":1}"#;
     let plain = events_in(&decoder, event, &NoMetadata, NOW).unwrap();
     assert_eq!(events_in(&decoder, &framed(&[event]), &NoMetadata, NOW).unwrap(), plain);
     assert_eq!(events_in(&decoder, event, &Headers(&[("__value_schema_id", "\0\0\0\0\u{1}")]), NOW).unwrap(), plain);
@@ -290,7 +291,8 @@ fn span_decoder() -> Decoder {
 
 #[tokio::test]
 async fn a_server_span_is_a_timing_in_either_convention_and_encoding() {
-    let (decoder, none) = (span_decoder(), || json!({}));
+    let decoder = span_decoder();
+    let none = || json!({});
     for (attributes, more, expected) in [
         (
             json!({ "http.request.method": "GET", "http.route": "/a/{id}", "url.path": "/a/1", "http.response.status_code": 404 }),
@@ -374,9 +376,11 @@ async fn damaged_bytes_never_panic() {
         (span_decoder(), protobuf_spans),
         (span_decoder(), json_spans),
     ] {
-        let (mut rng, mut outcomes) = (fastrand::Rng::with_seed(13), [0, 0]);
+        let mut rng = fastrand::Rng::with_seed(13);
+        let mut outcomes = [0, 0];
         for _ in 0..3000 {
-            let (mut record, at) = (good.clone(), rng.usize(..good.len()));
+            let mut record = good.clone();
+            let at = rng.usize(..good.len());
             match rng.u8(..4) {
                 0 => record.truncate(at),
                 1 => drop(record.splice(at..at, vec![0xff; rng.usize(1..10)])),

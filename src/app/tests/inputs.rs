@@ -207,7 +207,8 @@ fn a_debezium_timestamp_without_a_zone_is_a_wall_clock_in_the_mapping_s_zone() {
         let record = json!({ "schema": schema, "payload": booking(json!({ "reservedAt": value })) });
         read(&format!("{BOOKED}envelope = 'connect'\n{options}"), &record).unwrap()["reservedAt"].take()
     };
-    let (millis, paris) = (1_787_706_000_000i64, "time_zone = 'Europe/Paris'");
+    let millis = 1_787_706_000_000i64;
+    let paris = "time_zone = 'Europe/Paris'";
     for (options, name, value, expected) in [
         ("", "Timestamp", json!(millis), "2026-08-26T01:00:00Z"),
         ("epoch_is_local = true", "Timestamp", json!(millis), "2026-08-25T16:00:00Z"),
@@ -233,7 +234,8 @@ fn a_cloud_event_needs_no_data() {
 #[test]
 fn no_odd_text_makes_a_time_a_duration_or_a_path_panic() {
     let pieces = "2026|08|26|-|/|.|,|, | : |:| |T|Aug|Wed|PM|오후|µs|h|PT|GMT|+|9|99999999999999999999|e9|(|)|th|at |\u{202f}|GET |;|@|HTTP/|{\"$date\":|}";
-    let (pieces, mut rng): (Vec<&str>, _) = (pieces.split('|').collect(), fastrand::Rng::with_seed(2));
+    let pieces: Vec<&str> = pieces.split('|').collect();
+    let mut rng = fastrand::Rng::with_seed(2);
     let decoders = ["", "time_format = 'excel'"].map(decoder);
     let mut accepted = 0;
     for n in 0..40_000 {

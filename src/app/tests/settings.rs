@@ -94,7 +94,8 @@ async fn the_annotated_example_shows_the_defaults() {
 fn disagreements(schema: &Json, root: &Json, defaults: &Json, path: &str) -> Vec<String> {
     let mut found = Vec::new();
     for (key, value) in defaults.as_object().into_iter().flatten() {
-        let (mut part, path) = (&schema["properties"][key], format!("{path}.{key}"));
+        let mut part = &schema["properties"][key];
+        let path = format!("{path}.{key}");
         if let Some(target) = part["$ref"].as_str().or(part["allOf"][0]["$ref"].as_str()).filter(|_| value.is_object())
         {
             part = root.pointer(&target[1..]).unwrap();

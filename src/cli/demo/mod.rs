@@ -45,7 +45,8 @@ pub async fn run(options: &Options, given: &App, stop: CancellationToken) -> Res
     let broker = MockCluster::new(1)?;
 
     let first = |given: &Option<OneOrMore>| given.as_ref().map_or_else(unique_token, |all| all.as_slice()[0].clone());
-    let (token, ingest_token) = (first(&given.config.http.admin_token), first(&given.config.http.ingest_token));
+    let token = first(&given.config.http.admin_token);
+    let ingest_token = first(&given.config.http.ingest_token);
     let servers = toml::toml! {
         kafka = { brokers = (broker.bootstrap_servers()) }
         redis = { url = (redis.url.clone()) }
@@ -70,7 +71,9 @@ pub async fn run(options: &Options, given: &App, stop: CancellationToken) -> Res
         welcome(&app, &format!("http://{address}"), [&token, &ingest_token], &settings, deploy)?
     )?;
     if let Some(deploy) = deploy {
-        let (app, stop, runtime) = (app.clone(), stop.clone(), Handle::current());
+        let app = app.clone();
+        let stop = stop.clone();
+        let runtime = Handle::current();
         std::thread::spawn(move || {
             send_traffic(&app, deploy, &runtime, &stop)
                 .inspect_err(|error| tracing::warn!("the sample traffic ended: {error}"))
@@ -121,10 +124,11 @@ fn welcome(
     deploy: Option<Moment>,
 ) -> Result<String> {
     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
-    let (program, settings) =
-        (quoted(&std::env::current_exe()?.to_string_lossy()), quoted(&settings.to_string_lossy()));
+    let program = quoted(&std::env::current_exe()?.to_string_lossy());
+    let settings = quoted(&settings.to_string_lossy());
     let in_link: String = form_urlencoded::byte_serialize(token.as_bytes()).collect();
-    let (now, bearer) = (app.calendar.stamp().to_rfc3339(), quoted(&format!("Authorization: Bearer {token}")));
+    let now = app.calendar.stamp().to_rfc3339();
+    let bearer = quoted(&format!("Authorization: Bearer {token}"));
     let ingest = quoted(&format!("Authorization: Bearer {ingest_token}"));
     let changes = deploy.map_or_else(String::new, |deploy| {
         let at = app.calendar.local(deploy).to_utc().to_rfc3339_opts(SecondsFormat::Secs, true);

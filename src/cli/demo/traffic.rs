@@ -156,7 +156,9 @@ impl<'a> Traffic<'a> {
 
     /// And its payment.
     fn reservation(&mut self, time: Moment) -> [Event; 2] {
-        let (id, at, is_cancelled) = (self.next_id(), self.skewed(LISTINGS.len()), self.rng.u8(..12) == 0);
+        let id = self.next_id();
+        let at = self.skewed(LISTINGS.len());
+        let is_cancelled = self.rng.u8(..12) == 0;
         let (name, address, price) = LISTINGS[at];
         let reservation = json!({
             "type": "reservation.created", "reservationId": id, "accommodationId": at + 1, "reservedAt": time,

@@ -17,7 +17,8 @@ use crate::drivers::replay::{Loader, Pass, Target};
 use crate::terminal::printable_json;
 
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
-    let (range, dry_run) = (DateRange { since: options.since, until: options.until }, options.dry_run);
+    let range = DateRange { since: options.since, until: options.until };
+    let dry_run = options.dry_run;
     if options.since.zip(options.until).is_some_and(|(since, until)| since > until) {
         return Err(UsageError("--since is after --until".into()).into());
     }

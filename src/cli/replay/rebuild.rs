@@ -60,7 +60,9 @@ pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> 
         .rereadable(app, if are_declared && !options.files.files.is_empty() { &pipelines } else { &[] })?;
     let kafka = Kafka::new(&app.config)?;
     let stop = stop_on_signal()?;
-    let (dry_run, may_lower, force) = (options.dry_run, options.yes, options.force);
+    let dry_run = options.dry_run;
+    let may_lower = options.yes;
+    let force = options.force;
     let request = options.request(range, &files);
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     let command = ["tallyd".into()].into_iter().chain(arguments).collect();

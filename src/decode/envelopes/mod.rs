@@ -93,7 +93,8 @@ pub fn outer<'a>(envelope: Envelope, text: &'a str, zoneless: &Zoneless) -> Resu
     if !members.is_connect() {
         return Ok(text.into());
     }
-    let (schema, payload) = (members.json("schema").unwrap_or_default(), members.json("payload").unwrap_or("null"));
+    let schema = members.json("schema").unwrap_or_default();
+    let payload = members.json("payload").unwrap_or("null");
     if matches!(zoneless, Zoneless::Utc(warning) if !warning.is_completed()) && connect::has_zoneless_times(schema) {
         zoneless.warn_if_utc();
     }

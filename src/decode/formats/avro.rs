@@ -87,7 +87,8 @@ impl AvroSchema {
         let parsed = Schema::parse_str_with_list(&adapted(text)?, references).and_then(|(root, mut all)| {
             all.push(root);
             Self::try_new(all, |all| {
-                let (root, resolved) = (&all[all.len() - 1], ResolvedSchema::new_with_schemata(all.iter().collect())?);
+                let root = &all[all.len() - 1];
+                let resolved = ResolvedSchema::new_with_schemata(all.iter().collect())?;
                 let names = resolved.get_names().clone();
                 let reader = GenericDatumReader::builder(root).resolved_writer_schemata(resolved).build()?;
                 Ok(Resolved { reader, root, names })

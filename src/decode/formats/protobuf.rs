@@ -214,10 +214,11 @@ impl Serialize for MessageView<'_> {
             let Some(field) = field.filter(|field| field.name() != "null_value") else { return out.serialize_unit() };
             return View { value: &self.message.get_field(&field), field: &field, style: self.style }.serialize(out);
         }
-        let (mut map, is_named) =
-            (out.serialize_map(None)?, |name: &str| self.style.is_some_and(|s| s.names.contains(name)));
+        let mut map = out.serialize_map(None)?;
+        let is_named = |name: &str| self.style.is_some_and(|s| s.names.contains(name));
         self.each_field(|field, value| {
-            let (declared, camel) = (field.name(), field.json_name());
+            let declared = field.name();
+            let camel = field.json_name();
             let as_camel = camel != declared && is_named(camel);
             if as_camel {
                 map.serialize_entry(camel, value)?;

@@ -120,7 +120,8 @@ impl Columns {
     /// Fails if a column that is read comes twice.
     pub(in crate::decode) fn locate(mapping: &Mapping, header: &[&str]) -> Result<Self, String> {
         let names: Vec<String> = header.iter().map(|name| folded(name)).collect();
-        let (mut columns, mut repeated) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut repeated = Vec::new();
         for (slot, source) in mapping.sources.iter().enumerate() {
             let Some((name, rest)) = steps_of(source).map(|(name, rest)| (folded(name), rest)) else { continue };
             let mut places = (0..names.len()).filter(|at| names[*at] == name);
@@ -129,7 +130,8 @@ impl Columns {
             repeated.extend(places.next().map(|second| header[second]));
         }
         let column_of = |slots: &[usize]| slots.iter().find_map(|slot| columns.iter().find(|c| c.slot == *slot));
-        let (mut missing, mut numbers) = (Vec::new(), Vec::new());
+        let mut missing = Vec::new();
+        let mut numbers = Vec::new();
         for binding in &mapping.readers {
             // A table has its lines either as rows or in one column.
             let lines = binding.schema.structure.lines.map(|lines| &binding.slots[lines]);

@@ -74,7 +74,10 @@ impl Mapping {
         }
         let has_envelope = settings.envelope == Envelope::CloudEvents;
         for schema in readers {
-            let (schema, slots, named, written_sources) = (schema.clone(), Vec::new(), Vec::new(), Vec::new());
+            let schema = schema.clone();
+            let slots = Vec::new();
+            let named = Vec::new();
+            let written_sources = Vec::new();
             let heeds_deleted_flag = heeds_deleted_flag || !schema.takes_events();
             let members =
                 settings.fields.iter().filter(|(name, _)| schema.fields.iter().any(|it| it.member(name).is_some()));
@@ -159,8 +162,8 @@ impl Mapping {
 
     fn kind_named(&self, name: &str) -> Result<Kind, String> {
         self.kinds.iter().copied().find(|kind| kind.name == name).ok_or_else(|| {
-            let (shown, names): (String, Vec<&str>) =
-                (name.chars().take(64).collect(), self.kinds.iter().map(|kind| kind.name).collect());
+            let shown: String = name.chars().take(64).collect();
+            let names: Vec<&str> = self.kinds.iter().map(|kind| kind.name).collect();
             format!("{shown:?} is none of {}", names.join(", "))
         })
     }

@@ -154,7 +154,8 @@ impl<'a> Fields<'a> {
 
     /// The keys that the mapping names within a field, each with its own place among the fields.
     pub fn members(self, field: impl Into<usize>) -> impl Iterator<Item = (&'a str, usize)> {
-        let (all, field) = (&self.binding.fields, field.into());
+        let all = &self.binding.fields;
+        let field = field.into();
         (self.binding.schema.fields.len()..all.len())
             .filter_map(move |at| Some((all[field].member(&all[at].name)?, at)))
     }

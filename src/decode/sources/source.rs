@@ -77,7 +77,8 @@ impl Source {
     }
 
     fn parse_join(template: &str) -> Option<Self> {
-        let (mut pieces, mut parts) = (template.split('{'), Vec::new());
+        let mut pieces = template.split('{');
+        let mut parts = Vec::new();
         let mut text = pieces.next()?;
         for piece in pieces {
             let (source, after) = piece.split_once('}')?;

@@ -69,7 +69,8 @@ fn with_units(mut text: &str) -> Nanos {
             _ => return Err(NOT_A_DURATION),
         };
         let nanos = number(&without_commas(amount.trim())?, power)?.saturating_mul(factor);
-        (sum, text) = (Some(nanos.saturating_add(sum.unwrap_or(0))), rest);
+        sum = Some(nanos.saturating_add(sum.unwrap_or(0)));
+        text = rest;
     }
     sum.ok_or(NOT_A_DURATION)
 }

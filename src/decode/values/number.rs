@@ -93,7 +93,8 @@ impl Display for Amount {
         let decimals = usize::from(self.decimals);
         let digits = format!("{:01$}", self.units.unsigned_abs(), decimals + 1);
         let (integer, fraction) = digits.split_at(digits.len() - decimals);
-        let (sign, fraction) = (if self.units < 0 { "-" } else { "" }, fraction.trim_end_matches('0'));
+        let sign = if self.units < 0 { "-" } else { "" };
+        let fraction = fraction.trim_end_matches('0');
         write!(formatter, "{sign}{integer}{}{fraction}", if fraction.is_empty() { "" } else { "." })
     }
 }

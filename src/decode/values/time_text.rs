@@ -19,7 +19,8 @@ const HALVES_OF_DAY: [[&str; 2]; 5] =
 pub fn parse(text: &str) -> Option<(NaiveDateTime, Zone<'_>)> {
     let mut scanner = Scanner(text);
     let (year, month, day) = scanner.date()?;
-    let (mut time, mut zone) = (NaiveTime::MIN, Zone::Unstated);
+    let mut time = NaiveTime::MIN;
+    let mut zone = Zone::Unstated;
     if !scanner.0.is_empty() {
         scanner.one_of("Tt ,:\u{a0}")?;
         scanner.spaces();
@@ -101,11 +102,14 @@ impl<'a> Scanner<'a> {
         }
         self.0 = self.0.trim_start_matches([',', ' ']);
         if self.0.starts_with(|c: char| c.is_ascii_digit()) {
-            let (day, month) = (self.day()?, self.month_name()?);
+            let day = self.day()?;
+            let month = self.month_name()?;
             return Some((Some(self.number(4, 4)?), month, day));
         }
-        let (month, before_day) = (self.month_name()?, self.0);
-        let (day, year) = (self.day()?, self.number(4, 4));
+        let month = self.month_name()?;
+        let before_day = self.0;
+        let day = self.day()?;
+        let year = self.number(4, 4);
         if year.is_none() {
             self.0 = before_day.trim_start_matches(|c: char| c.is_ascii_digit());
         }
@@ -133,7 +137,8 @@ impl<'a> Scanner<'a> {
         let hour = self.number(1, 2)?;
         self.one_of(":")?;
         let minute = self.number(2, 2)?;
-        let (mut second, mut micros) = (0, 0);
+        let mut second = 0;
+        let mut micros = 0;
         if self.one_of(":").is_some() {
             second = self.number(2, 2)?;
             if self.one_of(".,").is_some() {

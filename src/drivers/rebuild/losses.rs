@@ -47,7 +47,8 @@ pub fn account_for(rebuild: &Rebuild<'_>, parts: &[Part]) -> Result<()> {
 
 /// Kafka has lost no record newer than this.
 fn lost_until(rebuild: &Rebuild<'_>, part: &Part) -> Result<Option<Moment>> {
-    let (live, now) = (rebuild.runtime.block_on(part.staging.live_checkpoints())?, rebuild.app.calendar.now());
+    let live = rebuild.runtime.block_on(part.staging.live_checkpoints())?;
+    let now = rebuild.app.calendar.now();
     let mut feed = rebuild.feed(&part.pipeline, part.pipeline.projection(), None)?;
     feed.place(&partitions_of(&feed.current_topics()?), &[Checkpoints::new()])?;
     let is_deleted = |partition: Partition| feed.missing_topics().contains(&partition.topic);

@@ -79,8 +79,8 @@ impl Rebuild<'_> {
     /// for the dead letters.
     pub(super) fn read(&self, feed: &mut Feed, commit: bool, letters: Option<&DeadLetters>) -> Result<()> {
         feed.fetch()?;
-        let (limits, mut waits) =
-            (Vec::from_iter(feed.sinks[0].cursors.iter().map(|cursor| cursor.limit)), HashMap::<_, u32>::new());
+        let limits = Vec::from_iter(feed.sinks[0].cursors.iter().map(|cursor| cursor.limit));
+        let mut waits = HashMap::<_, u32>::new();
         while !feed.is_at_limits() {
             ensure!(!self.stop.is_cancelled(), "interrupted");
             if feed.fill(IDLE)? == 0 {
@@ -174,7 +174,8 @@ impl Part {
     /// takes the checkpoints along; so it needs no worker to have run.
     pub fn catch_up(&mut self, rebuild: &Rebuild<'_>, letters: Option<&DeadLetters>) -> Result<()> {
         self.live = rebuild.runtime.block_on(self.staging.live_checkpoints())?;
-        let (known, feed) = (std::mem::take(&mut self.feed.topics), &mut self.feed);
+        let known = std::mem::take(&mut self.feed.topics);
+        let feed = &mut self.feed;
         let mut new = partitions_of(&feed.current_topics()?);
         new.retain(|partition| feed.sinks[0].cursors.iter().all(|cursor| cursor.partition != *partition));
         feed.place(&new, &[Checkpoints::new()])?;
@@ -232,9 +233,11 @@ impl Part {
 
     /// Checkpoints are compared too: in SQL, a worker judges the hold by its own clock.
     pub fn swap(&mut self, rebuild: &Rebuild<'_>) -> Result<bool> {
-        let (mut updates, is_everything) = (Vec::new(), self.staging.range().is_everything());
+        let mut updates = Vec::new();
+        let is_everything = self.staging.range().is_everything();
         for cursor in &self.feed.sinks[0].cursors {
-            let (field, live) = (cursor.partition.to_string(), self.live.get(&cursor.partition.to_string()));
+            let field = cursor.partition.to_string();
+            let live = self.live.get(&cursor.partition.to_string());
             let to = match live {
                 None => cursor.at.encode(),
                 // The rebuilt ids must not lie later in the log than the records that follow them.

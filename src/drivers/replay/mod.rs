@@ -182,7 +182,9 @@ impl Loader<'_> {
             records_before: 0,
             memories,
         };
-        let (mut block, mut next, mut count) = (Block::default(), Block::default(), 0);
+        let mut block = Block::default();
+        let mut next = Block::default();
+        let mut count = 0;
         let mut read = Ok(());
         loop {
             let has_ended = read.is_err() || (count > 0 && block.len() == 0);
@@ -241,7 +243,8 @@ impl Loader<'_> {
             return Ok(());
         }
         for at in 0..block.len() {
-            let (mut outcome, mut causes): (Outcome, Vec<String>) = (Outcome::Ignored, Vec::new());
+            let mut outcome: Outcome = Outcome::Ignored;
+            let mut causes: Vec<String> = Vec::new();
             let each = self.targets.iter().zip(&mut summary.by_pipeline).zip(verdicts.iter().map(|own| &own[at]));
             for (reader, ((target, report), verdict)) in each.enumerate() {
                 report.counts.add(verdict);

@@ -84,7 +84,8 @@ impl Committer {
         lane: (&DeadLetters, &Handle, &App),
         stop: &CancellationToken,
     ) -> StoreResult<Next> {
-        let ((dead_letters, runtime, app), now) = (lane, lane.2.calendar.now());
+        let (dead_letters, runtime, app) = lane;
+        let now = lane.2.calendar.now();
         sink.unavailable.drain(..).for_each(|record| self.block(&record, RETRY_SCHEMAS_AFTER));
         // The step over a gap waits until it is known how far the loss may reach.
         let is_ready =

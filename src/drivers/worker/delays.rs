@@ -26,7 +26,8 @@ mod tests {
 
     #[test]
     fn a_steady_lag_is_no_delay_and_a_long_catch_up_is() {
-        let (start, mut delay) = (Instant::now(), Delay::default());
+        let start = Instant::now();
+        let mut delay = Delay::default();
         let mut at =
             |second: u64, position, end| delay.measure(position, end, start + Duration::from_secs(second)).as_secs();
         assert_eq!([at(0, 0, 100), at(1, 100, 200), at(2, 200, 900)], [0, 0, 0]);

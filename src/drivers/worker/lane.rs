@@ -95,10 +95,13 @@ impl Lane {
     fn session(&mut self, stop: &CancellationToken) -> StoreResult<()> {
         let assignment = lock(&self.group.assignment).clone();
         self.seek(&assignment)?;
-        let (mut looked, mut compared, mut idle) = (Instant::now(), Instant::now(), IDLE);
+        let mut looked = Instant::now();
+        let mut compared = Instant::now();
+        let mut idle = IDLE;
         while !stop.is_cancelled() {
             let look_around = looked.elapsed() >= LOOK_AROUND_EVERY;
-            let (compare, mut read) = (look_around && compared.elapsed() >= COMPARE_EVERY, 0);
+            let compare = look_around && compared.elapsed() >= COMPARE_EVERY;
+            let mut read = 0;
             for feed in self.feeds.iter_mut().filter(|feed| !feed.sinks.is_empty()) {
                 self.group.step(self.number, "Kafka");
                 let filled = feed.fill(idle)?;
@@ -143,8 +146,8 @@ impl Lane {
                 self.group.step(self.number, STORE);
                 std::thread::sleep(BACKOFF.0 / 2);
             }
-            (looked, compared) =
-                (if look_around { Instant::now() } else { looked }, if compare { Instant::now() } else { compared });
+            looked = if look_around { Instant::now() } else { looked };
+            compared = if compare { Instant::now() } else { compared };
             if *lock(&self.group.assignment) != assignment || self.may_rejoin()? || (compare && self.has_caught_up()) {
                 return Ok(());
             }
@@ -201,8 +204,8 @@ impl Lane {
                 Err(error) => member.fails(error).map(drop)?,
             }
         }
-        let (foremost, mut stored) =
-            (opened.iter().map(|(.., position)| *position).max().unwrap_or(0), [Vec::new(), Vec::new()]);
+        let foremost = opened.iter().map(|(.., position)| *position).max().unwrap_or(0);
+        let mut stored = [Vec::new(), Vec::new()];
         for (name, checkpoints, position) in opened {
             let feed = usize::from(foremost - position > FAR_BEHIND);
             if feed == self.feeds.len() {

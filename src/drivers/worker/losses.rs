@@ -159,8 +159,8 @@ impl LossWatch {
                 return Ok(false);
             }
             let wanted = offset_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-            let (committed, mark) =
-                (kafka.reader(&pipeline.group)?.committed_offsets(wanted, TIMEOUT)?, mark_of(&pipeline));
+            let committed = kafka.reader(&pipeline.group)?.committed_offsets(wanted, TIMEOUT)?;
+            let mark = mark_of(&pipeline);
             let is_ours = |metadata: &str| metadata.is_empty() || metadata.contains(&mark);
             Ok(committed
                 .elements()

@@ -45,11 +45,13 @@ pub fn start(
         }
     }
     for group in Group::all(&all) {
-        let (member, lanes_done) = (Member::new(app, kafka, group.clone())?, CancellationToken::new());
+        let member = Member::new(app, kafka, group.clone())?;
+        let lanes_done = CancellationToken::new();
         let running = Arc::new(lanes_done.clone().drop_guard());
         for number in 0..group.first().lanes {
             let lane = Lane::new(number, app, kafka, &group, (&letters, &rejection_log))?;
-            let (stop, running) = (stop.clone(), running.clone());
+            let stop = stop.clone();
+            let running = running.clone();
             tasks.spawn_blocking(move || {
                 let _running = running;
                 lane.run(&stop)
@@ -58,7 +60,8 @@ pub fn start(
         tasks.spawn_blocking(move || member.run(&lanes_done));
     }
     tasks.spawn(agreement::announce(app.clone(), stop.clone()));
-    let (kafka, runtime) = (kafka.clone(), tokio::runtime::Handle::current());
+    let kafka = kafka.clone();
+    let runtime = tokio::runtime::Handle::current();
     // So that it is there for others to read; a failure shows, and is retried, when a letter needs it.
     std::thread::spawn(move || kafka.ensure_dead_letter_topic(&runtime).ok());
     Ok(())

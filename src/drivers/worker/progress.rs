@@ -39,8 +39,8 @@ pub struct Progress {
 impl Progress {
     pub fn new(pipeline: &Arc<Pipeline>, app: &App, kafka: &Kafka) -> Arc<Self> {
         let (positions, failing_lanes, gaps, waiting, warned) = Default::default();
-        let (losses, outage) =
-            (LossWatch::new(pipeline, kafka, &app.calendar), Outage::new(format!("the {} projection", pipeline.name)));
+        let losses = LossWatch::new(pipeline, kafka, &app.calendar);
+        let outage = Outage::new(format!("the {} projection", pipeline.name));
         let eviction = Outage::new(format!("eviction after {}", pipeline.name));
         Arc::new(Self {
             pipeline: pipeline.clone(),
@@ -102,7 +102,8 @@ impl Progress {
 
     /// For a cursor whose step has just been committed.
     pub fn report_step(&self, cursor: &mut Cursor) {
-        let (name, partition) = (self.pipeline.name.as_str(), &cursor.partition);
+        let name = self.pipeline.name.as_str();
+        let partition = &cursor.partition;
         self.losses.note_commit(cursor);
         if cursor.limit == i64::MAX {
             self.partition_works(partition);
@@ -131,8 +132,10 @@ impl Progress {
             letters.first().filter(|_| warned.is_none_or(|at| at.elapsed() >= WARN_EVERY))
         {
             *warned = Some(Instant::now());
-            let (count, topic, partition, offset) =
-                (letters.len(), record.topic(), record.partition(), record.offset());
+            let count = letters.len();
+            let topic = record.topic();
+            let partition = record.partition();
+            let offset = record.offset();
             tracing::warn!(
                 "{name}: rejected {count} from {topic}:{partition} at offset {offset} on; `tallyd dead-letters` says why"
             );

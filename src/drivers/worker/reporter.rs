@@ -51,7 +51,8 @@ impl Reporter {
 
     /// Returns whether this worker has partitions, and Kafka has answered for them.
     pub fn report(&mut self, runtime: &Handle) -> bool {
-        let (group, assignment) = (self.group.clone(), lock(&self.group.assignment).clone());
+        let group = self.group.clone();
+        let assignment = lock(&self.group.assignment).clone();
         for ((name, given_up), _) in self.delays.extract_if(|(_, partition), _| !assignment.contains(partition)) {
             METRICS.lag.remove_label_values(&labels(&name, &given_up)).ok();
             METRICS.delay.remove_label_values(&labels(&name, &given_up)).ok();
@@ -71,8 +72,8 @@ impl Reporter {
                     .or(behind.map(|cause| (PartitionState::Behind, cause)))
                     .unwrap_or((PartitionState::Reading, String::new()))
             };
-            let (beats, name): (Vec<Beat>, &str) =
-                (assignment.iter().enumerate().map(beat).collect(), &member.pipeline.name);
+            let beats: Vec<Beat> = assignment.iter().enumerate().map(beat).collect();
+            let name: &str = &member.pipeline.name;
             let sending = heartbeat::send(&self.app.status, name, assignment.iter().zip(&beats), &self.all_partitions);
             let sent = runtime.block_on(sending);
             let has = |wanted: PartitionState| beats.iter().any(|(state, _)| *state == wanted);
@@ -107,7 +108,8 @@ impl Reporter {
 
     /// Sets the partition's gauges, and says why it is behind, if it is.
     fn measure(&mut self, member: &Progress, partition: &Partition, end: i64) -> Option<String> {
-        let (name, position) = (&member.pipeline.name, member.position(partition)?);
+        let name = &member.pipeline.name;
+        let position = member.position(partition)?;
         let delay =
             self.delays.entry((name.clone(), partition.clone())).or_default().measure(position, end, Instant::now());
         METRICS.lag.with_label_values(&labels(name, partition)).set((end - position).max(0));

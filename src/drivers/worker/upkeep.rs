@@ -32,7 +32,8 @@ pub async fn invalidate(invalidator: Invalidator, progress: Arc<Progress>, stop:
 
 /// Migrates and tidies a store, and watches one that no lane reads into.
 pub async fn tidy(progress: Arc<Progress>, stop: CancellationToken) -> StoreResult<()> {
-    let (pipeline, mut note) = (&progress.pipeline, None);
+    let pipeline = &progress.pipeline;
+    let mut note = None;
     let mut round = async |is_thorough: bool| {
         // The lanes create a store that they read into, since they tell at once whether it was lost.
         if let Some(store) = pipeline.periods()

@@ -83,13 +83,15 @@ impl Directory {
                 following.cleared = (Instant::now(), following.cleared.1 + 1);
             }
         }
-        (following.incarnation, following.stamp) = (incarnation, stamp);
+        following.incarnation = incarnation;
+        following.stamp = stamp;
         Ok(format!("{}:{}", following.cleared.1, following.stamp))
     }
 
     /// For each id, in their order.
     pub async fn listings(&self, ids: &[&str]) -> StoreResult<Vec<Listing>> {
-        let (mut listings, mut missing) = (Vec::with_capacity(ids.len()), Vec::new());
+        let mut listings = Vec::with_capacity(ids.len());
+        let mut missing = Vec::new();
         let look_up = {
             let memory = &mut *lock(&self.memory);
             memory.look_ups += 1;
@@ -162,7 +164,8 @@ impl Directory {
         if region.is_some() && source.lacks("region").await? {
             return Ok(Vec::new());
         }
-        let (dialect, statuses) = (source.dialect(), &self.settings.listed_statuses);
+        let dialect = source.dialect();
+        let statuses = &self.settings.listed_statuses;
         let params: Vec<Param> = statuses.iter().map(|status| status.trim()).chain(region).map(Param::text).collect();
         let marks: Vec<String> = (1..=statuses.len()).map(|n| format!("upper({})", dialect.mark(n))).collect();
         let in_region =

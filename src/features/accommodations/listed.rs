@@ -98,7 +98,8 @@ impl ListedBoards {
         depth: Depth,
         directory: &Directory,
     ) -> Result<Arc<Listed>, Failure> {
-        let (key, asked) = ((board.to_owned(), depth), Instant::now());
+        let key = (board.to_owned(), depth);
+        let asked = Instant::now();
         let good =
             async || self.kept.get(&key).await.filter(|kept| kept.version == version || kept.began + GOOD_FOR > asked);
         if let Some(listed) = good().await {
@@ -108,9 +109,11 @@ impl ListedBoards {
         if let Some(listed) = good().await {
             return Ok(listed);
         }
-        let (began, (ranked, is_cut)) = (Instant::now(), self.read(board, depth as usize).await?);
+        let began = Instant::now();
+        let (ranked, is_cut) = self.read(board, depth as usize).await?;
         let ids: Vec<&str> = ranked.iter().map(|(id, _)| id.as_str()).collect();
-        let (mut everywhere, mut by_region) = (Vec::new(), HashMap::<Arc<str>, Vec<u32>>::new());
+        let mut everywhere = Vec::new();
+        let mut by_region = HashMap::<Arc<str>, Vec<u32>>::new();
         for (at, listing) in (0..).zip(directory.listings(&ids).await.or(Err(Failure::Database))?) {
             if let Listing::Listed(region) = listing {
                 everywhere.push(at);
@@ -125,7 +128,8 @@ impl ListedBoards {
 
     /// The best `depth` in order, and whether there are more.
     async fn read(&self, board: &str, depth: usize) -> StoreResult<(Vec<(String, u64)>, bool)> {
-        let (redis, key) = (&self.keyspace.redis, self.keyspace.key(board));
+        let redis = &self.keyspace.redis;
+        let key = self.keyspace.key(board);
         let size: usize = redis.run(redis::cmd("ZCARD").arg(&key)).await?;
         let mut scores: HashMap<String, i64> = HashMap::new();
         if (PAGE..=depth).contains(&size) {

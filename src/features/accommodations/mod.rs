@@ -37,9 +37,10 @@ fn board_name(period: Period) -> String {
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
     let (settings, spans) = RankingSettings::take(settings)?;
-    let (config, calendar) = (&context.config, &context.calendar);
-    let (writing, reading) =
-        (Keyspace::for_writing(config, NAME, FORMAT)?, Keyspace::for_reading(config, NAME, FORMAT)?);
+    let config = &context.config;
+    let calendar = &context.calendar;
+    let writing = Keyspace::for_writing(config, NAME, FORMAT)?;
+    let reading = Keyspace::for_reading(config, NAME, FORMAT)?;
     let mut engine = Engine::new(Arc::new(reservations::Reservations), "reservations");
     engine.board_name = board_name;
     let retention = Retention { days_expire_with_their_week: true, ..retention_for(&spans, settings.retention_days) };
@@ -60,7 +61,8 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     let evictor =
         Evictor { keyspace: writing, id_of: table::changed_id, keys: None, further_key: |_| None, theirs: None };
     let store = Store::in_database(&context.worker_database, &table::TABLES, evictor);
-    let (schema, topics) = (table::schema(context.database.is_managed()), &settings.accommodation_topics);
+    let schema = table::schema(context.database.is_managed());
+    let topics = &settings.accommodation_topics;
     let listing = Pipeline::new(table::TABLES.name, topics, schema, (&[NAME], &["accommodation_topics"]), store);
 
     let source = Source::new(config, &context.database, &table::SOURCE);

@@ -108,7 +108,8 @@ impl Reader {
 
     /// The interval's board, whether it is complete, and the board before if that gives previous ranks.
     async fn locate(&self, interval: Interval) -> Result<(Board, bool, Option<Board>), Failure> {
-        let (started, description) = (Instant::now(), self.boards.describe(interval).await?);
+        let started = Instant::now();
+        let description = self.boards.describe(interval).await?;
         let directory = self.directory.refresh(&self.boards.keyspace).await?;
         let board = async |interval: Interval, version: &str| {
             let building = || StoreError::Overloaded("this window is being built".into());
@@ -138,7 +139,8 @@ impl Reader {
 
     /// The answer, and whether it had to be computed.
     async fn rank(&self, question: &Question) -> Result<(Answer, bool), Failure> {
-        let ((board, complete, before), region) = (self.locate(question.interval).await?, question.region.as_deref());
+        let (board, complete, before) = self.locate(question.interval).await?;
+        let region = question.region.as_deref();
         let is_stale = self.liveness.is_stale().await;
         let versions = |board: &str, before: Option<&String>| format!("{board} {before:?} {is_stale}");
         let current = versions(&board.version, before.as_ref().map(|before| &before.version));
@@ -180,8 +182,10 @@ impl Reader {
                 Answer::private(&Ranking { heading, skipped, items: (offset + 1..).zip(rows).map(item).collect() })
             }
             Asks::Standing(id) => {
-                let (rank, total) = (listed.rank(id, region), Some(listed.total(region)));
-                let (score, previous_rank) = (rank.and(listed.score(id)), previous_rank(id));
+                let rank = listed.rank(id, region);
+                let total = Some(listed.total(region));
+                let score = rank.and(listed.score(id));
+                let previous_rank = previous_rank(id);
                 Answer::private(&Standing { heading, accommodation_id: id.clone(), rank, score, previous_rank, total })
             }
         };

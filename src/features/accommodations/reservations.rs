@@ -56,7 +56,8 @@ struct Made<'a> {
 impl<'a> Reservation<'a> {
     #[inline]
     fn read(event: Fields<'a>) -> Result<Self, String> {
-        let (reservation_id, is_change) = (event.id(Field::ReservationId)?, event.type_name() == CHANGED);
+        let reservation_id = event.id(Field::ReservationId)?;
+        let is_change = event.type_name() == CHANGED;
         if event.type_name() == CANCELLED {
             return Ok(Self { reservation_id, made: None });
         }

@@ -29,7 +29,8 @@ fn question(reader: &Reader, query: &Query<'_>, asks: Asks) -> Result<Question, 
         Some(text) => Span::among(&reader.spans, text)
             .map_err(|names| Code::InvalidParameter.because(format!("period must be one of DAILY, WEEKLY, {names}")))?,
     };
-    let (calendar, date) = (reader.calendar(), query.date()?);
+    let calendar = reader.calendar();
+    let date = query.date()?;
     let at = query.moment("at", calendar)?;
     if at.is_some() && span != Span::Calendar(Unit::Hour) {
         return Err(Code::InvalidParameter.because(format!("at cannot be given with the period {span}")));

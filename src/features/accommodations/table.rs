@@ -120,7 +120,8 @@ impl<'a> Accommodation<'a> {
 }
 
 fn rows(event: Fields<'_>) -> Result<TableRows, String> {
-    let (accommodation, text) = (Accommodation::read(event)?, |text: Option<&str>| Param::Text(text.map(Into::into)));
+    let accommodation = Accommodation::read(event)?;
+    let text = |text: Option<&str>| Param::Text(text.map(Into::into));
     let row = vec![
         Param::text(accommodation.accommodation_id.as_str()),
         Param::int(accommodation.occurred_at.0),

@@ -186,6 +186,7 @@ fn is_long((first, last): (NaiveDate, NaiveDate)) -> bool {
 
 /// To 3 decimals, half up, in integers so that a half is a half.
 fn ratio(count: u64, size: u64) -> Option<f64> {
-    let (count, size) = (u128::from(count), u128::from(size));
+    let count = u128::from(count);
+    let size = u128::from(size);
     (2000 * count + size).checked_div(2 * size).map(|thousandths| thousandths as f64 / 1000.0)
 }

@@ -41,12 +41,12 @@ pub async fn read_counts(source: &Source, form_id: &str, tally: &mut Tally<'_>) 
     let read = async |mut connection: Connection| {
         connection.begin_reading().await?;
         let submissions = add_counts(&mut connection, form_id, tally).await?;
-        let (form, columns) = ([Param::text(form_id)], APPLICATIONS.columns.join(", "));
-        let (from, read) = ("from tallyd_applications where form_id = $1", |row: &dyn Row| {
-            application(&Cells::managed(row, &APPLICATIONS))
-        });
-        let (submitted, count) =
-            (format!("{from} and submitted_at is not null"), submissions % tally.release_step() + 1);
+        let form = [Param::text(form_id)];
+        let columns = APPLICATIONS.columns.join(", ");
+        let from = "from tallyd_applications where form_id = $1";
+        let read = |row: &dyn Row| application(&Cells::managed(row, &APPLICATIONS));
+        let submitted = format!("{from} and submitted_at is not null");
+        let count = submissions % tally.release_step() + 1;
         let latest = format!("select {columns} {submitted} order by submitted_at desc, id desc limit {count}");
         let latest = connection.all(&latest, &form, read).await?.into_iter().flatten().collect();
         if let Some(last) = tally.release(submissions, latest) {
@@ -74,8 +74,9 @@ async fn add_counts(connection: &mut Connection, form_id: &str, tally: &mut Tall
     let faculties = format!("{select} = 'faculty' order by people desc, value limit {}", MAX_COUNTED_FACULTIES + 1);
     let mut submissions = 0;
     let add = |row: &dyn Row| {
-        let (field, value, people) =
-            (row.text(0)?.unwrap_or_default(), row.text(1)?.unwrap_or_default(), row.int(2)?.unwrap_or(0));
+        let field = row.text(0)?.unwrap_or_default();
+        let value = row.text(1)?.unwrap_or_default();
+        let people = row.int(2)?.unwrap_or(0);
         match field {
             "submissions" => submissions = people as u64,
             "quarter" => quarter_of_an_hour(value).into_iter().for_each(|time| tally.add_applicants(time, people)),
@@ -104,8 +105,11 @@ async fn add_counts(connection: &mut Connection, form_id: &str, tally: &mut Tall
 
 /// From the user's own table, in one pass.
 pub async fn count_rows(source: &Source, form_id: &str, tally: &mut Tally<'_>) -> StoreResult<Option<Moment>> {
-    let (mut submissions, mut first_at, step) = (0, None::<Moment>, tally.release_step());
-    let (mut latest, mut withdrawn) = (BinaryHeap::<Reverse<Application>>::new(), Vec::<Application>::new());
+    let mut submissions = 0;
+    let mut first_at = None::<Moment>;
+    let step = tally.release_step();
+    let mut latest = BinaryHeap::<Reverse<Application>>::new();
+    let mut withdrawn = Vec::<Application>::new();
     let add = |row: &Cells<'_>| {
         let Some(application) = application(row)? else { return Ok(()) };
         submissions += 1;

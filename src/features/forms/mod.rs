@@ -30,7 +30,8 @@ const NAME: &str = "statistics";
 const TAG: (&str, u32) = ("forms", 1);
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
-    let (settings, config) = (StatisticsSettings::take(settings)?, &context.config);
+    let settings = StatisticsSettings::take(settings)?;
+    let config = &context.config;
     let sources = match [&FORMS, &APPLICATIONS].map(|spec| Source::new(config, &context.database, spec)) {
         [Some(forms), Some(applications)] => Some(Sources { forms, applications }),
         [None, None] => None,
@@ -52,7 +53,8 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         theirs,
     };
     let store = Store::in_database(&context.worker_database, &tables::TABLES, evictor);
-    let (schema, shared_settings) = (event::schema(context.database.is_managed()), ["topics", "also_evict"]);
+    let schema = event::schema(context.database.is_managed());
+    let shared_settings = ["topics", "also_evict"];
     let pipeline = Pipeline::new(tables::TABLES.name, &settings.topics, schema, (&[NAME], &shared_settings), store);
 
     let reading = Keyspace::for_reading(config, TAG.0, TAG.1)?.in_any_zone();

@@ -171,7 +171,9 @@ impl Reader {
 
     async fn look_up(&self, id: &str) -> Result<(Computed, Origin), Problem> {
         self.sources()?;
-        let (token, started, mut damaged) = (unique_token(), Instant::now(), false);
+        let token = unique_token();
+        let started = Instant::now();
+        let mut damaged = false;
         loop {
             let mut call = self.call(id);
             call.arg(&self.fingerprint).arg(damaged).arg(&token).arg(LEASE_MILLIS);

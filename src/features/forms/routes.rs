@@ -70,7 +70,8 @@ struct FormPage {
     responses((status = 200, description = "A page of forms", body = FormPage)))]
 async fn forms(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
     let query = Query::of(&uri);
-    let (after, limit) = (query.text("after")?, query.limit(50, 500)?);
+    let after = query.text("after")?;
+    let limit = query.limit(50, 500)?;
     if after.is_some_and(|after| after.contains('\0')) {
         return Err(Code::InvalidParameter.because("after holds a NUL character"));
     }

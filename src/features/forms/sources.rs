@@ -82,8 +82,8 @@ impl Sources {
         let add = |row: &Cells<'_>| {
             let Form { title, opens_at, closes_at, visibility, .. } = form(row)?;
             let [opens_at, closes_at] = [opens_at, closes_at].map(|time| time.map(|time| calendar.local(time)));
-            let (form_id, statistics_visibility) =
-                (row.text(0)?.unwrap_or_default().into(), visibility.unwrap_or(usual));
+            let form_id = row.text(0)?.unwrap_or_default().into();
+            let statistics_visibility = visibility.unwrap_or(usual);
             forms.push(ListedForm { form_id, title, opens_at, closes_at, statistics_visibility });
             Ok(())
         };

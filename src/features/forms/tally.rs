@@ -172,8 +172,8 @@ impl<'a> Tally<'a> {
         match which {
             Trait::Gender(text) => *counts.gender.entry(gender_of(text).unwrap_or(UNKNOWN)).or_default() += people,
             Trait::Faculty(text) => {
-                let (name, known) =
-                    (text.and_then(Value::cell).map_or(UNKNOWN, Value::as_written), counts.faculty.len());
+                let name = text.and_then(Value::cell).map_or(UNKNOWN, Value::as_written);
+                let known = counts.faculty.len();
                 match counts.faculty.get_mut(name) {
                     Some(count) => *count += people,
                     None if known < MAX_COUNTED_FACULTIES => drop(counts.faculty.insert(name.into(), people)),
@@ -232,7 +232,8 @@ impl<'a> Tally<'a> {
     /// `first_at` is the time of the first submission, withdrawn or not.
     pub fn finish(mut self, first_at: Option<Moment>) -> Tallied {
         let day = |moment: Option<Moment>| moment.map(|moment| self.calendar.day_of(moment));
-        let (live, first_year) = (self.live.take().unwrap_or_default(), day(first_at).map_or(0, |day| day.year()));
+        let live = self.live.take().unwrap_or_default();
+        let first_year = day(first_at).map_or(0, |day| day.year());
         let public_questions =
             self.questions.iter().map(|buckets| &buckets.question).filter(|question| question.public);
         let public_questions = serde_json::json!(Vec::from_iter(public_questions)).to_string();

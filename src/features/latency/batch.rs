@@ -191,12 +191,15 @@ fn judge<'a>(
         if chunk.names.contains(&digest) {
             continue;
         }
-        let (name, limit) = (chunk.names.len() as u32, objective.under_micros());
+        let name = chunk.names.len() as u32;
+        let limit = objective.under_micros();
         let mut slots = BTreeMap::from([(LOOKED_AT, (timings.len() as u64, 0))]);
         let covered = Vec::from_iter(routes.iter().map(|route| objective.covers(service, route)));
         for timing in timings.iter().filter(|timing| covered[timing.route()]) {
-            let ((micros, is_error), (count, bad)) = (timing.measured(), slots.entry(timing.slot()).or_default());
-            (*count, *bad) = (*count + 1, *bad + u64::from(is_error || micros > limit));
+            let (micros, is_error) = timing.measured();
+            let (count, bad) = slots.entry(timing.slot()).or_default();
+            *count = *count + 1;
+            *bad = *bad + u64::from(is_error || micros > limit);
         }
         chunk.names.push(digest);
         let cell = |(slot, (count, bad))| Cell { name, slot, histogram: Histogram::of_counts(count, bad) };

@@ -76,29 +76,36 @@ fn earlier(time: Moment, by: i64, calendar: &Calendar) -> Moment {
 }
 
 async fn compare(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let (query, calendar) = (Query::of(&uri), &reader.calendar);
+    let query = Query::of(&uri);
+    let calendar = &reader.calendar;
     let at = query.moment("at", calendar)?.ok_or_else(|| Code::InvalidParameter.because("at is missing"))?;
-    let (window, after) = (length(&query, "window", 7)?.unwrap_or(Moment::HOUR), mark_before(Moment(at.0 + SLOT - 1)));
+    let window = length(&query, "window", 7)?.unwrap_or(Moment::HOUR);
+    let after = mark_before(Moment(at.0 + SLOT - 1));
     let before = match length(&query, "baseline", 366)? {
         None => Moment(mark_before(at).0 - window),
         Some(baseline) if baseline >= window => earlier(after, baseline, calendar),
         Some(_) => return Err(Code::InvalidParameter.because("baseline must be at least as long as window")),
     };
-    let (service, limit) = (query.word("service", 128)?.map(String::from), query.limit(50, 2000)?);
+    let service = query.word("service", 128)?.map(String::from);
+    let limit = query.limit(50, 2000)?;
     let side = |from: Moment| {
         let selection = Selection { service: service.clone(), ..Selection::between(from, Moment(from.0 + window)) };
         reader.totals(selection, Grouping { service: true, route: true, step: None })
     };
-    let (before, after) = (side(before).await?, side(after).await?);
+    let before = side(before).await?;
+    let after = side(after).await?;
 
     let known =
         HashMap::<_, _>::from_iter(before.rows().into_iter().map(|row| ((row.service, row.route), row.histogram)));
-    let (mut routes, nothing) = (Vec::new(), Histogram::default());
+    let mut routes = Vec::new();
+    let nothing = Histogram::default();
     for row in after.rows().into_iter().filter(|_| before.is_available) {
-        let (then, now) = (known.get(&(row.service, row.route)).copied(), row.histogram);
+        let then = known.get(&(row.service, row.route)).copied();
+        let now = row.histogram;
         let lost = then.map(|then| now.sum as f64 - then.sum as f64 / then.count as f64 * now.count as f64);
-        let (lost_ms, before, after) =
-            (lost.map(|micros| micros.round() / 1000.0), then.unwrap_or(&nothing).into(), now.into());
+        let lost_ms = lost.map(|micros| micros.round() / 1000.0);
+        let before = then.unwrap_or(&nothing).into();
+        let after = now.into();
         routes.push(RouteChange { service: row.service, route: row.route, lost_ms, before, after });
     }
     routes.sort_by(|a, b| b.lost_ms.unwrap_or(f64::MIN).total_cmp(&a.lost_ms.unwrap_or(f64::MIN)));

@@ -59,9 +59,11 @@ impl Chunk {
     /// The first `max_names` names stay. That depends only on the list's order, so every reader and every
     /// compaction agrees on which they are.
     pub fn sum(chunks: impl Iterator<Item = StoreResult<Self>>, max_names: u32) -> StoreResult<Self> {
-        let (mut names, mut cells) = (IndexSet::<String>::new(), BTreeMap::<(u32, u16), Histogram>::new());
+        let mut names = IndexSet::<String>::new();
+        let mut cells = BTreeMap::<(u32, u16), Histogram>::new();
         for chunk in chunks {
-            let (chunk, mut places) = (chunk?, Vec::new());
+            let chunk = chunk?;
+            let mut places = Vec::new();
             for name in chunk.names {
                 let has_room = names.len() - usize::from(names.contains(OTHER)) < max_names as usize;
                 places.push(names.insert_full(if has_room || names.contains(&name) { name } else { OTHER.into() }).0);

@@ -85,7 +85,9 @@ impl Compactor {
         for (name, growth) in self.lists.iter_mut().filter(|(_, growth)| growth.added_bytes > 0 && is_due(growth)) {
             let max_names = if growth.list == List::Objectives { u32::MAX } else { self.max_routes };
             let compacted = compact(&self.keyspace, name, growth.day, max_names).await;
-            (growth.added_bytes, growth.chunks, growth.since) = (0, 1, Instant::now());
+            growth.added_bytes = 0;
+            growth.chunks = 1;
+            growth.since = Instant::now();
             match compacted {
                 Ok(bytes) if started.elapsed() < time => growth.sum_bytes = bytes,
                 Ok(bytes) => return growth.sum_bytes = bytes,
@@ -102,7 +104,8 @@ async fn compact(keyspace: &Keyspace, name: &str, day: NaiveDate, max_names: u32
     if sum.is_truncated() {
         days::mark_truncated(keyspace, day, "max_routes").await?;
     }
-    let (sum, mut call) = (sum.encode(), Call::default());
+    let sum = sum.encode();
+    let mut call = Call::default();
     if let Some(last) = chunks.last() {
         call.key(keyspace.key(name)).arg(chunks.len()).arg(&last[..ID_BYTES]).arg(&sum);
         keyspace.run::<()>(&COMPACT, &call).await?;

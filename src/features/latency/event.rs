@@ -59,10 +59,12 @@ impl<'a> Timing<'a> {
     #[inline]
     pub fn read(event: Fields<'a>) -> Result<Self, String> {
         let word = |field: Field, max_bytes: usize| event.optional(field, |value| stated(value)?.word(max_bytes));
-        let (route, mut path, mut method) =
-            (word(Field::Route, 2048)?, word(Field::Path, 32_768)?, word(Field::Method, 64)?);
+        let route = word(Field::Route, 2048)?;
+        let mut path = word(Field::Path, 32_768)?;
+        let mut method = word(Field::Method, 64)?;
         if let Some((verb, target)) = path.and_then(request_line) {
-            (method, path) = (method.or(Some(verb)), Some(target));
+            method = method.or(Some(verb));
+            path = Some(target);
         }
         if route.is_none() && path.is_none() {
             let dash = event.optional(Field::Path, |_| Ok(NO_PATH))?.or(event.optional(Field::Route, |_| Ok(NO_PATH))?);
@@ -96,7 +98,8 @@ fn stated(value: Value<'_>) -> Result<Value<'_>, Cause> {
 fn request_line(text: &str) -> Option<(&str, &str)> {
     let length =
         text.bytes().take(20).position(|b| !b.is_ascii_uppercase() && b != b'-').filter(|length| *length > 2)?;
-    let (method, rest) = (&text[..length], text[length..].strip_prefix(' ')?);
+    let method = &text[..length];
+    let rest = text[length..].strip_prefix(' ')?;
     match rest.rsplit_once(" HTTP/") {
         Some((target, version)) if version.len() <= 3 => Some((method, target.trim())),
         _ => rest.starts_with('/').then_some((method, rest)),

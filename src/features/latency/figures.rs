@@ -90,8 +90,9 @@ impl From<&Histogram> for Figures {
         let measured = |micros: u64| (histogram.count > 0).then(|| millis(micros));
         let [p50_ms, p90_ms, p95_ms, p99_ms] =
             [50, 90, 95, 99].map(|percent| histogram.percentile(percent).map(millis));
-        let (avg_ms, min_ms, max_ms) =
-            (mean(histogram.sum, histogram.count), measured(histogram.min), measured(histogram.max));
+        let avg_ms = mean(histogram.sum, histogram.count);
+        let min_ms = measured(histogram.min);
+        let max_ms = measured(histogram.max);
         Self {
             count: histogram.count,
             error_count: histogram.errors,

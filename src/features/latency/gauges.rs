@@ -75,7 +75,8 @@ async fn gauges(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
         reader.totals(Selection::between(Moment(to.0 - SLOT), to), Grouping { service: true, route, step: None })
     };
     // With a retention of 0 days, the five minutes before midnight are gone by then.
-    let (services, routes) = (unless_gone(last(false).await)?, unless_gone(last(true).await)?);
+    let services = unless_gone(last(false).await)?;
+    let routes = unless_gone(last(true).await)?;
     let objectives = reader.unless_down(attainments(&reader).await)?;
     // Prometheus takes a gauge that is missing for one that has no value, and a failed scrape for what it is.
     let objectives = objectives.filter(|_| services.iter().chain(&routes).all(|totals| totals.is_available));
@@ -83,7 +84,8 @@ async fn gauges(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
     let render = || {
         let mut gauges = Gauges::default();
         for one in &objectives {
-            let (labels, (total, good)) = ([("objective", one.name)], one.counts());
+            let labels = [("objective", one.name)];
+            let (total, good) = one.counts();
             for (name, help, value) in [
                 ("requests", "In the objective's window", Some(total as f64)),
                 ("good_requests", "In the objective's window", Some(good as f64)),

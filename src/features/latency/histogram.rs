@@ -40,9 +40,11 @@ impl Histogram {
     pub fn of_sorted(timings: impl Iterator<Item = (u64, bool)>) -> Self {
         let mut all = Self::default();
         for (micros, is_error) in timings {
-            (all.count, all.errors, all.sum) =
-                (all.count + 1, all.errors + u64::from(is_error), all.sum + u128::from(micros));
-            (all.min, all.max) = (all.min.min(micros), micros);
+            all.count = all.count + 1;
+            all.errors = all.errors + u64::from(is_error);
+            all.sum = all.sum + u128::from(micros);
+            all.min = all.min.min(micros);
+            all.max = micros;
             match all.buckets.last_mut() {
                 Some((bucket, count)) if *bucket == bucket_of(micros) => *count += 1,
                 _ => all.buckets.push((bucket_of(micros), 1)),
@@ -74,9 +76,11 @@ impl Histogram {
         self.count = self.count.saturating_add(other.count);
         self.errors = self.errors.saturating_add(other.errors);
         self.sum = self.sum.saturating_add(other.sum);
-        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
         // Mostly it has the other's buckets already.
-        let (known, mut at) = (self.buckets.len(), 0);
+        let known = self.buckets.len();
+        let mut at = 0;
         for (bucket, count) in other.buckets {
             at += self.buckets[at..known].iter().take_while(|(own, _)| *own < bucket).count();
             match self.buckets[..known].get_mut(at) {

@@ -42,7 +42,8 @@ const NAME: &str = "latency";
 const FORMAT: u32 = 3;
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
-    let (settings, calendar) = (LatencySettings::take(settings)?, &context.calendar);
+    let settings = LatencySettings::take(settings)?;
+    let calendar = &context.calendar;
     let mut retention = Retention::of([Unit::Day], settings.retention_days);
     retention.raise(Unit::Hour, settings.detail_days.min(settings.retention_days));
     let keyspace = Keyspace::for_writing(&context.config, NAME, FORMAT)?;

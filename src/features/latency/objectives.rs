@@ -86,7 +86,9 @@ impl Attainment<'_> {
 }
 
 pub async fn attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>>> {
-    let (calendar, settings, coverage) = (&reader.calendar, &reader.settings, reader.coverage().await?);
+    let calendar = &reader.calendar;
+    let settings = &reader.settings;
+    let coverage = reader.coverage().await?;
     let to = Moment(mark_before(calendar.now()).0 + SLOT);
     let mut all = Vec::from_iter(settings.objectives.iter().map(|(name, objective)| {
         let from = Moment(to.0 - i64::from(objective.window_days(settings.retention_days)) * Moment::DAY);
@@ -97,13 +99,15 @@ pub async fn attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>>> {
     let Some(from) = all.iter().map(|one| one.window.from).min() else { return Ok(all) };
     let _turn = reader.turns[0].acquire().await;
     for day in Selection::between(from, to).days(calendar) {
-        let (stored, start) = (days::read_day(&reader.keyspace, day, true).await?, calendar.start_of(day, 0));
+        let stored = days::read_day(&reader.keyspace, day, true).await?;
+        let start = calendar.start_of(day, 0);
         let chunks = stored.objectives;
         let sum =
             tokio::task::spawn_blocking(move || Chunk::sum(chunks.iter().map(|bytes| Chunk::decode(bytes)), u32::MAX));
         let sum = sum.await.map_err(|error| StoreError::Transient(error.to_string()))??;
         for one in all.iter_mut().filter(|one| one.window.from < calendar.start_of(day, 1)) {
-            let (digest, mut looked_at) = (one.objective.digest(), 0);
+            let digest = one.objective.digest();
+            let mut looked_at = 0;
             let name = sum.names.iter().position(|name| *name == digest).unwrap_or(sum.names.len()) as u32;
             // A sum's cells are in the order of their names.
             let own = sum.cells[sum.cells.partition_point(|cell| cell.name < name)..].iter();

@@ -130,7 +130,8 @@ impl Reader {
     /// `None`: it takes detail, and none is there.
     async fn fetch(&self, selection: &Selection, grouping: Grouping) -> StoreResult<Option<Totals>> {
         for _ in 0..5 {
-            let (coverage, mut stored) = (self.coverage().await?, Vec::new());
+            let coverage = self.coverage().await?;
+            let mut stored = Vec::new();
             let mut totals = Totals::new(selection.clone(), grouping);
             for day in selection.days(&self.calendar) {
                 let of_day;
@@ -139,7 +140,8 @@ impl Reader {
             }
             // Otherwise a rebuild was swapped in meanwhile.
             if self.coverage().await?.revision() == coverage.revision() {
-                (totals.is_available, totals.is_complete) = (true, stored.iter().all(|of_day| *of_day == Stored::All));
+                totals.is_available = true;
+                totals.is_complete = stored.iter().all(|of_day| *of_day == Stored::All);
                 totals.is_stale = self.liveness.is_stale().await;
                 return Ok(stored.iter().any(|of_day| *of_day != Stored::Nothing).then_some(totals));
             }
@@ -149,7 +151,8 @@ impl Reader {
 
     /// The least lists that tell what is asked of that day.
     fn lists(&self, Totals { selection, grouping, .. }: &Totals, day: NaiveDate) -> Vec<List> {
-        let (start, end) = (self.calendar.start_of(day, 0), self.calendar.start_of(day, 1));
+        let start = self.calendar.start_of(day, 0);
+        let end = self.calendar.start_of(day, 1);
         let by_slot =
             selection.from > start || selection.to < end || grouping.step.is_some_and(|step| step != WHOLE_DAY);
         let hour = |time: Moment| ((time.0 - start.0) / Moment::HOUR) as u8;
@@ -163,11 +166,13 @@ impl Reader {
     }
 
     async fn add_day(&self, mut totals: Totals, day: NaiveDate, coverage: &Coverage) -> StoreResult<(Totals, Stored)> {
-        let (lists, start) = (self.lists(&totals, day), self.calendar.start_of(day, 0));
+        let lists = self.lists(&totals, day);
+        let start = self.calendar.start_of(day, 0);
         let Some(&first) = lists.first().filter(|list| !self.has_expired(list.period(day))) else {
             return Ok((totals, Stored::Nothing));
         };
-        let (stored, is_detail) = (days::read_day(&self.keyspace, day, false).await?, matches!(first, List::Detail(_)));
+        let stored = days::read_day(&self.keyspace, day, false).await?;
+        let is_detail = matches!(first, List::Detail(_));
         totals.is_truncated |= stored.is_truncated;
         let is_whole = [Period::day(day), first.period(day)]
             .iter()
@@ -206,7 +211,8 @@ impl Reader {
         if chunks.is_empty() {
             return Ok(totals);
         }
-        let (service, max_routes) = (service.to_owned(), self.settings.max_routes);
+        let service = service.to_owned();
+        let max_routes = self.settings.max_routes;
         let adding = tokio::task::spawn_blocking(move || {
             totals.add(&service, day_start, Chunk::sum(chunks.iter().map(|stored| Chunk::decode(stored)), max_routes)?);
             Ok(totals)

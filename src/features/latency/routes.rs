@@ -67,7 +67,8 @@ async fn latency_summary(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<
 }
 
 async fn summary(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let (query, calendar) = (Query::of(&uri), &reader.calendar);
+    let query = Query::of(&uri);
+    let calendar = &reader.calendar;
     let totals = reader.totals(Selection::of(&query, calendar)?.with_route(&query)?, Grouping::default()).await?;
     let Selection { from, to, service, route } = &totals.selection;
     let day = calendar.day_of(*from);
@@ -150,8 +151,10 @@ async fn latency_routes(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<A
 }
 
 async fn by_route(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let (query, grouping) = (Query::of(&uri), Grouping { route: true, ..Grouping::default() });
-    let (limit, part) = (query.limit(50, 2000)?, query.text("q")?.map(str::to_lowercase));
+    let query = Query::of(&uri);
+    let grouping = Grouping { route: true, ..Grouping::default() };
+    let limit = query.limit(50, 2000)?;
+    let part = query.text("q")?.map(str::to_lowercase);
     let totals = reader.totals(Selection::of(&query, &reader.calendar)?, grouping).await?;
     let rows = totals
         .rows()
@@ -187,7 +190,8 @@ async fn latency_services(State(reader): State<Arc<Reader>>, uri: Uri) -> Result
 }
 
 async fn by_service(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let (query, grouping) = (Query::of(&uri), Grouping { service: true, ..Grouping::default() });
+    let query = Query::of(&uri);
+    let grouping = Grouping { service: true, ..Grouping::default() };
     let totals = reader.totals(Selection::of(&query, &reader.calendar)?, grouping).await?;
     let rows = totals.rows().into_iter();
     let mut services =
@@ -224,7 +228,8 @@ async fn latency_series(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<A
 }
 
 async fn by_step(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let (query, calendar) = (Query::of(&uri), &reader.calendar);
+    let query = Query::of(&uri);
+    let calendar = &reader.calendar;
     let selection = Selection::of(&query, calendar)?.with_route(&query)?;
     let step = query.choice("step", &[("5m", 1), ("1h", SLOTS_PER_HOUR), ("1d", WHOLE_DAY)])?.unwrap_or(1);
     if (selection.to.0 - selection.from.0) / SLOT / i64::from(step) > MAX_POINTS {
@@ -233,6 +238,7 @@ async fn by_step(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
     let totals = reader.totals(selection, Grouping { step: Some(step), ..Grouping::default() }).await?;
     let rows = totals.rows().into_iter();
     let points = rows.map(|row| Point { start: calendar.local(row.start), figures: row.histogram.into() }).collect();
-    let (heading, route) = (Heading::of(&totals, calendar), totals.selection.route.as_deref());
+    let heading = Heading::of(&totals, calendar);
+    let route = totals.selection.route.as_deref();
     Ok(Answer::private(&LatencySeries { heading, route, points }))
 }

@@ -100,6 +100,7 @@ fn is_address(segment: &str) -> bool {
 mod tests {
     use super::*;
     use crate::config::Settings;
+    use crate::features::latency::templates::is_template;
 
     fn timing<'a>(method: Option<&'a str>, route: Option<&'a str>, path: Option<&'a str>, status: u16) -> Timing<'a> {
         Timing { method, route, path, status: Some(status), ..Timing::default() }

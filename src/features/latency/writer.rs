@@ -68,7 +68,8 @@ pub struct Writer {
 impl Writer {
     pub fn new(store: PeriodStore, layout: Layout, settings: &LatencySettings) -> Self {
         let (batch, latest_sent, day, route, may_have_pending) = Default::default();
-        let (compactor, settings) = (Compactor::new(&store.keyspace, settings.max_routes), settings.clone());
+        let compactor = Compactor::new(&store.keyspace, settings.max_routes);
+        let settings = settings.clone();
         Self { store, layout, settings, batch, latest_sent, day, route, compactor, may_have_pending }
     }
 
@@ -87,7 +88,8 @@ impl Writer {
 
     fn steps(&self) -> Vec<Vec<Part>> {
         let now = self.store.calendar.now();
-        let (mut steps, mut sum) = (vec![Vec::new()], 2 * self.batch.ids.len().min(MAX_COST / 4));
+        let mut steps = vec![Vec::new()];
+        let mut sum = 2 * self.batch.ids.len().min(MAX_COST / 4);
         for part in self.batch.parts(&self.settings, |day| self.expiry(List::Detail(0).period(day)) > now) {
             sum += cost(&part);
             match steps.last_mut() {
@@ -102,7 +104,8 @@ impl Writer {
     }
 
     async fn run(&self, step: &Step<'_>, parts: &[Part]) -> StoreResult<(String, Vec<usize>, bool)> {
-        let (keyspace, settings) = (&self.store.keyspace, &self.settings);
+        let keyspace = &self.store.keyspace;
+        let settings = &self.settings;
         let (updates, later, id, ids): (_, _, &[u8], _) = match step {
             Step::Commit(updates, later) => {
                 (*updates, *later, b"", Vec::from_iter(self.batch.ids.keys().map(|id| &id[..])))
@@ -183,7 +186,8 @@ impl Writer {
 impl Projection for Writer {
     async fn open(&mut self) -> StoreResult<()> {
         self.clear();
-        (self.layout, self.day) = (self.store.open().await?, Day::default());
+        self.layout = self.store.open().await?;
+        self.day = Day::default();
         self.write_pending().await
     }
 
@@ -192,7 +196,8 @@ impl Projection for Writer {
         if !rules::is_measured(&timing, &self.settings) {
             return Ok(Outcome::Ignored);
         }
-        let (time, calendar) = (timing.occurred_at, &self.store.calendar);
+        let time = timing.occurred_at;
+        let calendar = &self.store.calendar;
         if !self.day.span.contains(&time.0) {
             let date = calendar.day_of(time);
             let span = calendar.start_of(date, 0).0..calendar.start_of(date, 1).0;
@@ -237,7 +242,8 @@ impl Projection for Writer {
         }
         loop {
             let mut steps = self.steps().into_iter();
-            let (first, later) = (steps.next().unwrap_or_default(), Vec::from_iter(steps.map(|step| with_id(&step))));
+            let first = steps.next().unwrap_or_default();
+            let later = Vec::from_iter(steps.map(|step| with_id(&step)));
             match self.write(Step::Commit(updates, &later), first).await? {
                 Written::Known(places) => self.batch.drop_known(&places),
                 Written::As(Commit::Done) => {

@@ -27,7 +27,8 @@ use crate::stores::redis::Keyspace;
 const NAME: &str = "rankings";
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
-    let (mut pipelines, mut rankings) = (Vec::new(), Vec::new());
+    let mut pipelines = Vec::new();
+    let mut rankings = Vec::new();
     let declarations = Vec::from_iter(settings.take_named::<Declaration>(NAME)?);
     for (name, declaration) in &declarations {
         let rankings_of_topics = declarations.iter().filter(|(_, other)| other.topics == declaration.topics).count();
@@ -48,12 +49,15 @@ fn declare(
     rankings_of_topics: usize,
     context: &Context,
 ) -> Result<(Pipeline, Declared), UsageError> {
-    let (config, calendar) = (&context.config, &context.calendar);
-    let (full_name, tag) = (format!("{NAME}.{name}"), format!("{NAME}:{name}"));
+    let config = &context.config;
+    let calendar = &context.calendar;
+    let full_name = format!("{NAME}.{name}");
+    let tag = format!("{NAME}:{name}");
     let spans = declaration.check(name, context.enabled.iter().any(|feature| feature == "ranking"), config)?;
     let (rules, mut schema) = DeclaredRules::compile(declaration);
     schema.structure.unfit_for_change_data = declaration.unfit_for_change_data(name, &spans);
-    let (has_ids, retention) = (declaration.id.is_some(), retention_for(&spans, declaration.retention_days));
+    let has_ids = declaration.id.is_some();
+    let retention = retention_for(&spans, declaration.retention_days);
     let mut engine = Engine::new(rules as Arc<dyn Rules>, &full_name);
     engine.rankings_of_topics = rankings_of_topics as u32;
     engine.max_segments = declaration.max_segments;
@@ -80,7 +84,8 @@ fn declare(
     let mut pipeline = Pipeline::new(&full_name, &declaration.topics, schema, shared_settings, Store::Periods(store));
     pipeline.declared_name = Some(name.into());
     pipeline.topics.sort();
-    (pipeline.group, pipeline.lanes) = (format!("{NAME}.{}", pipeline.topics.join("+")), 2);
+    pipeline.group = format!("{NAME}.{}", pipeline.topics.join("+"));
+    pipeline.lanes = 2;
     pipeline.ids = explainer.clone().map(|explainer| explainer as _);
 
     let boards = boards::Reader::new(engine, reading, calendar.clone(), retention);

@@ -79,7 +79,8 @@ impl Reader {
             .weigher(weigh)
             .eviction_policy(moka::policy::EvictionPolicy::lru())
             .build();
-        let (recent, meter) = (Recent::new(|fetched: &Fetched| fetched.answer.size()), CacheMeter::new(super::NAME));
+        let recent = Recent::new(|fetched: &Fetched| fetched.answer.size());
+        let meter = CacheMeter::new(super::NAME);
         Arc::new(Self { rankings, tokens, recent, last, meter, outage: Outage::new("reading a ranking") })
     }
 
@@ -135,7 +136,8 @@ impl Declared {
                 let (description, rows) =
                     self.boards.rows(*interval, segment.as_deref().unwrap_or_default(), slice).await?;
                 let Some((total, rows)) = rows else { return Ok(None) };
-                (content.total, content.rows) = (Some(total), rows);
+                content.total = Some(total);
+                content.rows = rows;
                 if let Some(segment) = segment.as_ref().filter(|_| description.truncated) {
                     content.complete = self.boards.has_segment(*interval, segment).await?;
                 }
@@ -154,7 +156,8 @@ impl Declared {
         let is_swapping = description.coverage.layout.as_ref().is_some_and(Layout::is_swapping);
         content.was_private = (has_other_definition || is_swapping) && !description.coverage.is_public;
         content.is_stale = has_other_definition || self.liveness.is_stale().await;
-        (content.complete, content.truncated) = (content.complete && description.complete, description.truncated);
+        content.complete = content.complete && description.complete;
+        content.truncated = description.truncated;
         Ok(Some(content))
     }
 

@@ -40,10 +40,11 @@ fn question(
 ) -> Result<Question, Problem> {
     let at = find(reader, name, request)?;
     let query = Query::of(request.uri());
-    let (ranking, invalid) = (&reader.rankings[at], |detail: String| Code::InvalidParameter.because(detail));
+    let ranking = &reader.rankings[at];
+    let invalid = |detail: String| Code::InvalidParameter.because(detail);
     let span = query.text("period")?.map_or(Ok(ranking.spans[0]), |text| Span::among(&ranking.spans, text));
-    let (span, calendar) =
-        (span.map_err(|names| invalid(format!("period must be one of {names}")))?, &ranking.boards.calendar);
+    let span = span.map_err(|names| invalid(format!("period must be one of {names}")))?;
+    let calendar = &ranking.boards.calendar;
     let moment = query.moment("at", calendar)?;
     if moment.is_some() && !span.is_dated() {
         return Err(invalid(format!("at cannot be given with the period {span}")));
@@ -53,7 +54,8 @@ fn question(
 }
 
 fn segment(ranking: &Declared, query: &Query<'_>) -> Result<Option<String>, Problem> {
-    let (fields, segment) = (&ranking.declaration.segments, query.word("segment", 64 + 1 + 256)?);
+    let fields = &ranking.declaration.segments;
+    let segment = query.word("segment", 64 + 1 + 256)?;
     if segment.is_some_and(|segment| segment.split_once(':').is_none_or(|(field, _)| !fields.contains_key(field))) {
         let fields = Vec::from_iter(fields.keys());
         return Err(
@@ -149,7 +151,8 @@ async fn segments(State(reader): Shared, name: Name, request: Request) -> Result
     responses((status = 200, description = "Its state", body = Explanation)))]
 async fn explain(State(reader): Shared, path: NameAndId, request: Request) -> Result<Answer, Problem> {
     let (name, id) = path.ok().map(|Path(both)| both).unzip();
-    let (id, ranking) = (id_in_path("id", id)?, &reader.rankings[find(&reader, name.as_deref(), &request)?]);
+    let id = id_in_path("id", id)?;
+    let ranking = &reader.rankings[find(&reader, name.as_deref(), &request)?];
     let explainer =
         ranking.explainer.as_ref().ok_or_else(|| Code::InvalidParameter.because("this ranking has no id"))?;
     Ok(Answer::private(&explainer.look_up(&id).await.map_err(|error| Code::Unavailable.because(error.to_string()))?))

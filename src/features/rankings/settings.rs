@@ -165,7 +165,8 @@ impl Declaration {
                 accepted(values).ok_or_else(|| wrong(key, &cause))?;
             }
         }
-        let (has_id, is_distinct) = (self.id.is_some(), self.distinct.is_some());
+        let has_id = self.id.is_some();
+        let is_distinct = self.distinct.is_some();
         let keeps_all = spans.contains(&Span::Calendar(Unit::All));
         let is_change_data = |topic: &String| config.mappings.get(topic).is_some_and(|it| it.envelope.is_change_data());
         if let Some(mistake) =

@@ -28,7 +28,8 @@ impl Catalog {
 
     pub async fn remove(&self, name: &str, keyspace: &Keyspace) -> StoreResult<()> {
         // First, so that what a killed process leaves neither passes for whole nor takes commits.
-        let (meta, stopped) = (keyspace.key("meta"), "it is being removed; run `tallyd prune --yes` again");
+        let meta = keyspace.key("meta");
+        let stopped = "it is being removed; run `tallyd prune --yes` again";
         keyspace.redis.run::<()>(redis::cmd("HSET").arg(&meta).arg("layout").arg(stopped)).await?;
         keyspace.remove_all_but("meta").await?;
         keyspace.redis.run::<()>(redis::cmd("UNLINK").arg(meta)).await?;

@@ -202,8 +202,8 @@ impl<'a> FileMemory<'a> {
     }
 
     fn fingerprint(&self, identity: Identity, chunk: u64) -> Result<(Vec<u8>, Stored)> {
-        let (key, field) =
-            (self.live.key(Listed::files(identity.first_record)), format!("{}:{chunk}", identity.variant));
+        let key = self.live.key(Listed::files(identity.first_record));
+        let field = format!("{}:{chunk}", identity.variant);
         let bytes: Vec<u8> = self.runtime.block_on(self.live.redis.run(redis::cmd("HGET").arg(&key).arg(field)))?;
         match postcard::from_bytes(&bytes) {
             Ok(stored) => Ok((bytes, stored)),
@@ -236,7 +236,8 @@ impl<'a> FileMemory<'a> {
 
     /// Reads the file again.
     fn is_known_as(&self, identity: Identity, last_chunk: u64) -> Result<bool> {
-        let (mut records, mut chunk) = (self.input.open(self.decoder, &ProgressBar::hidden())?, Chunk::default());
+        let mut records = self.input.open(self.decoder, &ProgressBar::hidden())?;
+        let mut chunk = Chunk::default();
         while chunk.number <= last_chunk {
             let (_, stored) = self.fingerprint(identity, chunk.number)?;
             chunk.expect(&stored);
@@ -264,7 +265,8 @@ impl<'a> FileMemory<'a> {
         if self.chunk.first_difference(&fingerprint.1).is_some() {
             bail!("it changed while it was read, or a file that starts alike is being replayed; run this again");
         }
-        let (keyspace, field) = (&store.keyspace, self.bitmap_field(identity));
+        let keyspace = &store.keyspace;
+        let field = self.bitmap_field(identity);
         let read = async |day: &NaiveDate| {
             let bitmap =
                 keyspace.redis.run(redis::cmd("HGET").arg(keyspace.key(Listed::counted_lines(*day))).arg(&field)).await;
@@ -288,7 +290,8 @@ impl<'a> FileMemory<'a> {
         let field = format!("{}:{}", identity.variant, self.chunk.number);
         let mut updates = vec![CompareAndSet { hash: Some(hash), ..CompareAndSet::new(field, bytes, next) }];
         for (day, bitmap) in after {
-            let (name, expiry) = (Listed::counted_lines(day), layout.retention.last_expiry(&store.calendar, day));
+            let name = Listed::counted_lines(day);
+            let expiry = layout.retention.last_expiry(&store.calendar, day);
             let step = CompareAndSet::new(self.bitmap_field(identity), before.remove(&day).unwrap_or_default(), bitmap);
             updates
                 .push(CompareAndSet { hash: Some(DataKey { key: store.keyspace.key(&name), name, expiry }), ..step });

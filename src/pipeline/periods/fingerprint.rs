@@ -42,7 +42,8 @@ impl Chunk {
 
     pub fn next(&mut self) {
         self.hashes.clear();
-        (self.number, self.cut) = (self.number + 1, None);
+        self.number = self.number + 1;
+        self.cut = None;
     }
 
     /// Returns whether a new chunk has begun.
@@ -82,7 +83,8 @@ impl Chunk {
 
     /// What is to be stored now, given that this chunk agrees with `stored`.
     pub fn extend(&self, stored: &Stored, days: impl IntoIterator<Item = NaiveDate>) -> Stored {
-        let (revision, days) = (stored.revision + 1, stored.days.iter().copied().chain(days).collect());
+        let revision = stored.revision + 1;
+        let days = stored.days.iter().copied().chain(days).collect();
         if self.hashes.len() < stored.short.len() {
             return Stored { revision, days, short: stored.short.clone(), ..*stored };
         }

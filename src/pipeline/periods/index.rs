@@ -92,7 +92,8 @@ impl PeriodStore {
     pub(super) async fn set_expiries(&self, layout: &Layout, retention: &Retention, change: Change) -> StoreResult<()> {
         let now = self.safe_now().await?;
         let shared = retention.shared_expiry(&self.calendar);
-        let (mut keys, mut gone): (Vec<(String, Moment)>, Vec<String>) = Default::default();
+        let mut keys: Vec<(String, Moment)> = Vec::new();
+        let mut gone: Vec<String> = Vec::new();
         for name in self.index().await?.into_keys() {
             let exists = redis::cmd("EXISTS").arg(self.keyspace.key(&name)).to_owned();
             let expiry = match Listed::parse(&name) {

@@ -74,7 +74,8 @@ pub(super) enum Stage {
 
 impl Layout {
     pub fn new(retention: Retention, definition: Option<Definition>) -> Self {
-        let (salt, revision) = (unique_token(), unique_token());
+        let salt = unique_token();
+        let revision = unique_token();
         Self {
             retention,
             salt,

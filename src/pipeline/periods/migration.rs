@@ -69,7 +69,8 @@ impl PeriodStore {
             let found = days.map(|days| Retention { days: Retention::of(units, *days).days, ..self.retention.clone() });
             found.unwrap_or_else(|| self.retention.clone())
         };
-        let (shortest, longest) = (of_days(retentions.iter().min()), of_days(retentions.iter().max()));
+        let shortest = of_days(retentions.iter().min());
+        let longest = of_days(retentions.iter().max());
 
         let mut names: Vec<String> = periods.iter().map(Period::to_string).collect();
         if !self.data.has_ids() {

@@ -131,7 +131,8 @@ impl PeriodStore {
         token: &str,
     ) -> StoreResult<bool> {
         let new = old.changed(|new| {
-            (new.retention, new.revision) = (retention, unique_token());
+            new.retention = retention;
+            new.revision = unique_token();
             let horizon = (change == Change::Extend).then(|| old.retention.horizon(self.calendar.today()));
             new.expired_before = old.expired_before.max(horizon);
             new.generation = old.generation.saturating_add((change == Change::Extend).into());
@@ -141,7 +142,8 @@ impl PeriodStore {
             self.set_expiries(old, &old.retention, Change::Forget).await?;
             self.set_expiries(old, &new.retention, Change::Extend).await?;
         }
-        let (meta, now) = (self.meta().await?, self.calendar.now());
+        let meta = self.meta().await?;
+        let now = self.calendar.now();
         // Events may lie a day ahead, and the shortest kind of period tells best whether any does.
         let stored =
             self.periods().await?.into_iter().filter(|period| Some(period.unit) == old.retention.units().next());
@@ -181,7 +183,8 @@ impl PeriodStore {
         let Some(layout) = self.peek().await?.filter(|layout| !self.has_other_definition(layout)) else {
             return Ok(Vec::new());
         };
-        let (periods, now) = (self.periods().await?, self.calendar.now());
+        let periods = self.periods().await?;
+        let now = self.calendar.now();
         let goes = |period: &&Period| {
             self.retention.expiry(&self.calendar, **period) <= now
                 && layout.retention.expiry(&self.calendar, **period) > now

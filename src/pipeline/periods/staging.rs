@@ -41,7 +41,8 @@ impl RedisStaging {
     }
 
     pub async fn start(store: &PeriodStore, asked: DateRange, dry_run: bool) -> StoreResult<Self> {
-        let (token, mut live) = (unique_token(), store.clone());
+        let token = unique_token();
+        let mut live = store.clone();
         // Replacing every period is how the zone is changed.
         if asked.is_everything() {
             live.keyspace = live.keyspace.in_any_zone();
@@ -62,7 +63,8 @@ impl RedisStaging {
         let needs_everything = store.has_other_definition(&layout) || store.other_zone().await?.is_some();
         live.remove_abandoned_staging(&layout).await?;
         live.renew_staging(&token).await?;
-        let (leased, own) = (live.clone(), token.clone());
+        let leased = live.clone();
+        let own = token.clone();
         let lease = AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 tokio::time::sleep(Duration::from_secs(2)).await;
@@ -73,7 +75,8 @@ impl RedisStaging {
         let staged =
             PeriodStore { keyspace: store.keyspace.staging(&token), retention, catalog: None, ..store.clone() };
         let staged_layout = layout.changed(|new| {
-            (new.retention, new.definition) = (staged.retention.clone(), staged.definition.clone());
+            new.retention = staged.retention.clone();
+            new.definition = staged.definition.clone();
             new.revision.clone_from(&token);
         });
         let staged = StagedKeys::create(staged, staged_layout).await?;
@@ -86,7 +89,8 @@ impl RedisStaging {
 
     /// Another rebuild may have been swapped in meanwhile, which does this one no harm.
     async fn live_layout(&self) -> StoreResult<Layout> {
-        let (began, now) = (&self.began, self.live.open_under_any_definition().await?);
+        let began = &self.began;
+        let now = self.live.open_under_any_definition().await?;
         if now.salt != began.salt {
             self.staged.verify().await?;
         }
@@ -97,12 +101,14 @@ impl RedisStaging {
     }
 
     async fn try_swap(&self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
-        let (live, staged) = (&self.live, &self.staged.store);
+        let live = &self.live;
+        let staged = &self.staged.store;
         let was_made = redis::cmd("HEXISTS").arg(staged.keyspace.key("meta")).arg("swapped").to_owned();
         if live.keyspace.redis.run(&was_made).await? {
             return Ok(Commit::Done);
         }
-        let (layout, meta) = (self.live_layout().await?, live.meta().await?);
+        let layout = self.live_layout().await?;
+        let meta = live.meta().await?;
         let mut kept = meta.complete_since();
         kept.replace(&staged.meta().await?.complete_since(), self.range, &staged.retention, &live.calendar);
         let swapping = self.staged.layout.changed(|swapping| swapping.stage = Stage::Swapping(self.token.clone()));
@@ -157,7 +163,9 @@ impl Staging for RedisStaging {
     }
 
     async fn prepare(&mut self) -> StoreResult<()> {
-        let (live, staged, data) = (&self.live, &self.staged.store, &self.live.data);
+        let live = &self.live;
+        let staged = &self.staged.store;
+        let data = &self.live.data;
         data.settle(staged, &self.staged.layout).await?;
         let layout = live.peek().await?.unwrap_or_else(|| self.began.clone());
         // What has stopped the live side may be the reason for a rebuild of everything.
@@ -167,10 +175,12 @@ impl Staging for RedisStaging {
             false => settled.and(data.merge_shared(live, &self.staged, self.range).await)?,
         };
         renames.extend(Shelf::NAMES.map(|name| (name.into(), name.into())));
-        let (mut keys, mut index) = (BTreeSet::new(), Vec::new());
+        let mut keys = BTreeSet::new();
+        let mut index = Vec::new();
         for (side, store) in [(Side::Live, live), (Side::Staged, staged)] {
             for (name, value) in store.index().await? {
-                let (is_replaced, listed) = (self.replaces(&name), Listed::parse(&name));
+                let is_replaced = self.replaces(&name);
+                let listed = Listed::parse(&name);
                 if is_replaced {
                     keys.extend(store.keys_of(&name).await?);
                 }

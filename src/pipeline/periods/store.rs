@@ -54,7 +54,8 @@ impl Hold for RedisHold {
 
 /// Repeats `attempt` until it has a result. It has none while others hold or change the keyspace.
 pub(super) async fn persist<T, F: Future<Output = StoreResult<Option<T>>>>(attempt: impl Fn() -> F) -> StoreResult<T> {
-    let (started, mut pause) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut pause = 0;
     while started.elapsed() < PATIENCE {
         if let Some(result) = attempt().await? {
             return Ok(result);

@@ -38,7 +38,8 @@ impl PeriodStore {
         token: &str,
         zone: &str,
     ) -> StoreResult<Commit> {
-        let (staged, redis) = (self.keyspace.staging(token), &self.keyspace.redis);
+        let staged = self.keyspace.staging(token);
+        let redis = &self.keyspace.redis;
         let length: usize = redis.run(redis::cmd("LLEN").arg(staged.key(PLAN))).await?;
         let next: Vec<String> =
             redis.run(redis::cmd("LRANGE").arg(staged.key(PLAN)).arg(0).arg(RENAMES_PER_SCRIPT - 1)).await?;
@@ -72,7 +73,8 @@ impl PeriodStore {
     }
 
     pub(super) async fn remove_staging(&self, layout: &Layout, token: &str, is_own: bool) -> StoreResult<()> {
-        let (staged, mut call) = (self.keyspace.staging(token), layout.call(&self.calendar));
+        let staged = self.keyspace.staging(token);
+        let mut call = layout.call(&self.calendar);
         call.key(self.keyspace.key(LEASES)).key(staged.key("checkpoints")).arg(token).arg(is_own);
         if self.keyspace.run(&END_LEASE, &call).await? {
             staged.remove_all_but("").await?;

@@ -71,7 +71,8 @@ pub async fn erase(connection: &mut Connection, table: &Table, keys: &Keys, seq:
 pub async fn purge_staged(connection: &mut Connection, table: &Table, seq: i64) -> StoreResult<()> {
     let recent = "from tallyd_erased where seq > $1";
     let digests = BTreeSet::from_iter(connection.texts(&format!("select digest {recent}"), &[Param::int(seq)]).await?);
-    let (salt, mut erased) = (salt(connection).await?, Keys::new());
+    let salt = salt(connection).await?;
+    let mut erased = Keys::new();
     let group = table.group_column();
     let sql = format!(
         "select {} from {}_staged where {group} in (select {group} {recent})",

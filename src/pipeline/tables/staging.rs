@@ -37,7 +37,8 @@ impl Hold for SqlHold {
         let sql = format!(
             "update tallyd_writers set held_by = $1, held_until = $2 where name = $3 and {may} returning held_until"
         );
-        let (now, name) = (Moment::now().0, self.tables.set.name);
+        let now = Moment::now().0;
+        let name = self.tables.set.name;
         let params = [Param::text(&self.token), Param::int(now + millis * 1000), Param::text(name), Param::int(now)];
         let mut connection = self.tables.take_connection().await?;
         let taken = connection.number(&sql, &params).await? != 0;
@@ -50,7 +51,9 @@ impl SqlStaging {
         let mut tables = live.on_new_connection();
         let mut connection = tables.take_connection().await?;
         for table in tables.set.tables {
-            let (name, columns, key) = (table.name, table.columns(), table.key.join(", "));
+            let name = table.name;
+            let columns = table.columns();
+            let key = table.key.join(", ");
             let sql = format!(
                 "create temporary table {name}_staged as select {columns} from {name} where 1 = 0; \
                 create unique index {name}_staged_key on {name}_staged ({key})"
@@ -76,10 +79,13 @@ impl SqlStaging {
     }
 
     async fn replace(&self, connection: &mut Connection, table: &Table, seq: i64) -> StoreResult<()> {
-        let (name, columns, chosen) = (table.name, table.columns(), self.in_range(table));
+        let name = table.name;
+        let columns = table.columns();
+        let chosen = self.in_range(table);
         // A row without a time is only there because of others, which may lie in the range.
         let staged = format!("{name}_staged where {chosen} or {} is null", table.time);
-        let (id, projection) = (table.key[0], self.tables.set.name);
+        let id = table.key[0];
+        let projection = self.tables.set.name;
         let replaced = match table.outlasts_rebuild {
             true => format!(
                 "{chosen} and exists (select 1 from (select * from {staged}) staged where staged.{id} = {name}.{id} \
@@ -129,7 +135,9 @@ impl Staging for SqlStaging {
             people::purge_staged(&mut connection, table, self.first_seq).await?;
         }
         for table in self.tables.set.tables {
-            let (name, columns, key) = (table.name, table.columns(), table.key.join(", "));
+            let name = table.name;
+            let columns = table.columns();
+            let key = table.key.join(", ");
             // A row that is only there because of others must not take the live one's place: a private form
             // whose own event has left the topic would become public.
             let keep = format!(
@@ -153,7 +161,8 @@ impl Staging for SqlStaging {
     }
 
     async fn totals(&self, side: Side) -> StoreResult<Vec<(String, Amount)>> {
-        let (mut connection, mut totals) = (self.tables.take_connection().await?, Vec::new());
+        let mut connection = self.tables.take_connection().await?;
+        let mut totals = Vec::new();
         for table in self.tables.set.tables {
             let Some((of, condition)) = table.total else { continue };
             let suffix = if side == Side::Staged { "_staged" } else { "" };

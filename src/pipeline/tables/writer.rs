@@ -44,8 +44,8 @@ pub struct Tables {
 impl Tables {
     pub fn new(database: &Database, set: &'static TableSet) -> Self {
         let (connection, staged, batch, bytes, erasures, staged_erasures, is_open) = Default::default();
-        let (scrub_at, scrubbing) =
-            (Instant::now(), Arc::new(Outage::new("scrubbing erased people from SQLite's files")));
+        let scrub_at = Instant::now();
+        let scrubbing = Arc::new(Outage::new("scrubbing erased people from SQLite's files"));
         Self {
             database: database.clone(),
             set,

@@ -89,7 +89,8 @@ fn publish(ingest: &Ingest, topic: &Option<String>, Posted { body, digest }: Pos
     let router = Router { app: &ingest.app, readers, decoder, mapping: None, topic: topic.as_deref() };
     let is_array = body.trim_ascii_start().starts_with(b"[");
     let mut values: Vec<u8> = Vec::with_capacity(body.len());
-    let (mut records, sent_at) = (in_memory(body, decoder), SentAt(ingest.app.calendar.now()));
+    let mut records = in_memory(body, decoder);
+    let sent_at = SentAt(ingest.app.calendar.now());
     let mut rows = Rows::default();
     let mut passed = Vec::new();
     let mut rejected = Vec::new();

@@ -38,7 +38,8 @@ pub(super) async fn post_traces(State(ingest): State<Arc<Ingest>>, request: Requ
         let (_, encoding) = known.ok_or_else(wrong)?;
         ingest.handle(request, move |ingest, posted| publish(ingest, encoding, posted)).await
     };
-    let (exported, (media_type, encoding)) = (exported.await, known.unwrap_or(MEDIA_TYPES[1]));
+    let exported = exported.await;
+    let (media_type, encoding) = known.unwrap_or(MEDIA_TYPES[1]);
     let body = match (&exported, encoding) {
         (Ok(partial), Encoding::Protobuf) => {
             ExportTraceServiceResponse { partial_success: partial.clone() }.encode_to_vec()
@@ -64,10 +65,15 @@ fn publish(ingest: &Ingest, encoding: Encoding, posted: Posted) -> Result<Option
     let topic =
         ingest.app.trace_topic.as_ref().ok_or_else(|| Code::NotFound.because("latency.otlp_topics is empty"))?;
     let plausible = Moment::EARLIEST..Moment(ingest.app.calendar.now().0 + Moment::DAY);
-    let (mut records, mut traces, mut held, mut rejected) = (Vec::new(), Traces::default(), (0, 0), 0);
+    let mut records = Vec::new();
+    let mut traces = Traces::default();
+    let mut held = (0, 0);
+    let mut rejected = 0;
     let read = encoding.each_server_span(body, MAX_SPANS_PER_REQUEST, |service, span| {
-        let (span, service_bytes) = (otlp::trimmed(span), service.as_ref().map_or(0, Message::encoded_len));
-        let (start, bytes) = (Moment((span.start_time_unix_nano / 1000) as i64), span.encoded_len());
+        let span = otlp::trimmed(span);
+        let service_bytes = service.as_ref().map_or(0, Message::encoded_len);
+        let start = Moment((span.start_time_unix_nano / 1000) as i64);
+        let bytes = span.encoded_len();
         if !plausible.contains(&start) || bytes > MAX_SPAN_BYTES || service_bytes > MAX_SERVICE_BYTES {
             rejected += 1;
             return Ok(());

@@ -61,7 +61,8 @@ impl Container {
         let parts = (read(&mut self.bytes, &Schema::Long)?, read(&mut self.bytes, &Schema::Bytes)?);
         let (Value::Long(count), Value::Bytes(block)) = parts else { bail!("the Avro file is damaged") };
         ensure!(read_marker(&mut self.bytes)? == self.marker, "the Avro file is damaged after record {}", self.number);
-        (self.block, self.at) = (block, 0);
+        self.block = block;
+        self.at = 0;
         self.codec.decompress(&mut self.block).context("a block of the Avro file cannot be unpacked")?;
         // Records of no bytes could be declared without end.
         let count = u64::try_from(count).ok().filter(|count| *count <= self.block.len() as u64);
@@ -79,7 +80,8 @@ impl Records for Container {
             }
             self.read_block()?;
         }
-        (self.left, self.number) = (self.left - 1, self.number + 1);
+        self.left = self.left - 1;
+        self.number = self.number + 1;
         let mut rest = &self.block[self.at..];
         // Where the next one starts is then unknown, so this ends the file.
         self.json = self.schema.read(&mut rest).map_err(|why| anyhow!("record {}: {why}", self.number))?.json();

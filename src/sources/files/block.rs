@@ -79,7 +79,8 @@ impl Block {
 
 impl Entry {
     fn record<'a>(&self, bytes: &'a [u8]) -> Record<'a> {
-        let (raw, content) = (&bytes[self.raw.clone()], &bytes[self.content.clone()]);
+        let raw = &bytes[self.raw.clone()];
+        let content = &bytes[self.content.clone()];
         let body = Body::Kept(self.first_of_group.clone().map(|first| &bytes[first]));
         Record { line: self.line, raw, content, ending: self.ending, body }
     }

@@ -55,7 +55,10 @@ impl JsonValues {
 impl Records for JsonValues {
     fn next(&mut self) -> Result<Option<Record<'_>>> {
         self.value.clear();
-        let (mut depth, mut in_string, mut escaped, mut first_line) = (0usize, false, false, self.line);
+        let mut depth = 0usize;
+        let mut in_string = false;
+        let mut escaped = false;
+        let mut first_line = self.line;
         while let Some(&byte) = self.text.fill_buf()?.first() {
             let outside = depth == 0 && !in_string;
             let separates = outside && (byte.is_ascii_whitespace() || matches!(byte, b',' | b']'));

@@ -144,7 +144,8 @@ impl Input {
         self.has_bom.set(Encoding::for_bom(bytes.fill_buf()?).is_some()).ok();
         let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
         let text = builder.encoding(self.encoding()).strip_bom(true).utf8_passthru(true).build(bytes);
-        let (gap, is_transcoded) = (Gap::default(), self.encoding().is_some());
+        let gap = Gap::default();
+        let is_transcoded = self.encoding().is_some();
         let text = Box::new(BufReader::with_capacity(1 << 16, Bounded(text, gap.clone())));
         let opened = Opened { records: recognise(&self.name, text, decoder, look_ahead)?, gap, is_transcoded };
         Ok(match RowGroups::new(decoder).filter(|_| opened.records.is_table()) {
@@ -207,7 +208,8 @@ fn recognise(
     if decoder.reads_lines() {
         return Ok(Box::new(Lines::new(text)));
     }
-    let (mut start, mut are_directives): (Vec<u8>, bool) = (Vec::new(), true);
+    let mut start: Vec<u8> = Vec::new();
+    let mut are_directives: bool = true;
     let whole = |start: Vec<u8>, text: Text| -> Text { Box::new(Cursor::new(start).chain(text)) };
     for _ in 0..MAX_TITLE_LINES {
         let from = start.len();

@@ -82,7 +82,8 @@ impl Read for LineFeeder {
         if self.given == self.row.len() {
             if self.row.iter().all(|byte| matches!(byte, b'\r' | b'\n')) {
                 self.row.clear();
-                (self.given, self.first_line) = (0, self.lines + 1);
+                self.given = 0;
+                self.first_line = self.lines + 1;
             }
             if self.row.len() > MAX_ROW_BYTES {
                 return Err(std::io::Error::other(format!(

@@ -30,7 +30,8 @@ impl Fields {
         let names = field_names(line).unwrap_or_default().split(|byte| b" \t,".contains(byte));
         let names: csv::ByteRecord = names.filter(|name| !name.is_empty()).collect();
         let lacking = || format!("#Fields does not have the columns {}", decoder.wanted_columns());
-        let (columns, width) = (columns(&names, decoder)?.with_context(lacking)?, names.len());
+        let columns = columns(&names, decoder)?.with_context(lacking)?;
+        let width = names.len();
         let delimiter = if line.contains(&b',') { b',' } else { b' ' };
         Ok(Self { line: line.trim_ascii().into(), columns, width, delimiter })
     }
@@ -60,8 +61,11 @@ pub struct W3cLog {
 impl W3cLog {
     /// `text` has only directives above `fields`.
     pub fn new(text: Text, fields: &[u8], decoder: &Arc<Decoder>) -> Result<Self> {
-        let (fields, not_utf8) = (Fields::parse(fields, decoder)?, format!("the line {NOT_UTF8}"));
-        let (lines, first_line, cells) = (Lines::new(text), fields.line.clone(), StringRecord::new());
+        let fields = Fields::parse(fields, decoder)?;
+        let not_utf8 = format!("the line {NOT_UTF8}");
+        let lines = Lines::new(text);
+        let first_line = fields.line.clone();
+        let cells = StringRecord::new();
         Ok(Self { lines, decoder: decoder.clone(), first_line, fields, with_fields: None, cells, not_utf8 })
     }
 }

@@ -54,7 +54,9 @@ impl Cursor {
         topic_id: Option<String>,
         (first, end): (i64, i64),
     ) -> Self {
-        let (committed, new_gaps, bounds) = (at.clone(), Vec::new(), (first, end));
+        let committed = at.clone();
+        let new_gaps = Vec::new();
+        let bounds = (first, end);
         let mut cursor = Self {
             partition,
             at,
@@ -151,7 +153,8 @@ impl Cursor {
     /// Past offsets that hold no record, such as the markers of transactions.
     pub fn advance_to(&mut self, offset: i64) {
         if offset.min(self.limit) > self.at.next {
-            (self.at.next, self.verifying) = (offset.min(self.limit), false);
+            self.at.next = offset.min(self.limit);
+            self.verifying = false;
         }
     }
 
@@ -173,7 +176,8 @@ impl Cursor {
     }
 
     pub fn mark_committed(&mut self) {
-        (self.stored, self.committed) = (self.at.encode(), self.at.clone());
+        self.stored = self.at.encode();
+        self.committed = self.at.clone();
     }
 }
 

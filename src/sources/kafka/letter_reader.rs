@@ -101,7 +101,8 @@ impl StoredLetter<'_> {
 
     pub fn summary(&self, calendar: &Calendar) -> LetterSummary {
         let Self { partition, offset, truncated, .. } = *self;
-        let (topic, error) = (self.topic.clone(), self.error.clone());
+        let topic = self.topic.clone();
+        let error = self.error.clone();
         LetterSummary {
             topic,
             partition,
@@ -127,8 +128,10 @@ pub fn read_letters<E: From<StoreError>>(
     positions: &mut HashMap<i32, i64>,
     mut visit: impl FnMut(StoredLetter<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let (name, bounds) = (kafka.dead_letter_topic(), letter_bounds(kafka)?);
-    let (mut starts, mut ends) = (Vec::new(), HashMap::new());
+    let name = kafka.dead_letter_topic();
+    let bounds = letter_bounds(kafka)?;
+    let mut starts = Vec::new();
+    let mut ends = HashMap::new();
     for &(ref partition, first, end) in &bounds {
         let start = positions.get(&partition.number).copied().filter(|at| (first..=end).contains(at)).unwrap_or(first);
         if start < end {

@@ -107,7 +107,8 @@ impl<'a> Publisher<'a> {
             }) {
                 None => return Ok(()),
                 Some(result) => result?.map_err(|(error, record)| {
-                    let (topic, count) = (rdkafka::Message::topic(&record), self.delivered);
+                    let topic = rdkafka::Message::topic(&record);
+                    let count = self.delivered;
                     anyhow!("the topic {topic} did not take a record, after {count} were sent: {error}")
                 })?,
             };

@@ -16,7 +16,9 @@ use super::{Topic, Topics};
 /// The crate's own lookup panics on any header whose name is not UTF-8.
 pub fn last_header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&'a [u8]> {
     let name = CString::new(name).ok()?;
-    let (mut headers, mut value, mut size) = (null_mut(), null(), 0);
+    let mut headers = null_mut();
+    let mut value = null();
+    let mut size = 0;
     // SAFETY: the message owns its headers and their values, and outlives the slice.
     unsafe {
         let ok = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -28,7 +30,10 @@ pub fn last_header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&
 
 /// Each name with its value. The crate's own iterator panics on a name that is not UTF-8.
 pub fn headers<'a>(message: &'a BorrowedMessage<'_>) -> Vec<(&'a [u8], Option<&'a [u8]>)> {
-    let (mut headers, mut name, mut value, mut size) = (null_mut(), null(), null(), 0);
+    let mut headers = null_mut();
+    let mut name = null();
+    let mut value = null();
+    let mut size = 0;
     let ok = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
     // SAFETY: the message owns its headers, whose names end in NUL, and outlives the slices.
     unsafe {
@@ -59,7 +64,8 @@ impl<T> Drop for Owned<T> {
 
 /// The brokers' ids. The crate can ask only about one topic, or about all.
 pub fn brokers<X: ClientContext>(client: &Client<X>, timeout: Duration) -> Option<Vec<i32>> {
-    let (mut metadata, millis) = (null(), i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX));
+    let mut metadata = null();
+    let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
     // SAFETY: on success `metadata` is ours, and has `broker_cnt` brokers, which are copied before it is freed.
     unsafe {
         let error = rd::rd_kafka_metadata(client.native_ptr(), 0, null_mut(), &mut metadata, millis);
@@ -114,8 +120,8 @@ pub fn describe_topics<X: ClientContext>(
         let described = rd::rd_kafka_DescribeTopics_result_topics(result, &mut count);
         let mut topics = Topics::new();
         for topic in (0..count).map(|at| *described.add(at)) {
-            let (name, error) =
-                (text(rd::rd_kafka_TopicDescription_name(topic)), rd::rd_kafka_TopicDescription_error(topic));
+            let name = text(rd::rd_kafka_TopicDescription_name(topic));
+            let error = rd::rd_kafka_TopicDescription_error(topic);
             match rd::rd_kafka_error_code(error) {
                 RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => {}
                 RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => continue,

@@ -128,7 +128,8 @@ impl Inner {
     }
 
     async fn connected(self: &Arc<Self>) -> RedisResult<Connection> {
-        let (mut slot, demotions) = (self.connection.lock().await, DEMOTIONS.load(Relaxed));
+        let mut slot = self.connection.lock().await;
+        let demotions = DEMOTIONS.load(Relaxed);
         if let Some((connection, _)) = slot.as_ref().filter(|(_, made_at)| *made_at == demotions) {
             return Ok(connection.clone());
         }

@@ -110,7 +110,8 @@ impl Keyspace {
         command: &str,
         name: &str,
     ) -> StoreResult<HashMap<K, V>> {
-        let (mut all, mut cursor) = (HashMap::new(), 0);
+        let mut all = HashMap::new();
+        let mut cursor = 0;
         loop {
             let (next, page) = self.scan_page(command, name, cursor).await?;
             all.extend(page);
@@ -123,7 +124,9 @@ impl Keyspace {
 
     /// The keys whose names start so, without the prefix. It walks all keys of the Redis, so it is for rare work.
     pub async fn names(&self, start: &str) -> StoreResult<Vec<String>> {
-        let (mut names, mut cursor, pattern) = (Vec::new(), 0u64, self.key(format_args!("{start}*")));
+        let mut names = Vec::new();
+        let mut cursor = 0u64;
+        let pattern = self.key(format_args!("{start}*"));
         loop {
             let keys: Vec<String>;
             (cursor, keys) = self.run(&SCAN, Call::default().arg(cursor).arg(&pattern)).await?;

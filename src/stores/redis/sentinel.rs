@@ -17,7 +17,8 @@ impl Sentinels {
     pub fn new(settings: &RedisSettings, client: &Client) -> Result<Self, UsageError> {
         let wrong = |cause: &str| UsageError::in_settings(format_args!("redis.{cause}"));
         let master_name = settings.master_name.clone().ok_or_else(|| wrong("master_name: is needed with sentinels"))?;
-        let (info, mut primary) = (client.get_connection_info(), SentinelNodeConnectionInfo::default());
+        let info = client.get_connection_info();
+        let mut primary = SentinelNodeConnectionInfo::default();
         primary = primary.set_redis_connection_info(info.redis_settings().clone());
         let has_tls = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
         if has_tls {

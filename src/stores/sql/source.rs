@@ -183,7 +183,8 @@ impl Source {
         let pattern = format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
         let holds = |column: &&str| {
             params.push(Param::text(&pattern));
-            let (text, mark) = (self.dialect().as_text(&format!("q.{column}")), self.dialect().mark(params.len()));
+            let text = self.dialect().as_text(&format!("q.{column}"));
+            let mark = self.dialect().mark(params.len());
             format!("lower({text}) like lower({mark}) escape '!'")
         };
         format!("({})", Vec::from_iter(self.spec.columns[..2].iter().map(holds)).join(" or "))
@@ -209,7 +210,8 @@ impl Source {
         select: Select<'_>,
         mut visit: impl FnMut(&Cells<'_>) -> StoreResult<()> + Send,
     ) -> StoreResult<()> {
-        let (mut left, mut result) = (vec![select], Ok(()));
+        let mut left = vec![select];
+        let mut result = Ok(());
         while let Some(select) = left.pop().filter(|_| result.is_ok()) {
             result = self.run(select, &mut visit).await;
             // No row has a key that the database cannot spell, but it refuses the whole query.
@@ -231,7 +233,8 @@ impl Source {
     ) -> StoreResult<()> {
         let read = async |mut connection: Connection| {
             let shape = self.shape(&mut connection).await?;
-            let (key, mut params) = (self.spec.columns[0], Vec::new());
+            let key = self.spec.columns[0];
+            let mut params = Vec::new();
             let mut marks = |id: &str| shape.key.marks(id, self.dialect(), &mut params);
             let tail = match select {
                 Select::Keys(ids) => match ids.iter().flat_map(|id| marks(id)).collect::<Vec<_>>().join(", ") {
@@ -329,7 +332,8 @@ impl<'a> Cells<'a> {
         // MySQL's zero date and PostgreSQL's infinities say "none".
         let text = self.text(column)?.filter(|text| !text.starts_with("0000-00-00") && !text.ends_with("infinity"));
         text.and_then(Value::cell).map(|value| times[column].read(&value)).transpose().map_err(|cause| {
-            let (query, column) = (self.spec.name, self.spec.columns[column]);
+            let query = self.spec.name;
+            let column = self.spec.columns[column];
             StoreError::Transient(format!("database.queries.{query}: a row's {column} {cause}"))
         })
     }

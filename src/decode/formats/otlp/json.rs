@@ -50,7 +50,8 @@ pub fn span(bytes: &[u8]) -> Result<Span, String> {
     };
     let time =
         |json: &Json| number(json).or(json.is_null().then_some(0)).ok_or_else(|| not_otlp("a time is no integer"));
-    let (kind, code) = (&members.kind, &members.status["code"]);
+    let kind = &members.kind;
+    let code = &members.status["code"];
     let kind = number(kind).or_else(|| SpanKind::from_str_name(kind.as_str()?).map(Into::into));
     let code = number(code).or_else(|| StatusCode::from_str_name(code.as_str()?).map(Into::into));
     Ok(Span {

@@ -214,7 +214,8 @@ pub(in crate::decode) fn fill(
     members: &mut Members<'_>,
 ) -> Result<(), String> {
     let all = &span.attributes;
-    let (mut method, mut path) = (text(all, METHOD), text(all, PATH));
+    let mut method = text(all, METHOD);
+    let mut path = text(all, PATH);
     let procedure = text(all, RPC_METHOD).map(|name| match text(all, RPC_SERVICE).filter(|_| !name.contains('/')) {
         Some(service) => format!("{service}/{name}"),
         None => name.into(),
@@ -223,12 +224,13 @@ pub(in crate::decode) fn fill(
         (Some(route), _) => Some(route),
         (None, None) if path.is_some() => None,
         (None, _) => {
-            (method, path) = (None, None);
+            method = None;
+            path = None;
             Some(procedure.as_deref().or(usable(&span.name)).unwrap_or("(unnamed)"))
         }
     };
-    let (status, rpc_status) =
-        (number(all, STATUS).filter(|status| (0..1000).contains(status)), number(all, RPC_STATUS));
+    let status = number(all, STATUS).filter(|status| (0..1000).contains(status));
+    let rpc_status = number(all, RPC_STATUS);
     let failed = span.status.as_ref().is_some_and(|status| status.code() == StatusCode::Error)
         || status >= Some(500)
         || RPC_ERRORS.iter().any(|(code, name)| rpc_status == Some(*code) || text(all, RPC_STATUS) == Some(name));

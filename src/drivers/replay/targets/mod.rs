@@ -84,7 +84,8 @@ pub(super) struct Job<'a> {
 
 impl Target {
     pub fn live(pipeline: &Arc<Pipeline>) -> Self {
-        let (store, evictions) = (pipeline.periods().cloned(), Some(Evictions::new(pipeline)));
+        let store = pipeline.periods().cloned();
+        let evictions = Some(Evictions::new(pipeline));
         Self {
             pipeline: pipeline.clone(),
             projection: pipeline.projection(),
@@ -164,7 +165,8 @@ impl Target {
             let is_intact = then.revision == now.revision || then.generation != now.generation;
             ensure!(is_intact, "{} was rebuilt or pruned meanwhile; run this again", self.pipeline.name);
         }
-        (self.is_open, self.layout) = (true, layout);
+        self.is_open = true;
+        self.layout = layout;
         Ok(())
     }
 
@@ -198,7 +200,9 @@ impl Target {
         while verdicts.len() < block.len() {
             let remembering = memory.as_mut().zip(self.store.as_ref());
             let mut lines = remembering.map(|(memory, store)| memory.counted(store)).transpose()?.flatten();
-            let (start, mut known, mut first_day) = (verdicts.len(), 0, self.first_day);
+            let start = verdicts.len();
+            let mut known = 0;
+            let mut first_day = self.first_day;
             while verdicts.len() < block.len()
                 && !self.projection.is_full()
                 && !lines.as_ref().is_some_and(CountedLines::is_full)
