@@ -5,12 +5,14 @@ use crate::harness::*;
 
 const PASSWORD: &str = "hunter2hunter2";
 
-/// Each certificate is its own authority. `stranger` signs nothing that a server shows.
+/// `authority` signs the server's certificate. `stranger` signs nothing that a server shows.
 const CERTIFICATES: &str = "
-    for name in server stranger; do
-      openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=$name -addext subjectAltName=IP:127.0.0.1 -keyout $name.key -out $name.crt
+    new='openssl req -x509 -newkey rsa:2048 -nodes -days 2 -addext subjectAltName=IP:127.0.0.1'
+    for name in authority stranger; do
+      $new -subj /CN=$name -keyout $name.key -out $name.crt
     done
-    cat server.key server.crt > server.pem; cat stranger.crt server.crt > bundle.crt";
+    $new -subj /CN=server -CA authority.crt -CAkey authority.key -addext basicConstraints=CA:FALSE -keyout server.key -out server.crt
+    cat server.key server.crt > server.pem; cat stranger.crt authority.crt > bundle.crt";
 
 #[test]
 #[ignore = "needs scripts/test --full"]
@@ -80,7 +82,7 @@ fn all_three_servers_work_over_verified_tls_with_passwords_that_are_never_shown(
     };
 
     for (authority, password, cause) in
-        [("stranger.crt", PASSWORD, "certificate"), ("server.crt", "hunter2-wrong", "authentication")]
+        [("stranger.crt", PASSWORD, "certificate"), ("authority.crt", "hunter2-wrong", "authentication")]
     {
         let output = Stack::finish(&mut command(&mut stack, "status --json", authority, password)).exits(1);
         for store in ["kafka", "redis", "database"] {
@@ -118,4 +120,25 @@ fn mariadb_over_tls_takes_a_bundle_and_leaves_pipes_as_they_are() {
     stack.replay(&[reservation(1, 1, *NOW)]);
     let _api = stack.start("serve");
     assert_eq!(stack.api.get(&popular(""))["items"][0]["name"], "1");
+}
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn a_database_certificate_that_is_its_own_authority_is_refused_with_the_rule_that_it_breaks() {
+    let mut postgres = Postgres::new();
+    let set_up = format!(
+        "{CERTIFICATES}; mv authority.crt server.crt; mv authority.key server.key
+        chown $(ls -nd . | awk '{{print $3}}') server.*; echo 'ssl = on' >> postgresql.conf"
+    );
+    run(Command::new("sh").args(["-ec", &set_up]).current_dir(postgres.data()));
+    postgres.stop();
+    postgres.start();
+
+    let verified =
+        format!("{}?sslmode=require&sslrootcert={}", postgres.url(), postgres.data().join("server.crt").display());
+    let mut stack = Stack::offline(json!({ "database": { "url": verified } }));
+    stack.write("f", lines(&[accommodation(1, "ACTIVE")]));
+    stack.cli("replay f").exits(1).says("CaUsedAsEndEntity").says("not be marked CA:TRUE");
+    stack.configure(json!({ "database": { "url": postgres.url() } }));
+    stack.cli("replay f").exits(0);
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
@@ -27,6 +28,13 @@ const ASK_SENTINELS_EVERY: Duration = Duration::from_secs(2);
 /// How often a server has turned out to be a replica. A demoted primary still answers reads, so only writers
 /// find out; all connections that are older than that are made anew, and may reach its successor.
 static DEMOTIONS: AtomicU64 = AtomicU64::new(0);
+
+pub(super) enum Failure {
+    /// Redis is unreachable, or the command was not sent.
+    NoAnswer(StoreError),
+    /// Redis has answered with an error.
+    Refused(RedisError),
+}
 
 #[derive(Clone)]
 pub struct Redis(Arc<Inner>);
@@ -82,29 +90,41 @@ impl Redis {
     }
 
     pub async fn run<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
-        self.try_run(command).await?.map_err(|error| refusal(&error))
+        parse(self.try_run(command).await)
     }
 
-    /// The outer error is an unreachable Redis; the inner one is its answer.
-    pub(super) async fn try_run<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<RedisResult<T>> {
-        let _permit = tokio::time::timeout(MAX_WAIT, self.0.in_flight.acquire()).await.map_err(|_| {
-            METRICS.http_refused.inc();
-            StoreError::Overloaded("too many commands are waiting for Redis".into())
-        })?;
-        if let Some(error) = lock(&self.0.open_because).clone() {
-            return Err(error);
-        }
-        let answer = self.0.send(command, self.0.timeout).await.inspect_err(|error| {
-            if lock(&self.0.open_because).replace(error.clone()).is_none() {
+    /// Boxed and not generic, so that it is compiled once and not for each caller.
+    pub(super) fn try_run<'a>(&'a self, command: &'a Cmd) -> BoxFuture<'a, Result<Value, Failure>> {
+        Box::pin(async move {
+            let _permit = tokio::time::timeout(MAX_WAIT, self.0.in_flight.acquire()).await.map_err(|_| {
+                METRICS.http_refused.inc();
+                Failure::NoAnswer(StoreError::Overloaded("too many commands are waiting for Redis".into()))
+            })?;
+            if let Some(error) = lock(&self.0.open_because).clone() {
+                return Err(Failure::NoAnswer(error));
+            }
+
+            let answer = self.0.send(command, self.0.timeout).await;
+            if let Err(Failure::NoAnswer(error)) = &answer
+                && lock(&self.0.open_because).replace(error.clone()).is_none()
+            {
                 tokio::spawn(probe(Arc::downgrade(&self.0)));
             }
-        })?;
-        Ok(answer.and_then(|value| Ok(T::from_redis_value(value)?)))
+            answer
+        })
+    }
+}
+
+pub(super) fn parse<T: FromRedisValue>(answer: Result<Value, Failure>) -> StoreResult<T> {
+    match answer {
+        Ok(value) => T::from_redis_value(value).map_err(|error| refusal(&error.into())),
+        Err(Failure::Refused(error)) => Err(refusal(&error)),
+        Err(Failure::NoAnswer(error)) => Err(error),
     }
 }
 
 impl Inner {
-    async fn send(self: &Arc<Self>, command: &Cmd, timeout: Duration) -> StoreResult<RedisResult<Value>> {
+    async fn send(self: &Arc<Self>, command: &Cmd, timeout: Duration) -> Result<Value, Failure> {
         let attempt = async {
             match self.connected().await? {
                 Connection::Single(mut connection) => command.query_async(&mut connection).await,
@@ -113,18 +133,18 @@ impl Inner {
         };
         let cause = match tokio::time::timeout(timeout, attempt).await {
             Err(_) => format!("no answer within {} ms", timeout.as_millis()),
-            Ok(Ok(value)) => return Ok(Ok(value)),
+            Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => match error.code() {
                 None | Some("LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN") => error.to_string(),
                 code => {
                     if code == Some("READONLY") {
                         DEMOTIONS.fetch_add(1, Relaxed);
                     }
-                    return Ok(Err(error));
+                    return Err(Failure::Refused(error));
                 }
             },
         };
-        Err(StoreError::Transient(format!("Redis is unreachable: {cause}")))
+        Err(Failure::NoAnswer(StoreError::Transient(format!("Redis is unreachable: {cause}"))))
     }
 
     async fn connected(self: &Arc<Self>) -> RedisResult<Connection> {
@@ -170,7 +190,10 @@ async fn probe(redis: Weak<Inner>) {
     while let Some(redis) = redis.upgrade() {
         redis.connection.lock().await.take();
         // Nobody waits for the probe, so a slow handshake may take longer than a reader would allow.
-        let failure = redis.send(redis::cmd("EXISTS").arg(&redis.probe_key), redis.timeout * 4).await.err();
+        let failure = match redis.send(redis::cmd("EXISTS").arg(&redis.probe_key), redis.timeout * 4).await {
+            Err(Failure::NoAnswer(error)) => Some(error),
+            _ => None,
+        };
         let recovered = failure.is_none();
         *lock(&redis.open_because) = failure;
         if recovered {
@@ -180,7 +203,7 @@ async fn probe(redis: Weak<Inner>) {
     }
 }
 
-pub(super) fn refusal(error: &RedisError) -> StoreError {
+fn refusal(error: &RedisError) -> StoreError {
     // Redis adds the script's hash and line to what a script said.
     let detail = error.detail().and_then(|detail| detail.split(" script: ").next());
     let detail = detail.map_or_else(|| error.to_string(), str::to_owned);

@@ -5,9 +5,10 @@ use std::hash::Hash;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::FromRedisValue;
+use futures_util::future::BoxFuture;
+use redis::{FromRedisValue, Value};
 
-use super::connection::{Redis, refusal};
+use super::connection::{Failure, Redis, parse};
 use super::{Call, Script};
 use crate::config::{Config, UsageError};
 use crate::stores::StoreResult;
@@ -63,16 +64,25 @@ impl Keyspace {
     }
 
     pub async fn run<T: FromRedisValue>(&self, script: &Script, call: &Call) -> StoreResult<T> {
-        let command = |name: &str, script: &str| {
+        parse(self.evaluate(script, call).await)
+    }
+
+    /// Boxed and not generic, so that it is compiled once and not for each caller.
+    fn evaluate<'a>(&'a self, script: &'a Script, call: &'a Call) -> BoxFuture<'a, Result<Value, Failure>> {
+        let command = move |name: &str, script: &str| {
             let mut command = redis::cmd(name);
             let keys = ["meta", "hold", "periods"].map(|name| self.key(name));
             call.write(command.arg(script), &keys, (self.format, self.zone));
             command
         };
-        match self.redis.try_run(&command("EVALSHA", &script.sha)).await? {
-            Err(error) if error.code() == Some("NOSCRIPT") => self.redis.run(&command("EVAL", &script.source)).await,
-            answer => answer.map_err(|error| refusal(&error)),
-        }
+        Box::pin(async move {
+            match self.redis.try_run(&command("EVALSHA", &script.sha)).await {
+                Err(Failure::Refused(error)) if error.code() == Some("NOSCRIPT") => {
+                    self.redis.try_run(&command("EVAL", &script.source)).await
+                }
+                answer => answer,
+            }
+        })
     }
 
     /// Runs a script that answers `done`, `conflict` or `held`.
