@@ -1,4 +1,4 @@
-//! How far a projection has read a partition. It is stored with the data and moves with it.
+//! How far a projection has read a partition. A checkpoint is stored beside the data, and committed with the data.
 
 use std::collections::HashMap;
 
@@ -7,35 +7,35 @@ use serde::{Deserialize, Serialize};
 use super::{StoreError, StoreResult};
 use crate::calendar::{Moment, TimeSpan};
 
-/// As stored, by `<topic>:<partition>`. Commits compare the text itself.
+/// The stored text of each checkpoint, by `<topic>:<partition>`. Commits compare the text, not its decoded value.
 pub type Checkpoints = HashMap<String, String>;
 
-/// A compare-and-set of one field: a commit writes only if it still is `from`, and then makes it `to`.
+/// An update of one field. A commit writes only if the field still holds `from`, and then sets the field to `to`.
 #[derive(Clone, Debug)]
 pub struct CompareAndSet {
     pub field: String,
     /// Empty where nothing is stored yet.
     pub from: Vec<u8>,
     pub to: Vec<u8>,
-    /// The Redis hash that has the field, if that is not the one of the checkpoints.
+    /// The Redis hash that has the field, unless the field is in the hash of the checkpoints.
     pub hash: Option<DataKey>,
-    /// The shelf that has the field, if the field is no checkpoint.
+    /// The shelf that has the field, unless the field is a checkpoint.
     pub shelf: Option<Shelf>,
 }
 
-/// Texts by name that a projection keeps beside its data. They are written by moves, and so with the data.
+/// Named texts that a projection keeps beside its data. Updates write the texts, in the same commit as the data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shelf {
-    /// The records of HTTP requests with an `Idempotency-Key` that it has taken.
+    /// The records that the projection has taken from HTTP requests with an `Idempotency-Key`.
     Posts,
-    /// The dead letters that it has counted after all.
+    /// The dead letters that the projection has counted after all.
     Mends,
-    /// The files that it was fed.
+    /// The files that were replayed into the projection.
     Files,
 }
 
 impl Shelf {
-    /// These are stored.
+    /// In the order of the variants. The names are stored, so they must never change.
     pub const NAMES: [&str; 3] = ["posts", "mends", "fed-files"];
 
     pub fn name(self) -> &'static str {
@@ -51,7 +51,7 @@ impl Shelf {
 #[derive(Clone, Debug)]
 pub struct DataKey {
     pub key: String,
-    /// Its name in the keyspace's index, by which a change of retention finds it; empty if it is not listed.
+    /// The key's name in the keyspace's index, where a change of retention finds it. Empty if the key is not listed.
     pub name: String,
     pub expiry: Moment,
 }
@@ -61,11 +61,13 @@ impl CompareAndSet {
         Self { field: field.into(), from: from.into(), to: to.into(), hash: None, shelf: None }
     }
 
+    /// Whether the stored field holds `from`.
     pub fn starts_at(&self, stored: &Checkpoints) -> bool {
-        stored.get(&self.field).map_or("", String::as_str).as_bytes() == self.from
+        let current = stored.get(&self.field).map_or("", String::as_str);
+        current.as_bytes() == self.from
     }
 
-    /// `to`, for a checkpoint, which is text.
+    /// `to` as text, which a checkpoint always is.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.to).into()
     }
@@ -74,24 +76,24 @@ impl CompareAndSet {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Commit {
     Done,
-    /// A checkpoint or the keyspace's layout was not the expected one. Nothing was written.
+    /// A checkpoint or the keyspace's layout was not as expected. Nothing was written.
     Conflict,
     /// A rebuild or a change of retention holds commits back for a moment. Nothing was written.
     Held,
 }
 
-/// When a store began to hold a projection. It lies among the checkpoints, and so vanishes with them.
+/// When a store began to hold a projection. This is stored among the checkpoints, and so is lost with them.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Beginning {
     pub at: Moment,
-    /// It began anew, having lost what it had. A rebuild of everything clears this.
+    /// The store began anew after losing its data. A rebuild of everything clears this flag.
     pub lost: bool,
 }
 
 impl Beginning {
     pub const FIELD: &str = "began";
 
-    /// What happened to the projection of that name, and the mend.
+    /// Tells the user that the projection `name` has lost its data, and how to fix the loss.
     pub fn loss_of(name: &str) -> String {
         format!(
             "the store has lost its checkpoints, or gone back to before a replay. The topics are read again, but what came \
@@ -113,29 +115,31 @@ impl Beginning {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Checkpoint {
+    /// The offset of the next record to read.
     pub next: i64,
-    /// Tells a topic from a later one of the same name. Brokers before Kafka 2.8 have none.
+    /// Tells a topic from a later topic of the same name. Brokers before Kafka 2.8 have no topic ids.
     pub topic_id: Option<String>,
-    /// Read again on every seek, to see that the log is still the one that was counted.
+    /// The last counted record. Every seek reads this record again, to check that the log has not changed.
     pub last: Option<Mark>,
     /// The greatest timestamp among the counted records, each capped at the time of its reading.
     pub newest: Option<Moment>,
-    /// The greatest timestamp among the counted records as they were stamped, in Unix milliseconds. It orders the
-    /// records of different partitions, and so must not depend on when they were read.
+    /// The greatest timestamp among the counted records as they were stamped, in Unix milliseconds. This time orders
+    /// the records of different partitions, and so must not depend on when the records were read.
     pub greatest_time: u64,
-    /// The counted records' timestamps that lie beyond `newest`; the furthest few.
+    /// The counted records' timestamps that lie beyond `newest`, in ascending order. Only the furthest few are kept.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ahead: Vec<Moment>,
-    /// After the log changed: records are passed over until one is newer than this.
+    /// Set when the log has changed. Records are skipped until a record is newer than this time.
     pub skip_until: Option<Moment>,
-    /// Of the events' own times, in a projection whose events have no ids.
+    /// The span of the events' own times. Only a projection whose events have no ids keeps it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub span: Option<TimeSpan>,
     pub rejected: u64,
-    /// The latest few.
+    /// The latest few gaps, oldest first.
     pub gaps: Vec<Gap>,
 }
 
+/// Enough of a record to recognise it when it is read again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
     pub offset: i64,
@@ -150,7 +154,7 @@ pub struct Gap {
     pub from: i64,
     pub to: i64,
     pub noticed_at: Moment,
-    /// Records that were passed over after it.
+    /// How many records were skipped after the gap.
     #[serde(default)]
     pub skipped: u64,
 }
@@ -180,28 +184,40 @@ impl Checkpoint {
     const MAX_GAPS: usize = 5;
 
     pub fn decode(text: Option<&String>) -> StoreResult<Self> {
-        text.map_or(Ok(Self::default()), |text| serde_json::from_str(text))
+        let Some(text) = text else { return Ok(Self::default()) };
+        serde_json::from_str(text)
             .map_err(|error| StoreError::Transient(format!("a stored checkpoint is damaged: {error}")))
     }
 
     pub fn encode(&self) -> String {
-        serde_json::to_string(self).unwrap_or_default()
+        let text = serde_json::to_string(self).unwrap_or_default();
+        debug_assert!(!text.is_empty(), "an empty text would delete the checkpoint");
+        text
     }
 
-    /// Whether this position belongs to a log other than the one that Kafka has now.
+    /// Whether this checkpoint belongs to another log than Kafka's current log, which has `topic_id` and `end`.
     pub fn is_from_other_log(&self, topic_id: Option<&String>, end: i64) -> bool {
-        self.next > end || self.topic_id.as_ref().zip(topic_id).is_some_and(|(then, now)| then != now)
+        let was_recreated = match (&self.topic_id, topic_id) {
+            (Some(stored_id), Some(current_id)) => stored_id != current_id,
+            _ => false,
+        };
+        was_recreated || self.next > end
     }
 
+    /// Moves to the offset `to` without counting anything, and records the gap.
     pub fn jump(&mut self, cause: GapCause, to: i64, now: Moment) {
+        debug_assert!(cause == GapCause::LogChanged || to > self.next, "retention only moves a checkpoint forward");
+
         if cause == GapCause::LogChanged {
             self.last = None;
             self.skip_until = self.newest;
-            // The offsets start again, and yet the new log's records are the later ones.
+            // The offsets start again, but the new log's records must be ordered after the old log's.
             self.greatest_time += 1;
         }
+
         self.gaps.push(Gap { cause, from: self.next, to, noticed_at: now, skipped: 0 });
-        self.gaps.drain(..self.gaps.len().saturating_sub(Self::MAX_GAPS));
+        let excess = self.gaps.len().saturating_sub(Self::MAX_GAPS);
+        self.gaps.drain(..excess);
         self.next = to;
     }
 }

@@ -4,39 +4,39 @@ use crate::calendar::Moment;
 use crate::stores::checkpoint::{Checkpoint, CompareAndSet, Gap, GapCause, Mark};
 use crate::stores::kafka::Partition;
 
-/// Of `Checkpoint::ahead`.
+/// The most timestamps that `Checkpoint::ahead` keeps.
 const MAX_AHEAD: usize = 16;
 
 pub struct Cursor {
     pub partition: Partition,
-    /// Includes the batch that is not yet committed.
+    /// The current position, which includes the batch that is not yet committed.
     pub at: Checkpoint,
-    /// What the store holds, as text; empty if nothing.
+    /// The text of the checkpoint in the store. Empty if the store has no checkpoint.
     pub stored: String,
     /// Reading stops before this offset.
     pub limit: i64,
-    /// The partition's first and last offsets when the cursor was placed.
+    /// The partition's first offset and its end, when the cursor was placed.
     pub bounds: (i64, i64),
     /// The timestamp of the first record that arrived.
     pub first_time: Option<Moment>,
-    /// To be reported once they are committed.
+    /// The gaps since the last commit. They are reported once they are committed.
     pub new_gaps: Vec<Gap>,
-    /// Records passed over since the last commit, to be reported likewise.
+    /// How many records were skipped since the last commit. The count is reported once it is committed.
     pub skipped: u64,
-    /// The record of `at.last` is to come again first.
-    verifying: bool,
-    /// `at` as of `stored`, to tell cheaply whether it has moved.
+    /// The record of `at.last` is expected again first, to show that the log has not changed.
+    is_verifying: bool,
+    /// `stored` in decoded form, to tell cheaply whether the cursor has moved.
     committed: Checkpoint,
 }
 
-/// A record that can for now be neither counted nor dead-lettered, so that its partition must stop before it.
+/// A record that can for now be neither counted nor dead-lettered. Its partition must stop before the record.
 pub struct Obstacle {
     pub partition: Partition,
     pub offset: i64,
     pub cause: String,
 }
 
-/// What to do with a record. Among cursors that share a consumer, the greatest decides what that does.
+/// What to do with a record. When cursors share a consumer, the consumer follows the greatest of their actions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RecordAction {
     AtLimit,
@@ -47,54 +47,88 @@ pub enum RecordAction {
 }
 
 impl Cursor {
+    /// Places a cursor at `checkpoint`, or at the partition's first offset if the log no longer has that position.
     pub fn new(
         partition: Partition,
         stored: String,
-        at: Checkpoint,
+        checkpoint: Checkpoint,
         topic_id: Option<String>,
-        (first, end): (i64, i64),
+        bounds: (i64, i64),
     ) -> Self {
-        let committed = at.clone();
-        let new_gaps = Vec::new();
-        let bounds = (first, end);
         let mut cursor = Self {
             partition,
-            at,
+            at: checkpoint.clone(),
             stored,
             limit: i64::MAX,
             bounds,
             first_time: None,
-            new_gaps,
+            new_gaps: Vec::new(),
             skipped: 0,
-            verifying: false,
-            committed,
+            is_verifying: false,
+            committed: checkpoint,
         };
+
+        let (first, end) = bounds;
         if cursor.at.is_from_other_log(topic_id.as_ref(), end) {
-            cursor.jump(GapCause::LogChanged);
+            cursor.jump_to_first(GapCause::LogChanged);
         } else if cursor.at.next < first {
-            cursor.jump(GapCause::Retention);
+            cursor.jump_to_first(GapCause::Retention);
         }
         cursor.at.topic_id = topic_id;
-        cursor.verifying = cursor.at.last.is_some_and(|last| last.offset >= first);
+        cursor.is_verifying = cursor.at.last.is_some_and(|last| last.offset >= first);
+
+        cursor.check_invariants();
         cursor
     }
 
-    fn jump(&mut self, cause: GapCause) {
-        self.at.jump(cause, self.bounds.0, Moment::now());
-        self.new_gaps.extend(self.at.gaps.last().cloned());
+    /// These hold for any stored checkpoint, even a damaged checkpoint.
+    fn check_invariants(&self) {
+        debug_assert!(self.at.next >= self.first_offset(), "a cursor never lies before its partition's first offset");
+        debug_assert!(
+            self.at.next >= self.committed.next || !self.new_gaps.is_empty(),
+            "a cursor moves back only with a gap"
+        );
+        debug_assert!(!self.is_verifying || self.at.last.is_some(), "only a last record can be verified");
+    }
+
+    fn first_offset(&self) -> i64 {
+        self.bounds.0
+    }
+
+    fn end_offset(&self) -> i64 {
+        self.bounds.1
+    }
+
+    fn jump_to_first(&mut self, cause: GapCause) {
+        let first = self.first_offset();
+        self.at.jump(cause, first, Moment::now());
+        if let Some(gap) = self.at.gaps.last() {
+            self.new_gaps.push(gap.clone());
+        }
         self.first_time = None;
     }
 
-    /// After a new gap: Kafka has lost no record newer than this. `None` until that can be told.
+    /// After a new gap, a time such that Kafka has lost no newer record. `None` until the cursor can tell.
     pub fn lost_until(&self, now: Moment) -> Option<Moment> {
-        let has_no_timestamp = self.at.next > self.bounds.0 || self.at.next >= self.bounds.1;
-        self.first_time.or(has_no_timestamp.then_some(now)).map(|time| time.min(now))
+        if let Some(first_time) = self.first_time {
+            return Some(first_time.min(now));
+        }
+
+        // No timestamp will come if the first record had none, or if the partition is empty.
+        let is_past_first = self.at.next > self.first_offset();
+        let is_at_end = self.at.next >= self.end_offset();
+        if is_past_first || is_at_end { Some(now) } else { None }
     }
 
     /// Where to fetch from; `None` at the limit.
     pub fn start(&self) -> Option<i64> {
-        let again = self.at.last.filter(|_| self.verifying).map(|last| last.offset);
-        (self.at.next < self.limit).then(|| again.unwrap_or(self.at.next))
+        if self.at.next >= self.limit {
+            return None;
+        }
+        match self.at.last {
+            Some(last) if self.is_verifying => Some(last.offset),
+            _ => Some(self.at.next),
+        }
     }
 
     /// Whether the record at this offset has yet to be read.
@@ -102,65 +136,95 @@ impl Cursor {
         (self.at.next..self.limit).contains(&offset)
     }
 
+    /// Decides what to do with a record that has arrived, and moves the cursor accordingly.
     pub fn see(&mut self, record: Mark, now: Moment) -> RecordAction {
+        self.check_invariants();
         self.first_time = self.first_time.or(record.time);
+
         // Another projection of the same consumer may be further behind.
-        if self.verifying && self.at.last.is_some_and(|last| record.offset < last.offset) {
+        if self.is_verifying && self.at.last.is_some_and(|last| record.offset < last.offset) {
             return RecordAction::Pass;
         }
-        // If the last record does not come again, compaction has removed it.
-        let verifying = std::mem::take(&mut self.verifying);
+
+        // This record ends the verification. If it is a new record, compaction has removed the last counted record.
+        let was_verifying = std::mem::take(&mut self.is_verifying);
         if record.offset < self.at.next {
-            if verifying && self.at.last != Some(record) {
-                self.jump(GapCause::LogChanged);
+            if was_verifying && self.at.last != Some(record) {
+                self.jump_to_first(GapCause::LogChanged);
                 return RecordAction::Refetch;
             }
             return RecordAction::Pass;
         }
+
         if record.offset >= self.limit {
             self.advance_to(self.limit);
             return RecordAction::AtLimit;
         }
+
         self.at.next = record.offset + 1;
-        if self
-            .at
-            .skip_until
-            .zip(record.time)
-            .is_some_and(|(until, time)| time <= until || self.at.ahead.contains(&time))
-        {
-            self.skipped += 1;
-            self.at.gaps.iter_mut().rev().take(1).for_each(|gap| gap.skipped += 1);
+        if self.may_be_counted_already(record) {
+            self.note_skipped();
             return RecordAction::Pass;
         }
-        self.at.last = Some(record);
-        self.at.greatest_time = self.at.greatest_time.max(record.time.map_or(0, |time| time.0 as u64 / 1000));
-        self.at.newest = self.at.newest.max(record.time.min(Some(now)));
-        match record.time.filter(|time| *time > now) {
-            // A timestamp in the future says nothing of where the counted records end.
-            Some(time) => self.note_ahead(time),
-            None => self.at.skip_until = None,
-        }
+        self.note_taken(record, now);
         RecordAction::Take
     }
 
+    /// After the log has changed, whether the record's timestamp says that the old log may have had the record too.
+    fn may_be_counted_already(&self, record: Mark) -> bool {
+        let Some(skip_until) = self.at.skip_until else { return false };
+        let Some(time) = record.time else { return false };
+        time <= skip_until || self.at.ahead.contains(&time)
+    }
+
+    fn note_skipped(&mut self) {
+        self.skipped += 1;
+        if let Some(gap) = self.at.gaps.last_mut() {
+            gap.skipped += 1;
+        }
+    }
+
+    fn note_taken(&mut self, record: Mark, now: Moment) {
+        self.at.last = Some(record);
+        let Some(time) = record.time else {
+            self.at.skip_until = None;
+            return;
+        };
+
+        debug_assert!(time >= Moment(0), "a record's time is clamped to the Unix epoch");
+        let millis = time.0 as u64 / 1000;
+        self.at.greatest_time = self.at.greatest_time.max(millis);
+        self.at.newest = self.at.newest.max(Some(time.min(now)));
+
+        if time > now {
+            // A timestamp in the future says nothing of where the counted records end, so the skipping goes on.
+            self.note_ahead(time);
+        } else {
+            self.at.skip_until = None;
+        }
+    }
+
     fn note_ahead(&mut self, time: Moment) {
-        if let Err(at) = self.at.ahead.binary_search(&time) {
-            self.at.ahead.insert(at, time);
-            self.at.ahead.drain(..self.at.ahead.len().saturating_sub(MAX_AHEAD));
+        let ahead = &mut self.at.ahead;
+        if let Err(index) = ahead.binary_search(&time) {
+            ahead.insert(index, time);
+            let excess = ahead.len().saturating_sub(MAX_AHEAD);
+            ahead.drain(..excess);
         }
     }
 
-    /// Past offsets that hold no record, such as the markers of transactions.
+    /// Moves past offsets that hold no record, such as the markers of transactions.
     pub fn advance_to(&mut self, offset: i64) {
-        if offset.min(self.limit) > self.at.next {
-            self.at.next = offset.min(self.limit);
-            self.verifying = false;
+        let next = offset.min(self.limit);
+        if next > self.at.next {
+            self.at.next = next;
+            self.is_verifying = false;
         }
     }
 
-    /// Whether records are left of those that were there when the cursor was placed.
+    /// Whether any record is left to read that was in the partition when the cursor was placed.
     pub fn has_backlog(&self) -> bool {
-        self.at.next < self.bounds.1.min(self.limit)
+        self.at.next < self.end_offset().min(self.limit)
     }
 
     pub fn has_moved(&self) -> bool {
@@ -171,7 +235,9 @@ impl Cursor {
         self.committed.next
     }
 
+    /// The update that commits the cursor's position.
     pub fn step(&self) -> CompareAndSet {
+        self.check_invariants();
         CompareAndSet::new(self.partition.to_string(), self.stored.clone(), self.at.encode())
     }
 
@@ -191,35 +257,38 @@ mod tests {
         Mark { offset, time: Some(Moment(time)), hash: time as u32 }
     }
 
-    /// After the record at offset 9, of time 90, in a topic with no id.
+    /// A cursor after the record at offset 9, whose time is 90, in a topic with no id.
     fn cursor(bounds: (i64, i64)) -> Cursor {
-        let at = Checkpoint { next: 10, last: Some(record(9, 90)), newest: Some(Moment(90)), ..Checkpoint::default() };
-        Cursor::new(Partition { topic: "t".into(), number: 0 }, at.encode(), at, None, bounds)
+        let checkpoint =
+            Checkpoint { next: 10, last: Some(record(9, 90)), newest: Some(Moment(90)), ..Checkpoint::default() };
+        Cursor::new(Partition { topic: "t".into(), number: 0 }, checkpoint.encode(), checkpoint, None, bounds)
     }
 
     #[test]
     fn the_last_record_is_read_again_but_not_counted() {
         let mut cursor = cursor((0, 20));
         assert_eq!(cursor.start(), Some(9));
-        assert_eq!(
-            [cursor.see(record(9, 90), NOW), cursor.see(record(12, 80), NOW)],
-            [RecordAction::Pass, RecordAction::Take]
-        );
-        assert_eq!((cursor.at.next, cursor.new_gaps.len()), (13, 0));
+        assert_eq!(cursor.see(record(9, 90), NOW), RecordAction::Pass);
+        assert_eq!(cursor.see(record(12, 80), NOW), RecordAction::Take);
+        assert_eq!(cursor.at.next, 13);
+        assert!(cursor.new_gaps.is_empty());
     }
 
     #[test]
     fn a_last_record_that_compaction_removed_is_no_gap() {
         let mut cursor = cursor((0, 20));
-        assert_eq!((cursor.see(record(15, 150), NOW), cursor.new_gaps.len()), (RecordAction::Take, 0));
+        assert_eq!(cursor.see(record(15, 150), NOW), RecordAction::Take);
+        assert!(cursor.new_gaps.is_empty());
     }
 
     #[test]
     fn another_record_in_its_place_restarts_at_the_first_newer_one() {
         let mut cursor = cursor((0, 20));
-        assert_eq!((cursor.see(record(9, 95), NOW), cursor.start()), (RecordAction::Refetch, Some(0)));
-        let verdicts = [record(0, 90), record(1, 91), record(2, 50)].map(|record| cursor.see(record, NOW));
-        assert_eq!(verdicts, [RecordAction::Pass, RecordAction::Take, RecordAction::Take]);
+        assert_eq!(cursor.see(record(9, 95), NOW), RecordAction::Refetch);
+        assert_eq!(cursor.start(), Some(0));
+
+        let actions = [record(0, 90), record(1, 91), record(2, 50)].map(|record| cursor.see(record, NOW));
+        assert_eq!(actions, [RecordAction::Pass, RecordAction::Take, RecordAction::Take]);
         assert_eq!(cursor.new_gaps[0].cause, GapCause::LogChanged);
     }
 
@@ -228,22 +297,23 @@ mod tests {
         for (last_time, skipped_until) in [(5, 90), (1_000_000, NOW.0)] {
             let mut cursor = cursor((0, 20));
             assert_eq!(cursor.see(record(10, last_time), NOW), RecordAction::Take);
+
             let mut cursor = Cursor::new(cursor.partition, String::new(), cursor.at, None, (0, 2));
-            let verdicts = [record(0, skipped_until), record(1, skipped_until + 1)].map(|next| cursor.see(next, NOW));
-            assert_eq!(verdicts, [RecordAction::Pass, RecordAction::Take]);
+            let actions = [record(0, skipped_until), record(1, skipped_until + 1)].map(|next| cursor.see(next, NOW));
+            assert_eq!(actions, [RecordAction::Pass, RecordAction::Take]);
         }
     }
 
     #[test]
     fn a_record_stamped_in_the_future_does_not_end_the_skip() {
         let mut cursor = cursor((0, 20));
-        assert_eq!(
-            [record(10, 1500), record(11, 95)].map(|next| cursor.see(next, NOW)),
-            [RecordAction::Take, RecordAction::Take]
-        );
+        assert_eq!(cursor.see(record(10, 1500), NOW), RecordAction::Take);
+        assert_eq!(cursor.see(record(11, 95), NOW), RecordAction::Take);
+
         let mut cursor = Cursor::new(cursor.partition, String::new(), cursor.at, None, (0, 5));
         let mirrored = [record(0, 1500), record(1, 9000), record(2, 95), record(3, 1600), record(4, 50)];
         let taken = mirrored.map(|next| cursor.see(next, Moment(2000)) == RecordAction::Take);
-        assert_eq!((taken, cursor.at.gaps[0].skipped), ([false, true, false, true, true], 2));
+        assert_eq!(taken, [false, true, false, true, true]);
+        assert_eq!(cursor.at.gaps[0].skipped, 2);
     }
 }
