@@ -1,7 +1,7 @@
 //! What librdkafka can do and the rdkafka crate cannot. All of tallyd's unsafe code.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
@@ -13,67 +13,105 @@ use rdkafka::types::{RDKafkaAdminOp, RDKafkaErrorCode, RDKafkaRespErr};
 
 use super::{Topic, Topics};
 
-/// The crate's own lookup panics on any header whose name is not UTF-8.
+const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+/// The wait for an answer outlasts the request's own timeout by this much.
+const ANSWER_GRACE_MILLIS: i32 = 1000;
+
+/// The value of the last header called `name`. The crate's own lookup panics on any header whose name is not UTF-8.
 pub fn last_header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&'a [u8]> {
     let name = CString::new(name).ok()?;
-    let mut headers = null_mut();
-    let mut value = null();
+    let mut native_headers = null_mut();
+    let mut value: *const c_void = null();
     let mut size = 0;
+
     // SAFETY: the message owns its headers and their values, and outlives the slice.
     unsafe {
-        let ok = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
-        let found = rd::rd_kafka_message_headers(message.ptr(), &mut headers) == ok
-            && rd::rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut size) == ok;
-        (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size))
+        if rd::rd_kafka_message_headers(message.ptr(), &mut native_headers) != NO_ERROR {
+            return None;
+        }
+        if rd::rd_kafka_header_get_last(native_headers, name.as_ptr(), &mut value, &mut size) != NO_ERROR {
+            return None;
+        }
+        header_value(value, size)
     }
 }
 
-/// Each name with its value. The crate's own iterator panics on a name that is not UTF-8.
+/// Each header's name with its value. The crate's own iterator panics on a name that is not UTF-8.
 pub fn headers<'a>(message: &'a BorrowedMessage<'_>) -> Vec<(&'a [u8], Option<&'a [u8]>)> {
-    let mut headers = null_mut();
-    let mut name = null();
-    let mut value = null();
+    let mut native_headers = null_mut();
+    let mut name: *const c_char = null();
+    let mut value: *const c_void = null();
     let mut size = 0;
-    let ok = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+
     // SAFETY: the message owns its headers, whose names end in NUL, and outlives the slices.
     unsafe {
-        if rd::rd_kafka_message_headers(message.ptr(), &mut headers) != ok {
+        if rd::rd_kafka_message_headers(message.ptr(), &mut native_headers) != NO_ERROR {
             return Vec::new();
         }
-        let header_at = |at: usize| {
-            (rd::rd_kafka_header_get_all(headers, at, &mut name, &mut value, &mut size) == ok).then(|| {
-                let value = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size));
-                (CStr::from_ptr(name).to_bytes(), value)
-            })
-        };
-        (0..).map_while(header_at).collect()
+
+        let mut headers = Vec::new();
+        let mut index = 0;
+        while rd::rd_kafka_header_get_all(native_headers, index, &mut name, &mut value, &mut size) == NO_ERROR {
+            headers.push((CStr::from_ptr(name).to_bytes(), header_value(value, size)));
+            index += 1;
+        }
+        headers
     }
+}
+
+/// `None` for a header without a value.
+///
+/// # Safety
+///
+/// `value` must be null, or point to `size` bytes that live and stay unchanged for `'a`.
+unsafe fn header_value<'a>(value: *const c_void, size: usize) -> Option<&'a [u8]> {
+    if value.is_null() {
+        return None;
+    }
+    // SAFETY: the pointer is not null, and the caller vouches for the bytes.
+    Some(unsafe { std::slice::from_raw_parts(value.cast::<u8>(), size) })
 }
 
 /// A librdkafka object and the function that frees it.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+struct Owned<T> {
+    pointer: *mut T,
+    destroy: unsafe extern "C" fn(*mut T),
+}
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        if !self.0.is_null() {
-            // SAFETY: the pointer came from the matching constructor and is freed only here.
-            unsafe { self.1(self.0) }
+        if !self.pointer.is_null() {
+            // SAFETY: the pointer came from the constructor that matches `destroy`, and is freed only here.
+            unsafe { (self.destroy)(self.pointer) }
         }
     }
 }
 
-/// The brokers' ids. The crate can ask only about one topic, or about all.
+fn as_millis(timeout: Duration) -> i32 {
+    i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX)
+}
+
+/// The brokers' ids. The crate can ask only about one topic or about all topics, and this request names no topic.
 pub fn brokers<X: ClientContext>(client: &Client<X>, timeout: Duration) -> Option<Vec<i32>> {
-    let mut metadata = null();
-    let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
-    // SAFETY: on success `metadata` is ours, and has `broker_cnt` brokers, which are copied before it is freed.
+    let all_topics = 0;
+    let only_topic = null_mut();
+    let mut metadata: *const rd::rd_kafka_metadata = null();
+
+    // SAFETY: on success `metadata` is ours, and has `broker_cnt` brokers. Their ids are copied before it is freed.
     unsafe {
-        let error = rd::rd_kafka_metadata(client.native_ptr(), 0, null_mut(), &mut metadata, millis);
-        (error == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| {
-            let ids = (0..(*metadata).broker_cnt as usize).map(|at| (*(*metadata).brokers.add(at)).id).collect();
-            rd::rd_kafka_metadata_destroy(metadata);
-            ids
-        })
+        let code =
+            rd::rd_kafka_metadata(client.native_ptr(), all_topics, only_topic, &mut metadata, as_millis(timeout));
+        if code != NO_ERROR {
+            return None;
+        }
+
+        let mut ids = Vec::new();
+        for index in 0..(*metadata).broker_cnt as usize {
+            let broker = (*metadata).brokers.add(index);
+            ids.push((*broker).id);
+        }
+        rd::rd_kafka_metadata_destroy(metadata);
+        Some(ids)
     }
 }
 
@@ -82,7 +120,7 @@ pub struct AdminError {
     pub cause: String,
 }
 
-/// Asks a broker, never a cache, and creates nothing. The crate's metadata has no topic ids.
+/// Asks a broker, never a cache, and creates no topic. The crate's metadata has no topic ids.
 pub fn describe_topics<X: ClientContext>(
     client: &Client<X>,
     broker: i32,
@@ -90,53 +128,102 @@ pub fn describe_topics<X: ClientContext>(
     timeout: Duration,
 ) -> Result<Topics, AdminError> {
     let names: Vec<CString> = names.iter().filter_map(|name| CString::new(name.as_str()).ok()).collect();
-    let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
-    let millis = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
-    // SAFETY: librdkafka copies the names and options before `DescribeTopics` returns. All that is
-    // read from the result belongs to `event`, and is copied while that lives.
-    unsafe {
-        let text = |text: *const c_char| CStr::from_ptr(text).to_string_lossy().into_owned();
-        let client = client.native_ptr();
-        let queue = Owned(rd::rd_kafka_queue_new(client), rd::rd_kafka_queue_destroy);
-        let wanted = rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-        let wanted = Owned(wanted, rd::rd_kafka_TopicCollection_destroy);
-        let options = rd::rd_kafka_AdminOptions_new(client, RDKafkaAdminOp::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
-        let options = Owned(options, rd::rd_kafka_AdminOptions_destroy);
-        let mut unused: [c_char; 128] = [0; 128];
-        rd::rd_kafka_AdminOptions_set_request_timeout(options.0, millis, unused.as_mut_ptr(), unused.len());
-        rd::rd_kafka_AdminOptions_set_broker(options.0, broker, unused.as_mut_ptr(), unused.len());
-        rd::rd_kafka_DescribeTopics(client, wanted.0, options.0, queue.0);
+    let mut name_pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
+    let millis = as_millis(timeout);
 
-        let event = Owned(rd::rd_kafka_queue_poll(queue.0, millis.saturating_add(1000)), rd::rd_kafka_event_destroy);
-        if event.0.is_null() || rd::rd_kafka_event_error(event.0) == RDKafkaRespErr::RD_KAFKA_RESP_ERR__TIMED_OUT {
+    // SAFETY: librdkafka copies the names and the options before `DescribeTopics` returns. `event` is the answer to
+    // that request, since nothing else uses `queue`. It is not null when it is read, and lives until the block ends.
+    unsafe {
+        let client = client.native_ptr();
+        let queue = Owned { pointer: rd::rd_kafka_queue_new(client), destroy: rd::rd_kafka_queue_destroy };
+        let wanted = Owned {
+            pointer: rd::rd_kafka_TopicCollection_of_topic_names(name_pointers.as_mut_ptr(), name_pointers.len()),
+            destroy: rd::rd_kafka_TopicCollection_destroy,
+        };
+        let options = Owned {
+            pointer: rd::rd_kafka_AdminOptions_new(client, RDKafkaAdminOp::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS),
+            destroy: rd::rd_kafka_AdminOptions_destroy,
+        };
+
+        // The setters need room for an error message, which is never read.
+        let mut message: [c_char; 128] = [0; 128];
+        rd::rd_kafka_AdminOptions_set_request_timeout(options.pointer, millis, message.as_mut_ptr(), message.len());
+        rd::rd_kafka_AdminOptions_set_broker(options.pointer, broker, message.as_mut_ptr(), message.len());
+        rd::rd_kafka_DescribeTopics(client, wanted.pointer, options.pointer, queue.pointer);
+
+        let event = Owned {
+            pointer: rd::rd_kafka_queue_poll(queue.pointer, millis.saturating_add(ANSWER_GRACE_MILLIS)),
+            destroy: rd::rd_kafka_event_destroy,
+        };
+        if event.pointer.is_null()
+            || rd::rd_kafka_event_error(event.pointer) == RDKafkaRespErr::RD_KAFKA_RESP_ERR__TIMED_OUT
+        {
             return Err(AdminError { code: RDKafkaErrorCode::OperationTimedOut, cause: "no broker answered".into() });
         }
-        let code = rd::rd_kafka_event_error(event.0);
-        if code != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
-            return Err(AdminError { code: code.into(), cause: text(rd::rd_kafka_event_error_string(event.0)) });
+        read_topics(event.pointer)
+    }
+}
+
+/// Copies the topics that exist out of `event`.
+///
+/// # Safety
+///
+/// `event` must be a live answer to `DescribeTopics`.
+unsafe fn read_topics(event: *mut rd::rd_kafka_event_t) -> Result<Topics, AdminError> {
+    // SAFETY: everything that is read here belongs to `event`. `descriptions` has `count` elements.
+    unsafe {
+        let code = rd::rd_kafka_event_error(event);
+        if code != NO_ERROR {
+            return Err(AdminError { code: code.into(), cause: copy_text(rd::rd_kafka_event_error_string(event)) });
         }
+
         let mut count = 0;
-        let result = rd::rd_kafka_event_DescribeTopics_result(event.0);
-        let described = rd::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+        let result = rd::rd_kafka_event_DescribeTopics_result(event);
+        let descriptions = rd::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+
         let mut topics = Topics::new();
-        for topic in (0..count).map(|at| *described.add(at)) {
-            let name = text(rd::rd_kafka_TopicDescription_name(topic));
-            let error = rd::rd_kafka_TopicDescription_error(topic);
+        for index in 0..count {
+            let description = *descriptions.add(index);
+            let name = copy_text(rd::rd_kafka_TopicDescription_name(description));
+            let error = rd::rd_kafka_TopicDescription_error(description);
             match rd::rd_kafka_error_code(error) {
-                RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => {}
-                RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => continue,
+                RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => {
+                    topics.insert(name, read_topic(description));
+                }
+                RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => {}
                 code => {
-                    let cause = format!("topic {name}: {}", text(rd::rd_kafka_error_string(error)));
+                    let cause = format!("topic {name}: {}", copy_text(rd::rd_kafka_error_string(error)));
                     return Err(AdminError { code: code.into(), cause });
                 }
             }
-            let id = rd::rd_kafka_TopicDescription_topic_id(topic);
-            let id = (rd::rd_kafka_Uuid_most_significant_bits(id), rd::rd_kafka_Uuid_least_significant_bits(id));
-            let mut partitions = 0;
-            rd::rd_kafka_TopicDescription_partitions(topic, &mut partitions);
-            let id = (id != (0, 0)).then(|| format!("{:016x}{:016x}", id.0, id.1));
-            topics.insert(name, Topic { id, partitions: partitions as i32 });
         }
         Ok(topics)
     }
+}
+
+/// # Safety
+///
+/// `description` must belong to a live event.
+unsafe fn read_topic(description: *const rd::rd_kafka_TopicDescription_t) -> Topic {
+    // SAFETY: the id and the partitions belong to `description`, and only numbers are copied out.
+    unsafe {
+        let uuid = rd::rd_kafka_TopicDescription_topic_id(description);
+        let high = rd::rd_kafka_Uuid_most_significant_bits(uuid);
+        let low = rd::rd_kafka_Uuid_least_significant_bits(uuid);
+        let has_id = high != 0 || low != 0;
+
+        let mut partitions = 0;
+        rd::rd_kafka_TopicDescription_partitions(description, &mut partitions);
+
+        Topic { id: has_id.then(|| format!("{high:016x}{low:016x}")), partitions: partitions as i32 }
+    }
+}
+
+/// # Safety
+///
+/// `text` must point to a live string that ends in NUL.
+unsafe fn copy_text(text: *const c_char) -> String {
+    // SAFETY: the caller vouches for the string.
+    let text = unsafe { CStr::from_ptr(text) };
+    text.to_string_lossy().into_owned()
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 pub use ffi::headers;
 use rdkafka::admin::{
-    AdminClient, AdminOptions, ConfigResource, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication,
 };
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
@@ -24,6 +24,10 @@ use crate::decode::Metadata;
 use crate::util::lock;
 
 pub const TIMEOUT: Duration = Duration::from_secs(3);
+/// For this long, a failed connection is named as the likely reason for a failed request.
+const RECENT_FAILURE: Duration = Duration::from_secs(40);
+/// As a topic's number of partitions or of replicas, this leaves the choice to the broker.
+const BROKER_DEFAULT: i32 = -1;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Partition {
@@ -55,11 +59,13 @@ pub struct Topic {
 pub type Topics = BTreeMap<String, Topic>;
 
 pub fn partitions_of(topics: &Topics) -> Vec<Partition> {
-    let each = |(name, topic): (&String, &Topic)| {
-        let name = name.clone();
-        (0..topic.partitions).map(move |number| Partition { topic: name.clone(), number })
-    };
-    topics.iter().flat_map(each).collect()
+    let mut partitions = Vec::new();
+    for (name, topic) in topics {
+        for number in 0..topic.partitions {
+            partitions.push(Partition { topic: name.clone(), number });
+        }
+    }
+    partitions
 }
 
 pub fn offset_list<'a>(offsets: impl IntoIterator<Item = (&'a Partition, Offset)>) -> StoreResult<TopicPartitionList> {
@@ -70,7 +76,7 @@ pub fn offset_list<'a>(offsets: impl IntoIterator<Item = (&'a Partition, Offset)
     Ok(list)
 }
 
-/// For a client that is made after the settings were found good.
+/// For a client that is made after the settings have passed their checks.
 impl From<UsageError> for StoreError {
     fn from(error: UsageError) -> Self {
         Self::Transient(error.0)
@@ -96,7 +102,15 @@ pub fn failure(code: Option<RDKafkaErrorCode>, cause: String) -> StoreError {
 
 /// Keeps librdkafka quiet, but remembers why a connection failed: a request reports only a timeout.
 #[derive(Clone, Default)]
-pub struct Context(Arc<Mutex<Option<(Instant, String)>>>);
+pub struct Context {
+    last_failure: Arc<Mutex<Option<ConnectionFailure>>>,
+}
+
+#[derive(Clone)]
+struct ConnectionFailure {
+    time: Instant,
+    reason: String,
+}
 
 impl ClientContext for Context {
     fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -104,12 +118,11 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if !matches!(
-            error.rdkafka_error_code(),
-            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
-        ) {
-            *lock(&self.0) = Some((Instant::now(), reason.to_owned()));
+        let code = error.rdkafka_error_code();
+        if matches!(code, Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)) {
+            return;
         }
+        *lock(&self.last_failure) = Some(ConnectionFailure { time: Instant::now(), reason: reason.to_owned() });
     }
 }
 
@@ -119,21 +132,20 @@ impl ConsumerContext for Context {}
 pub struct Kafka {
     settings: KafkaSettings,
     namespace: String,
-    /// Has no fetches, behind which its requests would wait.
+    /// Asks about topics and offsets. It fetches no records, so its requests never wait behind a fetch.
     inspector: Arc<BaseConsumer<Context>>,
-    /// The same, for what open transactions hold back. It is made when it is first needed.
-    uncommitted: Arc<OnceLock<Result<BaseConsumer<Context>, UsageError>>>,
-    /// The one that answered last. librdkafka would ask the controller, which the built-in broker lacks.
-    broker: Arc<Mutex<Option<i32>>>,
+    /// An inspector that also sees what open transactions hold back. It is made on first use.
+    uncommitted_inspector: Arc<OnceLock<Result<BaseConsumer<Context>, UsageError>>>,
+    /// The broker that answered last. librdkafka would ask the controller, which the built-in broker lacks.
+    last_broker: Arc<Mutex<Option<i32>>>,
 }
 
-/// The user's properties override `defaults`; the settings refuse those that tallyd depends on.
+/// The user's properties override `defaults`. The settings refuse any property that tallyd depends on.
 fn client<X: ClientContext, C: FromClientConfigAndContext<X>>(
     settings: &KafkaSettings,
     defaults: &[(&str, &str)],
     context: X,
 ) -> Result<C, UsageError> {
-    let mut config = ClientConfig::new();
     let shared = [
         ("bootstrap.servers", settings.brokers.as_str()),
         ("client.id", "tallyd"),
@@ -143,14 +155,21 @@ fn client<X: ClientContext, C: FromClientConfigAndContext<X>>(
         ("socket.nagle.disable", "true"),
     ];
     let given = settings.properties.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+
+    let mut config = ClientConfig::new();
     for (name, value) in shared.iter().chain(defaults).copied().chain(given) {
         config.set(property_name(name), value);
     }
+
     config.create_with_context(context).map_err(|error| match error {
         // The error's own message ends with the value, which may be a password.
         KafkaError::ClientConfig(_, cause, name, _) => UsageError(format!("kafka.properties: {name}: {cause}")),
         error => UsageError(format!("kafka.properties: {error}")),
     })
+}
+
+fn admin_options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT))
 }
 
 impl Kafka {
@@ -160,8 +179,8 @@ impl Kafka {
             settings: config.kafka.clone(),
             namespace: config.namespace.clone(),
             inspector,
-            uncommitted: Arc::default(),
-            broker: Arc::default(),
+            uncommitted_inspector: Arc::default(),
+            last_broker: Arc::default(),
         })
     }
 
@@ -173,7 +192,7 @@ impl Kafka {
         &self.namespace
     }
 
-    /// Runs one of these blocking calls from async code.
+    /// Runs a blocking call to Kafka from async code.
     pub async fn ask<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Self) -> StoreResult<T> + Send + 'static,
@@ -187,11 +206,11 @@ impl Kafka {
         format!("{}.{name}", self.namespace)
     }
 
-    /// Joins the group, to be told which partitions are this worker's.
+    /// A consumer that joins the group, to be told which partitions are this worker's.
     pub fn member<X: ConsumerContext>(&self, name: &str, context: X) -> Result<BaseConsumer<X>, UsageError> {
         let group = self.group(name);
         let mut defaults = vec![("group.id", group.as_str()), ("enable.auto.commit", "false")];
-        // Under the newer protocol these are the broker's to set, and librdkafka refuses them.
+        // Under the newer protocol the broker sets these properties, and librdkafka refuses them.
         if self.settings.properties.get("group.protocol").is_none_or(|protocol| protocol == "classic") {
             defaults.extend([
                 ("session.timeout.ms", "10000"),
@@ -202,7 +221,7 @@ impl Kafka {
         client(&self.settings, &defaults, context)
     }
 
-    /// Reads what it is assigned. It names the group, as librdkafka requires, but never joins it.
+    /// A consumer that reads what it is assigned. It names the group, as librdkafka requires, but never joins.
     pub fn reader(&self, name: &str) -> Result<BaseConsumer<Context>, UsageError> {
         let group = self.group(name);
         let defaults = [
@@ -215,7 +234,7 @@ impl Kafka {
             // The default of a second starves a reader that empties its queue in milliseconds.
             ("fetch.queue.backoff.ms", "5"),
             ("fetch.wait.max.ms", "100"),
-            // These bound the memory of a drain; a larger record still comes, alone.
+            // These limits bound the memory while a backlog drains. A larger record still comes, alone.
             ("queued.min.messages", "10000"),
             ("queued.max.messages.kbytes", "8192"),
             ("max.partition.fetch.bytes", "262144"),
@@ -224,44 +243,46 @@ impl Kafka {
     }
 
     pub fn producer(&self, defaults: &[(&str, &str)]) -> Result<FutureProducer<Context>, UsageError> {
-        // How large is too large is the broker's to say.
+        // The limit on a record's size is high here, so that the broker's own limit decides.
         let shared = [("acks", "all"), ("message.max.bytes", "16777216"), ("batch.size", "500000")];
         client(&self.settings, &[&shared, defaults].concat(), Context::default())
     }
 
-    /// By topic; without those whose settings cannot be read.
+    /// Each topic's settings, by the topic's name. A topic whose settings cannot be read is left out.
     pub async fn topic_settings(
         &self,
         names: &[String],
     ) -> Result<BTreeMap<String, BTreeMap<String, String>>, UsageError> {
-        let resources = Vec::from_iter(names.iter().map(|name| ResourceSpecifier::Topic(name)));
-        let described =
-            self.admin()?.describe_configs(&resources, &AdminOptions::new().request_timeout(Some(TIMEOUT))).await;
-        let of_topic = |config: ConfigResource| match config.specifier {
-            OwnedResourceSpecifier::Topic(name) => {
-                Some((name, config.entries.into_iter().filter_map(|it| Some((it.name, it.value?))).collect()))
-            }
-            _ => None,
-        };
-        Ok(described.into_iter().flatten().flatten().filter_map(of_topic).collect())
+        let resources: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
+        let described = self.admin()?.describe_configs(&resources, &admin_options()).await;
+
+        let mut settings_by_topic = BTreeMap::new();
+        for resource in described.unwrap_or_default().into_iter().flatten() {
+            let OwnedResourceSpecifier::Topic(name) = resource.specifier else { continue };
+            let settings: BTreeMap<String, String> =
+                resource.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect();
+            settings_by_topic.insert(name, settings);
+        }
+        Ok(settings_by_topic)
     }
 
     fn admin(&self) -> Result<AdminClient<Context>, UsageError> {
         client(&self.settings, &[], Context::default())
     }
 
-    /// Adds the latest reason for which a connection failed.
+    /// Adds to `error` the reason of a recent connection failure, if there was such a failure.
     fn explain(&self, code: Option<RDKafkaErrorCode>, error: impl std::fmt::Display) -> StoreError {
-        // A poll that only met log lines looks like one that met nothing, so it is given some time.
+        // A poll that met only log lines looks like a poll that met nothing, so each poll is given some time.
         while self.inspector.poll(Duration::from_millis(50)).is_some() {}
-        let recent = lock(&self.inspector.context().0).clone().filter(|(at, _)| at.elapsed().as_secs() < 40);
-        failure(
-            code,
-            match recent {
-                Some((_, reason)) => format!("Kafka: {error} ({reason})"),
-                None => format!("Kafka: {error}"),
-            },
-        )
+
+        let last_failure = lock(&self.inspector.context().last_failure).clone();
+        let cause = match last_failure {
+            Some(ConnectionFailure { time, reason }) if time.elapsed() < RECENT_FAILURE => {
+                format!("Kafka: {error} ({reason})")
+            }
+            _ => format!("Kafka: {error}"),
+        };
+        failure(code, cause)
     }
 
     pub fn topics(&self, names: &[String]) -> StoreResult<Topics> {
@@ -269,27 +290,41 @@ impl Kafka {
         if names.is_empty() {
             return Ok(Topics::new());
         }
-        let known = *lock(&self.broker);
-        let broker = known.map_or_else(|| self.any_broker(), Ok)?;
-        let topics = ffi::describe_topics(self.inspector.client(), broker, names, TIMEOUT);
-        *lock(&self.broker) = topics.is_ok().then_some(broker);
-        topics.map_err(|error| self.explain(Some(error.code), error.cause))
+
+        let last_broker = *lock(&self.last_broker);
+        let broker = match last_broker {
+            Some(broker) => broker,
+            None => self.any_broker()?,
+        };
+
+        match ffi::describe_topics(self.inspector.client(), broker, names, TIMEOUT) {
+            Ok(topics) => {
+                *lock(&self.last_broker) = Some(broker);
+                Ok(topics)
+            }
+            Err(error) => {
+                *lock(&self.last_broker) = None;
+                Err(self.explain(Some(error.code), error.cause))
+            }
+        }
     }
 
-    /// The id of one that is up. Asking for it names no topic, so it takes no right to any.
+    /// The id of a broker that is up. The request names no topic, so it needs no right to any topic.
     pub fn any_broker(&self) -> StoreResult<i32> {
-        let brokers =
-            ffi::brokers(self.inspector.client(), TIMEOUT).ok_or_else(|| self.explain(None, "no broker answered"))?;
+        let Some(brokers) = ffi::brokers(self.inspector.client(), TIMEOUT) else {
+            return Err(self.explain(None, "no broker answered"));
+        };
         fastrand::choice(brokers).ok_or_else(|| self.explain(None, "no broker is up"))
     }
 
     /// Each partition's first offset and its end.
     pub fn bounds(&self, partitions: &[Partition]) -> StoreResult<Vec<(i64, i64)>> {
         let firsts = self.offsets(partitions, Offset::Beginning)?;
-        Ok(firsts.into_iter().zip(self.offsets(partitions, Offset::End)?).collect())
+        let ends = self.offsets(partitions, Offset::End)?;
+        Ok(firsts.into_iter().zip(ends).collect())
     }
 
-    /// Each partition's `Offset::Beginning` or `Offset::End`, which stops at open transactions.
+    /// Each partition's `Offset::Beginning` or `Offset::End`. The end stops at the first open transaction.
     pub fn offsets(&self, partitions: &[Partition], which: Offset) -> StoreResult<Vec<i64>> {
         self.offsets_as_seen_by(&self.inspector, partitions, which)
     }
@@ -297,7 +332,9 @@ impl Kafka {
     /// Each partition's end, past open transactions.
     pub fn written_ends(&self, partitions: &[Partition]) -> StoreResult<Vec<i64>> {
         let make = || client(&self.settings, &[("isolation.level", "read_uncommitted")], Context::default());
-        let inspector = self.uncommitted.get_or_init(make).as_ref().map_err(|error| UsageError(error.0.clone()))?;
+        let inspector = self.uncommitted_inspector.get_or_init(make);
+        let inspector = inspector.as_ref().map_err(|error| UsageError(error.0.clone()))?;
+
         while inspector.poll(Duration::ZERO).is_some() {}
         self.offsets_as_seen_by(inspector, partitions, Offset::End)
     }
@@ -311,21 +348,24 @@ impl Kafka {
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
+
         let wanted = offset_list(partitions.iter().map(|partition| (partition, which)))?;
         let found = inspector
             .offsets_for_times(wanted, TIMEOUT)
             .map_err(|error| self.explain(error.rdkafka_error_code(), error))?;
-        let offset = |partition: &Partition| match found
-            .find_partition(&partition.topic, partition.number)
-            .map(|found| (found.error(), found.offset()))
-        {
-            Some((Ok(()), Offset::Offset(offset))) => Ok(offset),
-            Some((Err(error), _)) => {
-                Err(self.explain(error.rdkafka_error_code(), format_args!("{partition}:  {error}")))
+        partitions.iter().map(|partition| self.offset_in(&found, partition)).collect()
+    }
+
+    fn offset_in(&self, found: &TopicPartitionList, partition: &Partition) -> StoreResult<i64> {
+        if let Some(element) = found.find_partition(&partition.topic, partition.number) {
+            if let Err(error) = element.error() {
+                return Err(self.explain(error.rdkafka_error_code(), format_args!("{partition}:  {error}")));
             }
-            _ => Err(self.explain(None, format_args!("{partition} has no leader"))),
-        };
-        partitions.iter().map(offset).collect()
+            if let Offset::Offset(offset) = element.offset() {
+                return Ok(offset);
+            }
+        }
+        Err(self.explain(None, format_args!("{partition} has no leader")))
     }
 
     /// Creates the dead-letter topic, with the broker's defaults, if it is missing.
@@ -334,10 +374,10 @@ impl Kafka {
         if !self.topics(std::slice::from_ref(name))?.is_empty() {
             return Ok(());
         }
+
         let admin = self.admin().map_err(|error| StoreError::Fatal(error.0))?;
-        let topic = NewTopic::new(name, -1, TopicReplication::Fixed(-1));
-        let created =
-            runtime.block_on(admin.create_topics([&topic], &AdminOptions::new().request_timeout(Some(TIMEOUT))));
+        let topic = NewTopic::new(name, BROKER_DEFAULT, TopicReplication::Fixed(BROKER_DEFAULT));
+        let created = runtime.block_on(admin.create_topics([&topic], &admin_options()));
         match created?.pop() {
             Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
                 Err(StoreError::Transient(format!("the dead-letter topic {name} cannot be created: {code}")))
@@ -357,7 +397,8 @@ impl Metadata for BorrowedMessage<'_> {
     }
 
     fn record_time(&self) -> Option<Moment> {
-        // Producers set what they like; stored with a checkpoint, it has to read back the same.
-        self.timestamp().to_millis().map(|millis| Moment::from_millis(millis).clamp(Moment(0), Moment::LATEST))
+        let millis = self.timestamp().to_millis()?;
+        // A producer may set any timestamp. The time is stored with a checkpoint, and has to read back the same.
+        Some(Moment::from_millis(millis).clamp(Moment(0), Moment::LATEST))
     }
 }
