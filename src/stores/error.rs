@@ -8,10 +8,10 @@ pub enum StoreError {
     /// Stored bytes cannot be read, so only a rebuild helps.
     #[error("{0}")]
     Damaged(String),
-    /// This process has too much waiting for a store that may well be healthy.
+    /// Too many of this process's calls are waiting for the store. The store itself may be healthy.
     #[error("{0}")]
     Overloaded(String),
-    /// The server's access rules forbid what was asked. They may be changed, so this is worth trying again too.
+    /// The server's access rules forbid the request. The rules may change, so it is worth trying again.
     #[error("{0}")]
     Forbidden(String),
     /// A query holds a text that the user's own database cannot represent.

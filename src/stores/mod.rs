@@ -1,4 +1,4 @@
-//! Connections to Kafka, Redis, SQL and a schema registry, and the checkpoints that tie them together.
+//! Connections to Kafka, Redis, SQL and a schema registry, and the checkpoints that tie Kafka to the stores.
 
 pub mod checkpoint;
 mod error;

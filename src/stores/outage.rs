@@ -1,4 +1,4 @@
-//! A failure that lasts, as the log sees it.
+//! Logging of a failure that lasts.
 
 use std::sync::Mutex;
 
@@ -8,6 +8,7 @@ use crate::util::lock;
 /// Logs a failure when it starts and when it ends, however often it is retried in between.
 pub struct Outage {
     subject: String,
+    /// `None` while the subject works.
     cause: Mutex<Option<String>>,
 }
 
@@ -18,13 +19,15 @@ impl Outage {
 
     pub fn begin(&self, cause: impl ToString) {
         let cause = cause.to_string();
-        if lock(&self.cause).replace(cause.clone()).is_none() {
+        let was_working = lock(&self.cause).replace(cause.clone()).is_none();
+        if was_working {
             tracing::warn!("{} has stopped: {cause}", self.subject);
         }
     }
 
     pub fn end(&self) {
-        if lock(&self.cause).take().is_some() {
+        let had_stopped = lock(&self.cause).take().is_some();
+        if had_stopped {
             tracing::info!("{} is working again", self.subject);
         }
     }

@@ -21,12 +21,13 @@ use crate::util::lock;
 const PROBE_EVERY: Duration = Duration::from_millis(200);
 /// Further commands wait here and not in Redis, where their wait would count as Redis's own slowness.
 const MAX_IN_FLIGHT: usize = 8;
+/// How long a command waits for its turn among the commands in flight.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
 const ASK_SENTINELS_EVERY: Duration = Duration::from_secs(2);
 
 /// How often a server has turned out to be a replica. A demoted primary still answers reads, so only writers
-/// find out; all connections that are older than that are made anew, and may reach its successor.
+/// find out. Every connection that is older than the latest demotion is made anew, and may then reach the new primary.
 static DEMOTIONS: AtomicU64 = AtomicU64::new(0);
 
 pub(super) enum Failure {
@@ -44,17 +45,56 @@ struct Inner {
     timeout: Duration,
     /// In a cluster, picks the shard that the probe asks.
     probe_key: String,
-    /// With [`DEMOTIONS`] as it was when this was made.
-    connection: tokio::sync::Mutex<Option<(Connection, u64)>>,
+    connection: tokio::sync::Mutex<Option<Established>>,
+    /// The failure that opened the breaker. `None` while the breaker is closed.
     open_because: Mutex<Option<StoreError>>,
     in_flight: Semaphore,
+}
+
+struct Established {
+    connection: Connection,
+    /// The value of [`DEMOTIONS`] when the connection was made.
+    demotions: u64,
 }
 
 enum Server {
     Single(Box<Client>),
     Cluster(Box<ClusterClient>),
-    /// With the address that was last connected to.
-    Sentinel(Box<Sentinels>, Mutex<Option<ConnectionAddr>>),
+    Sentinel {
+        sentinels: Box<Sentinels>,
+        /// The primary that was last connected to.
+        last_address: Mutex<Option<ConnectionAddr>>,
+    },
+}
+
+impl Server {
+    fn new(settings: &RedisSettings, timeout: Duration) -> Result<Self, UsageError> {
+        if settings.url.contains('#') {
+            return Err(UsageError("redis.url: certificates are always verified; write a password's # as %23".into()));
+        }
+        let wrong_url = |_: RedisError| UsageError("redis.url: must be redis[s]://[USER:PASSWORD@]HOST[:PORT]".into());
+
+        if settings.cluster {
+            let client = ClusterClient::builder(settings.url.split(',').map(str::trim))
+                // A dead node must not use up the time in which the other nodes could have answered.
+                .connection_timeout(timeout / 2)
+                .response_timeout(timeout)
+                .retries(3)
+                .min_retry_wait(10)
+                .max_retry_wait(50)
+                .build()
+                .map_err(wrong_url)?;
+            return Ok(Self::Cluster(Box::new(client)));
+        }
+
+        let client = Client::open(settings.url.as_str()).map_err(wrong_url)?;
+        if settings.sentinels.is_empty() {
+            return Ok(Self::Single(Box::new(client)));
+        }
+
+        let sentinels = Box::new(Sentinels::new(settings, &client)?);
+        Ok(Self::Sentinel { sentinels, last_address: Mutex::default() })
+    }
 }
 
 #[derive(Clone)]
@@ -66,27 +106,14 @@ enum Connection {
 impl Redis {
     /// Connects on first use. `timeout` covers connecting and answering together.
     pub fn new(settings: &RedisSettings, probe_key: String, timeout: Duration) -> Result<Self, UsageError> {
-        let server = if settings.url.contains('#') {
-            return Err(UsageError("redis.url: certificates are always verified; write a password's # as %23".into()));
-        } else if settings.cluster {
-            let builder = ClusterClient::builder(settings.url.split(',').map(str::trim));
-            // A dead node must not use up the time in which the others could have answered.
-            let builder = builder.connection_timeout(timeout / 2).response_timeout(timeout);
-            builder.retries(3).min_retry_wait(10).max_retry_wait(50).build().map(Box::new).map(Server::Cluster)
-        } else {
-            Client::open(settings.url.as_str()).map(Box::new).map(Server::Single)
-        };
-        let server =
-            server.map_err(|_| UsageError("redis.url: must be redis[s]://[USER:PASSWORD@]HOST[:PORT]".into()))?;
-        let server = match server {
-            Server::Single(client) if !settings.sentinels.is_empty() => {
-                Server::Sentinel(Box::new(Sentinels::new(settings, &client)?), Mutex::default())
-            }
-            server => server,
-        };
-        let (connection, open_because) = Default::default();
-        let in_flight = Semaphore::new(MAX_IN_FLIGHT);
-        Ok(Self(Arc::new(Inner { server, timeout, probe_key, connection, open_because, in_flight })))
+        Ok(Self(Arc::new(Inner {
+            server: Server::new(settings, timeout)?,
+            timeout,
+            probe_key,
+            connection: tokio::sync::Mutex::default(),
+            open_because: Mutex::default(),
+            in_flight: Semaphore::new(MAX_IN_FLIGHT),
+        })))
     }
 
     pub async fn run<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
@@ -105,10 +132,8 @@ impl Redis {
             }
 
             let answer = self.0.send(command, self.0.timeout).await;
-            if let Err(Failure::NoAnswer(error)) = &answer
-                && lock(&self.0.open_because).replace(error.clone()).is_none()
-            {
-                tokio::spawn(probe(Arc::downgrade(&self.0)));
+            if let Err(Failure::NoAnswer(error)) = &answer {
+                self.0.open_breaker(error);
             }
             answer
         })
@@ -124,6 +149,13 @@ pub(super) fn parse<T: FromRedisValue>(answer: Result<Value, Failure>) -> StoreR
 }
 
 impl Inner {
+    fn open_breaker(self: &Arc<Self>, cause: &StoreError) {
+        let was_closed = lock(&self.open_because).replace(cause.clone()).is_none();
+        if was_closed {
+            tokio::spawn(probe(Arc::downgrade(self)));
+        }
+    }
+
     async fn send(self: &Arc<Self>, command: &Cmd, timeout: Duration) -> Result<Value, Failure> {
         let attempt = async {
             match self.connected().await? {
@@ -131,18 +163,17 @@ impl Inner {
                 Connection::Cluster(mut connection) => command.query_async(&mut connection).await,
             }
         };
+
         let cause = match tokio::time::timeout(timeout, attempt).await {
-            Err(_) => format!("no answer within {} ms", timeout.as_millis()),
             Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => match error.code() {
-                None | Some("LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN") => error.to_string(),
-                code => {
-                    if code == Some("READONLY") {
-                        DEMOTIONS.fetch_add(1, Relaxed);
-                    }
-                    return Err(Failure::Refused(error));
+            Ok(Err(error)) if is_unavailable(&error) => error.to_string(),
+            Ok(Err(error)) => {
+                if error.code() == Some("READONLY") {
+                    DEMOTIONS.fetch_add(1, Relaxed);
                 }
-            },
+                return Err(Failure::Refused(error));
+            }
+            Err(_) => format!("no answer within {} ms", timeout.as_millis()),
         };
         Err(Failure::NoAnswer(StoreError::Transient(format!("Redis is unreachable: {cause}"))))
     }
@@ -150,53 +181,68 @@ impl Inner {
     async fn connected(self: &Arc<Self>) -> RedisResult<Connection> {
         let mut slot = self.connection.lock().await;
         let demotions = DEMOTIONS.load(Relaxed);
-        if let Some((connection, _)) = slot.as_ref().filter(|(_, made_at)| *made_at == demotions) {
-            return Ok(connection.clone());
+        if let Some(established) = slot.as_ref()
+            && established.demotions == demotions
+        {
+            return Ok(established.connection.clone());
         }
-        let single = async |client: &Client| {
-            let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-            client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
-        };
+
         let connection = match &self.server {
-            Server::Single(client) => single(client).await?,
+            Server::Single(client) => connect_single(client).await?,
             Server::Cluster(client) => Connection::Cluster(Box::pin(client.get_async_connection()).await?),
-            Server::Sentinel(sentinels, address) => {
+            Server::Sentinel { sentinels, last_address } => {
                 let client = Box::pin(sentinels.primary()).await?;
-                if lock(address).replace(client.get_connection_info().addr().clone()).is_none() {
+                let is_first = lock(last_address).replace(client.get_connection_info().addr().clone()).is_none();
+                if is_first {
                     tokio::spawn(follow_sentinels(Arc::downgrade(self)));
                 }
-                single(&client).await?
+                connect_single(&client).await?
             }
         };
-        Ok(slot.insert((connection, demotions)).0.clone())
+        *slot = Some(Established { connection: connection.clone(), demotions });
+        Ok(connection)
     }
 }
 
-/// A primary that the sentinels cannot reach is replaced without being told, and goes on taking writes.
+async fn connect_single(client: &Client) -> RedisResult<Connection> {
+    let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
+}
+
+/// Whether Redis gave no answer, or answered that it cannot serve any command for now.
+fn is_unavailable(error: &RedisError) -> bool {
+    matches!(error.code(), None | Some("LOADING" | "BUSY" | "CLUSTERDOWN" | "MASTERDOWN"))
+}
+
+/// Drops the connection whenever the sentinels name another primary. A primary that the sentinels cannot reach is
+/// replaced without being told, and goes on taking writes.
 async fn follow_sentinels(redis: Weak<Inner>) {
     loop {
         tokio::time::sleep(ASK_SENTINELS_EVERY).await;
         let Some(redis) = redis.upgrade() else { return };
-        if let Server::Sentinel(sentinels, address) = &redis.server
+        if let Server::Sentinel { sentinels, last_address } = &redis.server
             && let Ok(primary) = sentinels.primary().await
-            && lock(address).as_ref() != Some(primary.get_connection_info().addr())
+            && lock(last_address).as_ref() != Some(primary.get_connection_info().addr())
         {
             redis.connection.lock().await.take();
         }
     }
 }
 
+/// Reconnects until Redis answers, and then closes the breaker.
 async fn probe(redis: Weak<Inner>) {
     while let Some(redis) = redis.upgrade() {
         redis.connection.lock().await.take();
+
         // Nobody waits for the probe, so a slow handshake may take longer than a reader would allow.
         let failure = match redis.send(redis::cmd("EXISTS").arg(&redis.probe_key), redis.timeout * 4).await {
             Err(Failure::NoAnswer(error)) => Some(error),
             _ => None,
         };
-        let recovered = failure.is_none();
+
+        let has_recovered = failure.is_none();
         *lock(&redis.open_because) = failure;
-        if recovered {
+        if has_recovered {
             return;
         }
         tokio::time::sleep(PROBE_EVERY).await;
@@ -205,8 +251,11 @@ async fn probe(redis: Weak<Inner>) {
 
 fn refusal(error: &RedisError) -> StoreError {
     // Redis adds the script's hash and line to what a script said.
-    let detail = error.detail().and_then(|detail| detail.split(" script: ").next());
-    let detail = detail.map_or_else(|| error.to_string(), str::to_owned);
+    let detail = match error.detail() {
+        Some(detail) => detail.split(" script: ").next().unwrap_or(detail).to_owned(),
+        None => error.to_string(),
+    };
+
     match error.code() {
         Some("MISMATCH") => StoreError::Fatal(detail),
         Some("OOM") => StoreError::Transient("Redis is full (OOM): raise maxmemory or free some".into()),

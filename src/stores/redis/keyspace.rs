@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use redis::{FromRedisValue, Value};
+use redis::{Cmd, FromRedisValue, Value};
 
 use super::connection::{Failure, Redis, parse};
 use super::{Call, Script};
@@ -14,10 +14,15 @@ use crate::config::{Config, UsageError};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit};
 
+const READ_TIMEOUT: Duration = Duration::from_millis(500);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
+/// The entries in a page of a scan, and the keys in one `UNLINK`.
+const ITEMS_PER_COMMAND: usize = 1000;
+
 static VERIFY: LazyLock<Script> = LazyLock::new(|| Script::new("no-writes", "check_format()"));
-/// Redis refuses a script that may write before running it, if it is full or a replica.
+/// A Redis that is full or a replica refuses any script that may write, before running the script.
 static WRITABLE: LazyLock<Script> = LazyLock::new(|| Script::new("", "check_format()"));
-/// As a script, so that in a cluster it goes to this keyspace's shard.
+/// `SCAN` runs in a script, so that in a cluster it goes to this keyspace's shard.
 static SCAN: LazyLock<Script> =
     LazyLock::new(|| Script::new("no-writes", "return redis.call('SCAN', arg(), 'MATCH', arg(), 'COUNT', 4000)"));
 
@@ -34,16 +39,16 @@ pub struct Keyspace {
 }
 
 impl Keyspace {
-    /// For answers: a dead Redis costs a reader this one short timeout.
+    /// For the API's answers. A dead Redis costs a reader one short timeout.
     pub fn for_reading(config: &Config, tag: &str, format: u32) -> Result<Self, UsageError> {
-        Self::new(config, tag, format, Duration::from_millis(500))
+        Self::new(config, tag, format, READ_TIMEOUT)
     }
 
     pub fn for_writing(config: &Config, tag: &str, format: u32) -> Result<Self, UsageError> {
-        Self::new(config, tag, format, Duration::from_secs(3))
+        Self::new(config, tag, format, WRITE_TIMEOUT)
     }
 
-    /// Each has a connection of its own, so that one sick shard holds up one feature.
+    /// Each keyspace has a connection of its own, so that a failing shard holds up only its own features.
     fn new(config: &Config, tag: &str, format: u32, timeout: Duration) -> Result<Self, UsageError> {
         let prefix = format!("{}:{{{tag}}}:", config.namespace);
         let redis = Redis::new(&config.redis, format!("{prefix}meta"), timeout)?;
@@ -54,7 +59,7 @@ impl Keyspace {
         Self { zone: "", ..self }
     }
 
-    /// The keys of one rebuild: a keyspace within this one.
+    /// The keys of one rebuild: a keyspace nested in this keyspace.
     pub fn staging(&self, token: &str) -> Self {
         Self { prefix: self.key(format_args!("rebuild:{token}:")), ..self.clone() }
     }
@@ -69,20 +74,22 @@ impl Keyspace {
 
     /// Boxed and not generic, so that it is compiled once and not for each caller.
     fn evaluate<'a>(&'a self, script: &'a Script, call: &'a Call) -> BoxFuture<'a, Result<Value, Failure>> {
-        let command = move |name: &str, script: &str| {
-            let mut command = redis::cmd(name);
-            let keys = ["meta", "hold", "periods"].map(|name| self.key(name));
-            call.write(command.arg(script), &keys, (self.format, self.zone));
-            command
-        };
         Box::pin(async move {
-            match self.redis.try_run(&command("EVALSHA", &script.sha)).await {
+            match self.redis.try_run(&self.script_command("EVALSHA", &script.sha, call)).await {
                 Err(Failure::Refused(error)) if error.code() == Some("NOSCRIPT") => {
-                    self.redis.try_run(&command("EVAL", &script.source)).await
+                    self.redis.try_run(&self.script_command("EVAL", &script.source, call)).await
                 }
                 answer => answer,
             }
         })
+    }
+
+    fn script_command(&self, command_name: &str, sha_or_source: &str, call: &Call) -> Cmd {
+        let shared_keys = ["meta", "hold", "periods"].map(|name| self.key(name));
+        let mut command = redis::cmd(command_name);
+        command.arg(sha_or_source);
+        call.write(&mut command, &shared_keys, self.format, self.zone);
+        command
     }
 
     /// Runs a script that answers `done`, `conflict` or `held`.
@@ -90,7 +97,7 @@ impl Keyspace {
         Commit::from_reply(&self.run::<String>(script, call).await?)
     }
 
-    /// Fails for good if the stored format is a later one, or the time zone another.
+    /// Fails for good if the stored format is later than `format`, or the stored time zone is not `zone`.
     pub async fn verify(&self) -> StoreResult<()> {
         self.run(&VERIFY, &Call::default()).await
     }
@@ -104,14 +111,14 @@ impl Keyspace {
         self.redis.run(redis::cmd("HGETALL").arg(self.key(name))).await
     }
 
-    /// One page of `HSCAN` or `ZSCAN`, and the cursor of the next; 0 after the last.
+    /// One page of `HSCAN` or `ZSCAN`, with the cursor of the next page. The cursor is 0 after the last page.
     pub async fn scan_page<K: FromRedisValue, V: FromRedisValue>(
         &self,
         command: &str,
         name: &str,
         cursor: u64,
     ) -> StoreResult<(u64, Vec<(K, V)>)> {
-        self.redis.run(redis::cmd(command).arg(self.key(name)).arg(cursor).arg("COUNT").arg(1000)).await
+        self.redis.run(redis::cmd(command).arg(self.key(name)).arg(cursor).arg("COUNT").arg(ITEMS_PER_COMMAND)).await
     }
 
     /// A whole hash (`HSCAN`) or sorted set (`ZSCAN`), read in pieces that do not hold Redis up.
@@ -120,27 +127,28 @@ impl Keyspace {
         command: &str,
         name: &str,
     ) -> StoreResult<HashMap<K, V>> {
-        let mut all = HashMap::new();
+        let mut entries = HashMap::new();
         let mut cursor = 0;
         loop {
             let (next, page) = self.scan_page(command, name, cursor).await?;
-            all.extend(page);
+            entries.extend(page);
             cursor = next;
             if cursor == 0 {
-                return Ok(all);
+                return Ok(entries);
             }
         }
     }
 
-    /// The keys whose names start so, without the prefix. It walks all keys of the Redis, so it is for rare work.
+    /// The names of the keys that begin with `start`, without the keyspace's prefix. This walks every key in Redis,
+    /// so it is only for rare work.
     pub async fn names(&self, start: &str) -> StoreResult<Vec<String>> {
         let mut names = Vec::new();
         let mut cursor = 0u64;
         let pattern = self.key(format_args!("{start}*"));
         loop {
-            let keys: Vec<String>;
-            (cursor, keys) = self.run(&SCAN, Call::default().arg(cursor).arg(&pattern)).await?;
+            let (next, keys): (u64, Vec<String>) = self.run(&SCAN, Call::default().arg(cursor).arg(&pattern)).await?;
             names.extend(keys.iter().filter_map(|key| key.strip_prefix(&self.prefix)).map(str::to_owned));
+            cursor = next;
             if cursor == 0 {
                 return Ok(names);
             }
@@ -150,8 +158,9 @@ impl Keyspace {
     pub async fn remove_all_but(&self, kept: &str) -> StoreResult<()> {
         let mut names = self.names("").await?;
         names.retain(|name| name != kept);
-        for names in names.chunks(1000) {
-            let keys: Vec<String> = names.iter().map(|name| self.key(name)).collect();
+
+        for chunk in names.chunks(ITEMS_PER_COMMAND) {
+            let keys: Vec<String> = chunk.iter().map(|name| self.key(name)).collect();
             self.redis.run::<()>(redis::cmd("UNLINK").arg(keys)).await?;
         }
         Ok(())

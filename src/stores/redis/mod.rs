@@ -1,4 +1,4 @@
-//! Redis: a guarded connection, keyspaces on it, and the scripts that run on those.
+//! Redis: a connection behind a breaker, the features' keyspaces, and the scripts that run in a keyspace.
 
 mod connection;
 mod keyspace;

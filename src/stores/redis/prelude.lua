@@ -1,32 +1,42 @@
 -- Starts every script. A script reads its arguments and keys in order, with arg() and key().
 --
 -- KEYS: the keyspace's meta hash, its hold, its index of periods, then one hash for each update.
--- ARGV: format version, time zone ('' for any), the layout that the caller knows, the expiry of keys
---       that periods share, the caller's token if it has the hold, the number of updates, then for each
---       its field, expected value, new value, name in the index and expiry (both '' for none). An empty
---       new value deletes the field.
+-- ARGV: the format version, the time zone ('' for any), the layout that the caller knows, the expiry of
+--       the keys that periods share, the caller's token if the caller has the hold, and the number of updates.
+--       Each update then has its field, its expected value, its new value, its hash's name in the index
+--       ('' for none) and its hash's expiry ('' for none). An empty new value deletes the field.
 --
 -- Redis does not roll back, so a script makes every check before its first write.
 
-local args_read, keys_read = 0, 0
+local args_read = 0
 local function arg()
   args_read = args_read + 1
   return ARGV[args_read]
 end
+
+local keys_read = 0
 local function key()
   keys_read = keys_read + 1
   return KEYS[keys_read]
 end
 
--- Passes over a list of so many values for each of its elements, and returns where that lies in ARGV.
-local function span(values)
-  local count = tonumber(arg()) * values
+-- Skips a list in ARGV: its number of elements, then so many values for each element.
+-- Returns the indexes of the list's first and last values.
+local function span(values_per_element)
+  local count = tonumber(arg()) * values_per_element
   args_read = args_read + count
   return args_read - count + 1, args_read
 end
 
-local META, HOLD, PERIODS = key(), key(), key()
-local FORMAT, ZONE, LAYOUT, SHARED_EXPIRY, HOLDER = arg(), arg(), arg(), arg(), arg()
+local META = key()
+local HOLD = key()
+local PERIODS = key()
+
+local FORMAT = arg()
+local ZONE = arg()
+local LAYOUT = arg()
+local SHARED_EXPIRY = arg()
+local HOLDER = arg()
 
 local updates = {}
 for i = 1, tonumber(arg()) do
@@ -37,7 +47,7 @@ local function fail(message)
   error(redis.error_reply(message))
 end
 
--- Returns whether the key exists.
+-- Fails if the key has another type than `wanted`. Returns whether the key exists.
 local function expect(name, wanted)
   local found = redis.call('TYPE', name).ok
   if found ~= wanted and found ~= 'none' then
@@ -49,12 +59,15 @@ end
 local function check_format()
   expect(META, 'hash')
   local stored = redis.call('HMGET', META, 'format', 'zone')
-  if stored[1] and (tonumber(stored[1]) or math.huge) > tonumber(FORMAT) then
-    fail('MISMATCH ' .. META .. ' has format ' .. stored[1] .. ' and this tallyd knows up to ' .. FORMAT
+  local stored_format = stored[1]
+  local stored_zone = stored[2]
+
+  if stored_format and (tonumber(stored_format) or math.huge) > tonumber(FORMAT) then
+    fail('MISMATCH ' .. META .. ' has format ' .. stored_format .. ' and this tallyd knows up to ' .. FORMAT
       .. '; run the release that wrote it, or use another namespace.')
   end
-  if stored[2] and ZONE ~= '' and stored[2] ~= ZONE then
-    fail('MISMATCH ' .. META .. ' counts days in ' .. stored[2] .. ' but time_zone is ' .. ZONE
+  if stored_zone and ZONE ~= '' and stored_zone ~= ZONE then
+    fail('MISMATCH ' .. META .. ' counts days in ' .. stored_zone .. ' but time_zone is ' .. ZONE
       .. '; set it back, or count again as `tallyd check` says.')
   end
 end
@@ -75,7 +88,7 @@ local function layout_changed()
   return (redis.call('HGET', META, 'layout') or '') ~= LAYOUT
 end
 
--- Why a commit must write nothing, if it must.
+-- Returns why a commit must write nothing ('conflict' or 'held'), or false if the commit may write.
 local function refusal()
   if layout_changed() or updates_conflict() then
     return 'conflict'
@@ -83,13 +96,14 @@ local function refusal()
   return (redis.call('GET', HOLD) or '') ~= HOLDER and 'held'
 end
 
--- Never brings an expiry forward; '0' is never. It follows a key's last write: a time in the past
--- deletes a new key, and a later write would bring it back with no expiry.
-local function expire(name, at)
-  if at == '0' then
+-- Sets a key's expiry, but never to an earlier time than the key has. An expiry of '0' means never.
+-- Call this after the key's last write: a time in the past deletes a new key, and a later write would
+-- bring the key back with no expiry.
+local function expire(name, expiry)
+  if expiry == '0' then
     redis.call('PERSIST', name)
-  elseif redis.call('EXPIRETIME', name) < tonumber(at) then
-    redis.call('EXPIREAT', name, at)
+  elseif redis.call('EXPIRETIME', name) < tonumber(expiry) then
+    redis.call('EXPIREAT', name, expiry)
   end
 end
 
@@ -113,25 +127,28 @@ local function apply_updates()
       index(update.name, '')
     end
   end
+
   redis.call('HSETNX', META, 'format', FORMAT)
   if ZONE ~= '' then
     redis.call('HSETNX', META, 'zone', ZONE)
   end
 end
 
--- By Redis's own clock, which is the one that expires keys.
+-- By Redis's own clock, since that clock expires the keys.
 local function now_seconds()
   return tonumber(redis.call('TIME')[1])
 end
 
--- unpack() fails near 8,000 values. The step is even, so that pairs stay together.
+-- Runs the command on values[first..last], in chunks, since unpack() fails near 8,000 values.
+-- The chunk size is even, so that pairs stay together.
 local function call_chunked(command, name, values, first, last)
-  for from = first, last, 4000 do
-    redis.call(command, name, unpack(values, from, math.min(from + 3999, last)))
+  local chunk_size = 4000
+  for from = first, last, chunk_size do
+    redis.call(command, name, unpack(values, from, math.min(from + chunk_size - 1, last)))
   end
 end
 
--- Empty where INFO is forbidden.
+-- One field of INFO. Empty where INFO is forbidden.
 local function info(section, field)
   local text = redis.pcall('INFO', section)
   return type(text) == 'string' and string.match(text, '\n' .. field .. ':([^\r]*)') or ''

@@ -1,4 +1,4 @@
-//! Lua scripts, each behind `prelude.lua`, and what they are called with.
+//! Lua scripts, each of which starts with `prelude.lua`, and the keys and arguments of a call.
 
 use redis::{Arg, Cmd, ToRedisArgs};
 
@@ -12,7 +12,7 @@ pub struct Script {
 }
 
 impl Script {
-    /// `flags`: none for writes, which a full Redis refuses whole; `allow-oom`; or `no-writes`.
+    /// `flags` is `no-writes`, `allow-oom` or empty. With empty flags, a full Redis refuses the whole script.
     pub fn new(flags: &str, body: &str) -> Self {
         let source = format!("#!lua flags={flags}\n{}{body}", include_str!("prelude.lua"));
         Self { sha: redis::Script::new(&source).get_hash().to_owned(), source }
@@ -58,24 +58,33 @@ impl Call {
         self
     }
 
-    /// Adds compare-and-sets of fields of the hash at `key`, or of the hash that a move names itself.
+    /// Adds updates of fields of the hash at `key`. An update that names its own hash goes to that hash instead.
     pub fn compare_and_set(&mut self, key: &str, updates: &[CompareAndSet]) -> &mut Self {
-        for step in updates {
-            let (key, name, expiry) = match &step.hash {
-                Some(hash) => (hash.key.as_str(), hash.name.as_str(), expiry_arg(hash.expiry).to_string()),
-                None => (key, "", String::new()),
-            };
-            self.update_keys.push(key.into());
-            self.update_args.arg(&step.field).arg(&step.from).arg(&step.to).arg(name).arg(expiry);
+        for update in updates {
+            self.update_args.arg(&update.field).arg(&update.from).arg(&update.to);
+            match &update.hash {
+                Some(hash) => {
+                    self.update_keys.push(hash.key.clone());
+                    self.update_args.arg(&hash.name).arg(expiry_arg(hash.expiry));
+                }
+                None => {
+                    self.update_keys.push(key.into());
+                    // The hash has no name in the index, and no expiry.
+                    self.update_args.arg("").arg("");
+                }
+            }
         }
         self
     }
 
-    /// Appends KEYS and ARGV, each after those that the keyspace gives to every script.
-    pub(super) fn write(&self, command: &mut Cmd, keys: &[String], args: impl ToRedisArgs) {
-        command.arg(keys.len() + self.update_keys.len() + self.keys.len());
-        command.arg(keys).arg(&self.update_keys).arg(&self.keys);
-        command.arg(args).arg(&self.layout).arg(self.shared_expiry).arg(&self.holder).arg(self.update_keys.len());
+    /// Appends KEYS and ARGV, in the order that `prelude.lua` reads them. The keyspace gives `shared_keys`, `format`
+    /// and `zone` to every script.
+    pub(super) fn write(&self, command: &mut Cmd, shared_keys: &[String], format: u32, zone: &str) {
+        let key_count = shared_keys.len() + self.update_keys.len() + self.keys.len();
+        command.arg(key_count).arg(shared_keys).arg(&self.update_keys).arg(&self.keys);
+
+        let update_count = self.update_keys.len();
+        command.arg(format).arg(zone).arg(&self.layout).arg(self.shared_expiry).arg(&self.holder).arg(update_count);
         for arg in self.update_args.args_iter().chain(self.args.args_iter()) {
             if let Arg::Simple(bytes) = arg {
                 command.arg(bytes);

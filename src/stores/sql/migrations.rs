@@ -1,27 +1,34 @@
-//! Brings the managed tables up to date, and keeps them for one namespace. Any number of processes may do so at once.
+//! Brings the managed tables up to date, and reserves them for one namespace.
+//! Any number of processes may do so at once.
 
 use super::{Connection, Dialect, Param};
 use crate::stores::{StoreError, StoreResult};
 
-/// SQLite's and PostgreSQL's, oldest first. The format version is how many have been applied.
-const MIGRATIONS: [(&str, &str); 4] = [
-    (
-        include_str!("../../../schemas/sql/sqlite/0001_tables.sql"),
-        include_str!("../../../schemas/sql/postgres/0001_tables.sql"),
-    ),
-    (
-        include_str!("../../../schemas/sql/sqlite/0002_owner_and_region.sql"),
-        include_str!("../../../schemas/sql/postgres/0002_owner_and_region.sql"),
-    ),
-    (
-        include_str!("../../../schemas/sql/sqlite/0003_questions_and_erasure.sql"),
-        include_str!("../../../schemas/sql/postgres/0003_questions_and_erasure.sql"),
-    ),
-    (
-        include_str!("../../../schemas/sql/sqlite/0004_visibility_and_releases.sql"),
-        include_str!("../../../schemas/sql/postgres/0004_visibility_and_releases.sql"),
-    ),
+struct Migration {
+    sqlite: &'static str,
+    postgres: &'static str,
+}
+
+/// Oldest first. The format version is the number of migrations that have been applied.
+const MIGRATIONS: [Migration; 4] = [
+    Migration {
+        sqlite: include_str!("../../../schemas/sql/sqlite/0001_tables.sql"),
+        postgres: include_str!("../../../schemas/sql/postgres/0001_tables.sql"),
+    },
+    Migration {
+        sqlite: include_str!("../../../schemas/sql/sqlite/0002_owner_and_region.sql"),
+        postgres: include_str!("../../../schemas/sql/postgres/0002_owner_and_region.sql"),
+    },
+    Migration {
+        sqlite: include_str!("../../../schemas/sql/sqlite/0003_questions_and_erasure.sql"),
+        postgres: include_str!("../../../schemas/sql/postgres/0003_questions_and_erasure.sql"),
+    },
+    Migration {
+        sqlite: include_str!("../../../schemas/sql/sqlite/0004_visibility_and_releases.sql"),
+        postgres: include_str!("../../../schemas/sql/postgres/0004_visibility_and_releases.sql"),
+    },
 ];
+/// The first format version that has the table `tallyd_owner`.
 const FIRST_WITH_OWNER: usize = 2;
 
 /// "tallyd" in ASCII.
@@ -30,7 +37,7 @@ const ADVISORY_LOCK: i64 = 0x7461_6c6c_7964;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     Use,
-    /// Neither migrates nor claims the tables, so that looking at them stops no running process.
+    /// Neither migrates nor claims the tables, so that an inspection stops no running process.
     Inspect,
 }
 
@@ -49,20 +56,23 @@ async fn require_utf8(connection: &mut Connection) -> StoreResult<()> {
 
 async fn version(connection: &mut Connection) -> StoreResult<usize> {
     let stored = connection.number("select max(version) from tallyd_format", &[]).await?;
-    usize::try_from(stored).ok().filter(|stored| *stored <= MIGRATIONS.len()).ok_or_else(|| {
-        StoreError::Fatal(format!(
+    match usize::try_from(stored) {
+        Ok(version) if version <= MIGRATIONS.len() => Ok(version),
+        _ => Err(StoreError::Fatal(format!(
             "the database has format {stored} and this tallyd knows up to {}; \
             run the release that wrote it, or use another database",
             MIGRATIONS.len()
-        ))
-    })
+        ))),
+    }
 }
 
-/// The first namespace that uses the tables owns them.
+/// Fails if another namespace owns the tables. The first namespace that uses the tables becomes their owner.
 pub async fn verify(connection: &mut Connection, namespace: &str, access: Access) -> StoreResult<()> {
     if version(connection).await? < FIRST_WITH_OWNER {
         return Ok(());
     }
+
+    // Another process may win the claim, so the owner is read again after a claim.
     loop {
         match connection.texts("select namespace from tallyd_owner", &[]).await?.pop() {
             None if access == Access::Use => {
@@ -81,25 +91,28 @@ pub async fn verify(connection: &mut Connection, namespace: &str, access: Access
     }
 }
 
-/// In one transaction, so a process that is killed leaves the tables as they were.
+/// Migrates in one transaction, so a process that is killed leaves the tables as they were.
 pub async fn apply(connection: &mut Connection, access: Access) -> StoreResult<()> {
-    let postgres = connection.dialect() == Dialect::Postgres;
-    if postgres {
+    let is_postgres = connection.dialect() == Dialect::Postgres;
+    if is_postgres {
         require_utf8(connection).await?;
     }
-    // Without a lock or the right to create tables, where there is nothing to do.
+
+    // Where there is nothing to migrate, neither a lock nor the right to create tables is needed.
     if version(connection).await.is_ok_and(|version| version == MIGRATIONS.len() || access == Access::Inspect) {
         return Ok(());
     }
 
     connection.begin().await?;
-    if postgres {
+    if is_postgres {
         connection.script(&format!("select pg_advisory_xact_lock({ADVISORY_LOCK})")).await?;
     }
     connection.script("create table if not exists tallyd_format (version bigint primary key)").await?;
-    for (at, (for_sqlite, for_postgres)) in MIGRATIONS.iter().enumerate().skip(version(connection).await?) {
-        connection.script(if postgres { for_postgres } else { for_sqlite }).await?;
-        connection.execute("insert into tallyd_format values ($1)", &[Param::int(at as i64 + 1)]).await?;
+
+    let applied = version(connection).await?;
+    for (index, migration) in MIGRATIONS.iter().enumerate().skip(applied) {
+        connection.script(if is_postgres { migration.postgres } else { migration.sqlite }).await?;
+        connection.execute("insert into tallyd_format values ($1)", &[Param::int(index as i64 + 1)]).await?;
     }
     connection.script("commit").await
 }

@@ -1,7 +1,7 @@
-//! A query that answers are read from, be it over tallyd's tables or the user's.
+//! A query from which the API reads its answers, over either tallyd's tables or the user's tables.
 //!
-//! The user's columns are read as text and parsed as events' fields are, which covers every type of
-//! number, enum and time. Only the key is compared in its own type, so that its index serves.
+//! The user's columns are read as text, and parsed like the fields of events. That covers every type of
+//! number, enum and time. Only the key is compared in its own type, so that the database can use the key's index.
 
 use std::sync::Arc;
 
@@ -16,16 +16,20 @@ use crate::decode::{TimeRules, Value};
 use crate::metrics::METRICS;
 use crate::stores::{Outage, StoreError, StoreResult};
 
-/// In place of the type of an optional column that is not there.
+/// Stands for the SQL type of an optional column that the user's query lacks.
 const LACKING: &str = "(lacking)";
+const KEY_COLUMN: usize = 0;
+/// A search looks in this many leading columns: the key and the column after the key.
+const SEARCHED_COLUMNS: usize = 2;
 
 pub struct SourceSpec {
-    /// Its key in `database.queries`.
+    /// The query's key in `database.queries`.
     pub name: &'static str,
+    /// The query over tallyd's own tables.
     pub managed: &'static str,
-    /// The first is the key that rows are looked up by.
+    /// The first column is the key that rows are looked up by.
     pub columns: &'static [&'static str],
-    /// Those of `columns` that the user's query may lack.
+    /// The columns that the user's query may lack.
     pub optional: &'static [&'static str],
 }
 
@@ -33,9 +37,10 @@ pub struct SourceSpec {
 pub enum Select<'a> {
     /// Rows with exactly one of these keys.
     Keys(&'a [&'a str]),
-    /// The first rows in key order, after a key, whose key or second column holds a text.
+    /// Up to `limit` rows in key order. Each row's key lies after `after`, and its key or its second column holds the
+    /// text `containing`.
     Page { after: Option<&'a str>, containing: Option<&'a str>, limit: usize },
-    /// What follows `from (…) q`, and its parameters.
+    /// The SQL that follows `from (…) q`, and its parameters.
     Where(&'a str, &'a [Param]),
 }
 
@@ -43,7 +48,9 @@ impl Select<'_> {
     fn is_ascii(self) -> bool {
         match self {
             Self::Keys(ids) => ids.iter().all(|id| id.is_ascii()),
-            Self::Page { after, containing, .. } => after.into_iter().chain(containing).all(str::is_ascii),
+            Self::Page { after, containing, .. } => {
+                after.is_none_or(str::is_ascii) && containing.is_none_or(str::is_ascii)
+            }
             Self::Where(_, params) => params.iter().filter_map(Param::as_text).all(str::is_ascii),
         }
     }
@@ -59,18 +66,27 @@ pub struct Source {
     outage: Arc<Outage>,
 }
 
+/// What is found out about a query on its first use.
 struct Shape {
+    /// The statement up to its `where` clause.
     select: String,
     key: KeyType,
+    /// The optional columns that the query lacks.
     lacking: Vec<&'static str>,
     /// How each column's text is read as a time; `None` for tallyd's own tables, which hold integers.
     times: Option<Vec<TimeRules>>,
 }
 
+/// The SQL that follows [`Shape::select`], and its parameters.
+struct Tail {
+    sql: String,
+    params: Vec<Param>,
+}
+
 enum KeyType {
     Integer,
     Uuid,
-    /// With the name that PostgreSQL has to cast a parameter to.
+    /// With the type to which PostgreSQL has to cast a parameter.
     Text(&'static str),
     /// MySQL: text with a binary collation, or a UUID in 16 bytes.
     Binary,
@@ -81,10 +97,13 @@ enum KeyType {
 impl Source {
     /// `None` in external mode without the user's query.
     pub fn new(config: &Config, database: &Database, spec: &'static SourceSpec) -> Option<Self> {
-        let theirs = config.database.queries.get(spec.name);
-        let query = if database.is_managed() { spec.managed } else { theirs?.trim().trim_end_matches(';') };
+        let users_query = config.database.queries.get(spec.name);
+        let query = if database.is_managed() { spec.managed } else { users_query?.trim().trim_end_matches(';') };
         let zone = config.database.time_zone.unwrap_or(config.time_zone);
+
+        // The counter is shown from the start, at zero.
         METRICS.queries.with_label_values(&[spec.name]);
+
         let outage = Arc::new(Outage::new(format!("the {} query", spec.name)));
         Some(Self { database: database.clone(), spec, query: query.into(), zone, shape: Arc::default(), outage })
     }
@@ -97,7 +116,7 @@ impl Source {
         self.database.dialect()
     }
 
-    /// Tries the query. `Fatal`: the database answered, and the query will not do.
+    /// Tries the query. The error is `Fatal` if the database answered and the query is unfit.
     pub async fn try_out(&self) -> StoreResult<()> {
         self.database
             .read(async |mut connection| {
@@ -109,7 +128,7 @@ impl Source {
             .await
     }
 
-    /// Whether the user's query is without that optional column.
+    /// Whether the user's query lacks the optional `column`.
     pub async fn lacks(&self, column: &str) -> StoreResult<bool> {
         let read = async |mut connection: Connection| {
             let lacks = self.shape(&mut connection).await?.lacking.contains(&column);
@@ -133,64 +152,87 @@ impl Source {
             let select = format!("select {} {from}", self.spec.columns.join(", "));
             return Ok(Shape { select, key: KeyType::Text("text"), lacking: Vec::new(), times: None });
         }
+
+        let types = self.column_types(connection, &from).await?;
+        let mut expressions = Vec::new();
+        let mut lacking = Vec::new();
+        let mut times = Vec::new();
+        for (index, (&name, sql_type)) in self.spec.columns.iter().zip(&types).enumerate() {
+            expressions.push(format!("{} as c{index}", self.column_as_text(name, sql_type)));
+            if sql_type == LACKING {
+                lacking.push(name);
+            }
+            times.push(self.time_rules(sql_type));
+        }
+
+        Ok(Shape {
+            select: format!("select {} {from}", expressions.join(", ")),
+            key: KeyType::new(&types[KEY_COLUMN], self.dialect()),
+            lacking,
+            times: Some(times),
+        })
+    }
+
+    /// The SQL type, in upper case, that the user's query gives to each of the spec's columns.
+    async fn column_types(&self, connection: &mut Connection, from: &str) -> StoreResult<Vec<String>> {
         let found = match connection.columns(&format!("select * {from}")).await {
             Err(StoreError::Fatal(objection)) => return Err(self.unfit(&objection)),
             found => found?,
         };
-        let type_of = |name: &&str| {
-            let column = found.iter().find(|column| column.name.eq_ignore_ascii_case(name));
-            let missing = || self.unfit(&format!("has no column {name}; if there is none, select `null as {name}`"));
-            let lacking = || self.spec.optional.contains(name).then(|| LACKING.into());
-            column.map(|column| column.sql_type.to_uppercase()).or_else(lacking).ok_or_else(missing)
-        };
-        let types: Vec<String> = self.spec.columns.iter().map(type_of).collect::<StoreResult<_>>()?;
-        let dialect = self.dialect();
-        let key = match types[0].as_str() {
-            _ if dialect == Dialect::Sqlite => KeyType::Dynamic,
-            name if name.contains("INT") || name == "NUMERIC" || name == "DECIMAL" => KeyType::Integer,
-            "UUID" => KeyType::Uuid,
-            "BINARY" | "VARBINARY" => KeyType::Binary,
-            "CHAR" | "BPCHAR" => KeyType::Text("bpchar"),
-            "CITEXT" => KeyType::Text("citext"),
-            _ => KeyType::Text("text"),
-        };
-        let columns =
-            self.spec.columns.iter().zip(&types).enumerate().map(|(at, (name, sql_type))| match sql_type.as_str() {
-                LACKING => format!("{} as c{at}", dialect.as_text("null")),
-                // As text it would have the locale's currency sign and separators.
-                "MONEY" => format!("cast(cast(q.{name} as numeric) as text) as c{at}"),
-                // Bytes that are not text are a UUID.
-                "BINARY" | "VARBINARY" if name.ends_with("id") => format!(
-                    "case when length(q.{name}) = 16 and hex(q.{name}) not regexp '^([2-7].)*$' then \
-                lower(insert(insert(insert(insert(hex(q.{name}), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-')) \
-                else cast(q.{name} as char) end as c{at}"
-                ),
-                _ => format!("{} as c{at}", dialect.as_text(&format!("q.{name}"))),
-            });
-        // MySQL shows a TIMESTAMP in the session's zone, which sqlx sets to UTC, and without an offset.
-        let zone =
-            |sql_type: &String| if dialect == Dialect::MySql && sql_type == "TIMESTAMP" { Tz::UTC } else { self.zone };
-        let times =
-            types.iter().map(|sql_type| TimeRules { zone: zone(sql_type), format: None, epoch_is_local: false });
-        let select = format!("select {} {from}", columns.collect::<Vec<_>>().join(", "));
-        let lacking =
-            self.spec.columns.iter().zip(&types).filter(|(_, sql_type)| *sql_type == LACKING).map(|(name, _)| *name);
-        Ok(Shape { select, key, lacking: lacking.collect(), times: Some(times.collect()) })
+
+        let mut types = Vec::new();
+        for name in self.spec.columns {
+            let sql_type = match found.iter().find(|column| column.name.eq_ignore_ascii_case(name)) {
+                Some(column) => column.sql_type.to_uppercase(),
+                None if self.spec.optional.contains(name) => LACKING.to_owned(),
+                None => {
+                    return Err(self.unfit(&format!("has no column {name}; if there is none, select `null as {name}`")));
+                }
+            };
+            types.push(sql_type);
+        }
+        Ok(types)
     }
 
-    /// In any letter case that the database knows of.
+    /// The expression that reads one of the user's columns as text.
+    fn column_as_text(&self, name: &str, sql_type: &str) -> String {
+        match sql_type {
+            LACKING => self.dialect().as_text("null"),
+            // Cast straight to text, money would have the locale's currency sign and separators.
+            "MONEY" => format!("cast(cast(q.{name} as numeric) as text)"),
+            // In an id, 16 bytes that are not text are a UUID.
+            "BINARY" | "VARBINARY" if name.ends_with("id") => format!(
+                "case when length(q.{name}) = 16 and hex(q.{name}) not regexp '^([2-7].)*$' then \
+                lower(insert(insert(insert(insert(hex(q.{name}), 21, 0, '-'), 17, 0, '-'), 13, 0, '-'), 9, 0, '-')) \
+                else cast(q.{name} as char) end"
+            ),
+            _ => self.dialect().as_text(&format!("q.{name}")),
+        }
+    }
+
+    fn time_rules(&self, sql_type: &str) -> TimeRules {
+        // MySQL shows a TIMESTAMP without an offset, in the session's zone. sqlx sets that zone to UTC.
+        let is_utc = self.dialect() == Dialect::MySql && sql_type == "TIMESTAMP";
+        let zone = if is_utc { Tz::UTC } else { self.zone };
+        TimeRules { zone, format: None, epoch_is_local: false }
+    }
+
+    /// The condition that a searched column holds `part`, in any letter case that the database knows of.
     fn containing(&self, part: &str, params: &mut Vec<Param>) -> String {
-        let pattern = format!("%{}%", part.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
-        let holds = |column: &&str| {
+        let escaped = part.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+        let pattern = format!("%{escaped}%");
+
+        let mut conditions = Vec::new();
+        for column in &self.spec.columns[..SEARCHED_COLUMNS] {
             params.push(Param::text(&pattern));
             let text = self.dialect().as_text(&format!("q.{column}"));
             let mark = self.dialect().mark(params.len());
-            format!("lower({text}) like lower({mark}) escape '!'")
-        };
-        format!("({})", Vec::from_iter(self.spec.columns[..2].iter().map(holds)).join(" or "))
+            conditions.push(format!("lower({text}) like lower({mark}) escape '!'"));
+        }
+        format!("({})", conditions.join(" or "))
     }
 
-    /// For statements of one's own over tallyd's tables, which are logged and counted as this source's.
+    /// Runs the caller's own statements over tallyd's tables. They are logged and counted under this source's name.
     pub async fn read_managed<T, F: Future<Output = StoreResult<T>>>(
         &self,
         work: impl FnOnce(Connection) -> F,
@@ -210,18 +252,26 @@ impl Source {
         select: Select<'_>,
         mut visit: impl FnMut(&Cells<'_>) -> StoreResult<()> + Send,
     ) -> StoreResult<()> {
-        let mut left = vec![select];
+        let mut pending = vec![select];
         let mut result = Ok(());
-        while let Some(select) = left.pop().filter(|_| result.is_ok()) {
+        while let Some(select) = pending.pop() {
             result = self.run(select, &mut visit).await;
-            // No row has a key that the database cannot spell, but it refuses the whole query.
+
+            // No row has a key that the database cannot represent, but the database refuses the whole query for such a
+            // key. A list of keys is therefore halved until each such key is alone.
             if matches!(result, Err(StoreError::Untranslatable)) && !select.is_ascii() {
-                if let Select::Keys(ids @ [_, _, ..]) = select {
-                    left.extend(ids.chunks(ids.len().div_ceil(2)).map(Select::Keys));
+                if let Select::Keys(ids) = select
+                    && ids.len() > 1
+                {
+                    pending.extend(ids.chunks(ids.len().div_ceil(2)).map(Select::Keys));
                 }
                 result = Ok(());
             }
+            if result.is_err() {
+                break;
+            }
         }
+
         self.outage.note(&result);
         result
     }
@@ -233,70 +283,124 @@ impl Source {
     ) -> StoreResult<()> {
         let read = async |mut connection: Connection| {
             let shape = self.shape(&mut connection).await?;
-            let key = self.spec.columns[0];
-            let mut params = Vec::new();
-            let mut marks = |id: &str| shape.key.marks(id, self.dialect(), &mut params);
-            let tail = match select {
-                Select::Keys(ids) => match ids.iter().flat_map(|id| marks(id)).collect::<Vec<_>>().join(", ") {
-                    none if none.is_empty() => return connection.finish(()),
-                    marks => format!("where q.{key} in ({marks})"),
-                },
-                Select::Page { after, containing, limit } => {
-                    let mut conditions = vec!["1 = 1".to_owned()];
-                    if let Some(after) = after {
-                        let Some(mark) = marks(after).into_iter().next() else { return connection.finish(()) };
-                        params.truncate(1);
-                        conditions.push(format!("q.{key} > {mark}"));
-                    }
-                    conditions.extend(containing.map(|part| self.containing(part, &mut params)));
-                    format!("where {} order by q.{key} limit {limit}", conditions.join(" and "))
-                }
-                Select::Where(tail, given) => {
-                    params = given.into();
-                    tail.into()
-                }
-            };
+            let Some(tail) = self.tail(select, &shape.key) else { return connection.finish(()) };
             METRICS.queries.with_label_values(&[self.spec.name]).inc();
+
+            let is_external = shape.times.is_some();
             let visit = |row: &dyn Row| match select {
-                // A collation or a conversion may match other spellings, whose cache entries no event evicts.
-                Select::Keys(ids) if shape.times.is_some() && !row.text(0)?.is_some_and(|id| ids.contains(&id)) => {
+                // A collation or a conversion may match other spellings of a key. No event would evict the cache
+                // entries of those spellings, so their rows are left out.
+                Select::Keys(ids) if is_external && !row.text(KEY_COLUMN)?.is_some_and(|id| ids.contains(&id)) => {
                     Ok(())
                 }
                 _ => visit(&Cells { row, spec: self.spec, times: shape.times.as_deref() }),
             };
-            connection.each(&format!("{} {tail}", shape.select), &params, visit).await?;
+            connection.each(&format!("{} {}", shape.select, tail.sql), &tail.params, visit).await?;
             connection.finish(())
         };
         self.database.read(read).await
     }
+
+    /// `None` if no row can match, since no given key can be of the key's type.
+    fn tail(&self, select: Select<'_>, key_type: &KeyType) -> Option<Tail> {
+        let key = self.spec.columns[KEY_COLUMN];
+        let mut params = Vec::new();
+
+        let sql = match select {
+            Select::Keys(ids) => {
+                let mut marks = Vec::new();
+                for id in ids {
+                    marks.extend(key_type.marks(id, self.dialect(), &mut params));
+                }
+                if marks.is_empty() {
+                    return None;
+                }
+                format!("where q.{key} in ({})", marks.join(", "))
+            }
+            Select::Page { after, containing, limit } => {
+                let mut conditions = vec!["1 = 1".to_owned()];
+                if let Some(after) = after {
+                    // Only the first form in which the key may be stored is compared.
+                    let mark = key_type.marks(after, self.dialect(), &mut params).into_iter().next()?;
+                    params.truncate(1);
+                    conditions.push(format!("q.{key} > {mark}"));
+                }
+                if let Some(part) = containing {
+                    conditions.push(self.containing(part, &mut params));
+                }
+                format!("where {} order by q.{key} limit {limit}", conditions.join(" and "))
+            }
+            Select::Where(sql, given) => {
+                params.extend_from_slice(given);
+                sql.to_owned()
+            }
+        };
+        Some(Tail { sql, params })
+    }
 }
 
 impl KeyType {
-    /// Binds what `id` may be stored as, and returns the placeholders: none if it cannot be of this type.
+    fn new(sql_type: &str, dialect: Dialect) -> Self {
+        if dialect == Dialect::Sqlite {
+            return Self::Dynamic;
+        }
+        match sql_type {
+            "NUMERIC" | "DECIMAL" => Self::Integer,
+            "UUID" => Self::Uuid,
+            "BINARY" | "VARBINARY" => Self::Binary,
+            "CHAR" | "BPCHAR" => Self::Text("bpchar"),
+            "CITEXT" => Self::Text("citext"),
+            _ if sql_type.contains("INT") => Self::Integer,
+            _ => Self::Text("text"),
+        }
+    }
+
+    /// Binds each form in which `id` may be stored, and returns the placeholders. There are no placeholders if `id`
+    /// cannot be of this type.
     fn marks(&self, id: &str, dialect: Dialect, params: &mut Vec<Param>) -> Vec<String> {
         let integer = id.parse::<i128>().ok().filter(|number| number.to_string() == id);
-        let small = integer.and_then(|number| i64::try_from(number).ok()).map(Param::int);
+        let small_integer = integer.and_then(|number| i64::try_from(number).ok());
         let uuid = Uuid::try_parse(id).ok();
+
+        let mut marks = Vec::new();
         let mut bind = |param: Param, cast: Option<&str>| {
             params.push(param);
             let mark = dialect.mark(params.len());
-            cast.map_or(mark.clone(), |sql_type| format!("cast({mark} as {sql_type})"))
+            marks.push(match cast {
+                Some(sql_type) => format!("cast({mark} as {sql_type})"),
+                None => mark,
+            });
         };
-        let postgres = dialect == Dialect::Postgres;
+
         match self {
-            Self::Integer => match (small, integer) {
-                (Some(small), _) => vec![bind(small, None)],
-                (None, Some(_)) => vec![bind(Param::text(id), Some("decimal(39)"))],
-                (None, None) => Vec::new(),
-            },
-            Self::Uuid => uuid.map(|uuid| bind(Param::text(&uuid.to_string()), Some("uuid"))).into_iter().collect(),
-            Self::Text(sql_type) => vec![bind(Param::text(id), postgres.then_some(*sql_type))],
-            Self::Binary => {
-                let packed = uuid.map(|uuid| Param::Bytes(uuid.as_bytes().into()));
-                packed.into_iter().chain([Param::text(id)]).map(|param| bind(param, None)).collect()
+            Self::Integer => {
+                if let Some(number) = small_integer {
+                    bind(Param::int(number), None);
+                } else if integer.is_some() {
+                    bind(Param::text(id), Some("decimal(39)"));
+                }
             }
-            Self::Dynamic => small.into_iter().chain([Param::text(id)]).map(|param| bind(param, None)).collect(),
+            Self::Uuid => {
+                if let Some(uuid) = uuid {
+                    bind(Param::text(&uuid.to_string()), Some("uuid"));
+                }
+            }
+            Self::Text(sql_type) if dialect == Dialect::Postgres => bind(Param::text(id), Some(*sql_type)),
+            Self::Text(_) => bind(Param::text(id), None),
+            Self::Binary => {
+                if let Some(uuid) = uuid {
+                    bind(Param::Bytes(uuid.as_bytes().into()), None);
+                }
+                bind(Param::text(id), None);
+            }
+            Self::Dynamic => {
+                if let Some(number) = small_integer {
+                    bind(Param::int(number), None);
+                }
+                bind(Param::text(id), None);
+            }
         }
+        marks
     }
 }
 
@@ -308,7 +412,7 @@ pub struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
-    /// Of one of tallyd's own tables.
+    /// A row of one of tallyd's own tables.
     pub fn managed(row: &'a dyn Row, spec: &'static SourceSpec) -> Self {
         Self { row, spec, times: None }
     }
@@ -317,21 +421,28 @@ impl<'a> Cells<'a> {
         self.row.text(column)
     }
 
-    /// `None` also for text that is no whole number.
+    /// `None` for null, and for text that is not a whole number.
     pub fn int(&self, column: usize) -> StoreResult<Option<i64>> {
-        match self.times {
-            None => self.row.int(column),
-            Some(_) => Ok(self.text(column)?.and_then(Value::cell).and_then(|value| value.integer().ok())),
+        if self.times.is_none() {
+            return self.row.int(column);
         }
+        let value = self.text(column)?.and_then(Value::cell);
+        Ok(value.and_then(|value| value.integer().ok()))
     }
 
     pub fn time(&self, column: usize) -> StoreResult<Option<Moment>> {
         let Some(times) = self.times else {
             return Ok(self.row.int(column)?.map(Moment));
         };
-        // MySQL's zero date and PostgreSQL's infinities say "none".
-        let text = self.text(column)?.filter(|text| !text.starts_with("0000-00-00") && !text.ends_with("infinity"));
-        text.and_then(Value::cell).map(|value| times[column].read(&value)).transpose().map_err(|cause| {
+
+        let Some(text) = self.text(column)? else { return Ok(None) };
+        // MySQL's zero date and PostgreSQL's infinities mean "no time".
+        if text.starts_with("0000-00-00") || text.ends_with("infinity") {
+            return Ok(None);
+        }
+        let Some(value) = Value::cell(text) else { return Ok(None) };
+
+        times[column].read(&value).map(Some).map_err(|cause| {
             let query = self.spec.name;
             let column = self.spec.columns[column];
             StoreError::Transient(format!("database.queries.{query}: a row's {column} {cause}"))
