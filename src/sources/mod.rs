@@ -1,4 +1,4 @@
-//! Where records come from, and where rejected ones go.
+//! Where records come from, and where rejected records go.
 
 pub mod files;
 pub mod kafka;

@@ -23,7 +23,10 @@ pub enum Bytes {
 
 impl Bytes {
     pub fn of(bytes: &[u8]) -> Self {
-        String::from_utf8(bytes.into()).map_or_else(|error| Self::Binary { base64: error.into_bytes() }, Self::Text)
+        match String::from_utf8(bytes.into()) {
+            Ok(text) => Self::Text(text),
+            Err(error) => Self::Binary { base64: error.into_bytes() },
+        }
     }
 
     pub fn as_slice(&self) -> &[u8] {
@@ -58,11 +61,11 @@ pub struct ExportedHeader {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ExportedLetter {
-    /// The id of the rejected record, by which its letters are resolved. It marks a line as one of these.
+    /// The id of the rejected record, by which its letters are resolved. This field marks a line as an export.
     pub dead_letter: String,
     /// An object or an array is the value's JSON, a string is its text, and null is a tombstone.
     pub value: Box<RawValue>,
-    /// In place of a `value` that is not text.
+    /// Stands in for `value` if the record's value is not text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value_base64: Option<String>,
     /// The dead-letter topic took only the start of the record.
@@ -81,22 +84,35 @@ pub struct ExportedLetter {
 impl ExportedLetter {
     const MARK: &str = "\"deadLetter\"";
 
-    /// `None` for a record of any other kind.
+    /// `None` if the line is a record of any other kind.
     pub fn parse(line: &[u8]) -> Option<Result<Self, String>> {
+        if !Self::is_letter(line) {
+            return None;
+        }
+        let wrong =
+            |error: serde_json::Error| format!("the line is no longer as `dead-letters --export` wrote it: {error}");
+        Some(serde_json::from_slice(line).map_err(wrong))
+    }
+
+    fn is_letter(line: &[u8]) -> bool {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Marks {
             dead_letter: Option<String>,
             projections: Option<Vec<String>>,
         }
-        memchr::memmem::find(line, Self::MARK.as_bytes())?;
-        let is_letter = match serde_json::from_slice::<Marks>(line) {
+
+        let mark = Self::MARK.as_bytes();
+        if memchr::memmem::find(line, mark).is_none() {
+            return false;
+        }
+
+        match serde_json::from_slice::<Marks>(line) {
             Ok(marks) => marks.dead_letter.is_some() && marks.projections.is_some(),
-            Err(error) => !error.is_data() && line.get(1..).is_some_and(|rest| rest.starts_with(Self::MARK.as_bytes())),
-        };
-        let wrong =
-            |error: serde_json::Error| format!("the line is no longer as `dead-letters --export` wrote it: {error}");
-        is_letter.then(|| serde_json::from_slice(line).map_err(wrong))
+            Err(error) if error.is_data() => false,
+            // An edit may have broken the JSON. An exported line has the mark right after its opening brace.
+            Err(_) => line.get(1..).is_some_and(|rest| rest.starts_with(mark)),
+        }
     }
 
     /// `None` for a tombstone.
@@ -106,8 +122,9 @@ impl ExportedLetter {
             self.value_base64 = Some(BASE64_STANDARD.encode(bytes));
             return;
         };
+
         let is_structure = text.starts_with(['{', '[']) && serde_json::from_str::<&RawValue>(text).is_ok();
-        // JSON has line breaks only where a space will do.
+        // In JSON, a space can replace any line break.
         let json = if is_structure { text.replace(['\n', '\r'], " ") } else { serde_json::json!(text).to_string() };
         self.value = RawValue::from_string(json).unwrap_or_default();
     }
@@ -116,9 +133,15 @@ impl ExportedLetter {
     pub fn value(&self) -> Result<Option<Vec<u8>>, String> {
         match (self.value.get(), &self.value_base64) {
             ("null", None) => Ok(None),
-            ("null", Some(text)) => BASE64_STANDARD.decode(text).map(Some).or(Err("valueBase64: is not base64".into())),
+            ("null", Some(encoded)) => match BASE64_STANDARD.decode(encoded) {
+                Ok(bytes) => Ok(Some(bytes)),
+                Err(_) => Err("valueBase64: is not base64".into()),
+            },
             (_, Some(_)) => Err("value: is given beside valueBase64; remove one of them".into()),
-            (json, None) => Ok(Some(serde_json::from_str::<String>(json).unwrap_or(json.into()).into())),
+            (json, None) => {
+                let text = serde_json::from_str::<String>(json).unwrap_or_else(|_| json.to_owned());
+                Ok(Some(text.into_bytes()))
+            }
         }
     }
 }
@@ -126,9 +149,12 @@ impl ExportedLetter {
 impl Metadata for ExportedLetter {
     fn header(&self, name: &str) -> Option<&[u8]> {
         if name == TEXT_HEADER {
-            return self.value_base64.is_none().then_some(b"true");
+            let is_text = self.value_base64.is_none();
+            return if is_text { Some(b"true".as_slice()) } else { None };
         }
-        Some(self.headers.iter().rfind(|header| header.name == name)?.value.as_ref()?.as_slice())
+
+        let header = self.headers.iter().rfind(|header| header.name == name)?;
+        header.value.as_ref().map(Bytes::as_slice)
     }
 
     fn record_key(&self) -> Option<&[u8]> {

@@ -18,7 +18,9 @@ use crate::decode::Metadata;
 use crate::stores::kafka::{Kafka, Partition, failure, offset_list, partitions_of};
 use crate::stores::{StoreError, StoreResult};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const POLL_TIMEOUT: Duration = Duration::from_millis(200);
+/// Reading fails if Kafka sends nothing for this long.
+const MAX_SILENCE: Duration = Duration::from_secs(15);
 
 /// Anybody may write to the topic, so any header may be missing.
 pub struct StoredLetter<'a> {
@@ -29,16 +31,16 @@ pub struct StoredLetter<'a> {
     pub error: Option<String>,
     pub truncated: bool,
     pub value: &'a [u8],
-    /// With the key and the headers that the rejected record had.
+    /// The letter itself, which has the rejected record's key and headers.
     pub record: &'a BorrowedMessage<'a>,
 }
 
-/// A letter is resolved if either id is marked. They are stored, so they must never change.
+/// A letter is resolved if either id is marked. The ids are stored, so they must never change.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LetterIds {
-    /// Of its record and its cause.
+    /// A digest of the letter's record and its error.
     pub own: u128,
-    /// Of its record and its rejecter, since a mend also settles the causes that a later rebuild finds.
+    /// A digest of the letter's record and its rejecter. A mend also resolves the errors that a later rebuild finds.
     pub mended: u128,
 }
 
@@ -65,64 +67,83 @@ pub struct LetterSummary {
     pub truncated: bool,
 }
 
-impl StoredLetter<'_> {
-    /// The same whenever this record is rejected. It covers the value, since a recreated topic reuses offsets.
+fn text_header(record: &BorrowedMessage<'_>, name: &str) -> Option<String> {
+    record.header(name).map(|value| String::from_utf8_lossy(value).into_owned())
+}
+
+impl<'a> StoredLetter<'a> {
+    fn new(record: &'a BorrowedMessage<'a>) -> Self {
+        Self {
+            topic: text_header(record, TOPIC),
+            partition: text_header(record, PARTITION).and_then(|text| text.parse().ok()),
+            offset: text_header(record, OFFSET).and_then(|text| text.parse().ok()),
+            rejected_at: record.record_time(),
+            error: text_header(record, ERROR),
+            truncated: record.header(TRUNCATED).is_some(),
+            value: record.payload().unwrap_or_default(),
+            record,
+        }
+    }
+
+    /// The same whenever this record is rejected. The id covers the value, since a recreated topic reuses offsets.
     pub fn record_id(&self) -> u128 {
         let origin = serde_json::json!([self.topic, self.partition, self.offset]).to_string();
         xxh3_128_with_seed(self.value, xxh3_64(origin.as_bytes()))
     }
 
-    /// Several rankings may each have a cause of their own.
+    /// Several rankings may reject one record, each with its own error and so with its own ids.
     pub fn ids(&self) -> LetterIds {
         LetterIds::new(self.record_id(), self.error.as_deref().unwrap_or_default())
     }
 
     /// A declared ranking starts its errors with its name. The readers of typed events share the empty name.
     pub fn rejecter_in(error: &str) -> &str {
-        error.split_once(": ").map(|(name, _)| name).filter(|name| name.starts_with("rankings.")).unwrap_or_default()
+        match error.split_once(": ") {
+            Some((name, _)) if name.starts_with("rankings.") => name,
+            _ => "",
+        }
     }
 
     pub fn rejecter(&self) -> &str {
         Self::rejecter_in(self.error.as_deref().unwrap_or_default())
     }
 
-    fn number(&self, header: &str) -> Option<i64> {
-        std::str::from_utf8(self.record.header(header)?).ok()?.parse().ok()
+    fn number_header(&self, name: &str) -> Option<i64> {
+        let text = std::str::from_utf8(self.record.header(name)?).ok()?;
+        text.parse().ok()
     }
 
     /// The rejected record's Kafka timestamp, if the letter has it.
     pub fn timestamp(&self) -> Option<Moment> {
-        Some(Moment::from_millis(self.number(TIMESTAMP)?).clamp(Moment(0), Moment::LAST_WRITTEN))
+        let millis = self.number_header(TIMESTAMP)?;
+        Some(Moment::from_millis(millis).clamp(Moment(0), Moment::LAST_WRITTEN))
     }
 
     pub fn log_time(&self) -> Option<u64> {
-        self.number(LOG_TIME)?.try_into().ok()
+        self.number_header(LOG_TIME)?.try_into().ok()
     }
 
     pub fn summary(&self, calendar: &Calendar) -> LetterSummary {
-        let Self { partition, offset, truncated, .. } = *self;
-        let topic = self.topic.clone();
-        let error = self.error.clone();
         LetterSummary {
-            topic,
-            partition,
-            offset,
+            topic: self.topic.clone(),
+            partition: self.partition,
+            offset: self.offset,
             rejected_at: self.rejected_at.map(|time| calendar.local(time)),
-            error,
-            truncated,
+            error: self.error.clone(),
+            truncated: self.truncated,
         }
     }
 }
 
-/// The topic's partitions, each with its first offset and its end.
+/// The dead-letter topic's partitions, each with its first offset and its end.
 pub fn letter_bounds(kafka: &Kafka) -> StoreResult<Vec<(Partition, i64, i64)>> {
     let partitions = partitions_of(&kafka.topics(&[kafka.dead_letter_topic().into()])?);
     let bounds = kafka.bounds(&partitions)?;
     Ok(partitions.into_iter().zip(bounds).map(|(partition, (first, end))| (partition, first, end)).collect())
 }
 
-/// Visits this namespace's letters, and those that name none, up to where the topic ends now.
-/// `positions` says by partition where to start, and is moved along.
+/// Visits this namespace's letters, and the letters that name no namespace, up to where the topic ends now.
+/// `positions` says where to start in each partition. A position moves once its partition is read to the end.
 pub fn read_letters<E: From<StoreError>>(
     kafka: &Kafka,
     positions: &mut HashMap<i32, i64>,
@@ -130,36 +151,34 @@ pub fn read_letters<E: From<StoreError>>(
 ) -> Result<(), E> {
     let name = kafka.dead_letter_topic();
     let bounds = letter_bounds(kafka)?;
+
     let mut starts = Vec::new();
+    // The ends of the partitions that are still being read.
     let mut ends = HashMap::new();
     for &(ref partition, first, end) in &bounds {
-        let start = positions.get(&partition.number).copied().filter(|at| (first..=end).contains(at)).unwrap_or(first);
+        let start = match positions.get(&partition.number) {
+            Some(&position) if (first..=end).contains(&position) => position,
+            _ => first,
+        };
         if start < end {
-            starts.push((partition, if start == first { Offset::Beginning } else { Offset::Offset(start) }));
+            let offset = if start == first { Offset::Beginning } else { Offset::Offset(start) };
+            starts.push((partition, offset));
             ends.insert(partition.number, end);
         }
     }
     if ends.is_empty() {
         return Ok(());
     }
+
     let consumer = kafka.reader("dead-letters").map_err(StoreError::from)?;
     consumer.assign(&offset_list(starts)?).map_err(StoreError::from)?;
-    let mut progressed = Instant::now();
+
+    let mut last_progress = Instant::now();
     while !ends.is_empty() {
-        let ended = match consumer.poll(Duration::from_millis(200)) {
+        let ended_partition = match consumer.poll(POLL_TIMEOUT) {
             Some(Ok(record)) if ends.get(&record.partition()).is_some_and(|end| record.offset() < *end) => {
-                let header = |name: &str| record.header(name).map(|value| String::from_utf8_lossy(value).into_owned());
-                if header(NAMESPACE).is_none_or(|namespace| namespace == kafka.namespace()) {
-                    visit(StoredLetter {
-                        topic: header(TOPIC),
-                        partition: header(PARTITION).and_then(|text| text.parse().ok()),
-                        offset: header(OFFSET).and_then(|text| text.parse().ok()),
-                        rejected_at: record.record_time(),
-                        error: header(ERROR),
-                        truncated: header(TRUNCATED).is_some(),
-                        value: record.payload().unwrap_or_default(),
-                        record: &record,
-                    })?;
+                if text_header(&record, NAMESPACE).is_none_or(|namespace| namespace == kafka.namespace()) {
+                    visit(StoredLetter::new(&record))?;
                 }
                 None
             }
@@ -168,13 +187,18 @@ pub fn read_letters<E: From<StoreError>>(
             Some(Err(error)) => {
                 return Err(failure(error.rdkafka_error_code(), format!("cannot read {name}: {error}")).into());
             }
-            None if progressed.elapsed() > PATIENCE => {
+            None if last_progress.elapsed() > MAX_SILENCE => {
                 return Err(StoreError::Transient(format!("cannot read {name}: Kafka sends nothing")).into());
             }
             None => continue,
         };
-        positions.extend(ended.and_then(|partition| ends.remove_entry(&partition)));
-        progressed = Instant::now();
+
+        if let Some(partition) = ended_partition
+            && let Some(end) = ends.remove(&partition)
+        {
+            positions.insert(partition, end);
+        }
+        last_progress = Instant::now();
     }
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! What the dead letters say of records that are read again, by a rebuild or to refill a store. The letters outlast
-//! any store, and such a record may have been mended and sent anew meanwhile.
+//! any store, and a rejected record may have been mended and sent anew meanwhile.
 //!
 //! A record that was rejected for lying in the future is judged as of its first letter, and so is rejected again.
-//! Any other may be accepted under new settings. The projection then notes that, so that no mend counts beside it.
+//! Any other rejected record may be accepted under new settings. The projection then notes that the record has
+//! counted, so that no mend counts beside the record.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -17,16 +18,18 @@ use crate::stores::kafka::Kafka;
 use crate::stores::{Outage, StoreResult};
 use crate::util::lock;
 
-/// Of each map.
+/// The most entries in each map of [`PastRejections`].
 const MAX_ENTRIES: usize = 1_000_000;
+/// An entry of `PastRejections::offsets` has one bit for each of so many offsets.
+const OFFSETS_PER_ENTRY: i64 = 64;
 
 #[derive(Clone, Default)]
 pub struct PastRejections {
-    /// When each record that came too early was first read.
+    /// When each record that lay in the future was first read, by [`record_key`].
     first_readings: HashMap<u64, Moment>,
-    /// A bit for each of 64 offsets of one partition that one rejecter has rejected.
+    /// The rejected offsets as bits, by [`offsets_key`].
     offsets: HashMap<u64, u64>,
-    /// For each topic, the rejecters that have any letter.
+    /// The digest of each pair of a topic and a rejecter that has any letter.
     rejecters: HashSet<u64>,
 }
 
@@ -36,40 +39,61 @@ fn digest(parts: impl Hash) -> u64 {
     hasher.finish()
 }
 
+/// Stands for one record.
+fn record_key(topic: &str, partition: i32, offset: i64, value: &[u8]) -> u64 {
+    digest((topic, partition, offset, Origin::digest_of(value)))
+}
+
+/// Stands for one rejecter, and the run of a partition's offsets that holds `offset`.
+fn offsets_key(topic: &str, partition: i32, offset: i64, rejecter: &str) -> u64 {
+    digest((topic, partition, offset / OFFSETS_PER_ENTRY, rejecter))
+}
+
+fn offset_bit(offset: i64) -> u64 {
+    1 << offset.rem_euclid(OFFSETS_PER_ENTRY)
+}
+
 impl PastRejections {
     #[inline]
     pub fn first_reading(&self, record: &impl Message) -> Option<Moment> {
         if self.first_readings.is_empty() {
             return None;
         }
-        let value_digest = Origin::digest_of(record.payload().unwrap_or_default());
-        self.first_readings.get(&digest((record.topic(), record.partition(), record.offset(), value_digest))).copied()
+        let value = record.payload().unwrap_or_default();
+        let key = record_key(record.topic(), record.partition(), record.offset(), value);
+        self.first_readings.get(&key).copied()
     }
 
-    /// It may err towards `true`, since a recreated topic uses its offsets again.
+    /// The answer may wrongly be `true`, since a recreated topic uses its offsets again.
     #[inline]
     pub fn has_letter(&self, record: &impl Message, rejecter: &str) -> bool {
         if self.offsets.is_empty() {
             return false;
         }
-        let key = digest((record.topic(), record.partition(), record.offset() / 64, rejecter));
-        self.offsets.get(&key).is_some_and(|bits| bits >> (record.offset() & 63) & 1 == 1)
+        let key = offsets_key(record.topic(), record.partition(), record.offset(), rejecter);
+        self.offsets.get(&key).is_some_and(|bits| (bits & offset_bit(record.offset())) != 0)
     }
 
     fn add(&mut self, letter: &StoredLetter<'_>) {
         let Some(topic) = letter.topic.as_deref() else { return };
         let Some(partition) = letter.partition else { return };
         let Some(offset) = letter.offset else { return };
+
         if self.offsets.len() < MAX_ENTRIES {
-            self.rejecters.insert(digest((topic, letter.rejecter())));
-            *self.offsets.entry(digest((topic, partition, offset / 64, letter.rejecter()))).or_default() |=
-                1 << (offset & 63);
+            let rejecter = letter.rejecter();
+            self.rejecters.insert(digest((topic, rejecter)));
+            let bits = self.offsets.entry(offsets_key(topic, partition, offset, rejecter)).or_default();
+            *bits |= offset_bit(offset);
         }
-        let is_early = letter.error.as_ref().is_some_and(|error| error.contains(Fields::TOO_FAR_AHEAD));
-        if let Some(time) = letter.rejected_at.filter(|_| is_early && self.first_readings.len() < MAX_ENTRIES) {
-            let key = digest((topic, partition, offset, Origin::digest_of(letter.value)));
-            let first = self.first_readings.entry(key).or_insert(time);
-            *first = time.min(*first);
+
+        let was_in_future = letter.error.as_ref().is_some_and(|error| error.contains(Fields::TOO_FAR_AHEAD));
+        if was_in_future
+            && self.first_readings.len() < MAX_ENTRIES
+            && let Some(time) = letter.rejected_at
+        {
+            let key = record_key(topic, partition, offset, letter.value);
+            let first_reading = self.first_readings.entry(key).or_insert(time);
+            *first_reading = time.min(*first_reading);
         }
     }
 }
@@ -81,7 +105,7 @@ struct Known {
     rejections: Arc<PastRejections>,
 }
 
-/// One for a process, so that it reads each dead letter once.
+/// A process has one such log, so that the process reads each dead letter once.
 pub struct RejectionLog {
     known: Mutex<Known>,
     outage: Outage,
@@ -99,14 +123,16 @@ impl RejectionLog {
         lock(&self.known).rejections.clone()
     }
 
-    /// Whether the letters that have been read hold one of this rejecter for any of these topics.
+    /// Whether a letter from `rejecter`, about any of `topics`, has been read.
     pub fn has_any(&self, topics: &[String], rejecter: &str) -> bool {
         let known = lock(&self.known);
         topics.iter().any(|topic| known.rejections.rejecters.contains(&digest((topic.as_str(), rejecter))))
     }
 
+    /// Reads the letters that have come since the last call.
     pub fn read_on(&self, kafka: &Kafka) -> StoreResult<()> {
-        let Known { positions, rejections } = &mut *lock(&self.known);
+        let mut known = lock(&self.known);
+        let Known { positions, rejections } = &mut *known;
         let note = |letter: StoredLetter<'_>| {
             Arc::make_mut(rejections).add(&letter);
             StoreResult::Ok(())

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use futures_util::FutureExt;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
@@ -13,7 +13,7 @@ use crate::config::UsageError;
 use crate::stores::kafka::{Context, Kafka};
 
 const MAX_BYTES_IN_FLIGHT: usize = 4 << 20;
-/// What librdkafka keeps beside a record, roughly.
+/// Roughly the memory that librdkafka needs for a record, beside its value.
 const BYTES_PER_RECORD: usize = 400;
 
 pub type Producer = FutureProducer<Context>;
@@ -21,7 +21,7 @@ pub type Producer = FutureProducer<Context>;
 #[derive(Default)]
 pub struct Publication<'a> {
     pub topic: &'a str,
-    /// `None` leaves it to the key.
+    /// `None` lets the key choose the partition.
     pub partition: Option<i32>,
     pub key: Option<&'a [u8]>,
     pub headers: Vec<(String, Option<Vec<u8>>)>,
@@ -35,12 +35,18 @@ impl<'a> Publication<'a> {
     }
 }
 
-/// Publishes without waiting for each record, and knows how many the broker has taken.
+/// A record that the broker has not acknowledged yet.
+struct InFlight {
+    delivery: DeliveryFuture,
+    size: usize,
+}
+
+/// Publishes without waiting for each record, and knows how many records the broker has taken.
 pub struct Publisher<'a> {
     producer: Producer,
     runtime: &'a Handle,
-    /// Each with its size.
-    in_flight: VecDeque<(DeliveryFuture, usize)>,
+    /// Oldest first.
+    in_flight: VecDeque<InFlight>,
     bytes_in_flight: usize,
     pub delivered: u64,
 }
@@ -50,14 +56,14 @@ impl<'a> Publisher<'a> {
         Ok(Self::on(Self::producer(kafka, Duration::from_secs(60))?, runtime))
     }
 
-    /// It gives a record up after `patience`.
-    pub fn producer(kafka: &Kafka, patience: Duration) -> Result<Producer, UsageError> {
+    /// A producer that gives a record up after `timeout`.
+    pub fn producer(kafka: &Kafka, timeout: Duration) -> Result<Producer, UsageError> {
         kafka.producer(&[
             ("enable.idempotence", "true"),
             ("compression.type", "lz4"),
-            ("message.timeout.ms", &patience.as_millis().to_string()),
+            ("message.timeout.ms", &timeout.as_millis().to_string()),
             ("topic.metadata.propagation.max.ms", "3000"),
-            // Each publisher bounds its own share of them.
+            // The queue has no limit, since each publisher bounds its own records in flight.
             ("queue.buffering.max.messages", "0"),
             // A misspelt topic must not come into being.
             ("allow.auto.create.topics", "false"),
@@ -70,19 +76,19 @@ impl<'a> Publisher<'a> {
         Self { producer, runtime, in_flight: VecDeque::new(), bytes_in_flight: 0, delivered: 0 }
     }
 
-    pub fn publish(&mut self, Publication { topic, partition, key, headers, value }: Publication<'_>) -> Result<()> {
+    pub fn publish(&mut self, publication: Publication<'_>) -> Result<()> {
         self.settle_down_to(MAX_BYTES_IN_FLIGHT)?;
-        let add = |all: OwnedHeaders, (name, value): &(String, Option<Vec<u8>>)| {
-            all.insert(Header { key: name, value: value.as_deref() })
-        };
-        let headers = (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add));
+
+        let Publication { topic, partition, key, headers, value } = publication;
+        let headers = kafka_headers(&headers);
         let record = FutureRecord { topic, partition, payload: value, key, timestamp: None, headers };
         let delivery = self
             .producer
             .send_result(record)
             .map_err(|(error, _)| anyhow!("the topic {topic} did not take a record: {error}"))?;
+
         let size = BYTES_PER_RECORD + value.map_or(0, <[u8]>::len);
-        self.in_flight.push_back((delivery, size));
+        self.in_flight.push_back(InFlight { delivery, size });
         self.bytes_in_flight += size;
         Ok(())
     }
@@ -97,23 +103,39 @@ impl<'a> Publisher<'a> {
         self.settle_down_to(0)
     }
 
-    /// Waits until at most so many bytes are in flight, and notes the records that have arrived besides.
-    fn settle_down_to(&mut self, bytes: usize) -> Result<()> {
-        loop {
-            let must_wait = self.bytes_in_flight > bytes;
-            let delivery = self.in_flight.front_mut().map(|(delivery, _)| delivery);
-            match delivery.and_then(|delivery| {
-                if must_wait { Some(self.runtime.block_on(delivery)) } else { delivery.now_or_never() }
-            }) {
-                None => return Ok(()),
-                Some(result) => result?.map_err(|(error, record)| {
-                    let topic = rdkafka::Message::topic(&record);
-                    let count = self.delivered;
-                    anyhow!("the topic {topic} did not take a record, after {count} were sent: {error}")
-                })?,
+    /// Waits until at most `max_bytes` are in flight. Also counts any further records that have been delivered by then.
+    fn settle_down_to(&mut self, max_bytes: usize) -> Result<()> {
+        while let Some(oldest) = self.in_flight.front_mut() {
+            let delivery = &mut oldest.delivery;
+            let outcome = if self.bytes_in_flight > max_bytes {
+                self.runtime.block_on(delivery)
+            } else {
+                let Some(outcome) = delivery.now_or_never() else { break };
+                outcome
             };
-            self.bytes_in_flight -= self.in_flight.pop_front().map_or(0, |(_, size)| size);
+
+            if let Err((error, record)) = outcome? {
+                let topic = rdkafka::Message::topic(&record);
+                let count = self.delivered;
+                bail!("the topic {topic} did not take a record, after {count} were sent: {error}");
+            }
+
+            self.bytes_in_flight -= oldest.size;
+            self.in_flight.pop_front();
             self.delivered += 1;
         }
+        Ok(())
     }
+}
+
+fn kafka_headers(headers: &[(String, Option<Vec<u8>>)]) -> Option<OwnedHeaders> {
+    if headers.is_empty() {
+        return None;
+    }
+
+    let mut converted = OwnedHeaders::new();
+    for (name, value) in headers {
+        converted = converted.insert(Header { key: name, value: value.as_deref() });
+    }
+    Some(converted)
 }

@@ -1,5 +1,5 @@
-//! The headers by which a record that may be sent more than once is known: a mended dead letter, or a record of an
-//! HTTP request with an `Idempotency-Key`.
+//! The headers that identify a record that may be sent more than once. Such a record is a mended dead letter, or comes
+//! from an HTTP request with an `Idempotency-Key`.
 
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
@@ -22,9 +22,13 @@ impl Resend {
     /// A header that cannot be read was not written by tallyd, and means nothing.
     #[inline]
     pub fn of(record: &BorrowedMessage<'_>) -> Option<Self> {
+        // Most records have no headers at all.
         record.headers()?;
-        let post = record.header(POST).and_then(PostMark::parse).map(Self::Post);
-        post.or_else(|| Mend::of(record).map(Self::Mend))
+
+        if let Some(mark) = record.header(POST).and_then(PostMark::parse) {
+            return Some(Self::Post(mark));
+        }
+        Mend::of(record).map(Self::Mend)
     }
 }
 
@@ -33,6 +37,7 @@ impl Resend {
 pub struct PostMark {
     /// Stands for up to [`Self::GROUP_SIZE`] records of a request that go to one partition.
     pub group: u128,
+    /// The record's place in the group.
     pub member: usize,
 }
 
@@ -51,8 +56,12 @@ impl PostMark {
 
     fn parse(header: &[u8]) -> Option<Self> {
         let (group, member) = std::str::from_utf8(header).ok()?.split_once(':')?;
-        let member = member.parse().ok().filter(|member| *member < Self::GROUP_SIZE)?;
-        Some(Self { group: u128::from_str_radix(group, 16).ok()?, member })
+        let group = u128::from_str_radix(group, 16).ok()?;
+        let member: usize = member.parse().ok()?;
+        if member >= Self::GROUP_SIZE {
+            return None;
+        }
+        Some(Self { group, member })
     }
 }
 
@@ -62,26 +71,28 @@ impl PostMark {
 pub struct Origin {
     pub partition: i32,
     pub offset: i64,
-    /// Of the start of its value, since a recreated topic uses its offsets again.
+    /// A digest of the start of the record's value, since a recreated topic uses its offsets again.
     pub digest: u32,
-    /// The greatest timestamp in its partition up to it, in Unix milliseconds. A mend takes its place in the log.
+    /// The greatest timestamp in the partition up to the record, in Unix milliseconds. With this time, a mend takes the
+    /// record's place in the log.
     pub log_time: u64,
 }
 
 impl Origin {
-    /// It is stored.
+    /// The digest is stored, so it must never change.
     pub fn digest_of(value: &[u8]) -> u32 {
         xxh3_64(&value[..value.len().min(ALWAYS_KEPT_BYTES)]) as u32
     }
 }
 
-/// What a mended record stands in for, and for whom.
+/// Which rejected record a mend stands in for, and in which projections.
 #[derive(Serialize, Deserialize)]
 pub struct Mend {
     pub namespace: String,
     pub projections: Vec<String>,
     pub origin: Origin,
-    /// The original's. The mend's own Kafka timestamp is that of its sending, so that retention does not take it early.
+    /// The original's timestamp. The mend's own Kafka timestamp is the time of its sending, so that Kafka's retention
+    /// does not delete the mend early.
     pub timestamp: Option<Moment>,
 }
 
