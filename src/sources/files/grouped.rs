@@ -17,6 +17,7 @@ struct Queued {
 pub struct GroupedRows<R> {
     table: R,
     groups: RowGroups,
+    /// One entry for each row in `groups`, in the same order.
     queue: VecDeque<Queued>,
     has_ended: bool,
 }
@@ -29,7 +30,7 @@ impl<R: Records> GroupedRows<R> {
 
 impl<R: Records> Records for GroupedRows<R> {
     fn next(&mut self) -> Result<Option<Record<'_>>> {
-        // The front of the queue is the row that the last call gave.
+        // The front of the queue is the row that the last call returned.
         self.queue.pop_front();
         self.groups.pop();
 
@@ -43,15 +44,16 @@ impl<R: Records> Records for GroupedRows<R> {
                 Body::BadRow(cells, columns, flaw) => (cells, columns, Some(flaw)),
                 _ => anyhow::bail!("line {line} is no row of a table"),
             };
-            self.groups.push(CellRow { columns, cell: |at: usize| cells.get(at), flaw, line, raw });
+            self.groups.push(CellRow { columns, cell: |index: usize| cells.get(index), flaw, line, raw });
             self.queue.push_back(Queued { line, content: content.into(), ending });
         }
 
-        Ok(self.queue.front().map(|Queued { line, content, ending }| Record {
-            line: *line,
+        let Some(front) = self.queue.front() else { return Ok(None) };
+        Ok(Some(Record {
+            line: front.line,
             raw: self.groups.raw(),
-            content,
-            ending: *ending,
+            content: &front.content,
+            ending: front.ending,
             body: Body::Grouped(&self.groups),
         }))
     }

@@ -1,4 +1,4 @@
-//! Cuts JSON into records without parsing it, so that a bad one does not hide those behind it.
+//! Cuts JSON into records without parsing it, so that a bad record does not hide the records behind it.
 
 use std::io::BufRead;
 
@@ -12,13 +12,14 @@ use crate::decode::MAX_RECORD_BYTES;
 /// A file's fingerprint covers this much of a record.
 const FINGERPRINTED_BYTES: usize = MAX_RECORD_BYTES + 4096;
 
-fn record(line: u64, raw: &[u8], cut: bool) -> Option<Record<'_>> {
-    let (ending, body) = if cut {
-        (Ending::Cut, Body::Bad("the file ends in the middle of the JSON that starts here, or that is not JSON"))
-    } else {
-        (Ending::Whole, Body::Value)
-    };
-    Some(Record { line, raw, content: raw.get(..FINGERPRINTED_BYTES).unwrap_or(raw), ending, body })
+fn whole_record(line: u64, raw: &[u8]) -> Record<'_> {
+    let content = raw.get(..FINGERPRINTED_BYTES).unwrap_or(raw);
+    Record { line, raw, content, ending: Ending::Whole, body: Body::Value }
+}
+
+fn cut_record(line: u64, raw: &[u8]) -> Record<'_> {
+    let body = Body::Bad("the file ends in the middle of the JSON that starts here, or that is not JSON");
+    Record { ending: Ending::Cut, body, ..whole_record(line, raw) }
 }
 
 pub struct JsonLines(pub Lines);
@@ -29,12 +30,50 @@ impl Records for JsonLines {
         if !lines.advance()? {
             return Ok(None);
         }
+
+        // The fingerprint of an overlong line includes the line's padding.
         if let Some(content) = lines.whole.get(..FINGERPRINTED_BYTES) {
-            return Ok(record(lines.number, lines.line(), false).map(|long| Record { content, ..long }));
+            return Ok(Some(Record { content, ..whole_record(lines.number, lines.line()) }));
         }
-        // Any error, since the parser does not call it an early end when that is inside a number.
-        let cut = lines.is_unended && serde_json::from_slice::<IgnoredAny>(lines.line()).is_err();
-        Ok(record(lines.number, lines.line(), cut))
+
+        // Any error counts as a cut, since the parser does not report an early end inside a number as such.
+        if lines.is_unended && serde_json::from_slice::<IgnoredAny>(lines.line()).is_err() {
+            return Ok(Some(cut_record(lines.number, lines.line())));
+        }
+        Ok(Some(whole_record(lines.number, lines.line())))
+    }
+}
+
+/// Follows the strings and the brackets of one value, byte by byte.
+#[derive(Default)]
+struct Nesting {
+    depth: usize,
+    is_in_string: bool,
+    is_escaped: bool,
+}
+
+impl Nesting {
+    fn is_at_top(&self) -> bool {
+        self.depth == 0 && !self.is_in_string
+    }
+
+    /// Takes the value's next byte. Returns whether the byte is the bracket that closes the value.
+    fn feed(&mut self, byte: u8) -> bool {
+        if self.is_escaped {
+            self.is_escaped = false;
+        } else if self.is_in_string {
+            self.is_escaped = byte == b'\\';
+            self.is_in_string = byte != b'"';
+        } else {
+            match byte {
+                b'"' => self.is_in_string = true,
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' if self.depth <= 1 => return true,
+                b'}' | b']' => self.depth -= 1,
+                _ => {}
+            }
+        }
+        false
     }
 }
 
@@ -43,49 +82,57 @@ pub struct JsonValues {
     text: Text,
     value: Vec<u8>,
     line: u64,
-    in_array: bool,
+    is_in_array: bool,
 }
 
 impl JsonValues {
     pub fn new(text: Text) -> Self {
-        Self { text, value: Vec::new(), line: 1, in_array: false }
+        Self { text, value: Vec::new(), line: 1, is_in_array: false }
     }
 }
 
 impl Records for JsonValues {
     fn next(&mut self) -> Result<Option<Record<'_>>> {
         self.value.clear();
-        let mut depth = 0usize;
-        let mut in_string = false;
-        let mut escaped = false;
+        let mut nesting = Nesting::default();
         let mut first_line = self.line;
+
         while let Some(&byte) = self.text.fill_buf()?.first() {
-            let outside = depth == 0 && !in_string;
-            let separates = outside && (byte.is_ascii_whitespace() || matches!(byte, b',' | b']'));
-            if separates && !self.value.is_empty() {
-                return Ok(record(first_line, &self.value, false));
+            let is_separator = nesting.is_at_top() && (byte.is_ascii_whitespace() || matches!(byte, b',' | b']'));
+            if is_separator && !self.value.is_empty() {
+                // A value without brackets ends here. The separator is left for the next call.
+                return Ok(Some(whole_record(first_line, &self.value)));
             }
+
             self.text.consume(1);
-            self.line += u64::from(byte == b'\n');
-            if separates || (outside && byte == b'[' && !self.in_array) {
-                self.in_array = byte == b'[' || (self.in_array && byte != b']');
+            if byte == b'\n' {
+                self.line += 1;
+            }
+
+            let opens_array = nesting.is_at_top() && byte == b'[' && !self.is_in_array;
+            if is_separator || opens_array {
+                match byte {
+                    b'[' => self.is_in_array = true,
+                    b']' => self.is_in_array = false,
+                    _ => {}
+                }
                 first_line = self.line;
                 continue;
             }
-            // On one line, it can be saved among JSON Lines.
-            self.value.push(if !in_string && matches!(byte, b'\n' | b'\r') { b' ' } else { byte });
-            match byte {
-                _ if escaped => escaped = false,
-                b'\\' if in_string => escaped = true,
-                b'"' => in_string = !in_string,
-                b'{' | b'[' if !in_string => depth += 1,
-                b'}' | b']' if !in_string && depth <= 1 => return Ok(record(first_line, &self.value, false)),
-                b'}' | b']' if !in_string => depth -= 1,
-                _ => {}
+
+            // The value is put on one line, so that it can be saved among JSON Lines.
+            let is_line_break = !nesting.is_in_string && matches!(byte, b'\n' | b'\r');
+            self.value.push(if is_line_break { b' ' } else { byte });
+            if nesting.feed(byte) {
+                return Ok(Some(whole_record(first_line, &self.value)));
             }
         }
+
         stop_reading(&mut self.text);
-        let unfinished = std::mem::take(&mut self.in_array) || !self.value.is_empty();
-        Ok(record(first_line, &self.value, true).filter(|_| unfinished))
+        let was_in_array = std::mem::take(&mut self.is_in_array);
+        if was_in_array || !self.value.is_empty() {
+            return Ok(Some(cut_record(first_line, &self.value)));
+        }
+        Ok(None)
     }
 }

@@ -4,22 +4,28 @@ use std::io::{BufRead, Result};
 
 use super::{Body, Ending, Record, Records, Text};
 
-/// Appends up to `limit` bytes, stopping after the first line break, and returns how many.
+/// Appends up to `limit` bytes to `line`, and stops after the first line break. Returns how many bytes it appended.
 pub fn read_part(text: &mut impl BufRead, line: &mut Vec<u8>, limit: usize) -> Result<usize> {
     let start = line.len();
     loop {
+        let room = limit - (line.len() - start);
         let available = text.fill_buf()?;
-        let available = &available[..available.len().min(limit - (line.len() - start))];
-        let end = memchr::memchr2(b'\n', b'\r', available);
-        let taken = end.map_or(available.len(), |end| end + 1);
+        let available = &available[..available.len().min(room)];
+
+        let line_break = memchr::memchr2(b'\n', b'\r', available);
+        let taken = line_break.map_or(available.len(), |index| index + 1);
         line.extend_from_slice(&available[..taken]);
         text.consume(taken);
-        if end.is_some() && line.last() == Some(&b'\r') && text.fill_buf()?.first() == Some(&b'\n') {
+
+        // CRLF is one line break.
+        if line_break.is_some() && line.last() == Some(&b'\r') && text.fill_buf()?.first() == Some(&b'\n') {
             line.push(b'\n');
             text.consume(1);
         }
-        if end.is_some() || taken == 0 || line.len() - start >= limit {
-            return Ok(line.len() - start);
+
+        let appended = line.len() - start;
+        if line_break.is_some() || taken == 0 || appended >= limit {
+            return Ok(appended);
         }
     }
 }
@@ -33,17 +39,18 @@ pub fn without_break(line: &[u8]) -> &[u8] {
     line.strip_suffix(b"\r").unwrap_or(line)
 }
 
-/// A file may grow while it is read, and the rest of its last record must not pass for a new one.
+/// A file may grow while it is read, and the rest of its last record must not pass for a new record.
 pub fn stop_reading(text: &mut Text) {
     *text = Box::new(std::io::empty());
 }
 
-/// Those that are not blank.
+/// Reads the lines that are not blank.
 pub struct Lines {
     text: Text,
+    /// The current line, with its padding and its line break.
     pub whole: Vec<u8>,
     pub number: u64,
-    /// This is the last line, and has no line break.
+    /// The current line is the last line, and has no line break.
     pub is_unended: bool,
 }
 
@@ -52,7 +59,7 @@ impl Lines {
         Self { text, whole: Vec::new(), number: 0, is_unended: false }
     }
 
-    /// Returns whether there is a further line.
+    /// Moves to the next line that is not blank. Returns whether there is such a line.
     pub fn advance(&mut self) -> Result<bool> {
         self.whole.clear();
         while self.line().is_empty() {
@@ -62,6 +69,7 @@ impl Lines {
             }
             self.number += 1;
         }
+
         self.is_unended = !is_ended(&self.whole);
         if self.is_unended {
             stop_reading(&mut self.text);
@@ -69,17 +77,21 @@ impl Lines {
         Ok(true)
     }
 
+    /// The current line, trimmed.
     pub fn line(&self) -> &[u8] {
         self.whole.trim_ascii()
     }
 }
 
-/// For a mapping's pattern, each line is a record, with any space or tab at its ends.
+/// For a mapping's pattern, each line is a record. The record keeps any space or tab at its ends.
 impl Records for Lines {
     fn next(&mut self) -> anyhow::Result<Option<Record<'_>>> {
-        let has_line = self.advance()?;
+        if !self.advance()? {
+            return Ok(None);
+        }
+
         let ending = if self.is_unended { Ending::Open } else { Ending::Whole };
-        Ok(has_line.then(|| Record {
+        Ok(Some(Record {
             line: self.number,
             raw: without_break(&self.whole),
             content: self.line(),

@@ -1,5 +1,5 @@
-//! Files of events: JSON Lines, a JSON array, CSV, TSV, a W3C log or Avro, told apart by their content and
-//! read as a stream; or lines of text, for a mapping's pattern.
+//! Files of events, read as streams. A file's content tells whether it is JSON Lines, a JSON array, CSV, TSV, a W3C log
+//! or Avro. If the mapping has a pattern, a file is read as lines of text.
 
 mod avro;
 mod block;
@@ -26,7 +26,7 @@ pub use rejects::Rejects;
 use serde::de::IgnoredAny;
 
 pub use self::block::Block;
-use self::bounds::{Bounded, Gap};
+use self::bounds::{Bounded, SinceLastRecord};
 use self::grouped::GroupedRows;
 use self::json::{JsonLines, JsonValues};
 use self::lines::Lines;
@@ -36,9 +36,13 @@ use crate::decode::{Columns, Decoded, Decoder, Metadata, RowGroups, Rows};
 use crate::terminal::printable;
 use crate::util::without_log;
 
-/// A table's header is looked for within these.
+/// A table's header must lie within so many lines, and so many bytes, of the start of the file.
 const MAX_TITLE_LINES: usize = 100;
 const MAX_TITLE_BYTES: usize = 4 << 20;
+const BUFFER_BYTES: usize = 1 << 16;
+const UTF8_BOM: &[u8] = "\u{feff}".as_bytes();
+/// What a text decoder puts in place of bytes that are not in its encoding.
+const REPLACEMENT_CHARACTER: &[u8] = "\u{fffd}".as_bytes();
 const NOT_UTF8: &str = "is not UTF-8 text; name the file's encoding with --encoding, such as --encoding cp949";
 
 type Text = Box<dyn BufRead>;
@@ -48,49 +52,56 @@ pub struct Input {
     /// `None` is standard input.
     path: Option<PathBuf>,
     encoding: Option<&'static Encoding>,
-    /// Known once it has been opened.
+    /// Known once the input has been opened.
     has_bom: OnceLock<bool>,
-    /// Known once a table has had to ask.
+    /// Known once a table has had to look ahead.
     has_decimal_commas: Arc<OnceLock<bool>>,
+    /// The temporary copy of a pipe, which is deleted with the input.
     copy: Option<tempfile::TempPath>,
 }
 
 impl Input {
     pub fn new(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self> {
-        let path = Some(path).filter(|path| *path != Path::new("-"));
-        let name = path.map_or("standard input".into(), |path| printable(&path.to_string_lossy()));
-        if path
-            .map(std::fs::metadata)
-            .transpose()
-            .with_context(|| format!("cannot read {name}"))?
-            .is_some_and(|file| file.is_dir())
-        {
+        if path == Path::new("-") {
+            return Ok(Self::unchecked("standard input".into(), None, encoding));
+        }
+
+        let name = printable(&path.to_string_lossy());
+        let metadata = std::fs::metadata(path).with_context(|| format!("cannot read {name}"))?;
+        if metadata.is_dir() {
             bail!("{name} is a folder; name the files in it");
         }
-        Ok(Self::at(name, path.map(Into::into), encoding))
+        Ok(Self::unchecked(name, Some(path.into()), encoding))
     }
 
-    fn at(name: String, path: Option<PathBuf>, encoding: Option<&'static Encoding>) -> Self {
+    fn unchecked(name: String, path: Option<PathBuf>, encoding: Option<&'static Encoding>) -> Self {
         Self { name, path, encoding, has_bom: OnceLock::new(), has_decimal_commas: Arc::default(), copy: None }
     }
 
-    /// The one that was named, unless a byte-order mark overrules it.
+    /// The encoding that the user named, unless a byte-order mark overrules it.
     pub fn encoding(&self) -> Option<&'static Encoding> {
-        self.encoding.filter(|_| self.has_bom.get() != Some(&true))
+        if self.has_bom.get() == Some(&true) {
+            return None;
+        }
+        self.encoding
     }
 
     fn bytes(&self) -> Result<Box<dyn Read>> {
-        Ok(match &self.path {
-            Some(path) => Box::new(File::open(path).with_context(|| format!("cannot read {}", self.name))?),
-            None => Box::new(std::io::stdin()),
-        })
+        let Some(path) = &self.path else { return Ok(Box::new(std::io::stdin())) };
+        let file = File::open(path).with_context(|| format!("cannot read {}", self.name))?;
+        Ok(Box::new(file))
     }
 
-    /// Copies a pipe to a temporary file, so that it can be opened again.
+    fn is_regular_file(&self) -> bool {
+        self.path.as_ref().is_some_and(|path| path.is_file())
+    }
+
+    /// Copies a pipe to a temporary file, so that the input can be opened again.
     pub fn rereadable(self) -> Result<Self> {
-        if self.path.as_ref().is_some_and(|path| path.is_file()) {
+        if self.is_regular_file() {
             return Ok(self);
         }
+
         let mut copy = tempfile::NamedTempFile::new()?;
         std::io::copy(&mut self.bytes()?, &mut copy)
             .with_context(|| format!("cannot copy {} to a temporary file", self.name))?;
@@ -100,28 +111,36 @@ impl Input {
 
     /// `None` for a pipe.
     pub fn absolute_path(&self) -> Option<String> {
-        let path = self.path.as_ref().filter(|_| self.copy.is_none())?;
+        if self.copy.is_some() {
+            return None;
+        }
+        let path = self.path.as_ref()?;
         std::path::absolute(path).ok()?.into_os_string().into_string().ok()
     }
 
     pub fn size(&self) -> Option<u64> {
-        Some(std::fs::metadata(self.path.as_ref()?).ok()?.len())
+        let metadata = std::fs::metadata(self.path.as_ref()?).ok()?;
+        Some(metadata.len())
     }
 
     pub fn open(&self, decoder: &Arc<Decoder>, progress: &ProgressBar) -> Result<Box<dyn Records>> {
         self.open_with(decoder, progress, self.look_ahead(decoder))
     }
 
-    /// `None` for a pipe, which cannot be read twice. An error ends the look, and the reading proper reports it.
+    /// `None` for a pipe, which cannot be read twice. An error ends the look-ahead, and the main reading reports it.
     fn look_ahead(&self, decoder: &Arc<Decoder>) -> Option<LookAhead> {
-        let path = self.path.clone().filter(|path| path.is_file())?;
-        let input = Self::at(self.name.clone(), Some(path), self.encoding);
+        if !self.is_regular_file() {
+            return None;
+        }
+
+        let input = Self::unchecked(self.name.clone(), self.path.clone(), self.encoding);
         let decoder = decoder.clone();
         let find_decimal_comma = move || {
             let mut records = input.open_with(&decoder, &ProgressBar::hidden(), None)?;
             while !records.has_decimal_commas() && records.next()?.is_some() {}
             anyhow::Ok(records.has_decimal_commas())
         };
+
         let known = self.has_decimal_commas.clone();
         Some(Box::new(move || *known.get_or_init(|| without_log(find_decimal_comma).unwrap_or(false))))
     }
@@ -132,46 +151,59 @@ impl Input {
         progress: &ProgressBar,
         look_ahead: Option<LookAhead>,
     ) -> Result<Box<dyn Records>> {
-        let mut bytes = BufReader::with_capacity(1 << 16, progress.wrap_read(self.bytes()?));
-        let mut bytes: Text = match bytes.fill_buf()? {
-            [0x1f, 0x8b, ..] => Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(bytes))),
-            [b'P', b'K', 3, 4, ..] => bail!("it is a zip archive or a spreadsheet; unpack it, or save it as CSV"),
-            _ => Box::new(bytes),
-        };
+        let mut bytes = self.unpacked_bytes(progress)?;
         if bytes.fill_buf()?.starts_with(&avro::MAGIC) {
             return Ok(Box::new(avro::Container::new(bytes, decoder)?));
         }
-        self.has_bom.set(Encoding::for_bom(bytes.fill_buf()?).is_some()).ok();
+
+        let has_bom = Encoding::for_bom(bytes.fill_buf()?).is_some();
+        self.has_bom.set(has_bom).ok();
+        let encoding = self.encoding();
         let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        let text = builder.encoding(self.encoding()).strip_bom(true).utf8_passthru(true).build(bytes);
-        let gap = Gap::default();
-        let is_transcoded = self.encoding().is_some();
-        let text = Box::new(BufReader::with_capacity(1 << 16, Bounded(text, gap.clone())));
-        let opened = Opened { records: recognise(&self.name, text, decoder, look_ahead)?, gap, is_transcoded };
-        Ok(match RowGroups::new(decoder).filter(|_| opened.records.is_table()) {
-            Some(groups) => Box::new(GroupedRows::new(opened, groups)),
-            None => Box::new(opened),
-        })
+        let utf8 = builder.encoding(encoding).strip_bom(true).utf8_passthru(true).build(bytes);
+
+        let since_last_record = SinceLastRecord::default();
+        let bounded = Bounded { reader: utf8, since_last_record: since_last_record.clone() };
+        let text = Box::new(BufReader::with_capacity(BUFFER_BYTES, bounded));
+        let records = recognise(&self.name, text, decoder, look_ahead)?;
+        let file = TextFile { records, since_last_record, is_transcoded: encoding.is_some() };
+
+        if file.records.is_table()
+            && let Some(groups) = RowGroups::new(decoder)
+        {
+            return Ok(Box::new(GroupedRows::new(file, groups)));
+        }
+        Ok(Box::new(file))
+    }
+
+    /// The input's bytes, unpacked if the input starts with gzip's magic number.
+    fn unpacked_bytes(&self, progress: &ProgressBar) -> Result<Box<dyn BufRead>> {
+        let mut bytes = BufReader::with_capacity(BUFFER_BYTES, progress.wrap_read(self.bytes()?));
+        match bytes.fill_buf()? {
+            [0x1f, 0x8b, ..] => Ok(Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(bytes)))),
+            [b'P', b'K', 3, 4, ..] => bail!("it is a zip archive or a spreadsheet; unpack it, or save it as CSV"),
+            _ => Ok(Box::new(bytes)),
+        }
     }
 }
 
-struct Opened {
+/// The records of a file in any text format.
+struct TextFile {
     records: Box<dyn Records>,
-    gap: Gap,
-    /// Then a record is refused if decoding had to replace bytes in it.
+    since_last_record: SinceLastRecord,
+    /// In a transcoded file, a record is rejected if decoding had to replace any of its bytes.
     is_transcoded: bool,
 }
 
-impl Records for Opened {
+impl Records for TextFile {
     fn next(&mut self) -> Result<Option<Record<'_>>> {
-        self.gap.close();
-        let is_garbled = |raw: &[u8]| self.is_transcoded && memchr::memmem::find(raw, "\u{fffd}".as_bytes()).is_some();
-        Ok(self.records.next()?.map(|record| match is_garbled(record.raw) {
-            true => {
-                Record { body: record.body.rejected("the line is not in the encoding that --encoding names"), ..record }
-            }
-            false => record,
-        }))
+        self.since_last_record.reset();
+        let Some(mut record) = self.records.next()? else { return Ok(None) };
+
+        if self.is_transcoded && memchr::memmem::find(record.raw, REPLACEMENT_CHARACTER).is_some() {
+            record.body = record.body.rejected("the line is not in the encoding that --encoding names");
+        }
+        Ok(Some(record))
     }
 
     fn header(&self) -> &[u8] {
@@ -185,20 +217,28 @@ impl Records for Opened {
 
 /// The records in a request's body: JSON Lines, an array's elements, objects of several lines, or lines for a pattern.
 pub fn in_memory(body: Bytes, decoder: &Decoder) -> Box<dyn Records> {
-    let body = body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
-    let values =
-        |bytes: &[u8]| serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>().all(|it| it.is_ok());
-    let first_line = body.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default();
-    let are_values = first_line.starts_with(b"[") || (!values(first_line) && values(&body));
-    let text = Box::new(Cursor::new(body));
-    match are_values {
-        _ if decoder.reads_lines() => Box::new(Lines::new(text)),
-        true => Box::new(JsonValues::new(text)),
-        false => Box::new(JsonLines(Lines::new(text))),
+    let body = body.slice_ref(body.strip_prefix(UTF8_BOM).unwrap_or(&body));
+    if decoder.reads_lines() {
+        return Box::new(Lines::new(Box::new(Cursor::new(body))));
     }
+
+    let first_line = body.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let is_array = first_line.starts_with(b"[");
+    let is_json_values = is_array || (!is_valid_json(first_line) && is_valid_json(&body));
+
+    let text = Box::new(Cursor::new(body));
+    if is_json_values {
+        return Box::new(JsonValues::new(text));
+    }
+    Box::new(JsonLines(Lines::new(text)))
 }
 
-/// Reads no further than it must, since the input may be a live log.
+/// Whether `bytes` holds nothing but whole JSON values.
+fn is_valid_json(bytes: &[u8]) -> bool {
+    serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>().all(|value| value.is_ok())
+}
+
+/// Finds the format of `text`. Reads no further than it must, since the input may be a live log.
 fn recognise(
     name: &str,
     mut text: Text,
@@ -208,32 +248,34 @@ fn recognise(
     if decoder.reads_lines() {
         return Ok(Box::new(Lines::new(text)));
     }
+
     let mut start: Vec<u8> = Vec::new();
-    let mut are_directives: bool = true;
-    let whole = |start: Vec<u8>, text: Text| -> Text { Box::new(Cursor::new(start).chain(text)) };
+    let mut has_only_directives = true;
     for _ in 0..MAX_TITLE_LINES {
-        let from = start.len();
-        if from > MAX_TITLE_BYTES || lines::read_part(&mut text, &mut start, MAX_TITLE_BYTES)? == 0 {
+        let line_start = start.len();
+        if line_start > MAX_TITLE_BYTES || lines::read_part(&mut text, &mut start, MAX_TITLE_BYTES)? == 0 {
             break;
         }
-        match (start.trim_ascii(), start[from..].trim_ascii()) {
-            ([b'[', rest @ ..], _)
-                if matches!(rest.trim_ascii_start(), [b'{' | b']', ..]) && !is_stray_list(&start, from) =>
-            {
-                return Ok(Box::new(JsonValues::new(whole(start, text))));
-            }
-            (b"{", _) => return Ok(Box::new(JsonValues::new(whole(start, text)))),
-            (_, [b'{', ..]) => return Ok(Box::new(JsonLines(Lines::new(whole(start, text))))),
-            (_, line) if are_directives && w3c::field_names(line).is_some() => {
-                let fields = line.to_vec();
-                return Ok(Box::new(W3cLog::new(whole(start, text), &fields, decoder)?));
-            }
-            (_, line) => are_directives &= matches!(line, [] | [b'#', ..]),
+        let line = start[line_start..].trim_ascii();
+
+        if opens_json_values(&start, line_start) {
+            return Ok(Box::new(JsonValues::new(rejoin(start, text))));
         }
+        if line.starts_with(b"{") {
+            return Ok(Box::new(JsonLines(Lines::new(rejoin(start, text)))));
+        }
+
+        if has_only_directives && w3c::field_names(line).is_some() {
+            let fields = line.to_vec();
+            return Ok(Box::new(W3cLog::new(rejoin(start, text), &fields, decoder)?));
+        }
+        has_only_directives &= line.is_empty() || line.starts_with(b"#");
+
         if let Some(header) = Header::find(&start, decoder)? {
-            return Ok(Box::new(Table::new(name, whole(start, text), &header, decoder, look_ahead)?));
+            return Ok(Box::new(Table::new(name, rejoin(start, text), &header, decoder, look_ahead)?));
         }
     }
+
     if start.trim_ascii().is_empty() && text.fill_buf()?.is_empty() {
         return Ok(Box::new(JsonLines(Lines::new(text))));
     }
@@ -247,20 +289,33 @@ fn recognise(
     )
 }
 
-/// Whether the `[` before `from` was closed on a line of its own, as a bad first line of JSON Lines is.
-fn is_stray_list(start: &[u8], from: usize) -> bool {
-    start[..from].trim_ascii().ends_with(b"]")
+/// Puts the start that was already read back before the rest of the text.
+fn rejoin(start: Vec<u8>, rest: Text) -> Text {
+    Box::new(Cursor::new(start).chain(rest))
+}
+
+/// Whether `start` opens a JSON array, or an object of several lines. The last line of `start` is at `line_start`.
+fn opens_json_values(start: &[u8], line_start: usize) -> bool {
+    match start.trim_ascii() {
+        [b'{'] => true,
+        [b'[', rest @ ..] => {
+            // A list that was closed on an earlier line is a bad first line of JSON Lines.
+            let is_stray_list = start[..line_start].trim_ascii().ends_with(b"]");
+            !is_stray_list && matches!(rest.trim_ascii_start(), [b'{' | b']', ..])
+        }
+        _ => false,
+    }
 }
 
 pub trait Records {
     fn next(&mut self) -> Result<Option<Record<'_>>>;
 
-    /// What a file of this one's rejected records has to start with.
+    /// The line that a file of this input's rejected records has to start with.
     fn header(&self) -> &[u8] {
         &[]
     }
 
-    /// Whether it is CSV or TSV, whose records are all rows.
+    /// Whether the input is CSV or TSV, whose records are all rows.
     fn is_table(&self) -> bool {
         false
     }
@@ -272,7 +327,7 @@ pub trait Records {
 }
 
 pub struct Record<'a> {
-    /// Where it starts, from 1.
+    /// The line on which the record starts, counted from 1.
     pub line: u64,
     /// As written, without the line break.
     pub raw: &'a [u8],
@@ -282,7 +337,7 @@ pub struct Record<'a> {
     body: Body<'a>,
 }
 
-/// The last line of a file that is still being written may be only the start of one.
+/// The last line of a file that is still being written may be only the start of a record.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
     Whole,
@@ -298,10 +353,14 @@ enum Body<'a> {
     Row(&'a csv::StringRecord, &'a Columns),
     /// A row that is rejected for this cause. Its cells may still tell which record it belongs to.
     BadRow(&'a csv::StringRecord, &'a Columns, &'a str),
-    /// The first row of the queue.
+    /// The row at the front of the groups' queue.
     Grouped(&'a RowGroups),
-    /// A record in a block, and the first row of its group if it is a later one.
-    Kept(Option<&'a [u8]>),
+    /// A record that a [`Block`] holds.
+    InBlock {
+        /// The first row of the record's group, if the record is a later row.
+        first_of_group: Option<&'a [u8]>,
+    },
+    /// A record that is rejected for this cause.
     Bad(&'a str),
 }
 
@@ -315,7 +374,7 @@ impl<'a> Body<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// Whether it could be a Kafka record's value as it stands, which a table's row cannot.
+    /// Whether the record could be a Kafka record's value as it stands. A table's row could not.
     pub fn is_value(&self) -> bool {
         matches!(self.body, Body::Value)
     }
@@ -324,23 +383,25 @@ impl<'a> Record<'a> {
     fn first_of_group(&self) -> Option<&'a [u8]> {
         match self.body {
             Body::Grouped(groups) => groups.first_of_group(),
-            Body::Kept(first) => first,
+            Body::InBlock { first_of_group } => first_of_group,
             _ => None,
         }
     }
 
-    /// Appends its rows.
+    /// Appends the record's decoded rows to `rows`.
     pub fn decode(&self, decoder: &Decoder, metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
         match self.body {
-            Body::Value | Body::Kept(_) => {
-                decoder.decode_line(self.raw, metadata, rows).map_err(|why| match std::str::from_utf8(self.raw) {
-                    Err(error) if error.error_len().is_some() => format!("the line {NOT_UTF8}"),
-                    _ => why,
-                })
-            }
-            Body::Row(cells, columns) => decoder.decode_cells(columns, |at| cells.get(at), rows),
+            Body::Value | Body::InBlock { .. } => decoder
+                .decode_line(self.raw, metadata, rows)
+                .map_err(|why| if has_invalid_utf8(self.raw) { format!("the line {NOT_UTF8}") } else { why }),
+            Body::Row(cells, columns) => decoder.decode_cells(columns, |index| cells.get(index), rows),
             Body::Grouped(groups) => groups.decode(rows),
             Body::BadRow(_, _, cause) | Body::Bad(cause) => Err(cause.into()),
         }
     }
+}
+
+/// A character that is only cut off at the end does not count as invalid.
+fn has_invalid_utf8(bytes: &[u8]) -> bool {
+    std::str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some())
 }

@@ -1,4 +1,4 @@
-//! Knows a file again by the records that it starts with, whatever its name, and however much was appended.
+//! Recognises a file by the records that it starts with, whatever its name, and however much was appended.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -12,15 +12,17 @@ use super::{Ending, Input, Record};
 use crate::decode::Decoder;
 use crate::util::without_log;
 
-/// A file's first records. It is stored.
+/// A fingerprint of a file's first records. Prefixes are stored.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Prefix {
     pub records: u64,
-    /// Of the first record. A file whose first record has changed is another file, even if that record was unfinished.
+    /// The digest of the first record. A file whose first record has changed is another file, even if that record was
+    /// unfinished.
     first_digest: u64,
+    /// The digest of all the records. Each record is hashed with the digest of the earlier records as its seed.
     digest: u64,
-    /// The length of the last record, if that may have been unfinished.
+    /// The length of the last record, if that record may have been unfinished.
     open_length: Option<usize>,
 }
 
@@ -29,9 +31,10 @@ impl Prefix {
         if record.ending == Ending::Cut {
             return;
         }
+
         self.records += 1;
         self.digest = xxh3_64_with_seed(record.content, self.digest);
-        self.open_length = (record.ending == Ending::Open).then_some(record.content.len());
+        self.open_length = if record.ending == Ending::Open { Some(record.content.len()) } else { None };
         if self.records == 1 {
             self.first_digest = self.digest;
         }
@@ -41,20 +44,29 @@ impl Prefix {
         self.first_digest == other.first_digest
     }
 
-    /// Whether `earlier` and then `last` are these records.
+    /// Whether this prefix consists of the records of `earlier`, followed by `last`.
     fn ends_with(&self, earlier: &Self, last: &Record<'_>) -> bool {
-        let content = self.open_length.and_then(|length| last.content.get(..length)).unwrap_or(last.content);
+        // An unfinished record may have grown since, so only its earlier length is compared.
+        let content = match self.open_length {
+            Some(length) if length <= last.content.len() => &last.content[..length],
+            _ => last.content,
+        };
         xxh3_64_with_seed(content, earlier.digest) == self.digest
     }
 }
 
-/// Named prefixes by their first records, so that an input is compared only with those that start as it does.
+struct NamedPrefix<'a> {
+    name: &'a str,
+    prefix: Prefix,
+}
+
+/// Named prefixes by the digest of their first record. An input is compared only with the prefixes that start alike.
 #[derive(Default)]
-pub struct PrefixIndex<'a>(HashMap<u64, Vec<(&'a str, Prefix)>>);
+pub struct PrefixIndex<'a>(HashMap<u64, Vec<NamedPrefix<'a>>>);
 
 impl<'a> PrefixIndex<'a> {
     pub fn insert(&mut self, name: &'a str, prefix: Prefix) {
-        self.0.entry(prefix.first_digest).or_default().push((name, prefix));
+        self.0.entry(prefix.first_digest).or_default().push(NamedPrefix { name, prefix });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -65,6 +77,7 @@ impl<'a> PrefixIndex<'a> {
 /// What is known of how one input starts. An error ends a reading, and is reported when the input is replayed.
 #[derive(Default)]
 pub struct Survey {
+    /// Read on first use. The cell holds `None` if the input has no whole record, or cannot be read.
     first_digest: OnceCell<Option<u64>>,
     /// For each prefix that was looked for, whether the input starts with it.
     findings: HashMap<Prefix, bool>,
@@ -76,19 +89,26 @@ impl Survey {
         let read_first = || without_log(|| first_digest(input, decoder)).unwrap_or_default();
         let first_digest = *self.first_digest.get_or_init(read_first);
         let Some(candidates) = first_digest.and_then(|digest| index.0.get(&digest)) else { return Vec::new() };
-        self.look_for(candidates.iter().map(|(_, prefix)| *prefix), input, decoder);
-        let matching = candidates.iter().filter(|(_, prefix)| self.findings.get(prefix) == Some(&true));
-        matching.map(|(name, _)| *name).collect()
+
+        self.look_for(candidates, input, decoder);
+        let matching = candidates.iter().filter(|candidate| self.findings.get(&candidate.prefix) == Some(&true));
+        matching.map(|candidate| candidate.name).collect()
     }
 
-    /// Reads the input as far as the prefixes reach.
-    fn look_for(&mut self, prefixes: impl Iterator<Item = Prefix>, input: &Input, decoder: &Arc<Decoder>) {
-        let mut wanted: Vec<Prefix> = prefixes.filter(|prefix| !self.findings.contains_key(prefix)).collect();
-        self.findings.extend(wanted.iter().map(|prefix| (*prefix, false)));
-        wanted.sort_by_key(|prefix| std::cmp::Reverse(prefix.records));
-        if !wanted.is_empty() {
-            without_log(|| self.read(wanted, input, decoder)).ok();
+    /// Adds a finding for each candidate that has none yet. Reads the input as far as those candidates reach.
+    fn look_for(&mut self, candidates: &[NamedPrefix<'_>], input: &Input, decoder: &Arc<Decoder>) {
+        let mut wanted: Vec<Prefix> = candidates.iter().map(|candidate| candidate.prefix).collect();
+        wanted.retain(|prefix| !self.findings.contains_key(prefix));
+        if wanted.is_empty() {
+            return;
         }
+
+        // A prefix that the reading does not reach is no match.
+        for prefix in &wanted {
+            self.findings.insert(*prefix, false);
+        }
+        wanted.sort_by_key(|prefix| std::cmp::Reverse(prefix.records));
+        without_log(|| self.read(wanted, input, decoder)).ok();
     }
 
     /// `wanted` has the shortest prefix last.
@@ -100,6 +120,8 @@ impl Survey {
             if record.ending == Ending::Cut {
                 continue;
             }
+
+            // Compares each prefix that ends with this record.
             while let Some(prefix) = wanted.pop_if(|prefix| prefix.records <= read.records + 1) {
                 self.findings.insert(prefix, prefix.ends_with(&read, &record));
             }

@@ -2,28 +2,36 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
 
-use super::{Input, Record};
+use super::{Input, Record, UTF8_BOM};
 
+/// The most records that are named on standard error.
 const MAX_NAMED: u64 = 1000;
+
+struct RejectsFile {
+    header: Vec<u8>,
+    file: File,
+}
 
 pub struct Rejects {
     path: Option<PathBuf>,
     /// One file for each shape of input, known by its header: `PATH`, `PATH.2` and so on.
-    files: Vec<(Vec<u8>, File)>,
+    files: Vec<RejectsFile>,
     /// The first row of the latest group of which a row was saved.
     saved_first_row: Vec<u8>,
     pub count: u64,
 }
 
 impl Rejects {
-    /// Empties the file at once, so that an earlier run's lines never pass for this one's.
+    /// Empties the file at once, so that an earlier run's lines never pass for this run's lines.
     pub fn new(path: Option<PathBuf>) -> std::io::Result<Self> {
-        path.as_ref().map(File::create).transpose()?;
+        if let Some(path) = &path {
+            File::create(path)?;
+        }
         Ok(Self { path, files: Vec::new(), saved_first_row: Vec::new(), count: 0 })
     }
 
@@ -43,30 +51,50 @@ impl Rejects {
                 .suspend(|| writeln!(std::io::stderr(), "Further bad lines are only counted, and saved by --rejects."))
                 .ok();
         }
+
         let Some(path) = &self.path else { return Ok(()) };
-        let at = self.files.iter().position(|(known, _)| known == header).unwrap_or(self.files.len());
-        let path = if at == 0 { path.clone() } else { path.with_added_extension((at + 1).to_string()) };
-        let mut save = || {
-            if at == self.files.len() {
-                let mut file = File::create(&path)?;
-                // Says that this is UTF-8, to a spreadsheet and in spite of --encoding.
-                if !header.is_empty() || input.encoding().is_some() {
-                    file.write_all("\u{feff}".as_bytes())?;
-                }
-                if !header.is_empty() {
-                    file.write_all(&[header, b"\n"].concat())?;
-                }
-                self.files.push((header.into(), file));
-            }
-            // Without its group's first row, a later row would lack the values that it takes from there.
-            let first_row = record.first_of_group();
-            if let Some(first_row) = first_row.filter(|first_row| *first_row != self.saved_first_row) {
-                self.files[at].1.write_all(&[first_row, b"\n"].concat())?;
-            }
-            first_row.unwrap_or(record.raw).clone_into(&mut self.saved_first_row);
-            self.files[at].1.write_all(&[record.raw, b"\n"].concat())
-        };
-        // As text, since a broken pipe would pass for that of standard output, which is no failure.
-        save().map_err(|error| anyhow!("cannot write {}: {error}", path.display()))
+        let index = self.files.iter().position(|file| file.header == header).unwrap_or(self.files.len());
+        let path = if index == 0 { path.clone() } else { path.with_added_extension((index + 1).to_string()) };
+
+        // The error is turned into text. A broken pipe would otherwise pass for a closed standard output, which is no
+        // failure.
+        let cannot_write = |error: std::io::Error| anyhow!("cannot write {}: {error}", path.display());
+        if index == self.files.len() {
+            self.files.push(RejectsFile::create(&path, header, input).map_err(cannot_write)?);
+        }
+        self.save(index, record).map_err(cannot_write)
+    }
+
+    fn save(&mut self, file_index: usize, record: &Record<'_>) -> std::io::Result<()> {
+        let file = &mut self.files[file_index];
+
+        // Without its group's first row, a later row would lack the values that it takes from the first row.
+        let first_row = record.first_of_group();
+        if let Some(first_row) = first_row
+            && first_row != self.saved_first_row.as_slice()
+        {
+            file.write_line(first_row)?;
+        }
+        first_row.unwrap_or(record.raw).clone_into(&mut self.saved_first_row);
+
+        file.write_line(record.raw)
+    }
+}
+
+impl RejectsFile {
+    fn create(path: &Path, header: &[u8], input: &Input) -> std::io::Result<Self> {
+        let mut created = Self { header: header.into(), file: File::create(path)? };
+        // The byte-order mark tells a spreadsheet that the file is UTF-8. The mark also overrules --encoding.
+        if !header.is_empty() || input.encoding().is_some() {
+            created.file.write_all(UTF8_BOM)?;
+        }
+        if !header.is_empty() {
+            created.write_line(header)?;
+        }
+        Ok(created)
+    }
+
+    fn write_line(&mut self, line: &[u8]) -> std::io::Result<()> {
+        self.file.write_all(&[line, b"\n"].concat())
     }
 }
