@@ -13,14 +13,15 @@ use crate::stores::redis::Keyspace;
 use crate::stores::sql::{Database, Source};
 use crate::web::{Routes, Tokens};
 
-/// What features are built from. Nothing in it connects until it is used.
+/// What features are built from. No field connects to its store before its first use.
 pub struct Context {
     pub config: Config,
     /// The setting `features`.
     pub enabled: Vec<String>,
     pub calendar: Calendar,
-    /// For answers. A flood of them must not keep a worker from its checkpoints, so that has its own.
+    /// The connections that answer requests.
     pub database: Database,
+    /// Separate connections, so that a flood of requests cannot keep a worker from its checkpoints.
     pub worker_database: Database,
     pub catalog: Catalog,
     pub tokens: Tokens,
@@ -38,9 +39,9 @@ impl Context {
 pub struct Feature {
     pub pipelines: Vec<Pipeline>,
     pub routes: Routes,
-    /// The queries that its answers are read from.
+    /// The queries that the feature's answers are read from.
     pub sources: Vec<Source>,
-    /// By topic, those that its settings stand for.
+    /// The mappings that the feature's settings imply, each with its topic.
     pub mappings: Vec<(String, MappingSettings)>,
 }
 

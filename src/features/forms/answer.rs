@@ -8,10 +8,13 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::settings::{StatisticsSettings, Visibility};
-use super::tally::{OLDER, Statistics};
+use super::statistics::{Breakdown, OLDER, QuestionCounts, Statistics};
 use crate::calendar::FIRST_DAY;
 
-const MAX_DAYS: i64 = 3660;
+/// A daily series of more days than this leaves out its empty days.
+const MAX_FILLED_DAYS: i64 = 3660;
+/// Bounds a daily series that leaves out its empty days.
+const MAX_SPARSE_DAYS: usize = 40_000;
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -29,6 +32,32 @@ impl Dimension {
         ("ADMISSION_YEAR", Self::AdmissionYear),
         ("DAILY_APPLICATIONS", Self::DailyApplications),
     ];
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    /// Gets the released breakdown, which is rounded and may be masked.
+    Public,
+    /// Gets the live, exact breakdown.
+    Admin,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub form_id: &'a str,
+    /// Empty means all.
+    pub dimensions: &'a [Dimension],
+    pub audience: Audience,
+}
+
+impl Request<'_> {
+    pub fn is_admin(&self) -> bool {
+        self.audience == Audience::Admin
+    }
+
+    fn wants(&self, dimension: Dimension) -> bool {
+        self.dimensions.is_empty() || self.dimensions.contains(&dimension)
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -85,106 +114,138 @@ struct Bucket {
     ratio: Option<f64>,
 }
 
+/// The first and the last day of the daily series.
+#[derive(Clone, Copy)]
+struct DaySpan {
+    first: NaiveDate,
+    last: NaiveDate,
+}
+
+impl DaySpan {
+    fn is_too_long_to_fill(self) -> bool {
+        (self.last - self.first).num_days() >= MAX_FILLED_DAYS
+    }
+}
+
 impl Statistics {
-    /// An admin's is exact.
     pub fn answer<'a>(
         &'a self,
-        form_id: &'a str,
-        wanted: impl Fn(Dimension) -> bool,
+        request: Request<'a>,
         settings: &StatisticsSettings,
-        admin: bool,
-        stale: bool,
+        is_stale: bool,
         today: NaiveDate,
     ) -> FormStatistics<'a> {
-        let masking = (!admin).then_some(settings);
-        let breakdown = if masking.is_some() { &self.released } else { &self.live };
-        let masked = masking.is_some_and(|rule| breakdown.size.min(self.live.size) < rule.min_applicants.into());
-        let rounded_to = masking.map_or(1, |rule| rule.round_to.into());
-        let bucket = |key: &String, count: &u64| Bucket {
-            key: key.clone(),
-            count: *count,
-            ratio: ratio(*count, breakdown.size),
-        };
-        let published = |counts: &BTreeMap<String, u64>, order: fn(&Bucket) -> Reverse<u64>| {
-            let mut buckets: Vec<Bucket> = counts.iter().map(|(key, count)| bucket(key, count)).collect();
-            // Stable, so equals stay in the order of their keys, in which UNKNOWN follows the years.
-            buckets.sort_by_key(order);
-            buckets
-        };
+        let is_admin = request.is_admin();
+        let breakdown = if is_admin { &self.live } else { &self.released };
+        let is_masked = !is_admin && breakdown.size.min(self.live.size) < u64::from(settings.min_applicants);
         let span = self.span(today);
-        let questions = breakdown.questions.iter().filter(|_| !masked).map(|question| {
-            let buckets = Vec::from_iter(question.buckets.iter().map(|(key, count)| bucket(key, count)));
-            let withheld = (!question.multiple).then(|| left_out(breakdown.size, &buckets));
-            QuestionResult { key: &question.key, label: question.label.as_deref(), buckets, withheld }
-        });
-        let result = |dimension: Dimension| {
-            let buckets = match dimension {
-                Dimension::DailyApplications => self.daily(span),
-                _ if masked => return None,
-                Dimension::Gender => published(&breakdown.gender, |bucket| Reverse(bucket.count)),
-                Dimension::Faculty => published(&breakdown.faculty, |bucket| Reverse(bucket.count)),
-                Dimension::AdmissionYear => {
-                    published(&breakdown.admission_year, |bucket| Reverse((bucket.key == OLDER).into()))
-                }
-            };
-            let people = if dimension == Dimension::DailyApplications { self.live.size } else { breakdown.size };
-            Some(DimensionResult { dimension, withheld: left_out(people, &buckets), buckets })
+
+        let mut results = Vec::new();
+        for (_, dimension) in Dimension::NAMED {
+            let is_hidden = is_masked && dimension != Dimension::DailyApplications;
+            if request.wants(dimension) && !is_hidden {
+                results.push(self.dimension_result(dimension, breakdown, span));
+            }
+        }
+
+        let questions = if is_masked {
+            Vec::new()
+        } else {
+            breakdown.questions.iter().map(|question| question_result(question, breakdown.size)).collect()
         };
+        let omits_days = request.wants(Dimension::DailyApplications) && span.is_some_and(DaySpan::is_too_long_to_fill);
+
         FormStatistics {
-            form_id,
-            title: self.title.as_deref().filter(|_| admin),
-            statistics_visibility: admin.then_some(self.visibility.unwrap_or(settings.visibility)),
-            truncated: (breakdown.truncated && !masked)
-                || (wanted(Dimension::DailyApplications) && span.is_some_and(is_long)),
-            questions: questions.collect(),
+            form_id: request.form_id,
+            title: if is_admin { self.title.as_deref() } else { None },
+            statistics_visibility: if is_admin { Some(self.visibility.unwrap_or(settings.visibility)) } else { None },
             total_applicants: self.live.size,
-            masked,
+            masked: is_masked,
             breakdown_size: breakdown.size,
-            rounded_to,
-            stale,
+            rounded_to: if is_admin { 1 } else { u64::from(settings.round_to) },
+            stale: is_stale,
             calculated_at: self.calculated_at,
-            results: Dimension::NAMED
-                .into_iter()
-                .map(|(_, dimension)| dimension)
-                .filter(|d| wanted(*d))
-                .filter_map(result)
-                .collect(),
+            truncated: (breakdown.truncated && !is_masked) || omits_days,
+            results,
+            questions,
         }
     }
 
-    /// The first and the last day of the series.
-    fn span(&self, today: NaiveDate) -> Option<(NaiveDate, NaiveDate)> {
-        let first = self.days.keys().next().copied().into_iter().chain(self.opens).min();
-        let last = self.days.keys().next_back().copied().into_iter().chain(self.closes.map(|day| day.min(today))).max();
-        // A user's database may hold any date.
-        Some((first?.max(FIRST_DAY), last?))
+    fn dimension_result(&self, dimension: Dimension, breakdown: &Breakdown, span: Option<DaySpan>) -> DimensionResult {
+        let buckets = match dimension {
+            Dimension::Gender => largest_first(&breakdown.gender, breakdown.size),
+            Dimension::Faculty => largest_first(&breakdown.faculty, breakdown.size),
+            Dimension::AdmissionYear => oldest_first(&breakdown.admission_year, breakdown.size),
+            Dimension::DailyApplications => self.daily(span),
+        };
+        let people = if dimension == Dimension::DailyApplications { self.live.size } else { breakdown.size };
+        DimensionResult { dimension, withheld: left_out(people, &buckets), buckets }
     }
 
-    fn daily(&self, span: Option<(NaiveDate, NaiveDate)>) -> Vec<Bucket> {
+    /// Covers the days with an applicant, and the days until today on which the form was open.
+    fn span(&self, today: NaiveDate) -> Option<DaySpan> {
+        let first_applied = self.days.keys().next().copied();
+        let last_applied = self.days.keys().next_back().copied();
+        let last_open = self.closes.map(|day| day.min(today));
+
+        let first = [first_applied, self.opens].into_iter().flatten().min()?;
+        let last = [last_applied, last_open].into_iter().flatten().max()?;
+        // A user's database may hold any date.
+        Some(DaySpan { first: first.max(FIRST_DAY), last })
+    }
+
+    fn daily(&self, span: Option<DaySpan>) -> Vec<Bucket> {
+        let Some(span) = span else { return Vec::new() };
         let bucket = |day: NaiveDate| Bucket {
             key: day.to_string(),
             count: self.days.get(&day).copied().unwrap_or(0),
             ratio: None,
         };
-        match span {
-            None => Vec::new(),
-            Some(span) if is_long(span) => {
-                self.days.range(span.0..).take(40_000).map(|(day, _)| bucket(*day)).collect()
-            }
-            Some((first, last)) => first.iter_days().take_while(|day| *day <= last).map(bucket).collect(),
+
+        if span.is_too_long_to_fill() {
+            self.days.range(span.first..).take(MAX_SPARSE_DAYS).map(|(day, _)| bucket(*day)).collect()
+        } else {
+            span.first.iter_days().take_while(|day| *day <= span.last).map(bucket).collect()
         }
     }
+}
+
+impl Bucket {
+    fn with_ratio(key: &str, count: u64, people: u64) -> Self {
+        Self { key: key.to_owned(), count, ratio: ratio(count, people) }
+    }
+}
+
+fn in_key_order(counts: &BTreeMap<String, u64>, people: u64) -> Vec<Bucket> {
+    counts.iter().map(|(key, count)| Bucket::with_ratio(key, *count, people)).collect()
+}
+
+/// The sort is stable, so equal counts stay in the order of their keys.
+fn largest_first(counts: &BTreeMap<String, u64>, people: u64) -> Vec<Bucket> {
+    let mut buckets = in_key_order(counts, people);
+    buckets.sort_by_key(|bucket| Reverse(bucket.count));
+    buckets
+}
+
+/// `OLDER` comes first. The sort is stable, so the rest stay in the order of their keys: the years, then `UNKNOWN`.
+fn oldest_first(counts: &BTreeMap<String, u64>, people: u64) -> Vec<Bucket> {
+    let mut buckets = in_key_order(counts, people);
+    buckets.sort_by_key(|bucket| bucket.key != OLDER);
+    buckets
+}
+
+fn question_result(question: &QuestionCounts, people: u64) -> QuestionResult<'_> {
+    let buckets: Vec<Bucket> =
+        question.buckets.iter().map(|(key, count)| Bucket::with_ratio(key, *count, people)).collect();
+    let withheld = if question.multiple { None } else { Some(left_out(people, &buckets)) };
+    QuestionResult { key: &question.key, label: question.label.as_deref(), buckets, withheld }
 }
 
 fn left_out(people: u64, buckets: &[Bucket]) -> u64 {
     people.saturating_sub(buckets.iter().map(|bucket| bucket.count).sum())
 }
 
-fn is_long((first, last): (NaiveDate, NaiveDate)) -> bool {
-    (last - first).num_days() >= MAX_DAYS
-}
-
-/// To 3 decimals, half up, in integers so that a half is a half.
+/// Rounds half up to 3 decimals. The division is in integers, since a float may miss an exact half.
 fn ratio(count: u64, size: u64) -> Option<f64> {
     let count = u128::from(count);
     let size = u128::from(size);

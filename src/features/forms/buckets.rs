@@ -4,90 +4,154 @@ use indexmap::IndexMap;
 use unicode_normalization::UnicodeNormalization;
 
 use super::questions::{Answer, Question};
+
 pub const UNKNOWN: &str = "UNKNOWN";
 pub const OTHER: &str = "OTHER";
 
-/// Whatever its letter case, outer spaces and Unicode form. `5.0`, as pandas writes a scale with blanks, is `5`.
+/// The form in which answers and options are compared. It ignores letter case, outer spaces and the Unicode form.
 fn folded(text: &str) -> String {
-    let is_whole = |(whole, zeros): &(&str, &str)| whole.parse::<i64>().is_ok() && *zeros == "0";
-    let text = text.trim().split_once('.').filter(is_whole).map_or(text, |(whole, _)| whole);
+    let text = match text.trim().split_once('.') {
+        // pandas writes `5` as `5.0` in a column that has blanks.
+        Some((whole, "0")) if whole.parse::<i64>().is_ok() => whole,
+        _ => text,
+    };
     if text.is_ascii() {
-        text.trim().to_ascii_lowercase()
-    } else {
-        String::from_iter(text.nfkc()).trim().to_lowercase()
+        return text.trim().to_ascii_lowercase();
     }
+    let normalized: String = text.nfkc().collect();
+    normalized.trim().to_lowercase()
 }
+
+/// Each bucket's name as it is shown, by its folded name.
+type Names = IndexMap<String, String, foldhash::fast::RandomState>;
 
 /// A question's buckets: its options in order, then `OTHER` and `UNKNOWN`.
 pub struct Buckets {
     pub question: Question,
-    /// By their folded names.
-    names: IndexMap<String, String, foldhash::fast::RandomState>,
-    longest: usize,
+    names: Names,
+    /// The length of the longest folded name.
+    max_name_bytes: usize,
+}
+
+/// The best way to split a text from one of its pieces to its end.
+#[derive(Clone, Copy, Default)]
+struct Split {
+    /// How many pieces match no option.
+    unmatched: usize,
+    /// The bucket of the first choice; `None` if that choice is blank.
+    bucket: Option<usize>,
+    /// The piece at which the second choice starts.
+    next_piece: usize,
 }
 
 impl Buckets {
-    pub fn of(question: Question) -> Self {
-        let mut names = IndexMap::default();
+    pub fn new(question: Question) -> Self {
+        let mut names: Names = IndexMap::default();
         for option in &question.options {
             names.entry(folded(option)).or_insert(option.clone());
         }
+        // These two come last, even if the question has options of the same names.
         for name in [OTHER, UNKNOWN] {
             names.shift_remove(&folded(name));
             names.insert(folded(name), name.into());
         }
-        Self { question, longest: names.keys().map(String::len).max().unwrap_or(0), names }
+
+        let max_name_bytes = names.keys().map(String::len).max().unwrap_or(0);
+        Self { question, names, max_name_bytes }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.names.values()
     }
 
-    fn other(&self) -> usize {
+    fn other_index(&self) -> usize {
         self.names.len() - 2
     }
 
-    pub fn unknown(&self) -> usize {
+    pub fn unknown_index(&self) -> usize {
         self.names.len() - 1
     }
 
-    /// The places of the buckets in which someone who gave this answer counts, in order and each once.
-    pub fn of_answer(&self, answer: &Answer) -> Vec<usize> {
-        let place = |text: &String| self.names.get_index_of(&folded(text)).unwrap_or(self.other());
-        let mut places = match answer {
-            Answer::Text(text) if self.question.multiple => self.split(&folded(text)),
-            Answer::Text(text) => vec![place(text)],
-            Answer::List(items) => items.iter().map(place).collect(),
-        };
-        places.sort_unstable();
-        places.dedup();
-        if places.len() > 1 && !self.question.multiple { vec![self.other()] } else { places }
+    fn index_of(&self, choice: &str) -> usize {
+        self.names.get_index_of(&folded(choice)).unwrap_or(self.other_index())
     }
 
-    /// Cuts at `;` and `, `. An option may hold those too, so of all ways to cut, it takes the one that leaves the
-    /// fewest pieces unmatched, and then the longest options.
+    /// The buckets in which someone who gave this answer counts, in order and each once.
+    pub fn indexes_of(&self, answer: &Answer) -> Vec<usize> {
+        let mut indexes = match answer {
+            Answer::Text(text) if self.question.multiple => self.split(&folded(text)),
+            Answer::Text(text) => vec![self.index_of(text)],
+            Answer::List(choices) => choices.iter().map(|choice| self.index_of(choice)).collect(),
+        };
+        indexes.sort_unstable();
+        indexes.dedup();
+
+        if indexes.len() > 1 && !self.question.multiple {
+            return vec![self.other_index()];
+        }
+        indexes
+    }
+
+    /// Splits a folded text into choices at `;` and `, `, and returns their buckets.
+    ///
+    /// An option may contain those separators too, so a choice may span several pieces. The best split leaves the
+    /// fewest pieces unmatched. At a tie, the longer option wins.
     fn split(&self, text: &str) -> Vec<usize> {
-        let cuts = text
-            .match_indices([';', ','])
-            .map(|(at, _)| at)
-            .filter(|at| text[*at..].starts_with(';') || text[*at..].starts_with(", "));
-        let ends: Vec<usize> = cuts.chain([text.len()]).collect();
-        // From each piece on: how many stay unmatched, the first bucket, and the piece after it.
-        let mut best: Vec<(usize, Option<usize>, usize)> = vec![(0, None, 0); ends.len() + 1];
-        for first in (0..ends.len()).rev() {
-            let start = first.checked_sub(1).map_or(0, |before| ends[before] + 1);
-            let run = |last: usize| text[start..ends[last]].trim();
-            let unmatched = (!run(first).is_empty()).then_some(self.other());
-            best[first] = (best[first + 1].0 + usize::from(unmatched.is_some()), unmatched, first + 1);
-            for last in (first..ends.len()).take_while(|last| run(*last).len() <= self.longest) {
-                if let Some(place) = self.names.get_index_of(run(last)).filter(|_| best[last + 1].0 <= best[first].0) {
-                    best[first] = (best[last + 1].0, Some(place), last + 1);
+        let ends = piece_ends(text);
+        let piece_count = ends.len();
+
+        // `best[piece]` is the best split from that piece on, so the table is filled backwards.
+        let mut best = vec![Split::default(); piece_count + 1];
+        for first in (0..piece_count).rev() {
+            let start = if first == 0 { 0 } else { ends[first - 1] + 1 };
+            let text_through = |last: usize| text[start..ends[last]].trim();
+
+            // Unless an option matches, the piece is a choice by itself.
+            let mut split = Split { unmatched: best[first + 1].unmatched, bucket: None, next_piece: first + 1 };
+            if !text_through(first).is_empty() {
+                split.unmatched += 1;
+                split.bucket = Some(self.other_index());
+            }
+
+            for last in first..piece_count {
+                let choice = text_through(last);
+                if choice.len() > self.max_name_bytes {
+                    break;
+                }
+                let unmatched = best[last + 1].unmatched;
+                if let Some(index) = self.names.get_index_of(choice)
+                    && unmatched <= split.unmatched
+                {
+                    split = Split { unmatched, bucket: Some(index), next_piece: last + 1 };
                 }
             }
+            best[first] = split;
         }
-        let pieces = std::iter::successors(Some(0), |at| Some(best[*at].2).filter(|next| *next < ends.len()));
-        pieces.filter_map(|at| best[at].1).collect()
+
+        let mut indexes = Vec::new();
+        let mut piece = 0;
+        while piece < piece_count {
+            let split = best[piece];
+            debug_assert!(split.next_piece > piece, "a choice spans at least one piece");
+            if let Some(index) = split.bucket {
+                indexes.push(index);
+            }
+            piece = split.next_piece;
+        }
+        indexes
     }
+}
+
+/// The byte offset of each `;` and `, `, and then the end of the text.
+fn piece_ends(text: &str) -> Vec<usize> {
+    let mut ends = Vec::new();
+    for (offset, separator) in text.match_indices([';', ',']) {
+        if separator == ";" || text[offset..].starts_with(", ") {
+            ends.push(offset);
+        }
+    }
+    ends.push(text.len());
+    ends
 }
 
 #[cfg(test)]
@@ -116,10 +180,12 @@ mod tests {
             (true, json!(";"), ""),
         ] {
             let question = json!([{ "key": "k", "options": options, "multiple": multiple }]).to_string();
-            let buckets = Buckets::of(Question::read_all(&question).unwrap().remove(0));
-            let names = Vec::from_iter(buckets.names().map(String::as_str));
+            let buckets = Buckets::new(Question::read_all(&question).unwrap().remove(0));
+            let names: Vec<&str> = buckets.names().map(String::as_str).collect();
             assert_eq!(names, ["Café", "a, b", "A", "b, c", "x;y", "5", "OTHER", "UNKNOWN"]);
-            let found = Vec::from_iter(buckets.of_answer(&Answer::of(&answer).unwrap()).iter().map(|at| names[*at]));
+
+            let indexes = buckets.indexes_of(&Answer::read(&answer).unwrap());
+            let found: Vec<&str> = indexes.iter().map(|index| names[*index]).collect();
             assert_eq!(found.join("|"), expected, "{answer}");
         }
     }

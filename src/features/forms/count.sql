@@ -1,8 +1,12 @@
 -- Adds the applications that {rows} selects to the counts, {sign} times each.
 --
--- Days depend on the time zone, so times are counted by the quarter of an hour, on which all zones agree. An
--- admission year counts up to the year after the submission's. Where that may be in doubt, it is followed by the
--- submission's quarter.
+-- Days depend on the time zone, so times are counted by the quarter of an hour, on which all zones agree.
+--
+-- An admission year is valid up to the year after the submission's. If a year may be later than that, its value also
+-- holds the submission's quarter, so that the reader can decide in its own time zone.
+--
+-- Times are in microseconds: 900000000 is a quarter of an hour, 432000000000 is five days, and 31556952000000 is a
+-- mean year.
 with submitted as (select * from tallyd_applications where submitted_at is not null and {rows}),
   live as (select * from submitted where withdrawn_at is null)
 insert into tallyd_counts as t select form_id, field, value, {sign} * count(*) from (

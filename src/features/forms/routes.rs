@@ -9,12 +9,16 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::answer::{Dimension, FormStatistics};
+use super::answer::{Audience, Dimension, FormStatistics, Request};
 use super::reader::{Reader, no_such_form};
 use super::sources::ListedForm;
 use crate::decode::Id;
 use crate::stores::sql::Select;
 use crate::web::{Answer, Code, Problem, Query, Routes};
+
+const DEFAULT_PAGE_SIZE: usize = 50;
+const MAX_PAGE_SIZE: usize = 500;
+const MAX_SEARCH_BYTES: usize = 2048;
 
 pub fn routes(reader: Arc<Reader>) -> Routes {
     Routes::default()
@@ -25,10 +29,12 @@ pub fn routes(reader: Arc<Reader>) -> Routes {
 
 type FormId = Result<Path<String>, PathRejection>;
 
-async fn statistics(reader: Arc<Reader>, id: FormId, uri: Uri, admin: bool) -> Result<Answer, Problem> {
+/// Serves both statistics routes. Each route has a handler of its own only to carry its OpenAPI operation.
+async fn statistics(reader: Arc<Reader>, id: FormId, uri: Uri, audience: Audience) -> Result<Answer, Problem> {
     let dimensions = Query::of(&uri).choices("dimensions", &Dimension::NAMED)?;
-    let id = id.ok().and_then(|Path(id)| Id::new(id).ok()).ok_or_else(no_such_form)?;
-    reader.answer(id.as_str(), &dimensions, admin).await
+    let Path(id) = id.map_err(|_| no_such_form())?;
+    let form_id = Id::new(id).map_err(|_| no_such_form())?;
+    reader.answer(Request { form_id: form_id.as_str(), dimensions: &dimensions, audience }).await
 }
 
 /// A form's statistics, with the personal dimensions released in steps
@@ -39,7 +45,7 @@ async fn statistics(reader: Arc<Reader>, id: FormId, uri: Uri, admin: bool) -> R
     ),
     responses((status = 200, description = "The statistics", body = FormStatistics)))]
 async fn public_statistics(State(reader): State<Arc<Reader>>, id: FormId, uri: Uri) -> Result<Answer, Problem> {
-    statistics(reader, id, uri, false).await
+    statistics(reader, id, uri, Audience::Public).await
 }
 
 /// A form's statistics: exact, live and never masked
@@ -50,7 +56,7 @@ async fn public_statistics(State(reader): State<Arc<Reader>>, id: FormId, uri: U
     ),
     responses((status = 200, description = "The statistics", body = FormStatistics)))]
 async fn exact_statistics(State(reader): State<Arc<Reader>>, id: FormId, uri: Uri) -> Result<Answer, Problem> {
-    statistics(reader, id, uri, true).await
+    statistics(reader, id, uri, Audience::Admin).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -71,14 +77,17 @@ struct FormPage {
 async fn forms(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
     let query = Query::of(&uri);
     let after = query.text("after")?;
-    let limit = query.limit(50, 500)?;
+    let limit = query.limit(DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)?;
     if after.is_some_and(|after| after.contains('\0')) {
         return Err(Code::InvalidParameter.because("after holds a NUL character"));
     }
-    let page = Select::Page { after, containing: query.word("q", 2048)?, limit: limit + 1 };
+
+    // One form beyond the limit shows whether there is a next page.
+    let page = Select::Page { after, containing: query.word("q", MAX_SEARCH_BYTES)?, limit: limit + 1 };
     let forms = reader.sources()?.list(page, &reader.calendar, reader.settings.visibility).await;
     let mut forms = forms.map_err(|_| Problem::database_down())?;
-    let next = (forms.len() > limit).then(|| forms[limit - 1].form_id.clone());
+
+    let next = if forms.len() > limit { Some(forms[limit - 1].form_id.clone()) } else { None };
     forms.truncate(limit);
     Ok(Answer::private(&FormPage { forms, next }))
 }

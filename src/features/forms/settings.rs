@@ -28,7 +28,7 @@ pub enum Visibility {
 }
 
 impl Visibility {
-    /// Whatever is not plainly public is not.
+    /// Any value other than `public` means private.
     pub fn of(value: Value<'_>) -> Self {
         if value.as_written().eq_ignore_ascii_case("public") { Self::Public } else { Self::Private }
     }
@@ -36,10 +36,10 @@ impl Visibility {
 
 impl StatisticsSettings {
     pub fn take(settings: &mut Settings) -> Result<Self, UsageError> {
-        let taken = settings.take(super::NAME, Self::default())?;
-        check_cache_ttl("statistics.cache_ttl", taken.cache_ttl)?;
-        check_range("statistics.release_step", taken.release_step, 1..=1_000_000)?;
-        check_range("statistics.round_to", taken.round_to, 1..=1_000_000)?;
-        Ok(taken)
+        let section = settings.take(super::NAME, Self::default())?;
+        check_cache_ttl("statistics.cache_ttl", section.cache_ttl)?;
+        check_range("statistics.release_step", section.release_step, 1..=1_000_000)?;
+        check_range("statistics.round_to", section.round_to, 1..=1_000_000)?;
+        Ok(section)
     }
 }

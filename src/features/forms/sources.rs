@@ -1,4 +1,4 @@
-//! What answers read of forms and applications, from tallyd's tables or the user's.
+//! Reads forms and applications for answers, from tallyd's tables or from the user's.
 
 use chrono::{DateTime, FixedOffset};
 use serde::Serialize;
@@ -21,6 +21,14 @@ pub static FORMS: SourceSpec = SourceSpec {
     optional: &["questions", "statistics_visibility"],
 };
 
+// Indexes into the columns of `FORMS`.
+const ID: usize = 0;
+const TITLE: usize = 1;
+const OPENS_AT: usize = 2;
+const CLOSES_AT: usize = 3;
+const QUESTIONS: usize = 4;
+const VISIBILITY: usize = 5;
+
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ListedForm {
@@ -37,54 +45,71 @@ pub struct Sources {
     pub applications: Source,
 }
 
-fn form(row: &Cells<'_>) -> StoreResult<Form> {
-    let value = |column: usize| row.text(column).map(|text| text.and_then(Value::cell));
-    let questions = value(4)?.map(Value::as_written).filter(|json| *json != "null").map(Question::read_all).transpose();
+fn read_form(row: &Cells<'_>) -> StoreResult<Form> {
+    let questions = match row.text(QUESTIONS)?.and_then(Value::cell).map(Value::as_written) {
+        None | Some("null") => Ok(Vec::new()),
+        Some(json) => Question::read_all(json),
+    };
     Ok(Form {
-        title: value(1)?.and(row.text(1)?).map(Into::into),
-        opens_at: row.time(2)?,
-        closes_at: row.time(3)?,
-        visibility: value(5)?.map(Visibility::of),
+        title: row.text(TITLE)?.filter(|title| Value::cell(title).is_some()).map(str::to_owned),
+        opens_at: row.time(OPENS_AT)?,
+        closes_at: row.time(CLOSES_AT)?,
+        visibility: row.text(VISIBILITY)?.and_then(Value::cell).map(Visibility::of),
         has_unreadable_questions: questions.is_err(),
-        questions: questions.ok().flatten().unwrap_or_default(),
+        questions: questions.unwrap_or_default(),
     })
 }
 
 impl Sources {
-    /// `None`: there is no such form.
-    pub(super) async fn compute(
+    /// Returns `None` if there is no such form.
+    pub(super) async fn tally(
         &self,
-        id: &str,
+        form_id: &str,
         calendar: &Calendar,
         settings: &StatisticsSettings,
     ) -> StoreResult<Option<Tallied>> {
-        let mut found = None;
-        self.forms.each(Select::Keys(&[id]), |row| form(row).map(|form| found = Some(form))).await?;
-        let is_known = found.is_some();
-        let mut tally = Tally::new(found.unwrap_or_default(), calendar, settings);
-        let first_at = match self.applications.is_managed() {
-            // Every submission gives its form a row.
-            true if !is_known => None,
-            true => counting::read_counts(&self.applications, id, &mut tally).await?,
-            false => counting::count_rows(&self.applications, id, &mut tally).await?,
+        let mut form: Option<Form> = None;
+        let keep = |row: &Cells<'_>| {
+            form = Some(read_form(row)?);
+            Ok(())
         };
-        Ok((is_known || first_at.is_some()).then(|| tally.finish(first_at)))
+        self.forms.each(Select::Keys(&[form_id]), keep).await?;
+
+        let has_row = form.is_some();
+        let is_managed = self.applications.is_managed();
+        // In managed mode every submission gives its form a row.
+        if is_managed && !has_row {
+            return Ok(None);
+        }
+
+        let mut tally = Tally::new(form.unwrap_or_default(), calendar, settings);
+        let first_submitted_at = if is_managed {
+            counting::read_counts(&self.applications, form_id, &mut tally).await?
+        } else {
+            counting::count_rows(&self.applications, form_id, &mut tally).await?
+        };
+        if !has_row && first_submitted_at.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(tally.finish(first_submitted_at)))
     }
 
-    /// Forms that do not say have the visibility `usual`.
     pub(super) async fn list(
         &self,
         page: Select<'_>,
         calendar: &Calendar,
-        usual: Visibility,
+        default_visibility: Visibility,
     ) -> StoreResult<Vec<ListedForm>> {
         let mut forms = Vec::new();
         let add = |row: &Cells<'_>| {
-            let Form { title, opens_at, closes_at, visibility, .. } = form(row)?;
-            let [opens_at, closes_at] = [opens_at, closes_at].map(|time| time.map(|time| calendar.local(time)));
-            let form_id = row.text(0)?.unwrap_or_default().into();
-            let statistics_visibility = visibility.unwrap_or(usual);
-            forms.push(ListedForm { form_id, title, opens_at, closes_at, statistics_visibility });
+            let form = read_form(row)?;
+            forms.push(ListedForm {
+                form_id: row.text(ID)?.unwrap_or_default().into(),
+                title: form.title,
+                opens_at: form.opens_at.map(|time| calendar.local(time)),
+                closes_at: form.closes_at.map(|time| calendar.local(time)),
+                statistics_visibility: form.visibility.unwrap_or(default_visibility),
+            });
             Ok(())
         };
         self.forms.each(page, add).await?;

@@ -4,82 +4,51 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Datelike, FixedOffset, NaiveDate};
+use chrono::{Datelike, NaiveDate};
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use unicode_normalization::UnicodeNormalization;
 
 use super::buckets::{Buckets, OTHER, UNKNOWN};
 use super::questions::{Answer, Question};
 use super::settings::{StatisticsSettings, Visibility};
+use super::statistics::{Breakdown, OLDER, QuestionCounts, Statistics};
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Value;
 
-pub const OLDER: &str = "OLDER";
-
-/// Of those that are shown, and of those among which the largest are looked for.
-const MAX_FACULTIES: usize = 5000;
+const MAX_SHOWN_FACULTIES: usize = 5000;
+/// The faculties that are shown are the largest among this many.
 pub const MAX_COUNTED_FACULTIES: usize = 100_000;
 
-/// `None` is unknown. Gives its own result back unchanged, so stored values can pass through again.
+pub const EARLIEST_ADMISSION_YEAR: i64 = 1950;
+/// An admission more years than this before the form's first submission is shown as [`OLDER`].
+const YEARS_SHOWN_SINGLY: i64 = 6;
+
+/// `None` means unknown. A result maps to itself, so stored values can pass through again.
 pub fn gender_of(text: Option<&str>) -> Option<&'static str> {
     let text = text.and_then(Value::cell)?.as_written();
     let text = if text.is_ascii() { Cow::Borrowed(text) } else { text.nfc().collect() };
     let is_any = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(&text));
-    match () {
-        () if is_any(&["male", "m", "man", "남", "남성", "남자"]) => Some("MALE"),
-        () if is_any(&["female", "f", "woman", "여", "여성", "여자"]) => Some("FEMALE"),
-        () if is_any(&["unknown", "null", "prefer not to say", "prefer_not_to_say"]) => None,
-        () => Some(OTHER),
+
+    if is_any(&["male", "m", "man", "남", "남성", "남자"]) {
+        Some("MALE")
+    } else if is_any(&["female", "f", "woman", "여", "여성", "여자"]) {
+        Some("FEMALE")
+    } else if is_any(&["unknown", "null", "prefer not to say", "prefer_not_to_say"]) {
+        None
+    } else {
+        Some(OTHER)
     }
 }
 
-/// The whole unmasked result, as it is cached.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Statistics {
-    pub calculated_at: DateTime<FixedOffset>,
-    pub title: Option<String>,
-    /// `None` if the form does not say.
-    pub visibility: Option<Visibility>,
-    pub opens: Option<NaiveDate>,
-    pub closes: Option<NaiveDate>,
-    /// Only days with an applicant: the zeros depend on the day of the answer.
-    pub days: BTreeMap<NaiveDate, u64>,
-    pub live: Breakdown,
-    /// Rounded, and with only the public questions.
-    pub released: Breakdown,
-}
-
-/// What a tally finds. Its `released` breakdown is what a release would show if it were made now.
+/// The result of a tally.
 pub struct Tallied {
+    /// Its `released` breakdown is what a release would show if it were made now.
     pub statistics: Statistics,
-    /// Withdrawn or not.
+    /// The number of submissions, withdrawn or not.
     pub submissions: u64,
     /// The form's public questions, as JSON.
     pub public_questions: String,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Breakdown {
-    pub size: u64,
-    pub gender: BTreeMap<String, u64>,
-    pub faculty: BTreeMap<String, u64>,
-    pub admission_year: BTreeMap<String, u64>,
-    pub questions: Vec<QuestionCounts>,
-    /// Faculties are left out, or the form's questions cannot be read.
-    pub truncated: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct QuestionCounts {
-    pub key: String,
-    pub label: Option<String>,
-    pub multiple: bool,
-    /// In order, without those of 0.
-    pub buckets: Vec<(String, u64)>,
 }
 
 #[derive(Default)]
@@ -92,16 +61,7 @@ pub struct Form {
     pub has_unreadable_questions: bool,
 }
 
-/// One thing that is counted of an applicant.
-pub enum Trait<'a> {
-    Gender(Option<&'a str>),
-    Faculty(Option<&'a str>),
-    /// With the time of the submission, if that is needed to tell whether the year can be right.
-    AdmissionYear(Option<i64>, Option<Moment>),
-    /// To the question at that place.
-    Answer(usize, &'a Json),
-}
-
+/// Applications are ordered by the time of submission, and then by id.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Application {
     pub submitted_at: Moment,
@@ -118,37 +78,40 @@ pub struct Application {
 struct Counts {
     size: i64,
     gender: HashMap<&'static str, i64>,
-    /// As they were written.
+    /// By the name as it was written.
     faculty: HashMap<String, i64>,
     has_too_many_faculties: bool,
     admission_year: HashMap<Option<i64>, i64>,
-    /// By question.
+    /// In the order of the form's questions.
     answers: Vec<AnswerCounts>,
 }
 
 #[derive(Clone, Default)]
 struct AnswerCounts {
     answered: i64,
-    /// By the bucket's place.
+    /// By the bucket's index.
     buckets: HashMap<usize, i64>,
 }
 
-/// It is given those who have not withdrawn; then, after [`Self::release`], those in whom the released ones differ.
+/// A tally is fed in two phases. First it is given the applicants who have not withdrawn, which makes the live counts.
+/// From [`Self::begin_release`] on, it corrects a copy of those counts into the released counts.
 pub struct Tally<'a> {
     calendar: &'a Calendar,
     settings: &'a StatisticsSettings,
     form: Form,
     questions: Vec<Buckets>,
     days: BTreeMap<NaiveDate, u64>,
+    /// The live counts in the first phase, and the released counts in the second.
     counts: Counts,
+    /// `None` in the first phase.
     live: Option<Counts>,
     submissions: u64,
 }
 
 impl<'a> Tally<'a> {
     pub fn new(mut form: Form, calendar: &'a Calendar, settings: &'a StatisticsSettings) -> Self {
-        let questions = Vec::from_iter(form.questions.drain(..).map(Buckets::of));
-        let counts = Counts { answers: vec![Default::default(); questions.len()], ..Counts::default() };
+        let questions: Vec<Buckets> = form.questions.drain(..).map(Buckets::new).collect();
+        let counts = Counts { answers: vec![AnswerCounts::default(); questions.len()], ..Counts::default() };
         Self { calendar, settings, form, questions, days: BTreeMap::new(), counts, live: None, submissions: 0 }
     }
 
@@ -162,85 +125,114 @@ impl<'a> Tally<'a> {
 
     pub fn add_applicants(&mut self, submitted_at: Moment, people: i64) {
         self.counts.size += people;
+        // The daily series is always live.
         if self.live.is_none() {
             *self.days.entry(self.calendar.day_of(submitted_at)).or_default() += people as u64;
         }
     }
 
-    pub fn add_trait(&mut self, which: Trait<'_>, people: i64) {
-        let counts = &mut self.counts;
-        match which {
-            Trait::Gender(text) => *counts.gender.entry(gender_of(text).unwrap_or(UNKNOWN)).or_default() += people,
-            Trait::Faculty(text) => {
-                let name = text.and_then(Value::cell).map_or(UNKNOWN, Value::as_written);
-                let known = counts.faculty.len();
-                match counts.faculty.get_mut(name) {
-                    Some(count) => *count += people,
-                    None if known < MAX_COUNTED_FACULTIES => drop(counts.faculty.insert(name.into(), people)),
-                    None => counts.has_too_many_faculties = true,
-                }
-            }
-            Trait::AdmissionYear(year, submitted_at) => {
-                let latest = submitted_at.map_or(i64::MAX, |at| i64::from(self.calendar.day_of(at).year()) + 1);
-                *counts.admission_year.entry(year.filter(|year| (1950..=latest).contains(year))).or_default() += people;
-            }
-            Trait::Answer(at, json) => {
-                let places = Answer::of(json).map_or(Vec::new(), |answer| self.questions[at].of_answer(&answer));
-                let counts = &mut counts.answers[at];
-                counts.answered += if places.is_empty() { 0 } else { people };
-                places.into_iter().for_each(|place| *counts.buckets.entry(place).or_default() += people);
-            }
+    pub fn add_gender(&mut self, text: Option<&str>, people: i64) {
+        *self.counts.gender.entry(gender_of(text).unwrap_or(UNKNOWN)).or_default() += people;
+    }
+
+    pub fn add_faculty(&mut self, text: Option<&str>, people: i64) {
+        let name = text.and_then(Value::cell).map_or(UNKNOWN, Value::as_written);
+        if let Some(count) = self.counts.faculty.get_mut(name) {
+            *count += people;
+        } else if self.counts.faculty.len() < MAX_COUNTED_FACULTIES {
+            self.counts.faculty.insert(name.into(), people);
+        } else {
+            self.counts.has_too_many_faculties = true;
         }
     }
 
+    /// A year that cannot be right counts as unknown. `submitted_at` may be `None` if the year is surely not too late.
+    pub fn add_admission_year(&mut self, year: Option<i64>, submitted_at: Option<Moment>, people: i64) {
+        let latest_year = match submitted_at {
+            Some(time) => i64::from(self.calendar.day_of(time).year()) + 1,
+            None => i64::MAX,
+        };
+        let year = year.filter(|year| (EARLIEST_ADMISSION_YEAR..=latest_year).contains(year));
+        *self.counts.admission_year.entry(year).or_default() += people;
+    }
+
+    pub fn add_answer(&mut self, question_index: usize, json: &Json, people: i64) {
+        let Ok(answer) = Answer::read(json) else { return };
+        let bucket_indexes = self.questions[question_index].indexes_of(&answer);
+        if bucket_indexes.is_empty() {
+            return;
+        }
+
+        let counts = &mut self.counts.answers[question_index];
+        counts.answered += people;
+        for index in bucket_indexes {
+            *counts.buckets.entry(index).or_default() += people;
+        }
+    }
+
+    /// `people` is 1 to count the application, and -1 to take it out again.
     pub fn add(&mut self, application: &Application, people: i64) {
         self.add_applicants(application.submitted_at, people);
-        self.add_trait(Trait::Gender(application.gender.as_deref()), people);
-        self.add_trait(Trait::Faculty(application.faculty.as_deref()), people);
-        self.add_trait(Trait::AdmissionYear(application.admission_year, Some(application.submitted_at)), people);
-        let answers = application.answers.as_ref().filter(|_| !self.questions.is_empty());
-        if let Some(answers) = answers.and_then(|json| serde_json::from_str::<Json>(json).ok()) {
-            for at in 0..self.questions.len() {
-                self.add_trait(Trait::Answer(at, &answers[&self.questions[at].question.key]), people);
+        self.add_gender(application.gender.as_deref(), people);
+        self.add_faculty(application.faculty.as_deref(), people);
+        self.add_admission_year(application.admission_year, Some(application.submitted_at), people);
+
+        if !self.questions.is_empty()
+            && let Some(text) = &application.answers
+            && let Ok(answers) = serde_json::from_str::<Json>(text)
+        {
+            for index in 0..self.questions.len() {
+                let answer = &answers[&self.questions[index].question.key];
+                self.add_answer(index, answer, people);
             }
         }
     }
 
-    /// `latest` are the submissions after the last whole step, and before them the one that ends it, if there is any.
-    /// Returns that one, unless withdrawals count at once: those who withdrew after it are then to be given to
-    /// [`Self::release_withdrawn`].
-    pub fn release(&mut self, submissions: u64, mut latest: Vec<Application>) -> Option<Application> {
+    /// Fixes the live counts, and takes the submissions after the last whole step out of the released counts.
+    ///
+    /// `latest` holds at least those submissions, and the submission that ends the last whole step if there is one.
+    /// That last released submission is returned, and the caller then passes the later withdrawals to
+    /// [`Self::restore_withdrawn`]. With a step of 1, withdrawals count at once and `None` is returned.
+    pub fn begin_release(&mut self, submissions: u64, mut latest: Vec<Application>) -> Option<Application> {
+        debug_assert!(self.live.is_none(), "a tally begins its release once");
         self.live = Some(self.counts.clone());
         self.submissions = submissions;
-        latest.sort_by(|a, b| b.cmp(a));
-        let mut latest = latest.into_iter();
-        for waiting in
-            latest.by_ref().take((submissions % self.release_step()) as usize).filter(|it| it.withdrawn_at.is_none())
-        {
-            self.add(&waiting, -1);
+
+        latest.sort_by(|left, right| right.cmp(left));
+        let mut newest_first = latest.into_iter();
+        let unreleased_count = (submissions % self.release_step()) as usize;
+        for unreleased in newest_first.by_ref().take(unreleased_count) {
+            if unreleased.withdrawn_at.is_none() {
+                self.add(&unreleased, -1);
+            }
         }
-        latest.next().filter(|_| self.release_step() > 1)
+
+        if self.release_step() > 1 { newest_first.next() } else { None }
     }
 
-    /// A withdrawal waits for the next step.
-    pub fn release_withdrawn(&mut self, application: &Application, last: &Application) {
-        if application <= last && application.withdrawn_at > Some(last.submitted_at) {
+    /// Counts a released application again if it was withdrawn after the last whole step, since a withdrawal only
+    /// shows with the next step.
+    pub fn restore_withdrawn(&mut self, application: &Application, last_released: &Application) {
+        debug_assert!(self.live.is_some(), "the live counts hold no withdrawn application");
+        if application <= last_released && application.withdrawn_at > Some(last_released.submitted_at) {
             self.add(application, 1);
         }
     }
 
-    /// `first_at` is the time of the first submission, withdrawn or not.
-    pub fn finish(mut self, first_at: Option<Moment>) -> Tallied {
-        let day = |moment: Option<Moment>| moment.map(|moment| self.calendar.day_of(moment));
+    /// `first_submitted_at` is the time of the first submission, withdrawn or not.
+    pub fn finish(mut self, first_submitted_at: Option<Moment>) -> Tallied {
         let live = self.live.take().unwrap_or_default();
-        let first_year = day(first_at).map_or(0, |day| day.year());
-        let public_questions =
-            self.questions.iter().map(|buckets| &buckets.question).filter(|question| question.public);
-        let public_questions = serde_json::json!(Vec::from_iter(public_questions)).to_string();
+        let day_of = |moment: Option<Moment>| moment.map(|moment| self.calendar.day_of(moment));
+        let first_year = day_of(first_submitted_at).map_or(0, |day| day.year());
+
+        let public_questions: Vec<&Question> =
+            self.questions.iter().map(|buckets| &buckets.question).filter(|question| question.public).collect();
+        let public_questions = serde_json::json!(public_questions).to_string();
+
         let statistics = Statistics {
             calculated_at: self.calendar.stamp(),
-            opens: day(self.form.opens_at),
-            closes: day(self.form.closes_at),
+            opens: day_of(self.form.opens_at),
+            closes: day_of(self.form.closes_at),
             live: self.breakdown(&live, first_year, false),
             released: self.breakdown(&self.counts, first_year, true),
             title: self.form.title,
@@ -250,28 +242,42 @@ impl<'a> Tally<'a> {
         Tallied { statistics, submissions: self.submissions, public_questions }
     }
 
+    /// `first_year` is the year of the form's first submission.
     fn breakdown(&self, counts: &Counts, first_year: i32, is_public: bool) -> Breakdown {
-        let multiple = if is_public { self.settings.round_to.into() } else { 1 };
+        let multiple = if is_public { i64::from(self.settings.round_to) } else { 1 };
         let rounding = Rounding { multiple, people: counts.size };
-        let year = |year: &Option<i64>| match year {
-            None => UNKNOWN.into(),
-            Some(year) if *year < i64::from(first_year) - 6 => OLDER.into(),
-            Some(year) => year.to_string(),
-        };
-        let faculties = counts.faculty.iter().map(|(name, count)| (String::from_iter(name.nfc()), *count));
-        let mut faculties = Vec::from_iter(shown(faculties, rounding));
+
+        let genders = counts.gender.iter().map(|(name, count)| (String::from(*name), *count));
+        let years = counts.admission_year.iter().map(|(year, count)| (year_bucket(*year, first_year), *count));
+
+        let faculties = counts.faculty.iter().map(|(name, count)| (name.nfc().collect::<String>(), *count));
+        let mut faculties: Vec<(String, u64)> = rounding.shown_sums(faculties).into_iter().collect();
         faculties.sort_by_key(|(_, count)| Reverse(*count));
-        let questions = self.questions.iter().zip(&counts.answers).filter(|(it, _)| it.question.public || !is_public);
+        let omits_faculties = faculties.len() > MAX_SHOWN_FACULTIES || counts.has_too_many_faculties;
+
+        let mut questions = Vec::new();
+        for (buckets, answers) in self.questions.iter().zip(&counts.answers) {
+            if buckets.question.public || !is_public {
+                questions.push(question_counts(buckets, answers, rounding));
+            }
+        }
+
         Breakdown {
             size: counts.size as u64,
-            gender: shown(counts.gender.iter().map(|(name, count)| ((*name).into(), *count)), rounding),
-            admission_year: shown(counts.admission_year.iter().map(|(key, count)| (year(key), *count)), rounding),
-            questions: questions.map(|(buckets, answers)| question_counts(buckets, answers, rounding)).collect(),
-            truncated: faculties.len() > MAX_FACULTIES
-                || counts.has_too_many_faculties
-                || self.form.has_unreadable_questions,
-            faculty: faculties.into_iter().take(MAX_FACULTIES).collect(),
+            gender: rounding.shown_sums(genders),
+            faculty: faculties.into_iter().take(MAX_SHOWN_FACULTIES).collect(),
+            admission_year: rounding.shown_sums(years),
+            questions,
+            truncated: omits_faculties || self.form.has_unreadable_questions,
         }
+    }
+}
+
+fn year_bucket(admission_year: Option<i64>, first_year: i32) -> String {
+    match admission_year {
+        None => UNKNOWN.into(),
+        Some(year) if year < i64::from(first_year) - YEARS_SHOWN_SINGLY => OLDER.into(),
+        Some(year) => year.to_string(),
     }
 }
 
@@ -283,28 +289,45 @@ struct Rounding {
 }
 
 impl Rounding {
-    /// The multiple *below* the count, which means "more than this". It always leaves room for one person who is not in
-    /// the bucket: 10 of 10 as 10, or 11 of 11 as more than 10, would tell of everybody.
-    fn of(self, count: i64) -> i64 {
-        if self.multiple == 1 { count } else { (count.min(self.people - 1) - 1) / self.multiple * self.multiple }
+    /// The multiple *below* the count, which means "more than this".
+    ///
+    /// The result always leaves room for one person outside the bucket. To show 10 of 10 as 10, or 11 of 11 as more
+    /// than 10, would reveal everybody's answer.
+    fn round(self, count: i64) -> i64 {
+        if self.multiple == 1 {
+            return count;
+        }
+        let capped = count.min(self.people - 1);
+        (capped - 1) / self.multiple * self.multiple
+    }
+
+    /// Sums the counts of each key and rounds the sums. Keys that would be shown as 0 are left out.
+    fn shown_sums<K: Ord>(self, counts: impl Iterator<Item = (K, i64)>) -> BTreeMap<K, u64> {
+        let mut sums = BTreeMap::<K, i64>::new();
+        for (key, count) in counts {
+            *sums.entry(key).or_default() += count;
+        }
+
+        sums.into_iter()
+            .map(|(key, sum)| (key, self.round(sum)))
+            .filter(|(_, rounded)| *rounded > 0)
+            .map(|(key, rounded)| (key, rounded as u64))
+            .collect()
     }
 }
 
-/// The sum for each key as it is shown, without those that are shown as 0.
-fn shown<K: Ord>(counts: impl Iterator<Item = (K, i64)>, rounding: Rounding) -> BTreeMap<K, u64> {
-    let mut sums = BTreeMap::<K, i64>::new();
-    counts.for_each(|(key, count)| *sums.entry(key).or_default() += count);
-    sums.into_iter()
-        .map(|(key, sum)| (key, rounding.of(sum)))
-        .filter(|(_, sum)| *sum > 0)
-        .map(|(key, sum)| (key, sum as u64))
-        .collect()
-}
-
 fn question_counts(buckets: &Buckets, answers: &AnswerCounts, rounding: Rounding) -> QuestionCounts {
-    let unanswered = (buckets.unknown(), rounding.people - answers.answered);
-    let counts = shown(answers.buckets.iter().map(|(place, count)| (*place, *count)).chain([unanswered]), rounding);
-    let named = buckets.names().enumerate().filter_map(|(place, name)| Some((name.clone(), *counts.get(&place)?)));
+    let answered = answers.buckets.iter().map(|(index, count)| (*index, *count));
+    let unanswered = (buckets.unknown_index(), rounding.people - answers.answered);
+    let counts = rounding.shown_sums(answered.chain([unanswered]));
+
+    let mut named_counts = Vec::new();
+    for (index, name) in buckets.names().enumerate() {
+        if let Some(count) = counts.get(&index) {
+            named_counts.push((name.clone(), *count));
+        }
+    }
+
     let Question { key, label, multiple, .. } = &buckets.question;
-    QuestionCounts { key: key.clone(), label: label.clone(), multiple: *multiple, buckets: named.collect() }
+    QuestionCounts { key: key.clone(), label: label.clone(), multiple: *multiple, buckets: named_counts }
 }
