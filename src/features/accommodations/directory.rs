@@ -1,5 +1,5 @@
-//! What the database says of accommodations. Whether each is listed, and where, is kept in this process,
-//! and an event makes it forget only the accommodation that it names.
+//! What the database says of accommodations. This process remembers whether each accommodation is listed, and in which
+//! region. An event makes the process forget only the accommodation that the event names.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -19,6 +19,15 @@ static CHANGES: LazyLock<Script> = LazyLock::new(|| Script::new("no-writes", inc
 const MAX_KNOWN: usize = 600_000;
 const IDS_PER_QUERY: usize = 500;
 
+// Indexes into the columns of `table::SOURCE`.
+const ID: usize = 0;
+const NAME: usize = 1;
+const STATUS: usize = 2;
+const IMAGE_URL: usize = 3;
+const PRICE: usize = 4;
+const ADDRESS: usize = 5;
+const REGION: usize = 6;
+
 #[derive(Clone)]
 pub enum Listing {
     Unlisted,
@@ -28,7 +37,7 @@ pub enum Listing {
 
 enum Known {
     Is(Listing),
-    /// A look-up has begun since it last changed. Only that one may store what it finds.
+    /// This look-up began after the accommodation last changed. No other look-up may store its result.
     Asked(u64),
 }
 
@@ -42,8 +51,9 @@ struct Memory {
 struct Following {
     incarnation: String,
     stamp: String,
-    /// When all was last forgotten, and how many times it has been.
-    cleared: (Instant, u64),
+    /// When the memory was last cleared.
+    cleared_at: Instant,
+    times_cleared: u64,
 }
 
 pub struct Directory {
@@ -56,7 +66,12 @@ pub struct Directory {
 
 impl Directory {
     pub fn new(source: Option<Source>, settings: &RankingSettings) -> Self {
-        let following = Following { incarnation: String::new(), stamp: String::new(), cleared: (Instant::now(), 0) };
+        let following = Following {
+            incarnation: String::new(),
+            stamp: String::new(),
+            cleared_at: Instant::now(),
+            times_cleared: 0,
+        };
         Self { source, settings: settings.clone(), memory: Mutex::default(), following: following.into() }
     }
 
@@ -72,20 +87,25 @@ impl Directory {
             keyspace.run(&CHANGES, call.key(keyspace.key(Evictor::CHANGES)).arg(&following.stamp)).await?;
         let known = &mut lock(&self.memory).known;
         let is_current =
-            incarnation == following.incarnation && following.cleared.0.elapsed() < self.settings.cache_ttl;
+            incarnation == following.incarnation && following.cleared_at.elapsed() < self.settings.cache_ttl;
         let changed: Option<Vec<&str>> =
-            entries.as_ref().map(|all| all.iter().flat_map(|entry| entry.split('\n').skip(1)).collect());
+            entries.as_ref().map(|entries| entries.iter().flat_map(|entry| entry.split('\n').skip(1)).collect());
 
         match changed.filter(|_| is_current && known.len() < MAX_KNOWN) {
-            Some(ids) => ids.into_iter().for_each(|id| drop(known.remove(id))),
+            Some(ids) => {
+                for id in ids {
+                    known.remove(id);
+                }
+            }
             None => {
                 known.clear();
-                following.cleared = (Instant::now(), following.cleared.1 + 1);
+                following.cleared_at = Instant::now();
+                following.times_cleared += 1;
             }
         }
         following.incarnation = incarnation;
         following.stamp = stamp;
-        Ok(format!("{}:{}", following.cleared.1, following.stamp))
+        Ok(format!("{}:{}", following.times_cleared, following.stamp))
     }
 
     /// For each id, in their order.
@@ -95,12 +115,12 @@ impl Directory {
         let look_up = {
             let memory = &mut *lock(&self.memory);
             memory.look_ups += 1;
-            for (at, id) in ids.iter().enumerate() {
+            for (index, id) in ids.iter().enumerate() {
                 listings.push(match memory.known.get(*id) {
                     Some(Known::Is(listing)) => listing.clone(),
                     _ => {
                         memory.known.insert((*id).into(), Known::Asked(memory.look_ups));
-                        missing.push(at);
+                        missing.push(index);
                         Listing::Unlisted
                     }
                 });
@@ -109,25 +129,25 @@ impl Directory {
         };
         let mut regions: HashMap<String, Arc<str>> = HashMap::new();
         for places in missing.chunks(IDS_PER_QUERY) {
-            let asked: Vec<&str> = places.iter().map(|at| ids[*at]).collect();
+            let asked: Vec<&str> = places.iter().map(|index| ids[*index]).collect();
             let details = self.details(&asked).await?;
             let known = &mut lock(&self.memory).known;
-            for (at, details) in places.iter().zip(details) {
+            for (index, details) in places.iter().zip(details) {
                 let shared =
                     |region: String| regions.entry(region).or_insert_with_key(|region| region.as_str().into()).clone();
-                listings[*at] =
+                listings[*index] =
                     details.map_or(Listing::Unlisted, |details| Listing::Listed(details.region.map(shared)));
                 if let Some(entry) =
-                    known.get_mut(ids[*at]).filter(|entry| matches!(entry, Known::Asked(by) if *by == look_up))
+                    known.get_mut(ids[*index]).filter(|entry| matches!(entry, Known::Asked(by) if *by == look_up))
                 {
-                    *entry = Known::Is(listings[*at].clone());
+                    *entry = Known::Is(listings[*index].clone());
                 }
             }
         }
         Ok(listings)
     }
 
-    /// From the database, for each id in their order; `None` for one that is not listed.
+    /// From the database, for each id in their order; `None` for an accommodation that is not listed.
     pub async fn details(&self, ids: &[&str]) -> StoreResult<Vec<Option<Details>>> {
         let mut found = HashMap::new();
         if let Some(source) = &self.source {
@@ -146,11 +166,12 @@ impl Directory {
         let text = |column: usize| {
             row.text(column).map(|text| text.filter(|text| Value::cell(text).is_some()).map(str::to_owned))
         };
-        let price = row.text(4)?.and_then(Value::cell).and_then(|price| price.amount().ok());
-        let region = row.text(6)?.and_then(Value::cell).map(|region| region.as_written().to_owned());
-        let details = Details { name: text(1)?, image_url: text(3)?, price, address: text(5)?, region };
-        let is_listed = row.text(2)?.is_some_and(|status| self.settings.lists(status));
-        Ok((text(0)?.unwrap_or_default(), is_listed.then_some(details)))
+        let price = row.text(PRICE)?.and_then(Value::cell).and_then(|price| price.amount().ok());
+        let region = row.text(REGION)?.and_then(Value::cell).map(|region| region.as_written().to_owned());
+        let details =
+            Details { name: text(NAME)?, image_url: text(IMAGE_URL)?, price, address: text(ADDRESS)?, region };
+        let is_listed = row.text(STATUS)?.is_some_and(|status| self.settings.is_listed(status));
+        Ok((text(ID)?.unwrap_or_default(), is_listed.then_some(details)))
     }
 
     /// What stands in for the ranking while Redis is unavailable.
@@ -170,7 +191,7 @@ impl Directory {
         let marks: Vec<String> = (1..=statuses.len()).map(|n| format!("upper({})", dialect.mark(n))).collect();
         let in_region =
             region.map(|_| format!("and trim({}) = {}", dialect.as_text("q.region"), dialect.mark(params.len())));
-        // The other two put nulls last by themselves, and MySQL lacks the words.
+        // SQLite and MySQL put nulls last by themselves, and MySQL lacks this syntax.
         let nulls = if dialect == Dialect::Postgres { "nulls last" } else { "" };
         let tail = format!(
             "where upper(trim({})) in ({}) {} order by q.created_at desc {nulls}, q.id desc limit {limit} offset {offset}",

@@ -1,5 +1,5 @@
-//! A board with only its listed accommodations. It is computed once for each version of the board and of the
-//! directory, and every limit, offset, region and standing is cut from it.
+//! A board with only its listed accommodations. The filtered board is computed once for each version of the board and
+//! of the directory. Every limit, offset, region and standing is cut from that copy.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -42,10 +42,10 @@ pub struct Listed {
     began: Instant,
     /// Listed or not, the best first.
     scores: IndexMap<String, u64, foldhash::fast::RandomState>,
-    /// The places in `scores` of those that are listed, and of those in each region.
+    /// The indexes in `scores` of the listed accommodations: all of them, and by region.
     everywhere: Vec<u32>,
     by_region: HashMap<Arc<str>, Vec<u32>>,
-    /// The board goes on below these.
+    /// Whether the board goes on below `scores`.
     pub is_cut: bool,
 }
 
@@ -62,17 +62,19 @@ impl Listed {
         self.scores.get(id).copied()
     }
 
-    /// From 1, among those listed.
+    /// Counts from 1, among the listed accommodations.
     pub fn rank(&self, id: &str, region: Option<&str>) -> Option<usize> {
-        self.places(region).binary_search(&(self.scores.get_index_of(id)? as u32)).ok().map(|at| at + 1)
+        self.places(region).binary_search(&(self.scores.get_index_of(id)? as u32)).ok().map(|index| index + 1)
     }
 
-    /// The ids, and how many that are not listed stand above the last one; all of those if the page is short.
+    /// The page's ids, and how many unlisted accommodations rank above the last id. If the page is short, all unlisted
+    /// accommodations are counted.
     pub fn page(&self, region: Option<&str>, offset: usize, limit: usize) -> (Vec<&str>, usize) {
         let places = self.places(region).get(offset..).unwrap_or_default();
         let reach = places.get(limit - 1).map_or(self.scores.len(), |last| *last as usize + 1);
-        let ids = places.iter().take(limit).filter_map(|at| Some(self.scores.get_index(*at as usize)?.0.as_str()));
-        (ids.collect(), reach - self.everywhere.partition_point(|at| (*at as usize) < reach))
+        let ids =
+            places.iter().take(limit).filter_map(|index| Some(self.scores.get_index(*index as usize)?.0.as_str()));
+        (ids.collect(), reach - self.everywhere.partition_point(|index| (*index as usize) < reach))
     }
 }
 
@@ -114,10 +116,12 @@ impl ListedBoards {
         let ids: Vec<&str> = ranked.iter().map(|(id, _)| id.as_str()).collect();
         let mut everywhere = Vec::new();
         let mut by_region = HashMap::<Arc<str>, Vec<u32>>::new();
-        for (at, listing) in (0..).zip(directory.listings(&ids).await.or(Err(Failure::Database))?) {
+        for (index, listing) in (0..).zip(directory.listings(&ids).await.or(Err(Failure::Database))?) {
             if let Listing::Listed(region) = listing {
-                everywhere.push(at);
-                region.into_iter().for_each(|region| by_region.entry(region).or_default().push(at));
+                everywhere.push(index);
+                if let Some(region) = region {
+                    by_region.entry(region).or_default().push(index);
+                }
             }
         }
         let scores = ranked.into_iter().collect();
@@ -149,7 +153,7 @@ impl ListedBoards {
         Ok((ranked, size > depth))
     }
 
-    /// Whether the board has any of these.
+    /// Whether the board has any of `ids`.
     pub async fn has_any(&self, board: &str, ids: &[&str]) -> StoreResult<bool> {
         let scores: Vec<Option<f64>> =
             self.keyspace.redis.run(redis::cmd("ZMSCORE").arg(self.keyspace.key(board)).arg(ids)).await?;

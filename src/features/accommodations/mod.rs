@@ -23,7 +23,7 @@ use crate::pipeline::{Evictor, Pipeline, Store};
 use crate::stores::redis::Keyspace;
 use crate::stores::sql::Source;
 
-/// Of its settings, its projection of reservations and its keys' hash tag.
+/// Names this feature's section in the settings, its projection of reservations, and the hash tag of its keys.
 const NAME: &str = "ranking";
 
 /// The daily and weekly boards are published under these names.
@@ -36,11 +36,13 @@ fn board_name(period: Period) -> String {
 }
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
-    let (settings, spans) = RankingSettings::take(settings)?;
+    let settings = RankingSettings::take(settings)?;
+    let spans = settings.spans()?;
     let config = &context.config;
     let calendar = &context.calendar;
     let writing = Keyspace::for_writing(config, NAME, FORMAT)?;
     let reading = Keyspace::for_reading(config, NAME, FORMAT)?;
+
     let mut engine = Engine::new(Arc::new(reservations::Reservations), "reservations");
     engine.board_name = board_name;
     let retention = Retention { days_expire_with_their_week: true, ..retention_for(&spans, settings.retention_days) };
@@ -53,26 +55,31 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         topics: settings.topics.clone(),
         normalise: |id| id,
     });
-    let counting =
+    let reservation_pipeline =
         Pipeline::new(NAME, &settings.topics, reservations::schema(), (&[NAME], &["topics"]), Store::Periods(store));
     // A second lane fills one batch while Redis applies another.
-    let counting = Pipeline { lanes: 2, ids: Some(explainer.clone()), ..counting };
+    let reservation_pipeline = Pipeline { lanes: 2, ids: Some(explainer.clone()), ..reservation_pipeline };
 
-    let evictor =
-        Evictor { keyspace: writing, id_of: table::changed_id, keys: None, further_key: |_| None, theirs: None };
-    let store = Store::in_database(&context.worker_database, &table::TABLES, evictor);
-    let schema = table::schema(context.database.is_managed());
-    let topics = &settings.accommodation_topics;
-    let listing = Pipeline::new(table::TABLES.name, topics, schema, (&[NAME], &["accommodation_topics"]), store);
+    let accommodation_pipeline = accommodation_pipeline(context, &settings, writing);
 
     let source = Source::new(config, &context.database, &table::SOURCE);
     let boards = boards::Reader::new(engine, reading, calendar.clone(), retention);
-    let routes =
-        routes::routes(Reader::new(boards, context.liveness(&counting), source.clone(), spans, &settings), explainer);
+    let liveness = context.liveness(&reservation_pipeline);
+    let reader = Reader::new(boards, liveness, source.clone(), spans, &settings);
+
     Ok(Feature {
-        pipelines: vec![counting, listing],
-        routes,
+        pipelines: vec![reservation_pipeline, accommodation_pipeline],
+        routes: routes::routes(reader, explainer),
         sources: source.into_iter().collect(),
         ..Feature::default()
     })
+}
+
+/// The pipeline that follows the changes of the accommodations themselves.
+fn accommodation_pipeline(context: &Context, settings: &RankingSettings, keyspace: Keyspace) -> Pipeline {
+    let evictor = Evictor { keyspace, id_of: table::changed_id, keys: None, further_key: |_| None, theirs: None };
+    let store = Store::in_database(&context.worker_database, &table::TABLES, evictor);
+    let schema = table::schema(context.database.is_managed());
+    let topics = &settings.accommodation_topics;
+    Pipeline::new(table::TABLES.name, topics, schema, (&[NAME], &["accommodation_topics"]), store)
 }

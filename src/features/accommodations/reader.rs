@@ -1,4 +1,4 @@
-//! Computes an answer, keeps it until an event makes it old, and falls back without Redis.
+//! Computes an answer, caches the answer until an event outdates it, and falls back without Redis.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -34,7 +34,7 @@ struct Fetched {
     origin: Origin,
 }
 
-/// A board's key, and the version that it has together with the directory.
+/// A board's key, and the combined version of the board and the directory.
 struct Board {
     name: String,
     version: String,
@@ -127,14 +127,14 @@ impl Reader {
         self.listed.get(&board.name, &board.version, depth, &self.directory).await
     }
 
-    /// As much of a board as holds those of `ids` that it has.
+    /// Reads the board deep enough to include each of `ids` that is on the board.
     async fn listed_with(&self, board: &Board, ids: &[&str]) -> Result<Arc<Listed>, Failure> {
         let top = self.listed(board, Depth::Top).await?;
         let lacking: Vec<&str> = ids.iter().copied().filter(|id| top.score(id).is_none()).collect();
-        match top.is_cut && !lacking.is_empty() && self.listed.has_any(&board.name, &lacking).await? {
-            true => self.listed(board, Depth::Whole).await,
-            false => Ok(top),
+        if top.is_cut && !lacking.is_empty() && self.listed.has_any(&board.name, &lacking).await? {
+            return self.listed(board, Depth::Whole).await;
         }
+        Ok(top)
     }
 
     /// The answer, and whether it had to be computed.
@@ -170,7 +170,7 @@ impl Reader {
         let answer = match &question.asks {
             Asks::Page { offset, .. } => {
                 let details = self.directory.details(&ids).await.or(Err(Failure::Database))?;
-                // One that was unlisted a moment ago is left out, and its event makes this answer old.
+                // An accommodation that was unlisted a moment ago is left out. Its event outdates this answer.
                 let rows = ids.iter().zip(details).filter_map(|(id, details)| Some((*id, details?)));
                 let item = |(rank, (id, details)): (usize, (&str, _))| Item {
                     rank,
@@ -210,10 +210,14 @@ impl Reader {
                 let items = (offset + 1..).zip(newest.map_err(|_| Problem::database_down())?).map(item).collect();
                 Answer::private(&Ranking { heading, skipped: 0, items })
             }
-            Asks::Standing(id) => {
-                let (rank, score, previous_rank, total) = Default::default();
-                Answer::private(&Standing { heading, accommodation_id: id.clone(), rank, score, previous_rank, total })
-            }
+            Asks::Standing(id) => Answer::private(&Standing {
+                heading,
+                accommodation_id: id.clone(),
+                rank: None,
+                score: None,
+                previous_rank: None,
+                total: None,
+            }),
         })
     }
 

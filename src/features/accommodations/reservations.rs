@@ -29,7 +29,8 @@ pub fn schema() -> Schema {
     ];
     Schema::of_events(Field::specs(), types, |event| {
         let reservation = Reservation::read(event)?;
-        Ok(Inspected::new(event.type_name(), reservation.made.as_ref().map(|made| made.reserved_at), reservation))
+        let time = reservation.made.as_ref().map(|booking| booking.reserved_at);
+        Ok(Inspected::new(event.type_name(), time, reservation))
     })
 }
 
@@ -39,16 +40,16 @@ struct Reservation<'a> {
     reservation_id: Id<'a>,
     /// `None` in a cancellation.
     #[serde(flatten)]
-    made: Option<Made<'a>>,
+    made: Option<Booking<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Made<'a> {
+struct Booking<'a> {
     accommodation_id: Id<'a>,
     reserved_at: Moment,
     cancelled_at: Option<Moment>,
-    /// Of a change.
+    /// Only a `reservation.changed` has this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     occurred_at: Option<Moment>,
 }
@@ -57,17 +58,21 @@ impl<'a> Reservation<'a> {
     #[inline]
     fn read(event: Fields<'a>) -> Result<Self, String> {
         let reservation_id = event.id(Field::ReservationId)?;
-        let is_change = event.type_name() == CHANGED;
         if event.type_name() == CANCELLED {
             return Ok(Self { reservation_id, made: None });
         }
-        let made = Made {
+
+        let is_change = event.type_name() == CHANGED;
+        // In a change, `occurredAt` is the time of the change, and cannot stand in for the time of the reservation.
+        let time_fields: &[Field] =
+            if is_change { &[Field::ReservedAt] } else { &[Field::ReservedAt, Field::OccurredAt] };
+        let booking = Booking {
             accommodation_id: event.id(Field::AccommodationId)?,
-            reserved_at: event.event_time(&[Field::ReservedAt, Field::OccurredAt][..if is_change { 1 } else { 2 }])?,
+            reserved_at: event.event_time(time_fields)?,
             cancelled_at: event.time(Field::CancelledAt)?,
-            occurred_at: is_change.then(|| event.event_time(&[Field::OccurredAt])).transpose()?,
+            occurred_at: if is_change { Some(event.event_time(&[Field::OccurredAt])?) } else { None },
         };
-        Ok(Self { reservation_id, made: Some(made) })
+        Ok(Self { reservation_id, made: Some(booking) })
     }
 }
 
@@ -80,16 +85,25 @@ impl Rules for Reservations {
 
     fn read<'a>(&self, event: Fields<'a>) -> Result<Option<Change<'a>>, String> {
         let Reservation { reservation_id, made } = Reservation::read(event)?;
-        let (version, action) = match made {
-            None => (None, Action::Retract(None)),
-            Some(Made { cancelled_at: Some(_), reserved_at, occurred_at, .. }) => {
-                (None, Action::Retract(occurred_at.is_none().then_some(reserved_at)))
-            }
-            Some(Made { accommodation_id: item, reserved_at: time, occurred_at, .. }) => {
-                let counted = Contribution { time, item, weight: 1, segments: String::new(), distinct: None };
-                (occurred_at.map(|time| Version::Number(time.0.into())), Action::Count([counted].into()))
-            }
+        let identity = Identity::IdByDay(reservation_id);
+        let change = |version, action| Change { identity, version, action, labels: Vec::new() };
+
+        let Some(booking) = made else { return Ok(Some(change(None, Action::Retract(None)))) };
+        if booking.cancelled_at.is_some() {
+            // A change may have moved the reservation, so only a creation tells the time of what is retracted.
+            let is_change = booking.occurred_at.is_some();
+            let retracted_time = if is_change { None } else { Some(booking.reserved_at) };
+            return Ok(Some(change(None, Action::Retract(retracted_time))));
+        }
+
+        let version = booking.occurred_at.map(|time| Version::Number(time.0.into()));
+        let contribution = Contribution {
+            time: booking.reserved_at,
+            item: booking.accommodation_id,
+            weight: 1,
+            segments: String::new(),
+            distinct: None,
         };
-        Ok(Some(Change { identity: Identity::IdByDay(reservation_id), version, action, labels: Vec::new() }))
+        Ok(Some(change(version, Action::Count([contribution].into()))))
     }
 }

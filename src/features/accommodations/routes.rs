@@ -9,9 +9,13 @@ use utoipa_axum::routes;
 
 use super::answer::{Ranking, Standing};
 use super::reader::{Asks, Question, Reader};
+use super::table::MAX_REGION_BYTES;
 use crate::boards::{Explainer, Explanation, Interval, Span};
-use crate::calendar::{Period, Unit};
+use crate::calendar::{Calendar, Period, Unit};
 use crate::web::{Answer, Code, Problem, Query, Routes, id_in_path};
+
+const DEFAULT_LIMIT: usize = 10;
+const MAX_LIMIT: usize = 100;
 
 pub fn routes(reader: Arc<Reader>, explainer: Arc<Explainer>) -> Routes {
     Routes::default().add("ranking", &reader, routes!(popular)).add("ranking", &reader, routes!(standing)).add(
@@ -21,28 +25,42 @@ pub fn routes(reader: Arc<Reader>, explainer: Arc<Explainer>) -> Routes {
     )
 }
 
-fn question(reader: &Reader, query: &Query<'_>, asks: Asks) -> Result<Question, Problem> {
-    let span = match query.text("period")? {
-        None => Span::Calendar(Unit::Day),
-        Some(text) if text.eq_ignore_ascii_case("DAILY") => Span::Calendar(Unit::Day),
-        Some(text) if text.eq_ignore_ascii_case("WEEKLY") => Span::Calendar(Unit::Week),
+fn read_question(reader: &Reader, query: &Query<'_>, asks: Asks) -> Result<Question, Problem> {
+    let span = read_span(reader, query)?;
+    let interval = read_interval(span, query, reader.calendar())?;
+    let region = query.word("region", MAX_REGION_BYTES)?.map(str::to_owned);
+    Ok(Question { interval, region, asks })
+}
+
+fn read_span(reader: &Reader, query: &Query<'_>) -> Result<Span, Problem> {
+    match query.text("period")? {
+        None => Ok(Span::Calendar(Unit::Day)),
+        Some(text) if text.eq_ignore_ascii_case("DAILY") => Ok(Span::Calendar(Unit::Day)),
+        Some(text) if text.eq_ignore_ascii_case("WEEKLY") => Ok(Span::Calendar(Unit::Week)),
         Some(text) => Span::among(&reader.spans, text)
-            .map_err(|names| Code::InvalidParameter.because(format!("period must be one of DAILY, WEEKLY, {names}")))?,
-    };
-    let calendar = reader.calendar();
+            .map_err(|names| Code::InvalidParameter.because(format!("period must be one of DAILY, WEEKLY, {names}"))),
+    }
+}
+
+/// The interval that the parameter `date` or `at` names, or else the current interval.
+fn read_interval(span: Span, query: &Query<'_>, calendar: &Calendar) -> Result<Interval, Problem> {
     let date = query.date()?;
-    let at = query.moment("at", calendar)?;
-    if at.is_some() && span != Span::Calendar(Unit::Hour) {
+    let moment = query.moment("at", calendar)?;
+    if moment.is_some() && span != Span::Calendar(Unit::Hour) {
         return Err(Code::InvalidParameter.because(format!("at cannot be given with the period {span}")));
     }
-    let interval = match (date, at) {
-        (Some(_), _) if !span.is_dated() || span.unit() == Unit::Hour => {
-            return Err(Code::InvalidParameter.because(format!("date cannot be given with the period {span}")));
-        }
-        (Some(date), _) => Interval { span, last: Period::of(span.unit(), date, 0) },
-        (None, at) => Interval::at(span, at.unwrap_or_else(|| calendar.now()), calendar),
+
+    let Some(date) = date else {
+        return Ok(Interval::at(span, moment.unwrap_or_else(|| calendar.now()), calendar));
     };
-    Ok(Question { interval, region: query.word("region", 256)?.map(Into::into), asks })
+    if !span.is_dated() || span.unit() == Unit::Hour {
+        return Err(Code::InvalidParameter.because(format!("date cannot be given with the period {span}")));
+    }
+    Ok(Interval { span, last: Period::of(span.unit(), date, 0) })
+}
+
+fn read_id(path: Result<Path<String>, PathRejection>) -> Result<String, Problem> {
+    id_in_path("id", path.ok().map(|Path(id)| id))
 }
 
 /// The most reserved listed accommodations of a period
@@ -58,9 +76,9 @@ fn question(reader: &Reader, query: &Query<'_>, asks: Asks) -> Result<Question, 
     responses((status = 200, description = "The ranking", body = Ranking)))]
 async fn popular(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
     let query = Query::of(&uri);
-    reader
-        .answer(question(&reader, &query, Asks::Page { offset: query.offset()?, limit: query.limit(10, 100)? })?)
-        .await
+    let page = Asks::Page { offset: query.offset()?, limit: query.limit(DEFAULT_LIMIT, MAX_LIMIT)? };
+    let question = read_question(&reader, &query, page)?;
+    reader.answer(question).await
 }
 
 /// Where one accommodation stands among the listed ones
@@ -78,8 +96,9 @@ async fn standing(
     id: Result<Path<String>, PathRejection>,
     uri: Uri,
 ) -> Result<Answer, Problem> {
-    let id = id_in_path("id", id.ok().map(|Path(id)| id))?;
-    reader.answer(question(&reader, &Query::of(&uri), Asks::Standing(id))?).await
+    let id = read_id(id)?;
+    let question = read_question(&reader, &Query::of(&uri), Asks::Standing(id))?;
+    reader.answer(question).await
 }
 
 /// Whether a reservation is counted
@@ -90,6 +109,7 @@ async fn explain_reservation(
     State(explainer): State<Arc<Explainer>>,
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Answer, Problem> {
-    let explanation = explainer.look_up(&id_in_path("id", id.ok().map(|Path(id)| id))?).await;
-    Ok(Answer::private(&explanation.map_err(|error| Code::Unavailable.because(error.to_string()))?))
+    let id = read_id(id)?;
+    let explanation = explainer.look_up(&id).await.map_err(|error| Code::Unavailable.because(error.to_string()))?;
+    Ok(Answer::private(&explanation))
 }

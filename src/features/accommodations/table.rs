@@ -11,9 +11,18 @@ use crate::stores::sql::{Param, SourceSpec};
 const CHANGED: &str = "accommodation.changed";
 const DELETED: &str = "accommodation.deleted";
 
+const MAX_NAME_BYTES: usize = 2048;
+const MAX_STATUS_BYTES: usize = 256;
+const MAX_IMAGE_URL_BYTES: usize = 8192;
+const MAX_ADDRESS_BYTES: usize = 4096;
+pub const MAX_REGION_BYTES: usize = 256;
+
+/// The index of the only table in [`TABLES`].
+const ACCOMMODATIONS: usize = 0;
+
 declare_fields! {
-    AccommodationId "accommodationId", Name "name", Status "status", OccurredAt "occurredAt" (EventTime), CreatedAt "createdAt",
-    ImageUrl "imageUrl", Price "price" (Number), Address "address", Region "region",
+    AccommodationId "accommodationId", Name "name", Status "status", OccurredAt "occurredAt" (EventTime),
+    CreatedAt "createdAt", ImageUrl "imageUrl", Price "price" (Number), Address "address", Region "region",
 }
 
 pub static TABLES: TableSet = TableSet {
@@ -41,28 +50,31 @@ pub static SOURCE: SourceSpec = SourceSpec {
     optional: &["region"],
 };
 
-/// In external mode the events only say which accommodation has changed.
 pub fn schema(is_managed: bool) -> Schema {
-    if !is_managed {
-        let types = [CHANGED, DELETED].map(|name| EventType { name, required: &[&["accommodationId"]] });
-        return Schema::of_events(Field::specs(), types.into(), |event| {
-            Ok(Inspected::new(event.type_name(), None, json!({ "accommodationId": changed_id(event)? })))
-        });
-    }
+    if is_managed { managed_schema() } else { external_schema() }
+}
+
+/// In external mode the events only say which accommodation has changed.
+fn external_schema() -> Schema {
+    let types = [CHANGED, DELETED].map(|name| EventType { name, required: &[&["accommodationId"]] });
+    Schema::of_events(Field::specs(), types.into(), |event| {
+        Ok(Inspected::new(event.type_name(), None, json!({ "accommodationId": changed_id(event)? })))
+    })
+}
+
+fn managed_schema() -> Schema {
     let types = vec![
         EventType { name: CHANGED, required: &[&["accommodationId"], &["name"], &["status"], &["occurredAt"]] },
         EventType { name: DELETED, required: &[&["accommodationId"], &["occurredAt"]] },
     ];
     Schema::of_events(Field::specs(), types, |event| {
         let accommodation = Accommodation::read(event)?;
-        let Accommodation { accommodation_id, occurred_at, .. } = &accommodation;
-        Ok(match event.type_name() {
-            DELETED => {
-                let deletion = json!({ "accommodationId": accommodation_id, "occurredAt": occurred_at });
-                Inspected::new(DELETED, Some(*occurred_at), deletion)
-            }
-            _ => Inspected::new(CHANGED, Some(*occurred_at), accommodation),
-        })
+        let occurred_at = accommodation.occurred_at;
+        if event.type_name() == DELETED {
+            let deletion = json!({ "accommodationId": accommodation.accommodation_id, "occurredAt": occurred_at });
+            return Ok(Inspected::new(DELETED, Some(occurred_at), deletion));
+        }
+        Ok(Inspected::new(CHANGED, Some(occurred_at), accommodation))
     })
 }
 
@@ -70,7 +82,8 @@ pub fn changed_id(event: Fields<'_>) -> Result<String, String> {
     event.id(Field::AccommodationId).map(Id::into_string)
 }
 
-/// Its JSON is what a stored digest is of, so the fields keep their order, and a new one is left out while unset.
+/// A digest of this struct's JSON is stored. So the fields must keep their order, and a new field must be left out
+/// while it is unset.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Accommodation<'a> {
@@ -87,46 +100,49 @@ struct Accommodation<'a> {
 }
 
 impl<'a> Accommodation<'a> {
-    /// A deleted one has an empty status, which is never listed.
+    /// A deleted accommodation has an empty status, which is never listed.
     fn read(event: Fields<'a>) -> Result<Self, String> {
         let accommodation_id = event.id(Field::AccommodationId)?;
         if event.type_name() == DELETED {
-            let occurred_at = event.event_time(&[Field::OccurredAt])?;
-            let (name, status, created_at, image_url, price, address, region) = Default::default();
             return Ok(Self {
                 accommodation_id,
-                name,
-                status,
-                occurred_at,
-                created_at,
-                image_url,
-                price,
-                address,
-                region,
+                name: "",
+                status: "",
+                occurred_at: event.event_time(&[Field::OccurredAt])?,
+                created_at: None,
+                image_url: None,
+                price: None,
+                address: None,
+                region: None,
             });
         }
+
         Ok(Self {
             accommodation_id,
-            name: event.required(Field::Name, |value| value.text(2048))?,
-            status: event.required(Field::Status, |value| value.word(256))?,
+            name: event.required(Field::Name, |value| value.text(MAX_NAME_BYTES))?,
+            status: event.required(Field::Status, |value| value.word(MAX_STATUS_BYTES))?,
             occurred_at: event.event_time(&[Field::OccurredAt])?,
             created_at: event.time(Field::CreatedAt)?,
-            image_url: event.text(Field::ImageUrl, 8192)?,
+            image_url: event.text(Field::ImageUrl, MAX_IMAGE_URL_BYTES)?,
             price: event.optional(Field::Price, Value::amount)?,
-            address: event.text(Field::Address, 4096)?,
-            region: event.optional(Field::Region, |value| value.word(256))?,
+            address: event.text(Field::Address, MAX_ADDRESS_BYTES)?,
+            region: event.optional(Field::Region, |value| value.word(MAX_REGION_BYTES))?,
         })
     }
 }
 
+/// The row's cells follow its [`Table`]: `key`, `version`, `newest` and `earliest`.
 fn rows(event: Fields<'_>) -> Result<TableRows, String> {
     let accommodation = Accommodation::read(event)?;
+    // A deletion wins a tie.
+    let tie_breaker =
+        if event.type_name() == DELETED { Param::int(i64::MAX) } else { digest(&typed_json(CHANGED, &accommodation)) };
+
     let text = |text: Option<&str>| Param::Text(text.map(Into::into));
     let row = vec![
         Param::text(accommodation.accommodation_id.as_str()),
         Param::int(accommodation.occurred_at.0),
-        // A deletion wins a tie.
-        if event.type_name() == DELETED { Param::int(i64::MAX) } else { digest(&typed_json(CHANGED, &accommodation)) },
+        tie_breaker,
         Param::text(accommodation.name),
         Param::text(accommodation.status),
         text(accommodation.image_url),
@@ -136,5 +152,5 @@ fn rows(event: Fields<'_>) -> Result<TableRows, String> {
         Param::Int(accommodation.created_at.map(|time| time.0)),
         Param::int(accommodation.occurred_at.0),
     ];
-    Ok(vec![(0, row)])
+    Ok(vec![(ACCOMMODATIONS, row)])
 }
