@@ -13,7 +13,7 @@ const STAMP_KEY: &[u8] = b"\"calculatedAt\":\"";
 #[derive(Clone)]
 pub struct Answer {
     body: Bytes,
-    /// Only public answers may be cached by others.
+    /// Only a public answer has a tag, and may be cached by clients and proxies.
     etag: Option<HeaderValue>,
 }
 
@@ -22,7 +22,7 @@ impl Answer {
         Self { body: serde_json::to_vec(value).unwrap_or_default().into(), etag: None }
     }
 
-    /// Its sender names the content type.
+    /// A body that is not JSON. The caller must set the content type.
     pub fn text(text: impl Into<Bytes>) -> Self {
         Self { body: text.into(), etag: None }
     }
@@ -31,12 +31,12 @@ impl Answer {
         Self::private(value).made_public()
     }
 
-    /// The tag leaves out `calculatedAt`, so it stays the same while the figures do.
+    /// The tag leaves out `calculatedAt`, so the tag stays the same while the figures do.
     pub fn made_public(self) -> Self {
         let body = self.body.clone();
-        let start = memchr::memmem::find(&body, STAMP_KEY).map_or(body.len(), |at| at + STAMP_KEY.len());
-        let end = memchr::memchr(b'"', &body[start..]).map_or(body.len(), |length| start + length);
-        self.tagged_by(&[&body[..start], &body[end..]])
+        let stamp_start = memchr::memmem::find(&body, STAMP_KEY).map_or(body.len(), |offset| offset + STAMP_KEY.len());
+        let stamp_end = memchr::memchr(b'"', &body[stamp_start..]).map_or(body.len(), |length| stamp_start + length);
+        self.tagged_by(&[&body[..stamp_start], &body[stamp_end..]])
     }
 
     /// Makes the answer public, with a weak tag that depends only on `parts`.

@@ -1,4 +1,4 @@
-//! What the stores said a moment ago. However many ask for a key, one of them fetches it.
+//! Caches what the stores said a moment ago. Concurrent requests for a key share one fetch.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -15,9 +15,11 @@ use crate::metrics::METRICS;
 
 const FRESH_FOR: Duration = Duration::from_millis(500);
 const MAX_BYTES: u64 = 32 << 20;
+/// What an entry is assumed to take besides its value.
+const ENTRY_OVERHEAD_BYTES: usize = 1024;
 const MAX_FETCHES: usize = 1024;
 
-/// Errors are kept too, so that a failing store is not asked harder than a working one.
+/// Errors are cached too, so that a failing store gets no more requests than a working store.
 type Fetched<V> = Result<Arc<V>, Arc<Problem>>;
 
 pub struct Recent<K, V> {
@@ -26,9 +28,12 @@ pub struct Recent<K, V> {
 }
 
 impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Recent<K, V> {
+    /// `size` estimates a value's bytes.
     pub fn new(size: fn(&V) -> usize) -> Self {
-        let weigh =
-            move |_: &K, value: &Fetched<V>| u32::try_from(1024 + value.as_deref().map_or(0, size)).unwrap_or(u32::MAX);
+        let weigh = move |_: &K, fetched: &Fetched<V>| {
+            let bytes = ENTRY_OVERHEAD_BYTES + fetched.as_deref().map_or(0, size);
+            u32::try_from(bytes).unwrap_or(u32::MAX)
+        };
         let builder = Cache::builder().time_to_live(FRESH_FOR).max_capacity(MAX_BYTES).weigher(weigh);
         Self { cache: builder.build_with_hasher(Default::default()), fetches: Arc::new(Semaphore::new(MAX_FETCHES)) }
     }
@@ -47,44 +52,51 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Recent<K, V
         fetched.map_err(Arc::unwrap_or_clone)
     }
 
-    /// In a task of its own: a client that hangs up must not abandon a lease that others wait on.
+    /// Runs the fetch in a task of its own, since a client that hangs up must not abandon a lease that others wait on.
     async fn run(&self, fetch: impl Future<Output = Result<V, Problem>> + Send + 'static) -> Fetched<V> {
         let overloaded = || Code::Unavailable.because("too many answers are being computed");
         let Ok(permit) = self.fetches.clone().try_acquire_owned() else {
             METRICS.http_refused.inc();
             return Err(overloaded().into());
         };
+
         let task = tokio::spawn(async move {
             let _permit = permit;
             fetch.await
         });
-        Ok(Arc::new(task.await.map_err(|_| overloaded())??))
+        let fetched = task.await.map_err(|_| overloaded())?;
+        fetched.map(Arc::new).map_err(Arc::new)
     }
 }
 
 /// How a fetched value came about.
 pub struct Origin {
-    /// Until a read has been counted as the miss.
-    computed: AtomicBool,
-    fallback: bool,
+    /// True from the computation of the value until a read has been counted as the miss.
+    has_uncounted_miss: AtomicBool,
+    is_fallback: bool,
 }
 
 impl Origin {
-    pub fn new(computed: bool) -> Self {
-        Self { computed: computed.into(), fallback: false }
+    pub fn new(is_computed: bool) -> Self {
+        Self { has_uncounted_miss: is_computed.into(), is_fallback: false }
     }
 
-    /// Computed another way, since Redis failed.
+    /// The value was computed another way, since Redis failed.
     pub fn fallback() -> Self {
-        Self { computed: true.into(), fallback: true }
+        Self { has_uncounted_miss: true.into(), is_fallback: true }
     }
 
     pub fn is_fallback(&self) -> bool {
-        self.fallback
+        self.is_fallback
+    }
+
+    /// Returns `true` at most once. The load spares the hits a write to shared memory.
+    fn take_miss(&self) -> bool {
+        self.has_uncounted_miss.load(Relaxed) && self.has_uncounted_miss.swap(false, Relaxed)
     }
 }
 
-/// Counts a feature's reads. Of those that share one computation, the first is the miss.
+/// Counts a feature's reads. Of the reads that share one computation, the first is the miss.
 pub struct CacheMeter {
     hits: IntCounter,
     misses: IntCounter,
@@ -101,9 +113,13 @@ impl CacheMeter {
         }
     }
 
-    pub fn count(&self, Origin { computed, fallback }: &Origin) {
-        if computed.load(Relaxed) && computed.swap(false, Relaxed) { &self.misses } else { &self.hits }.inc();
-        if *fallback {
+    pub fn count(&self, origin: &Origin) {
+        if origin.take_miss() {
+            self.misses.inc();
+        } else {
+            self.hits.inc();
+        }
+        if origin.is_fallback {
             self.fallbacks.inc();
         }
     }

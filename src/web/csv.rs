@@ -1,86 +1,148 @@
-//! Any JSON answer as a table. Each element of its innermost lists is a row, and repeats what stands around it, so
-//! that a figure keeps its `state` and `complete`.
+//! Shows any JSON answer as a table. Each element of the innermost lists is a row. A row repeats the members of the
+//! objects around it, so that a figure keeps its `state` and `complete`.
 
 use std::rc::Rc;
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::value::RawValue;
 
-/// A column's name and a text, which all the rows that repeat it share.
-type Cell = Rc<(String, String)>;
+/// Without this mark, Excel reads a file in the system's code page.
+const BYTE_ORDER_MARK: &str = "\u{feff}";
+/// Starts the column names of the answer's top-level members. The header shows the prefix only if another column has
+/// the same name.
+const TOP_LEVEL_PREFIX: &str = "answer.";
+/// A spreadsheet runs a cell that starts with one of these as a formula.
+const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
-/// With a byte-order mark, without which Excel takes it for the system's code page.
+struct Cell {
+    column: String,
+    text: String,
+}
+
+/// All the rows that repeat a cell share it.
+type Row = Vec<Rc<Cell>>;
+
+/// A member that is a list of objects, or an empty list.
+struct List<'a> {
+    name: String,
+    elements: Vec<&'a RawValue>,
+}
+
+/// An object's members. The members of nested objects are among them, under dotted names.
+#[derive(Default)]
+struct Members<'a> {
+    cells: Vec<Cell>,
+    lists: Vec<List<'a>>,
+}
+
 pub fn of_json(json: &[u8]) -> Option<Vec<u8>> {
-    let mut rows = Vec::new();
-    add_rows(&[serde_json::from_slice(json).ok()?], None, &[], &mut rows)?;
-    let mut columns: IndexSet<&String> = rows.iter().flatten().map(|cell| &cell.0).collect();
-    columns.sort_by_key(|name| name.starts_with(AROUND));
-    let title = |name: &&String| match name.strip_prefix(AROUND) {
-        Some(bare) if !columns.contains(&bare.to_owned()) => bare.to_owned(),
-        _ => (*name).clone(),
-    };
-    let mut table = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::from("\u{feff}"));
-    table.write_record(columns.iter().map(title)).ok()?;
+    let answer: &RawValue = serde_json::from_slice(json).ok()?;
+    let mut rows: Vec<Row> = Vec::new();
+    add_rows(&[answer], None, &[], &mut rows)?;
+
+    let mut columns: IndexSet<&str> = rows.iter().flatten().map(|cell| cell.column.as_str()).collect();
+    // The top-level members come last.
+    columns.sort_by_key(|column| column.starts_with(TOP_LEVEL_PREFIX));
+
+    let mut table = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::from(BYTE_ORDER_MARK));
+    table.write_record(columns.iter().map(|column| title(column, &columns))).ok()?;
     for row in &rows {
-        let cell = |column: &&String| row.iter().find(|cell| cell.0 == **column).map_or("", |cell| &cell.1);
-        table.write_record(columns.iter().map(cell)).ok()?;
+        table.write_record(columns.iter().map(|column| text_in(row, column))).ok()?;
     }
     table.into_inner().ok()
 }
 
-/// Starts the names of the answer's own members; it is shown only where a row has a member of that name too.
-const AROUND: &str = "answer.";
+fn title<'a>(column: &'a str, columns: &IndexSet<&str>) -> &'a str {
+    match column.strip_prefix(TOP_LEVEL_PREFIX) {
+        Some(bare) if !columns.contains(bare) => bare,
+        _ => column,
+    }
+}
 
-/// `list` names the list that `objects` are the elements of.
-fn add_rows(objects: &[&RawValue], list: Option<&str>, around: &[Cell], rows: &mut Vec<Vec<Cell>>) -> Option<()> {
-    let mut all = vec![(Vec::new(), Vec::new()); objects.len()];
-    objects.iter().zip(&mut all).try_for_each(|(object, (cells, lists))| add_cells(object, "", cells, lists))?;
-    let has_inner_rows = all.iter().flat_map(|(_, lists)| lists).any(|(_, elements)| !elements.is_empty());
-    let prefix = match list {
-        None => AROUND.into(),
+fn text_in<'a>(row: &'a [Rc<Cell>], column: &str) -> &'a str {
+    row.iter().find(|cell| cell.column == column).map_or("", |cell| cell.text.as_str())
+}
+
+/// Adds the rows of `objects`, which are the elements of the list `list_name`, or else the whole answer. Each row
+/// starts with `outer_cells`.
+fn add_rows(
+    objects: &[&RawValue],
+    list_name: Option<&str>,
+    outer_cells: &[Rc<Cell>],
+    rows: &mut Vec<Row>,
+) -> Option<()> {
+    let mut flattened = Vec::with_capacity(objects.len());
+    for object in objects {
+        let mut members = Members::default();
+        members.add(object, "")?;
+        flattened.push(members);
+    }
+
+    let has_inner_rows = flattened.iter().flat_map(|members| &members.lists).any(|list| !list.elements.is_empty());
+    let prefix = match list_name {
+        None => TOP_LEVEL_PREFIX.to_owned(),
         Some(name) if has_inner_rows => format!("{name}."),
         Some(_) => String::new(),
     };
-    for (cells, lists) in all {
-        let own = cells.into_iter().map(|(name, text)| Rc::new((prefix.clone() + &name, text)));
-        let cells = Vec::from_iter(around.iter().cloned().chain(own));
-        let before = rows.len();
-        lists.iter().try_for_each(|(name, elements)| add_rows(elements, Some(name), &cells, rows))?;
-        rows.extend((rows.len() == before).then_some(cells));
-    }
-    Some(())
-}
 
-fn add_cells<'a>(
-    object: &'a RawValue,
-    prefix: &str,
-    cells: &mut Vec<(String, String)>,
-    lists: &mut Vec<(String, Vec<&'a RawValue>)>,
-) -> Option<()> {
-    for (name, value) in serde_json::from_str::<IndexMap<&str, &RawValue>>(object.get()).ok()? {
-        let name = format!("{prefix}{name}");
-        let json = value.get();
-        match json.as_bytes() {
-            [b'{', ..] => add_cells(value, &format!("{name}."), cells, lists)?,
-            [b'[', b'{' | b']', ..] => lists.push((name, serde_json::from_str(json).ok()?)),
-            [b'"', ..] => cells.push((name, as_text(&serde_json::from_str::<String>(json).ok()?))),
-            b"null" => cells.push((name, String::new())),
-            _ => cells.push((name, json.into())),
+    for Members { cells, lists } in flattened {
+        let mut row: Row = Vec::with_capacity(outer_cells.len() + cells.len());
+        row.extend_from_slice(outer_cells);
+        for Cell { column, text } in cells {
+            row.push(Rc::new(Cell { column: prefix.clone() + &column, text }));
+        }
+
+        let rows_before = rows.len();
+        for list in &lists {
+            add_rows(&list.elements, Some(list.name.as_str()), &row, rows)?;
+        }
+        // An object without inner rows is a row itself.
+        if rows.len() == rows_before {
+            rows.push(row);
         }
     }
     Some(())
 }
 
-/// A spreadsheet would run it as a formula, were it not for the apostrophe. One that separates cells by `;` or a
-/// tab does not see the quotes around a text, so for it a cell may also start within.
-fn as_text(text: &str) -> String {
-    let mut guarded = String::from(if text.starts_with(['\t', '\r', '\n']) { "'" } else { "" });
-    for piece in text.split_inclusive([';', '\t', '\r', '\n']) {
-        let start = piece.trim_start_matches(|it: char| it.is_whitespace() || it == '"');
-        guarded.extend(start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']).then_some('\''));
-        guarded += piece;
+impl<'a> Members<'a> {
+    /// Returns `None` if `object` is not an object.
+    fn add(&mut self, object: &'a RawValue, prefix: &str) -> Option<()> {
+        for (name, value) in serde_json::from_str::<IndexMap<&str, &RawValue>>(object.get()).ok()? {
+            let name = format!("{prefix}{name}");
+            let json = value.get();
+            match json.as_bytes() {
+                [b'{', ..] => self.add(value, &format!("{name}."))?,
+                [b'[', b'{' | b']', ..] => self.lists.push(List { name, elements: serde_json::from_str(json).ok()? }),
+                [b'"', ..] => {
+                    let text: String = serde_json::from_str(json).ok()?;
+                    self.cells.push(Cell { column: name, text: escape_formulas(&text) });
+                }
+                b"null" => self.cells.push(Cell { column: name, text: String::new() }),
+                _ => self.cells.push(Cell { column: name, text: json.into() }),
+            }
+        }
+        Some(())
     }
-    guarded
+}
+
+/// Puts an apostrophe before whatever a spreadsheet would run as a formula.
+///
+/// A spreadsheet that separates cells by `;` or a tab does not see the quotes around a text. For such a spreadsheet a
+/// cell may also start within the text, so each piece is escaped.
+fn escape_formulas(text: &str) -> String {
+    let mut escaped = String::new();
+    if text.starts_with(['\t', '\r', '\n']) {
+        escaped.push('\'');
+    }
+
+    for piece in text.split_inclusive([';', '\t', '\r', '\n']) {
+        let content = piece.trim_start_matches(|character: char| character.is_whitespace() || character == '"');
+        if content.starts_with(FORMULA_STARTS) {
+            escaped.push('\'');
+        }
+        escaped.push_str(piece);
+    }
+    escaped
 }
 
 #[cfg(test)]

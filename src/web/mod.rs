@@ -1,4 +1,5 @@
-//! What the features' routes share: their declaration, tokens, answers, errors, query parameters and the in-process cache.
+//! What the features' routes share: their declaration, tokens, answers, errors, query parameters and the in-process
+//! cache.
 
 mod answer;
 mod cache;

@@ -61,7 +61,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// Gives back an error that means an outage. Too much waiting work does not, and is refused.
+    /// Gives the error back if it means an outage. An overload is no outage, and becomes a refusal of the request.
     pub fn unless_overloaded(error: StoreError) -> Result<StoreError, Self> {
         match error {
             StoreError::Overloaded(cause) => Err(Code::Unavailable.because(cause)),
@@ -69,7 +69,7 @@ impl Problem {
         }
     }
 
-    /// The cause names hosts and tables, so it goes to the log and the status, not to the public.
+    /// Leaves out the cause, which names hosts and tables. The log and the status show the cause.
     pub fn database_down() -> Self {
         Code::Unavailable.because("the database is unavailable or overloaded")
     }
@@ -80,11 +80,12 @@ impl IntoResponse for Problem {
         let mut response = (self.code.status(), Answer::private(&self)).into_response();
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        match self.code {
-            Code::Unavailable | Code::TooManyRequests => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
-            Code::Unauthorized => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
-            _ => None,
-        };
+        if matches!(self.code, Code::Unavailable | Code::TooManyRequests) {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if self.code == Code::Unauthorized {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 }

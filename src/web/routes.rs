@@ -1,18 +1,19 @@
-//! Routes, each declared once: its handler's `#[utoipa::path]` gives the path that it is served at, the
-//! parameters that it takes and its OpenAPI description.
+//! Each route is declared once. The `#[utoipa::path]` on its handler gives the route's path, parameters and OpenAPI
+//! description.
 
 use axum::routing::MethodRouter;
-use utoipa::openapi::path::{ParameterIn, Paths};
+use utoipa::openapi::path::{ParameterIn, PathItem, Paths};
 use utoipa::openapi::{Components, OpenApi, OpenApiBuilder, RefOr};
 use utoipa_axum::router::UtoipaMethodRouter;
 
 #[derive(Clone)]
 pub struct Route {
     pub path: String,
-    /// Its requests are timed under this.
+    /// The label under which the metrics time this route's requests.
     pub label: &'static str,
+    /// The names of the query parameters.
     pub parameters: Vec<String>,
-    /// With `format=csv`. Every route that is read and answers JSON does.
+    /// Whether the route takes `format=csv`. Every GET route that answers JSON does.
     pub offers_csv: bool,
     pub handler: MethodRouter,
 }
@@ -33,17 +34,15 @@ impl Routes {
     ) -> Self {
         let (schemas, paths, handler): (_, Paths, _) = declared;
         for (path, item) in &paths.paths {
-            let all = item.get.iter().chain(&item.post).flat_map(|operation| operation.parameters.iter().flatten());
-            let in_query = all.filter_map(|parameter| match parameter {
-                RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => Some(parameter.name.clone()),
-                _ => None,
+            self.list.push(Route {
+                path: path.clone(),
+                label,
+                parameters: query_parameters(item),
+                offers_csv: answers_get_with_json(item),
+                handler: handler.clone().with_state(state.clone()),
             });
-            let offers_csv = item.get.as_ref().is_some_and(|get| {
-                serde_json::json!(get.responses)["200"]["content"].get("application/json").is_some()
-            });
-            let handler = handler.clone().with_state(state.clone());
-            self.list.push(Route { path: path.clone(), label, parameters: in_query.collect(), offers_csv, handler });
         }
+
         let mut components = Components::new();
         components.schemas.extend(schemas);
         self.document.merge(OpenApiBuilder::new().paths(paths).components(Some(components)).build());
@@ -61,4 +60,24 @@ impl Routes {
         self.document.merge(other.document);
         self
     }
+}
+
+fn query_parameters(item: &PathItem) -> Vec<String> {
+    let mut names = Vec::new();
+    for operation in item.get.iter().chain(&item.post) {
+        for parameter in operation.parameters.iter().flatten() {
+            if let RefOr::T(parameter) = parameter
+                && parameter.parameter_in == ParameterIn::Query
+            {
+                names.push(parameter.name.clone());
+            }
+        }
+    }
+    names
+}
+
+fn answers_get_with_json(item: &PathItem) -> bool {
+    let Some(get) = &item.get else { return false };
+    let responses = serde_json::json!(get.responses);
+    responses["200"]["content"].get("application/json").is_some()
 }

@@ -16,19 +16,19 @@ use crate::config::{HttpSettings, OneOrMore};
 use crate::util::lock;
 
 const INGEST: &str = "ingest";
-/// The scopes, and whether each may be narrowed as `SCOPE:NAME`.
-const SCOPES: [(&str, bool); 5] =
-    [("rankings", true), ("latency", false), ("forms", true), ("status", false), (INGEST, false)];
+const SCOPES: [&str; 5] = ["rankings", "latency", "forms", "status", INGEST];
+/// The scopes that may be narrowed as `SCOPE:NAME`.
+const NARROWABLE_SCOPES: [&str; 2] = ["rankings", "forms"];
 
-/// Clones share the secrets, so that all see those that are read anew.
+/// Clones share the secrets, so that every clone sees secrets that are reloaded.
 #[derive(Clone)]
 pub struct Tokens(Arc<Mutex<Arc<HttpSettings>>>);
 
 /// What a caller's token opens.
 pub enum Grant {
-    /// All but ingest: a token that is pasted into browsers must not write.
+    /// Every scope but ingest, since a token that is pasted into browsers must not write.
     Admin,
-    /// Separated by spaces.
+    /// The scopes, separated by spaces.
     Scopes(String),
 }
 
@@ -44,17 +44,19 @@ impl Grant {
     pub fn allows(&self, scope: &str, name: Option<&str>) -> bool {
         let Self::Scopes(granted) = self else { return scope != INGEST };
         granted.split(' ').any(|granted| match granted.split_once(':') {
-            None => granted == scope && SCOPES.iter().any(|(known, _)| *known == scope),
-            Some((granted, only)) => {
-                let is_named = name.is_some_and(|name| percent_decode_str(only).eq(name.bytes()));
-                granted == scope && is_named && SCOPES.contains(&(scope, true))
+            None => granted == scope && SCOPES.contains(&scope),
+            Some((granted_scope, granted_name)) => {
+                let is_same_name = name.is_some_and(|name| percent_decode_str(granted_name).eq(name.bytes()));
+                granted_scope == scope && is_same_name && NARROWABLE_SCOPES.contains(&scope)
             }
         })
     }
 
     pub fn require(&self, scope: &str, name: Option<&str>) -> Result<(), Problem> {
-        let forbidden = || Code::Forbidden.because("this route lies outside the token's scope");
-        self.allows(scope, name).then_some(()).ok_or_else(forbidden)
+        if !self.allows(scope, name) {
+            return Err(Code::Forbidden.because("this route lies outside the token's scope"));
+        }
+        Ok(())
     }
 }
 
@@ -71,34 +73,31 @@ impl Tokens {
         lock(&self.0).clone()
     }
 
-    /// For reading.
+    /// What the request's token may read.
     pub fn grant(&self, headers: &HeaderMap) -> Result<Grant, Problem> {
-        match self.settings() {
-            settings if settings.opens_admin_routes() => identify(&settings, headers),
-            _ => Err(Code::AdminDisabled.because("neither http.admin_token nor http.jwt_secret is set")),
+        let settings = self.settings();
+        if !settings.opens_admin_routes() {
+            return Err(Code::AdminDisabled.because("neither http.admin_token nor http.jwt_secret is set"));
         }
+        identify(&settings, headers)
     }
 
     pub fn authorize_ingest(&self, headers: &HeaderMap) -> Result<(), Problem> {
-        match self.settings() {
-            settings if settings.ingest_token.is_none() && settings.jwt_secret.is_none() => {
-                Err(Code::Forbidden.because("http.ingest_token is not set"))
-            }
-            settings => identify(&settings, headers)?.require(INGEST, None),
+        let settings = self.settings();
+        if settings.ingest_token.is_none() && settings.jwt_secret.is_none() {
+            return Err(Code::Forbidden.because("http.ingest_token is not set"));
         }
+        identify(&settings, headers)?.require(INGEST, None)
     }
 
     /// A JWT for these scopes.
     pub fn issue(&self, scopes: &[String], expires: Moment) -> Result<String, String> {
-        let is_scope = |text: &&String| match text.split_once(':') {
-            Some((scope, name)) => !name.is_empty() && SCOPES.contains(&(scope, true)),
-            None => SCOPES.iter().any(|(scope, _)| scope == text),
-        };
         if let Some(wrong) = scopes.iter().find(|text| !is_scope(text)) {
             return Err(format!(
                 "--scope: {wrong:?} is none of rankings, rankings:NAME, latency, forms, forms:ID, status and ingest"
             ));
         }
+
         let secret = self.settings().jwt_secret.clone().ok_or("http.jwt_secret is not set")?;
         let claims = Claims { scope: scopes.join(" "), exp: expires.seconds() };
         EncodingKey::from_secret(secret.as_bytes())
@@ -107,25 +106,47 @@ impl Tokens {
     }
 }
 
+fn is_scope(text: &str) -> bool {
+    match text.split_once(':') {
+        Some((scope, name)) => !name.is_empty() && NARROWABLE_SCOPES.contains(&scope),
+        None => SCOPES.contains(&text),
+    }
+}
+
 fn identify(settings: &HttpSettings, headers: &HeaderMap) -> Result<Grant, Problem> {
-    let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-    let token = token.ok_or_else(|| Code::Unauthorized.because("send a token as `Authorization: Bearer TOKEN`"))?;
-    let is_among = |known: &Option<OneOrMore>| {
-        known.iter().flat_map(OneOrMore::as_slice).any(|known| token.as_bytes().ct_eq(known.as_bytes()).into())
+    let Some(token) = bearer_token(headers) else {
+        return Err(Code::Unauthorized.because("send a token as `Authorization: Bearer TOKEN`"));
     };
-    if is_among(&settings.admin_token) {
+    if is_among(token, settings.admin_token.as_ref()) {
         return Ok(Grant::Admin);
     }
-    if is_among(&settings.ingest_token) {
+    if is_among(token, settings.ingest_token.as_ref()) {
         return Ok(Grant::Scopes(INGEST.into()));
     }
-    let wrong = || Code::Unauthorized.because("the token is wrong");
-    let key = DecodingKey::from_secret(settings.jwt_secret.as_ref().ok_or_else(wrong)?.as_bytes());
-    // It takes this algorithm alone, and requires `exp`.
+    match &settings.jwt_secret {
+        Some(secret) => verify_jwt(token, secret),
+        None => Err(wrong_token()),
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim()) } else { None }
+}
+
+/// Each comparison takes constant time.
+fn is_among(token: &str, known_tokens: Option<&OneOrMore>) -> bool {
+    let Some(known_tokens) = known_tokens else { return false };
+    known_tokens.as_slice().iter().any(|known| token.as_bytes().ct_eq(known.as_bytes()).into())
+}
+
+fn verify_jwt(token: &str, secret: &str) -> Result<Grant, Problem> {
+    let key = DecodingKey::from_secret(secret.as_bytes());
+    // This validation accepts no other algorithm, and requires `exp`.
     let mut validation = Validation::new(Algorithm::HS256);
     validation.leeway = 0;
     validation.validate_nbf = true;
+
     match key.and_then(|key| jsonwebtoken::decode::<Claims>(token, &key, &validation)) {
         Ok(valid) => Ok(Grant::Scopes(valid.claims.scope)),
         Err(error) => Err(match error.kind() {
@@ -133,7 +154,11 @@ fn identify(settings: &HttpSettings, headers: &HeaderMap) -> Result<Grant, Probl
             ErrorKind::InvalidAudience => {
                 Code::Unauthorized.because("the token has an `aud`, so it is meant for another")
             }
-            _ => wrong(),
+            _ => wrong_token(),
         }),
     }
+}
+
+fn wrong_token() -> Problem {
+    Code::Unauthorized.because("the token is wrong")
 }
