@@ -1,4 +1,4 @@
-//! The HTTP side: the features' routes, those for operators, ingest, and the page.
+//! The HTTP side: the features' routes, the operators' routes, ingest, and the page.
 
 mod dead_letters;
 mod gate;
@@ -36,15 +36,12 @@ fn all_routes(app: &Arc<App>, kafka: &Kafka) -> Routes {
 pub fn api(app: &Arc<App>, kafka: &Kafka, health: Arc<Health>) -> Gate {
     let routes = all_routes(app, kafka);
     let document = Answer::public(&openapi::document(&routes));
-    let probes = probes(move || health.can_serve());
-    Gate::new(
-        &routes.list,
-        probes.route("/openapi.json", get(async move || document)).merge(page::router(app)),
-        app.tokens.clone(),
-    )
+    let undeclared =
+        probes(move || health.can_serve()).route("/openapi.json", get(async move || document)).merge(page::router(app));
+    Gate::new(&routes.list, undeclared, app.tokens.clone())
 }
 
-/// What a lone worker serves.
+/// What a worker serves when it runs without the API.
 pub fn worker_probes(app: &App, health: Arc<Health>) -> Gate {
     Gate::new(&[], probes(move || health.can_work()), app.tokens.clone())
 }
@@ -52,9 +49,10 @@ pub fn worker_probes(app: &App, health: Arc<Health>) -> Gate {
 fn probes(is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router {
     let ok = || Answer::private(&serde_json::json!({ "status": "ok" }));
     let ready = async move || {
-        is_ready().then(ok).ok_or_else(|| Code::Unavailable.because("a store that is needed is unavailable"))
+        if is_ready() { Ok(ok()) } else { Err(Code::Unavailable.because("a store that is needed is unavailable")) }
     };
     let metrics = async || ([(CONTENT_TYPE, crate::metrics::TEXT_FORMAT)], METRICS.render());
+
     Router::new()
         .route("/healthz", get(async move || ok()))
         .route("/readyz", get(ready))

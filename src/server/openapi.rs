@@ -1,4 +1,4 @@
-//! The OpenAPI document: each route's own description, and what the gate adds to all of them.
+//! The OpenAPI document: each route's own description, and what the gate adds to every route.
 
 use serde_json::{Value, json};
 use utoipa::OpenApi;
@@ -14,42 +14,71 @@ pub fn document(routes: &Routes) -> Value {
     let mut document = json!(Api::openapi().merge_from(routes.document.clone()));
     let bearer = json!({ "type": "http", "scheme": "bearer" });
     document["components"]["securitySchemes"] = json!({ "adminToken": bearer, "ingestToken": bearer });
-    let problem = |codes: &str| json!({ "description": codes, "content": { "application/problem+json": { "schema": { "$ref": "#/components/schemas/Problem" } } } });
+
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
         let is_post = item.get("post").is_some();
-        let operation = &mut item[if is_post { "post" } else { "get" }];
+        let method = if is_post { "post" } else { "get" };
+        let operation = &mut item[method];
+
         if routes.list.iter().any(|route| route.path == *path && route.offers_csv) {
-            let format = json!({ "name": "format", "in": "query", "required": false, "schema": { "type": "string", "enum": ["json", "csv"] } });
-            operation["parameters"] =
-                operation["parameters"].as_array().into_iter().flatten().cloned().chain([format]).collect();
-            operation["responses"]["200"]["content"]["text/csv"] = json!({ "schema": { "type": "string" } });
+            add_csv_format(operation);
         }
-        let parameters = operation.get_mut("parameters").and_then(Value::as_array_mut);
-        for parameter in parameters.into_iter().flatten().filter(|parameter| parameter["in"] == "query") {
-            parameter["allowEmptyValue"] = true.into();
-        }
-        let may_need_token = operation.get("security").is_some();
+        allow_empty_query_values(operation);
+
         let is_guarded = is_post || path.starts_with(ADMIN_PREFIX);
-        let responses = &mut operation["responses"];
-        responses["400"] = problem(if is_post { "INVALID_PARAMETER or INVALID_BODY" } else { "INVALID_PARAMETER" });
-        responses["404"] = problem("NOT_FOUND, FORM_NOT_FOUND, RANKING_NOT_FOUND or OUT_OF_RETENTION");
-        responses["503"] = problem("UNAVAILABLE, with Retry-After");
-        if may_need_token || is_guarded {
-            responses["401"] = problem("UNAUTHORIZED");
-            responses["403"] = problem("FORBIDDEN or ADMIN_DISABLED");
-        }
-        if is_post {
-            responses["413"] = problem("TOO_LARGE");
-            responses["429"] = problem("TOO_MANY_REQUESTS, with Retry-After");
-            responses["415"] = problem("UNSUPPORTED_MEDIA_TYPE");
-        }
+        let may_need_token = is_guarded || operation.get("security").is_some();
+        add_problems(&mut operation["responses"], is_post, may_need_token);
         if is_guarded {
-            operation["security"] = json!([{ (if is_post { "ingestToken" } else { "adminToken" }): [] }]);
+            let scheme = if is_post { "ingestToken" } else { "adminToken" };
+            operation["security"] = json!([{ scheme: [] }]);
         } else {
-            responses["304"] = json!({ "description": "The ETag is among those in If-None-Match" });
+            operation["responses"]["304"] = json!({ "description": "The ETag is among those in If-None-Match" });
         }
     }
     document
+}
+
+fn add_csv_format(operation: &mut Value) {
+    let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
+    parameters.push(json!({
+        "name": "format",
+        "in": "query",
+        "required": false,
+        "schema": { "type": "string", "enum": ["json", "csv"] },
+    }));
+    operation["parameters"] = Value::Array(parameters);
+    operation["responses"]["200"]["content"]["text/csv"] = json!({ "schema": { "type": "string" } });
+}
+
+fn allow_empty_query_values(operation: &mut Value) {
+    let Some(parameters) = operation.get_mut("parameters").and_then(Value::as_array_mut) else { return };
+    for parameter in parameters {
+        if parameter["in"] == "query" {
+            parameter["allowEmptyValue"] = true.into();
+        }
+    }
+}
+
+fn add_problems(responses: &mut Value, is_post: bool, may_need_token: bool) {
+    responses["400"] = problem(if is_post { "INVALID_PARAMETER or INVALID_BODY" } else { "INVALID_PARAMETER" });
+    responses["404"] = problem("NOT_FOUND, FORM_NOT_FOUND, RANKING_NOT_FOUND or OUT_OF_RETENTION");
+    responses["503"] = problem("UNAVAILABLE, with Retry-After");
+    if may_need_token {
+        responses["401"] = problem("UNAUTHORIZED");
+        responses["403"] = problem("FORBIDDEN or ADMIN_DISABLED");
+    }
+    if is_post {
+        responses["413"] = problem("TOO_LARGE");
+        responses["429"] = problem("TOO_MANY_REQUESTS, with Retry-After");
+        responses["415"] = problem("UNSUPPORTED_MEDIA_TYPE");
+    }
+}
+
+fn problem(codes: &str) -> Value {
+    json!({
+        "description": codes,
+        "content": { "application/problem+json": { "schema": { "$ref": "#/components/schemas/Problem" } } },
+    })
 }
 
 #[cfg(test)]
@@ -61,8 +90,9 @@ mod tests {
     async fn the_published_document_is_the_served_one() {
         let published: serde_json::Value = serde_json::from_str(include_str!("../../schemas/openapi.json")).unwrap();
         let app = load("", &[]).unwrap();
+        let routes = super::super::all_routes(&app, &Kafka::new(&app.config).unwrap());
         assert!(
-            published == super::document(&super::super::all_routes(&app, &Kafka::new(&app.config).unwrap())),
+            published == super::document(&routes),
             "with tallyd running: curl -s localhost:8080/openapi.json | jq . > schemas/openapi.json"
         );
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
+use bytes::Bytes;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -19,20 +20,43 @@ use crate::web::{Answer, Code, Problem, Query};
 const MAX_RECORDS: usize = 250_000;
 const MAX_REJECTED: usize = 10_000;
 
-/// By the parameter `topic`: those who read the records, and their decoder.
-pub struct Intakes(HashMap<Option<String>, (Vec<Arc<Pipeline>>, Decoder)>);
+/// The pipelines that read a request's records, and their decoder.
+struct Intake {
+    readers: Vec<Arc<Pipeline>>,
+    decoder: Decoder,
+}
+
+/// By the parameter `topic`. Without a topic, the records are tallyd's own events.
+pub struct Intakes(HashMap<Option<String>, Intake>);
 
 impl Intakes {
-    /// The app has tried each mapping before, so none is left out for being wrong.
+    /// The app has already tried each mapping, so no topic is left out for a wrong mapping.
     pub fn new(app: &App) -> Self {
-        let of_topic = |topic: String| {
+        let mut intakes = HashMap::new();
+        for topic in app.input_topics() {
             let readers = app.readers_of(&topic);
-            let decoder = app.topic_decoder(&topic, &readers).ok().filter(|_| app.takes_text(&topic))?;
-            Some((Some(topic), (readers, decoder)))
-        };
-        let typed = Some(app.built_in_pipelines()).filter(|typed| !typed.is_empty());
-        let own = typed.and_then(|typed| Some((None, (typed.clone(), app.decoder(&Default::default(), &typed).ok()?))));
-        Self(app.input_topics().into_iter().filter_map(of_topic).chain(own).collect())
+            if let Ok(decoder) = app.topic_decoder(&topic, &readers)
+                && app.takes_text(&topic)
+            {
+                intakes.insert(Some(topic), Intake { readers, decoder });
+            }
+        }
+
+        let readers = app.built_in_pipelines();
+        if !readers.is_empty()
+            && let Ok(decoder) = app.decoder(&Default::default(), &readers)
+        {
+            intakes.insert(None, Intake { readers, decoder });
+        }
+        Self(intakes)
+    }
+
+    fn get(&self, topic: &Option<String>) -> Result<&Intake, Problem> {
+        self.0.get(topic).ok_or_else(|| {
+            let mut topics: Vec<&String> = self.0.keys().flatten().collect();
+            topics.sort();
+            Code::InvalidParameter.because(format!("topic must be one of {topics:?}"))
+        })
     }
 }
 
@@ -72,66 +96,89 @@ pub(super) async fn post_events(State(ingest): State<Arc<Ingest>>, request: Requ
     ingest.handle(request, move |ingest, posted| publish(ingest, &topic, posted)).await
 }
 
-/// A record that has passed, and where its value lies among the values of all.
+/// A record that is to be published.
 struct Passed<'a> {
     index: usize,
     topic: &'a str,
     key: Option<String>,
+    /// Where the record's value lies in [`Checked::values`].
     value: Range<usize>,
 }
 
-fn publish(ingest: &Ingest, topic: &Option<String>, Posted { body, digest }: Posted) -> Result<Answer, Problem> {
-    let (readers, decoder) = ingest.intakes.0.get(topic).ok_or_else(|| {
-        let mut topics = Vec::from_iter(ingest.intakes.0.keys().flatten());
-        topics.sort();
-        Code::InvalidParameter.because(format!("topic must be one of {topics:?}"))
-    })?;
+/// The records of one body, after they have been checked.
+#[derive(Default)]
+struct Checked<'a> {
+    record_count: usize,
+    passed: Vec<Passed<'a>>,
+    /// The values of the passed records, one after another.
+    values: Vec<u8>,
+    rejected: Vec<Rejection>,
+}
+
+impl Checked<'_> {
+    fn require_within_limits(&self) -> Result<(), Problem> {
+        if self.record_count > MAX_RECORDS {
+            return Err(Code::TooLarge.because("the body has over 250,000 records; send it in parts"));
+        }
+        if self.rejected.len() > MAX_REJECTED {
+            let Rejection { index, error } = &self.rejected[0];
+            return Err(Code::InvalidBody.because(format!("over 10,000 records are bad; at index {index}, {error}")));
+        }
+        Ok(())
+    }
+}
+
+fn publish(ingest: &Ingest, topic: &Option<String>, posted: Posted) -> Result<Answer, Problem> {
+    let Intake { readers, decoder } = ingest.intakes.get(topic)?;
     let router = Router { app: &ingest.app, readers, decoder, mapping: None, topic: topic.as_deref() };
+    // Every record is checked before any is published, so a request that is refused leaves nothing behind.
+    let Checked { record_count, passed, values, rejected } = check_records(&router, posted.body)?;
+
+    let accepted = passed.iter().map(|record| Accepted {
+        index: record.index,
+        topic: record.topic,
+        key: record.key.as_deref(),
+        value: &values[record.value.clone()],
+    });
+    ingest.publish(posted.digest, accepted)?;
+    Ok(Answer::private(&Receipt { accepted: record_count - rejected.len(), rejected }))
+}
+
+fn check_records<'a>(router: &Router<'a>, body: Bytes) -> Result<Checked<'a>, Problem> {
+    let decoder = router.decoder;
     let is_array = body.trim_ascii_start().starts_with(b"[");
-    let mut values: Vec<u8> = Vec::with_capacity(body.len());
+    let mut checked = Checked { values: Vec::with_capacity(body.len()), ..Checked::default() };
     let mut records = in_memory(body, decoder);
-    let sent_at = SentAt(ingest.app.calendar.now());
+    let sent_at = SentAt(router.app.calendar.now());
     let mut rows = Rows::default();
-    let mut passed = Vec::new();
-    let mut rejected = Vec::new();
-    let mut index = 0;
-    // All are checked before any is published, so a request that is refused has left nothing behind.
+
     while let Some(record) = records.next().map_err(|error| Code::InvalidBody.because(error.to_string()))? {
+        let index = checked.record_count;
         if record.ending == Ending::Cut && is_array {
             return Err(Code::InvalidBody.because(format!("the JSON array is cut off at index {index}")));
         }
+
         rows.clear();
-        let Routed { outgoing, rejection } = match record.raw.len() {
-            ..=MAX_PUBLISHED_BYTES => router.route(&record.decode(decoder, &sent_at, &mut rows), &rows, true),
-            _ => Routed { outgoing: Vec::new(), rejection: Some("the record is over 1 MB".into()) },
+        let Routed { outgoing, rejection } = if record.raw.len() <= MAX_PUBLISHED_BYTES {
+            router.route(&record.decode(decoder, &sent_at, &mut rows), &rows, true)
+        } else {
+            Routed { outgoing: Vec::new(), rejection: Some("the record is over 1 MB".into()) }
         };
-        let value = values.len()..values.len() + record.raw.len();
+
         if !outgoing.is_empty() {
-            values.extend_from_slice(record.raw);
+            let start = checked.values.len();
+            checked.values.extend_from_slice(record.raw);
+            let end = checked.values.len();
+            for Outgoing { topic, key, .. } in outgoing {
+                checked.passed.push(Passed { index, topic, key, value: start..end });
+            }
         }
-        passed.extend(outgoing.into_iter().map(|Outgoing { topic, key, .. }| Passed {
-            index,
-            topic,
-            key,
-            value: value.clone(),
-        }));
-        rejected.extend(rejection.map(|why| Rejection { index, error: decoder.explain(why, record.raw, &sent_at) }));
-        index += 1;
-        if index > MAX_RECORDS {
-            return Err(Code::TooLarge.because("the body has over 250,000 records; send it in parts"));
+        if let Some(cause) = rejection {
+            checked.rejected.push(Rejection { index, error: decoder.explain(cause, record.raw, &sent_at) });
         }
-        if rejected.len() > MAX_REJECTED {
-            let Rejection { index, error } = &rejected[0];
-            return Err(Code::InvalidBody.because(format!("over 10,000 records are bad; at index {index}, {error}")));
-        }
+
+        checked.record_count += 1;
+        checked.require_within_limits()?;
     }
-    drop(records);
-    let accepted = passed.iter().map(|Passed { index, topic, key, value }| Accepted {
-        index: *index,
-        topic,
-        key: key.as_deref(),
-        value: &values[value.clone()],
-    });
-    ingest.publish(digest, accepted)?;
-    Ok(Answer::private(&Receipt { accepted: index - rejected.len(), rejected }))
+    Ok(checked)
 }

@@ -1,5 +1,5 @@
-//! Events and traces over HTTP. They are only published to Kafka, so there is still one way in, and a rebuild
-//! sees everything.
+//! Events and traces over HTTP. Both are only published to Kafka. So Kafka stays the one way in, and a rebuild sees
+//! everything.
 
 mod body;
 mod events;
@@ -27,23 +27,23 @@ use crate::stores::{Outage, StoreError, StoreResult};
 use crate::util::lock;
 use crate::web::{Code, Problem, Routes};
 
-/// A broker takes a little more, unless it is told otherwise.
+/// By default a broker accepts slightly larger records than this.
 const MAX_PUBLISHED_BYTES: usize = 1_000_000;
-/// For Kafka to acknowledge a record.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long Kafka may take to acknowledge a record.
+const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(5);
 const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 const MAX_KEY_BYTES: usize = 255;
 
 /// A request's body, unpacked.
 struct Posted {
     body: Bytes,
-    /// Of its `Idempotency-Key` and its body, if it has such a key.
+    /// A digest of the request's `Idempotency-Key` and body; `None` without such a key.
     digest: Option<u128>,
 }
 
 /// One of a request's records that is to be published.
 struct Accepted<'a> {
-    /// The same whenever the request is repeated.
+    /// The record's place in the request, which is the same whenever the request is repeated.
     index: usize,
     topic: &'a str,
     key: Option<&'a str>,
@@ -68,31 +68,43 @@ pub fn routes(routes: Routes, app: &Arc<App>, kafka: &Kafka) -> Routes {
         outage: Outage::new("publishing what came over HTTP"),
         intakes: events::Intakes::new(app),
     });
-    let all = [routes!(events::post_events), routes!(traces::post_traces)];
-    all.into_iter().fold(routes, |routes, route| routes.add("ingest", &ingest, route))
+    routes.add("ingest", &ingest, routes!(events::post_events)).add("ingest", &ingest, routes!(traces::post_traces))
 }
 
-/// A digest of the header's value, if the request has one.
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<u64>, Problem> {
-    let mut keys = headers.get_all(IDEMPOTENCY_KEY).iter();
-    match (keys.next(), keys.next()) {
-        (None, _) => Ok(None),
-        (Some(key), None) if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(Some(xxh3_64(key.as_bytes()))),
-        _ => Err(Code::InvalidParameter
-            .because(format!("{IDEMPOTENCY_KEY} must be given once, with 1 to {MAX_KEY_BYTES} bytes"))),
+fn is_gzipped(headers: &HeaderMap) -> Result<bool, Problem> {
+    let Some(encoding) = headers.get(CONTENT_ENCODING) else { return Ok(false) };
+    match encoding.as_bytes().to_ascii_lowercase().as_slice() {
+        b"identity" | b"" => Ok(false),
+        b"gzip" | b"x-gzip" => Ok(true),
+        _ => Err(Code::UnsupportedMediaType.because("Content-Encoding must be gzip, or left out")),
     }
+}
+
+/// A digest of the request's `Idempotency-Key`, if the request has that header.
+fn idempotency_key_digest(headers: &HeaderMap) -> Result<Option<u64>, Problem> {
+    let mut keys = headers.get_all(IDEMPOTENCY_KEY).iter();
+    let Some(key) = keys.next() else { return Ok(None) };
+
+    let is_repeated = keys.next().is_some();
+    if is_repeated || !(1..=MAX_KEY_BYTES).contains(&key.len()) {
+        let detail = format!("{IDEMPOTENCY_KEY} must be given once, with 1 to {MAX_KEY_BYTES} bytes");
+        return Err(Code::InvalidParameter.because(detail));
+    }
+    Ok(Some(xxh3_64(key.as_bytes())))
 }
 
 /// Every 503 says how to retry.
 fn with_retry_advice(mut problem: Problem, has_key: bool) -> Problem {
-    if problem.code == Code::Unavailable {
-        problem.detail += &match has_key {
-            true => format!(". Send it again with the same {IDEMPOTENCY_KEY} and body, and it takes effect once"),
-            false => format!(
-                ". A request can be repeated without counting twice only if it has the header {IDEMPOTENCY_KEY}"
-            ),
-        };
+    if problem.code != Code::Unavailable {
+        return problem;
     }
+
+    let advice = if has_key {
+        format!(". Send it again with the same {IDEMPOTENCY_KEY} and body, and it takes effect once")
+    } else {
+        format!(". A request can be repeated without counting twice only if it has the header {IDEMPOTENCY_KEY}")
+    };
+    problem.detail.push_str(&advice);
     problem
 }
 
@@ -103,37 +115,38 @@ impl Ingest {
         request: Request,
         work: impl FnOnce(&Self, Posted) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
-        let is_gzip =
-            match request.headers().get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
-                None | Some(b"identity" | b"") => false,
-                Some(b"gzip" | b"x-gzip") => true,
-                Some(_) => return Err(Code::UnsupportedMediaType.because("Content-Encoding must be gzip, or left out")),
-            };
-        let key = idempotency_key(request.headers())?;
+        let is_gzip = is_gzipped(request.headers())?;
+        let key_digest = idempotency_key_digest(request.headers())?;
+
         let handled = async {
             let (body, mut share) = self.room.read(request.into_body()).await?;
             let handling = tokio::task::spawn_blocking(move || {
                 let body = if is_gzip { share.unpack(&body)? } else { body };
-                let digest = key.map(|key| xxh3_128_with_seed(&body, key));
+                let digest = key_digest.map(|seed| xxh3_128_with_seed(&body, seed));
                 work(&self, Posted { body, digest })
             });
             handling
                 .await
                 .map_err(|_| Code::Unavailable.because("tallyd is stopping, and may have published a part"))?
         };
-        handled.await.map_err(|problem| with_retry_advice(problem, key.is_some()))
+        handled.await.map_err(|problem| with_retry_advice(problem, key_digest.is_some()))
     }
 
-    /// Made at the first request, and anew after a fatal error, from which one never recovers.
+    /// The producer is made at the first request. It is replaced after a fatal error, from which it never recovers.
     fn producer(&self) -> Result<Producer, UsageError> {
-        let mut kept = lock(&self.producer);
-        match kept.as_ref().filter(|producer| producer.client().fatal_error().is_none()) {
-            Some(producer) => Ok(producer.clone()),
-            None => Ok(kept.insert(Publisher::producer(&self.kafka, PATIENCE)?).clone()),
+        let mut current = lock(&self.producer);
+        if let Some(producer) = current.as_ref()
+            && producer.client().fatal_error().is_none()
+        {
+            return Ok(producer.clone());
         }
+
+        let producer = Publisher::producer(&self.kafka, ACKNOWLEDGE_TIMEOUT)?;
+        *current = Some(producer.clone());
+        Ok(producer)
     }
 
-    /// Blocks until Kafka has all the records. `digest` is that of [`Posted`].
+    /// Blocks until Kafka has all the records. `digest` is [`Posted::digest`].
     fn publish<'a>(
         &self,
         digest: Option<u128>,
@@ -157,20 +170,24 @@ impl Ingest {
             let mut publication = Publication::new(topic, key, value);
             if let Some(digest) = digest {
                 publication.headers.push(PostMark::new(digest, index, topic, key).header());
-                if key.is_none() && !partitions.contains_key(topic) {
-                    partitions.insert(topic, self.partition_of(digest, topic)?);
+                if key.is_none() {
+                    if !partitions.contains_key(topic) {
+                        partitions.insert(topic, self.partition_of(digest, topic)?);
+                    }
+                    publication.partition = partitions.get(topic).copied();
                 }
-                publication.partition = partitions.get(topic).copied().filter(|_| key.is_none());
             }
             publisher.publish(publication)?;
         }
         publisher.settle()
     }
 
-    /// A repeat goes where the request went, so that the log's order decides which of the two counts.
+    /// The partition for a request's records without a key. A repeated request gets the same partition, so that the
+    /// log's order decides which of the two requests counts.
     fn partition_of(&self, digest: u128, topic: &str) -> StoreResult<i32> {
-        let found = self.kafka.topics(&[topic.into()])?.remove(topic).filter(|found| found.partitions > 0);
-        let found = found.ok_or_else(|| StoreError::Transient(format!("the topic {topic} does not exist")))?;
-        Ok((digest % found.partitions as u128) as i32)
+        match self.kafka.topics(&[topic.into()])?.remove(topic) {
+            Some(found) if found.partitions > 0 => Ok((digest % found.partitions as u128) as i32),
+            _ => Err(StoreError::Transient(format!("the topic {topic} does not exist"))),
+        }
     }
 }
