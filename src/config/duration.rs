@@ -6,13 +6,17 @@ use humantime_serde::re::humantime;
 pub use humantime_serde::serialize;
 use serde::de::{Deserialize, Deserializer, Error};
 
+/// The library panics if fractions take a sum past 2^64 seconds, so a text with more digits is refused.
+const MAX_DIGITS: usize = 18;
+
 pub fn parse(text: &str) -> Option<Duration> {
-    // The library panics where a sum passes 2^64 seconds by its fractions.
-    let is_short = text.bytes().filter(u8::is_ascii_digit).count() <= 18;
-    is_short.then(|| humantime::parse_duration(text).ok())?
+    if text.bytes().filter(u8::is_ascii_digit).count() > MAX_DIGITS {
+        return None;
+    }
+    humantime::parse_duration(text).ok()
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let duration = String::deserialize(deserializer).ok().as_deref().and_then(parse);
-    duration.ok_or_else(|| D::Error::custom("must be a duration in quotes, such as \"60s\""))
+    let text = String::deserialize(deserializer).ok();
+    text.as_deref().and_then(parse).ok_or_else(|| D::Error::custom("must be a duration in quotes, such as \"60s\""))
 }

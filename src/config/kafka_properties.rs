@@ -1,7 +1,8 @@
-//! librdkafka has two names for some properties, and which of them it heeds is left to chance.
+//! Checks `kafka.properties`. librdkafka has two names for some properties. If both are set, chance decides which wins.
 
 use std::collections::BTreeMap;
 
+/// Each alias, with the name that tallyd uses for the property.
 const ALIASES: [(&str, &str); 11] = [
     ("metadata.broker.list", "bootstrap.servers"),
     ("max.in.flight", "max.in.flight.requests.per.connection"),
@@ -16,8 +17,8 @@ const ALIASES: [(&str, &str); 11] = [
     ("delivery.timeout.ms", "message.timeout.ms"),
 ];
 
-/// Checkpoints decide where reading starts; these would take that from them, or let a dead letter go
-/// unacknowledged.
+/// The properties that users may not set. They could override the checkpoints, which decide where reading starts, or
+/// let a dead letter go unacknowledged.
 const RESERVED: [&str; 8] = [
     "group.id",
     "enable.auto.commit",
@@ -29,20 +30,32 @@ const RESERVED: [&str; 8] = [
     "transactional.id",
 ];
 
-/// One name for all spellings of a property. A topic's may also start with `topic.`.
+/// The same name for all spellings of a property. A topic-level property may also be spelt with the prefix `topic.`.
 pub fn property_name(name: &str) -> &str {
-    let is_global = |rest: &str| rest.starts_with("metadata.") || rest == "blacklist";
-    let name = name.strip_prefix("topic.").filter(|rest| !is_global(rest)).unwrap_or(name);
-    ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, usual)| usual)
+    let name = without_topic_prefix(name);
+    match ALIASES.iter().find(|(alias, _)| *alias == name) {
+        Some(&(_, usual_name)) => usual_name,
+        None => name,
+    }
+}
+
+fn without_topic_prefix(name: &str) -> &str {
+    let Some(rest) = name.strip_prefix("topic.") else { return name };
+    // A few global properties have the prefix as part of their name.
+    let is_global = rest.starts_with("metadata.") || rest == "blacklist";
+    if is_global { name } else { rest }
 }
 
 pub fn check(properties: &BTreeMap<String, String>) -> Result<(), String> {
-    let mut known: BTreeMap<&str, (&String, &String)> = BTreeMap::new();
+    // For each property, the latest name under which it was written.
+    let mut spellings: BTreeMap<&str, &String> = BTreeMap::new();
     for (name, value) in properties {
-        if RESERVED.contains(&property_name(name)) {
+        let property = property_name(name);
+        if RESERVED.contains(&property) {
             return Err(format!("{name} is set by tallyd, whose counts depend on it; remove it"));
         }
-        if let Some((other, _)) = known.insert(property_name(name), (name, value)).filter(|(_, other)| *other != value)
+        if let Some(other) = spellings.insert(property, name)
+            && properties[other] != *value
         {
             return Err(format!("{other} and {name} are one property, and have different values; remove one"));
         }

@@ -1,4 +1,4 @@
-//! A `[mappings.NAME]` table as it is written; `decode::Decoder` gives it meaning.
+//! A `[mappings.NAME]` table as it is written. `decode::Decoder` interprets the table.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MappingSettings {
-    // Left out while unset, so that workers of an earlier release are not taken to differ.
+    // The default is not serialized, so that the digest of the shared settings equals an earlier release's digest.
     #[serde(skip_serializing_if = "Format::is_json")]
     pub format: Format,
     pub schema_file: Option<PathBuf>,
@@ -48,12 +48,12 @@ impl OneOrMore {
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
-    /// And, with a schema registry, whatever is in its framing.
+    /// With a schema registry, this also covers any record in the registry's framing.
     #[default]
     Json,
     Avro,
     Protobuf,
-    /// Only in the mapping that `latency.otlp_topics` stands for.
+    /// Used only by the built-in mapping that `latency.otlp_topics` stands for.
     #[serde(skip_deserializing)]
     Otlp,
 }

@@ -1,4 +1,4 @@
-//! The settings that all features share, with their defaults. A feature's own are in its folder.
+//! The settings that all features share, with their defaults. A feature's own settings are in its folder.
 
 pub mod duration;
 mod file;
@@ -19,6 +19,13 @@ pub use load::Settings;
 pub use mapping::{DurationUnit, Envelope, Format, MappingSettings, OneOrMore};
 use serde::{Deserialize, Serialize};
 
+const MAX_NAME_BYTES: usize = 200;
+const MAX_TABLE_PREFIX_BYTES: usize = 30;
+const MIN_JWT_SECRET_BYTES: usize = 32;
+const MAX_RETENTION_DAYS: u32 = 100 * 365;
+const MAX_CACHE_TTL_SECONDS: u32 = 365 * 86_400;
+const TIMEOUT_SECONDS: RangeInclusive<u64> = 1..=86_400;
+
 /// Wrong settings or usage: the process exits with status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -33,7 +40,7 @@ impl UsageError {
 /// Declares one table of the settings file, each key beside its default.
 macro_rules! section {
     ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr),* $(,)? }) => {
-        // No `Debug`: some of these hold passwords.
+        // No `Debug`: some sections hold passwords.
         #[derive(Clone, serde::Deserialize, serde::Serialize)]
         #[serde(default, deny_unknown_fields, expecting = "a table")]
         pub struct $name { $($(#[$attribute])* pub $key: $type,)* }
@@ -77,7 +84,20 @@ section!(RedisSettings {
     allow_eviction: bool = false,
 });
 
-/// As the tables are named in the SQL that tallyd is written with.
+impl RedisSettings {
+    fn validate(&self) -> Result<(), String> {
+        let has_sentinels = !self.sentinels.is_empty();
+        if self.master_name.is_some() && !has_sentinels {
+            return Err("redis.master_name: is only used with redis.sentinels".into());
+        }
+        if has_sentinels && self.cluster {
+            return Err("redis.sentinels: exclude redis.cluster".into());
+        }
+        Ok(())
+    }
+}
+
+/// The prefix that the tables have in tallyd's own SQL text, and the default of `database.table_prefix`.
 pub const TABLE_PREFIX: &str = "tallyd_";
 
 section!(DatabaseSettings {
@@ -88,13 +108,25 @@ section!(DatabaseSettings {
     queries: BTreeMap<String, String> = BTreeMap::new(),
 });
 
+impl DatabaseSettings {
+    fn validate(&self) -> Result<(), String> {
+        if !is_table_prefix(&self.table_prefix) {
+            return Err("database.table_prefix: must be 1 to 30 of a-z, 0-9 and _, and start with a letter".into());
+        }
+        if self.mode == Mode::Managed && !self.queries.is_empty() {
+            return Err("database.queries: are only used with database.mode = \"external\"".into());
+        }
+        Ok(())
+    }
+}
+
 section!(HttpSettings {
     listen: String = "127.0.0.1:8080".into(),
     admin_token: Option<OneOrMore> = None,
     ingest_token: Option<OneOrMore> = None,
     jwt_secret: Option<String> = None,
     cors_origins: Vec<String> = Vec::new(),
-    // A load balancer must close a connection first, and Google's keep theirs for 600 s.
+    // A load balancer must close an idle connection before tallyd does. Google's load balancers wait for 600 s.
     #[serde(with = "duration")]
     idle_timeout: Duration = Duration::from_secs(620),
 });
@@ -105,22 +137,27 @@ impl HttpSettings {
     }
 
     fn check_secrets(&self) -> Result<(), String> {
-        let [admin, ingest] = [&self.admin_token, &self.ingest_token].map(|set| set.as_ref().map(OneOrMore::as_slice));
-        let is_token = |token: &String| !token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic());
-        for (name, tokens) in [("admin", admin), ("ingest", ingest)] {
-            if tokens.is_some_and(|tokens| tokens.is_empty() || !tokens.iter().all(is_token)) {
-                return Err(format!(
-                    "http.{name}_token: must be ASCII without spaces; leave it out to switch {name} routes off"
-                ));
-            }
-        }
-        if admin.zip(ingest).is_some_and(|(admin, ingest)| admin.iter().any(|token| ingest.contains(token))) {
+        check_tokens("admin", self.admin_token.as_ref())?;
+        check_tokens("ingest", self.ingest_token.as_ref())?;
+        if let (Some(admin), Some(ingest)) = (&self.admin_token, &self.ingest_token)
+            && admin.as_slice().iter().any(|token| ingest.as_slice().contains(token))
+        {
             return Err("http.ingest_token: is also an admin token, so every sender could read everything".into());
         }
-        match &self.jwt_secret {
-            Some(secret) if secret.len() < 32 => Err("http.jwt_secret: must have at least 32 bytes".into()),
-            _ => Ok(()),
+        if self.jwt_secret.as_ref().is_some_and(|secret| secret.len() < MIN_JWT_SECRET_BYTES) {
+            return Err("http.jwt_secret: must have at least 32 bytes".into());
         }
+        Ok(())
+    }
+
+    fn check_cors_origins(&self) -> Result<(), String> {
+        for origin in &self.cors_origins {
+            let is_origin = origin.split_once("://").is_some_and(|(_, host)| is_name(host, ".-:[]"));
+            if origin != "*" && !is_origin {
+                return Err(format!("http.cors_origins: {origin:?} must be * or SCHEME://HOST[:PORT], with no path"));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -160,20 +197,59 @@ pub fn texts(items: &[&str]) -> Vec<String> {
 }
 
 pub fn check_range(name: &str, value: u32, range: RangeInclusive<u32>) -> Result<(), UsageError> {
-    let wrong = || UsageError::in_settings(format_args!("{name}: must be from {} to {}", range.start(), range.end()));
-    range.contains(&value).then_some(()).ok_or_else(wrong)
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(UsageError::in_settings(format_args!("{name}: must be from {} to {}", range.start(), range.end())))
 }
 
 pub fn check_retention(name: &str, days: u32) -> Result<(), UsageError> {
-    check_range(name, days, 0..=36_500)
+    check_range(name, days, 0..=MAX_RETENTION_DAYS)
 }
 
 pub fn check_cache_ttl(name: &str, ttl: Duration) -> Result<(), UsageError> {
-    check_range(&format!("{name}, in seconds"), u32::try_from(ttl.as_secs()).unwrap_or(u32::MAX), 0..=31_536_000)
+    let seconds = u32::try_from(ttl.as_secs()).unwrap_or(u32::MAX);
+    check_range(&format!("{name}, in seconds"), seconds, 0..=MAX_CACHE_TTL_SECONDS)
 }
 
+/// `name` is "admin" or "ingest".
+fn check_tokens(name: &str, tokens: Option<&OneOrMore>) -> Result<(), String> {
+    let Some(tokens) = tokens.map(OneOrMore::as_slice) else { return Ok(()) };
+    let is_token = |token: &String| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    if tokens.is_empty() || !tokens.iter().all(is_token) {
+        return Err(format!(
+            "http.{name}_token: must be ASCII without spaces; leave it out to switch {name} routes off"
+        ));
+    }
+    Ok(())
+}
+
+fn check_listen_address(section: &str, address: &str) -> Result<(), String> {
+    let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    if !has_port {
+        return Err(format!("{section}.listen: must be HOST:PORT, such as 127.0.0.1:8080"));
+    }
+    Ok(())
+}
+
+fn check_timeout(name: &str, timeout: Duration) -> Result<(), String> {
+    if !TIMEOUT_SECONDS.contains(&timeout.as_secs()) {
+        return Err(format!("{name}: must be from 1s to 24h"));
+    }
+    Ok(())
+}
+
+/// Whether `name` has an allowed length, and consists of ASCII letters, digits and the given punctuation.
 fn is_name(name: &str, punctuation: &str) -> bool {
-    (1..=200).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+    let is_allowed = |character: char| character.is_ascii_alphanumeric() || punctuation.contains(character);
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_allowed)
+}
+
+/// A prefix must be short and in lower case, since PostgreSQL folds letter case and cuts a name at 63 bytes.
+fn is_table_prefix(prefix: &str) -> bool {
+    prefix.starts_with(|first: char| first.is_ascii_lowercase())
+        && prefix.len() <= MAX_TABLE_PREFIX_BYTES
+        && prefix.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
 }
 
 impl Config {
@@ -195,15 +271,16 @@ impl Config {
     }
 
     pub fn check_topics(&self, inputs: &[String]) -> Result<(), UsageError> {
-        let dead_letters = &self.kafka.dead_letter_topic;
-        let cause = match inputs.iter().chain([dead_letters]).find(|topic| !is_name(topic, "._-")) {
-            Some(topic) => format!("topic {topic:?}: a name is 1 to 200 letters, digits, or any of . _ -"),
-            None if inputs.contains(dead_letters) => {
-                "kafka.dead_letter_topic: is also an input topic, so rejected records would circle".into()
-            }
-            None => return Ok(()),
-        };
-        Err(UsageError::in_settings(cause))
+        let dead_letter_topic = &self.kafka.dead_letter_topic;
+        if let Some(topic) = inputs.iter().chain([dead_letter_topic]).find(|topic| !is_name(topic, "._-")) {
+            let cause = format!("topic {topic:?}: a name is 1 to 200 letters, digits, or any of . _ -");
+            return Err(UsageError::in_settings(cause));
+        }
+        if inputs.contains(dead_letter_topic) {
+            let cause = "kafka.dead_letter_topic: is also an input topic, so rejected records would circle";
+            return Err(UsageError::in_settings(cause));
+        }
+        Ok(())
     }
 
     fn validate(&self) -> Result<(), String> {
@@ -211,37 +288,17 @@ impl Config {
             return Err("namespace: must be 1 to 200 letters, digits, or any of . _ - :".into());
         }
         kafka_properties::check(&self.kafka.properties).map_err(|cause| format!("kafka.properties: {cause}"))?;
-        // PostgreSQL folds letter case, and cuts a name at 63 bytes.
-        let prefix = &self.database.table_prefix;
-        let starts_well = prefix.starts_with(|c: char| c.is_ascii_lowercase());
-        if !starts_well || prefix.len() > 30 || !is_name(prefix, "_") || *prefix != prefix.to_lowercase() {
-            return Err("database.table_prefix: must be 1 to 30 of a-z, 0-9 and _, and start with a letter".into());
-        }
-        if self.database.mode == Mode::Managed && !self.database.queries.is_empty() {
-            return Err("database.queries: are only used with database.mode = \"external\"".into());
-        }
-        for (name, address) in [("http", Some(&self.http.listen)), ("worker", self.worker.listen.as_ref())] {
-            if address.is_some_and(|a| a.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_err())) {
-                return Err(format!("{name}.listen: must be HOST:PORT, such as 127.0.0.1:8080"));
-            }
+        self.database.validate()?;
+
+        check_listen_address("http", &self.http.listen)?;
+        if let Some(address) = &self.worker.listen {
+            check_listen_address("worker", address)?;
         }
         self.http.check_secrets()?;
-        for (name, value) in
-            [("http.idle_timeout", self.http.idle_timeout), ("worker.max_delay", self.worker.max_delay)]
-        {
-            if !(1..=86_400).contains(&value.as_secs()) {
-                return Err(format!("{name}: must be from 1s to 24h"));
-            }
-        }
-        match (self.redis.sentinels.is_empty(), &self.redis.master_name) {
-            (true, Some(_)) => return Err("redis.master_name: is only used with redis.sentinels".into()),
-            (false, _) if self.redis.cluster => return Err("redis.sentinels: exclude redis.cluster".into()),
-            _ => {}
-        }
-        let is_origin = |origin: &str| origin.split_once("://").is_some_and(|(_, host)| is_name(host, ".-:[]"));
-        if let Some(origin) = self.http.cors_origins.iter().find(|origin| *origin != "*" && !is_origin(origin)) {
-            return Err(format!("http.cors_origins: {origin:?} must be * or SCHEME://HOST[:PORT], with no path"));
-        }
-        Ok(())
+        check_timeout("http.idle_timeout", self.http.idle_timeout)?;
+        check_timeout("worker.max_delay", self.worker.max_delay)?;
+
+        self.redis.validate()?;
+        self.http.check_cors_origins()
     }
 }

@@ -6,7 +6,7 @@ use toml::Value;
 
 use super::read_text;
 
-/// Each as the keys that lead to it.
+/// The settings that can be read from a file. Each is given as its path of keys.
 pub const SECRETS: [&[&str]; 11] = [
     &["http", "admin_token"],
     &["http", "ingest_token"],
@@ -21,25 +21,36 @@ pub const SECRETS: [&[&str]; 11] = [
     &["kafka", "properties", "ssl.keystore.password"],
 ];
 
-/// The secret whose file these keys name. In a Kafka property's variable, underscores have become dots.
+/// If `path` is the setting for a secret's file, returns the path of the secret itself.
 pub fn named_by(path: &[String]) -> Option<Vec<String>> {
-    let (last, tables) = path.split_last()?;
-    let key = last.strip_suffix("_file").or(last.strip_suffix(".file"))?;
-    let secret = [tables, &[key.into()]].concat();
-    SECRETS.iter().any(|known| *known == secret).then_some(secret)
+    let (file_key, tables) = path.split_last()?;
+    // In a variable for a Kafka property, the underscores have become dots.
+    let key = file_key.strip_suffix("_file").or(file_key.strip_suffix(".file"))?;
+
+    let mut secret = tables.to_vec();
+    secret.push(key.to_owned());
+    if SECRETS.iter().any(|known| *known == secret) { Some(secret) } else { None }
 }
 
+/// Whether the setting takes a list of tokens as well as a single token.
 pub fn may_be_a_list(path: &[String]) -> bool {
     matches!(path, [table, key] if table == "http" && key.ends_with("_token"))
 }
 
-/// Without the line break at its end. A file of tokens has one on each line, but for those that start with `#`.
+/// Reads a secret's value from its file, without the final line break.
 pub fn read(secret: &[String], file: &str) -> Result<Value, String> {
     let text = read_text(Path::new(file))?;
-    let tokens = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')));
-    match may_be_a_list(secret) {
-        true if !tokens.is_empty() => Ok(tokens.into()),
-        false if !text.trim().is_empty() => Ok(text.trim_end_matches(['\r', '\n']).into()),
-        _ => Err(format!("{file} is empty")),
-    }
+    let value = if may_be_a_list(secret) { token_list(&text) } else { single_value(&text) };
+    value.ok_or_else(|| format!("{file} is empty"))
+}
+
+/// Each line holds one token. A line that starts with `#` is a comment.
+fn token_list(text: &str) -> Option<Value> {
+    let tokens: Vec<&str> =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    if tokens.is_empty() { None } else { Some(tokens.into()) }
+}
+
+fn single_value(text: &str) -> Option<Value> {
+    if text.trim().is_empty() { None } else { Some(text.trim_end_matches(['\r', '\n']).into()) }
 }
