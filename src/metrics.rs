@@ -31,7 +31,13 @@ pub struct Metrics {
     pub ids_forgotten: IntCounter,
 }
 
-fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<C>) -> prometheus::Result<C> {
+/// The upper bounds of the buckets of every histogram.
+const BUCKET_SECONDS: [f64; 13] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];
+
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<C>,
+) -> prometheus::Result<C> {
     let metric = metric?;
     registry.register(Box::new(metric.clone()))?;
     Ok(metric)
@@ -40,12 +46,14 @@ fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::
 impl Metrics {
     fn new() -> prometheus::Result<Self> {
         let registry = Registry::new_custom(Some("tallyd".into()), None)?;
-        let counter = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(Opts::new(name, help), labels));
-        let gauge = |name, help, labels: &[&str]| add(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
-        let seconds = |name, help, labels: &[&str]| {
-            let buckets = vec![0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];
-            add(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets), labels))
+        let counter =
+            |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let gauge = |name, help, labels: &[&str]| register(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+        let histogram = |name, help, labels: &[&str]| {
+            let options = HistogramOpts::new(name, help).buckets(BUCKET_SECONDS.to_vec());
+            register(&registry, HistogramVec::new(options, labels))
         };
+
         Ok(Self {
             records: counter("records_total", "Committed records, by how they ended", &["projection", "outcome"])?,
             gaps: counter("gaps_total", "Times that Kafka no longer held what was to be read", &["projection"])?,
@@ -65,7 +73,7 @@ impl Metrics {
                 "1 while a projection or one of its partitions waits",
                 &["projection"],
             )?,
-            commit_seconds: seconds("commit_duration_seconds", "Time to commit a batch", &["projection"])?,
+            commit_seconds: histogram("commit_duration_seconds", "Time to commit a batch", &["projection"])?,
             cache_requests: counter(
                 "cache_requests_total",
                 "Reads, by whether they were computed",
@@ -74,9 +82,9 @@ impl Metrics {
             queries: counter("database_queries_total", "Queries run for answers", &["query"])?,
             fallbacks: counter("fallback_answers_total", "Answers given without Redis", &["feature"])?,
             store_up: gauge("store_up", "1 if the last probe of a store succeeded", &["store"])?,
-            http_seconds: seconds("http_request_duration_seconds", "Time to answer", &["route", "status"])?,
-            http_refused: add(&registry, IntCounter::new("http_refused_total", "Requests and connections shed"))?,
-            ids_forgotten: add(
+            http_seconds: histogram("http_request_duration_seconds", "Time to answer", &["route", "status"])?,
+            http_refused: register(&registry, IntCounter::new("http_refused_total", "Requests and connections shed"))?,
+            ids_forgotten: register(
                 &registry,
                 IntCounter::new("ids_forgotten_total", "Times that timings' ids were dropped early"),
             )?,
@@ -84,7 +92,7 @@ impl Metrics {
         })
     }
 
-    /// Starts a projection's series at 0, so that their first rise shows.
+    /// Starts a projection's series at 0, so that their first increase is visible.
     pub fn add_projection(&self, name: &str) {
         for outcome in ["applied", "ignored", "expired", "rejected"] {
             self.records.with_label_values(&[name, outcome]);
