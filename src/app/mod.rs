@@ -1,13 +1,15 @@
-//! Puts the features together from the settings. Nothing here connects until it is used.
+//! Puts the features together from the settings. No connection is opened until it is used.
 
 mod routing;
 
-use std::collections::BTreeMap;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexSet;
 pub use routing::{Outgoing, Routed, Router};
+use serde::Serialize;
+use utoipa::ToSchema;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::calendar::{Calendar, Moment};
 use crate::config::{Config, Format, MappingSettings, Settings, UsageError};
@@ -22,7 +24,7 @@ use crate::stores::registry::Registry;
 use crate::stores::sql::{Access, Database, Source};
 use crate::web::{Routes, Tokens};
 
-/// Each under its name in the setting `features`. One without a name is always on.
+/// Each feature, with its name in the setting `features`. A feature without a name is always on.
 const FEATURES: &[(Option<&str>, Build)] = &[
     (Some("ranking"), accommodations::feature),
     (Some("latency"), latency::feature),
@@ -30,27 +32,77 @@ const FEATURES: &[(Option<&str>, Build)] = &[
     (None, rankings::feature),
 ];
 
+const STATUS_TAG: &str = "status";
+const STATUS_FORMAT: u32 = 1;
+
 pub struct App {
     pub config: Config,
-    /// All of them, with their defaults filled in.
+    /// All settings, with their defaults filled in.
     pub settings: toml::Table,
     pub calendar: Calendar,
     pub pipelines: Vec<Arc<Pipeline>>,
     pub routes: Routes,
     pub tokens: Tokens,
-    /// `None` if no feature needs one.
+    /// `None` if no feature needs a database.
     pub database: Option<Database>,
     pub registry: Option<Registry>,
-    /// Where traces that come over HTTP are published.
+    /// The topic for traces that come over HTTP.
     pub trace_topic: Option<String>,
-    /// Where workers say how they are, and the same for those who ask.
+    /// The keyspace in which workers report their state.
     pub status: Keyspace,
+    /// The same keyspace, on the readers' connection.
     pub status_reader: Keyspace,
     pub catalog: Catalog,
-    /// Also of the features that are left out, whose events a mapping may still name.
+    /// Includes the schemas of the features that are off, since a mapping may still name their events.
     schemas: Vec<Arc<Schema>>,
     sources: Vec<Source>,
-    named_sources: OnceLock<HashMap<String, Vec<(String, NamedSource)>>>,
+    /// By the pipeline's name.
+    named_sources: OnceLock<HashMap<String, Vec<TopicSource>>>,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct TopicSource {
+    pub topic: String,
+    #[serde(flatten)]
+    pub named: NamedSource,
+}
+
+/// What the features give together. Only `schemas` includes the features that are off.
+#[derive(Default)]
+struct Features {
+    pipelines: Vec<Arc<Pipeline>>,
+    routes: Routes,
+    schemas: Vec<Arc<Schema>>,
+    sources: Vec<Source>,
+    /// The built-in mappings, each with its topic.
+    mappings: Vec<(String, MappingSettings)>,
+}
+
+impl Features {
+    fn build(settings: &mut Settings, context: &Context) -> Result<Self, UsageError> {
+        let mut features = Self::default();
+        let mut unused_queries = context.config.database.queries.clone();
+        for (name, build) in FEATURES {
+            let feature = build(settings, context)?;
+            features.schemas.extend(feature.pipelines.iter().map(|pipeline| pipeline.schema.clone()));
+            unused_queries.retain(|query, _| feature.sources.iter().all(|source| source.name() != query));
+
+            let is_on = name.is_none_or(|name| context.enabled.iter().any(|enabled| enabled == name));
+            if is_on {
+                features.pipelines.extend(feature.pipelines.into_iter().map(Arc::new));
+                features.routes = features.routes.merge(feature.routes);
+                features.sources.extend(feature.sources);
+                features.mappings.extend(feature.mappings);
+            }
+        }
+        if let Some(query) = unused_queries.keys().next() {
+            return Err(UsageError::in_settings(format_args!("database.queries.{query}: no feature has such a query")));
+        }
+
+        // The status lists the built-in pipelines in Redis, then the pipelines in SQL, then the declared pipelines.
+        features.pipelines.sort_by_key(|pipeline| (pipeline.is_declared(), pipeline.periods().is_none()));
+        Ok(features)
+    }
 }
 
 impl App {
@@ -60,7 +112,7 @@ impl App {
         clock: impl Fn() -> Moment + Send + Sync + 'static,
     ) -> Result<Arc<Self>, UsageError> {
         let config = Config::take(&mut settings)?;
-        let status = Keyspace::for_writing(&config, "status", 1)?.in_any_zone();
+        let status = Keyspace::for_writing(&config, STATUS_TAG, STATUS_FORMAT)?.in_any_zone();
         let context = Context {
             enabled: take_features(&mut settings)?,
             calendar: Calendar::new(config.time_zone, clock),
@@ -68,42 +120,26 @@ impl App {
             worker_database: Database::new(&config, access)?,
             catalog: Catalog(status.clone()),
             tokens: Tokens::new(&config.http),
-            status_reader: Keyspace::for_reading(&config, "status", 1)?,
+            status_reader: Keyspace::for_reading(&config, STATUS_TAG, STATUS_FORMAT)?,
             config,
         };
-        let mut pipelines = Vec::new();
-        let mut routes = Routes::default();
-        let mut schemas = Vec::new();
-        let mut sources = Vec::new();
-        let mut mappings = Vec::new();
-        let mut unused_queries = context.config.database.queries.clone();
-        for (name, build) in FEATURES {
-            let feature = build(&mut settings, &context)?;
-            schemas.extend(feature.pipelines.iter().map(|pipeline| pipeline.schema.clone()));
-            unused_queries.retain(|query, _| feature.sources.iter().all(|source| source.name() != query));
-            if name.is_none_or(|name| context.enabled.iter().any(|enabled| enabled == name)) {
-                pipelines.extend(feature.pipelines.into_iter().map(Arc::new));
-                routes = routes.merge(feature.routes);
-                sources.extend(feature.sources);
-                mappings.extend(feature.mappings);
-            }
+
+        let Features { pipelines, routes, schemas, sources, mappings } = Features::build(&mut settings, &context)?;
+        for pipeline in &pipelines {
+            METRICS.add_projection(&pipeline.name);
         }
-        if let Some(query) = unused_queries.keys().next() {
-            return Err(UsageError::in_settings(format_args!("database.queries.{query}: no feature has such a query")));
-        }
-        // The status lists the built-in pipelines in Redis, then those in SQL, then the declared pipelines.
-        pipelines.sort_by_key(|pipeline| (pipeline.is_declared(), pipeline.periods().is_none()));
-        pipelines.iter().for_each(|pipeline| METRICS.add_projection(&pipeline.name));
 
         let Context { mut config, calendar, worker_database, catalog, tokens, status_reader, .. } = context;
-        let trace_topic = mappings.iter().find(|(_, it)| it.format == Format::Otlp).map(|(topic, _)| topic.clone());
+        let trace_mapping = mappings.iter().find(|(_, mapping)| mapping.format == Format::Otlp);
+        let trace_topic = trace_mapping.map(|(topic, _)| topic.clone());
         if let Some((topic, _)) = mappings.iter().find(|(topic, _)| config.mappings.contains_key(topic)) {
             return Err(UsageError::in_settings(format_args!("mappings.{topic}: that topic has a built-in mapping")));
         }
         config.mappings.extend(mappings);
+
         let registry = config.schema_registry.url.as_deref().map(Registry::new).transpose()?;
         let needs_database = pipelines.iter().any(|pipeline| !matches!(pipeline.store, Store::Periods(_)));
-        let database = needs_database.then_some(worker_database);
+        let database = if needs_database { Some(worker_database) } else { None };
         let settings = settings.finish()?;
         let app = Self {
             config,
@@ -122,71 +158,99 @@ impl App {
             sources,
             named_sources: OnceLock::new(),
         };
+
         app.config.check_topics(&app.input_topics())?;
+        // Compiling a mapping finds its mistakes.
         for name in app.config.mappings.keys() {
             app.topic_decoder(name, &[])?;
         }
         Ok(Arc::new(app))
     }
 
-    /// Every topic that a consumer reads, once.
+    /// Every topic that a consumer reads, without duplicates.
     pub fn input_topics(&self) -> Vec<String> {
-        Vec::from_iter(self.pipelines.iter().flat_map(|pipeline| pipeline.topics.clone()).collect::<IndexSet<String>>())
+        let topics: IndexSet<String> = self.pipelines.iter().flat_map(|pipeline| pipeline.topics.clone()).collect();
+        topics.into_iter().collect()
     }
 
     pub fn readers_of(&self, topic: &str) -> Vec<Arc<Pipeline>> {
         self.pipelines.iter().filter(|pipeline| pipeline.reads(topic)).cloned().collect()
     }
 
-    /// Whether JSON or lines of text can be published to it.
+    /// Whether JSON or lines of text can be published to the topic.
     pub fn takes_text(&self, topic: &str) -> bool {
         self.config.mappings.get(topic).is_none_or(|mapping| mapping.format.is_json())
     }
 
-    /// Those that take tallyd's own event types.
+    /// The pipelines that take tallyd's own event types.
     pub fn built_in_pipelines(&self) -> Vec<Arc<Pipeline>> {
         self.pipelines.iter().filter(|pipeline| !pipeline.is_declared()).cloned().collect()
     }
 
-    /// Each of `readers` is known to it by its place there.
+    /// The decoder knows each reader by its index in `readers`.
     pub fn decoder(&self, mapping: &MappingSettings, readers: &[Arc<Pipeline>]) -> Result<Decoder, String> {
-        let readers: Vec<Arc<Schema>> = readers.iter().map(|pipeline| pipeline.schema.clone()).collect();
+        let reader_schemas: Vec<Arc<Schema>> = readers.iter().map(|pipeline| pipeline.schema.clone()).collect();
         let registry = self.registry.clone().map(|registry| Arc::new(registry) as Arc<dyn SchemaSource>);
-        Decoder::new(&self.config, mapping, &self.schemas, &readers, registry)
+        Decoder::new(&self.config, mapping, &self.schemas, &reader_schemas, registry)
     }
 
-    /// With the mapping of that name, if there is one.
+    /// A decoder with the mapping that is named after the topic, if the settings have such a mapping.
     pub fn topic_decoder(&self, topic: &str, readers: &[Arc<Pipeline>]) -> Result<Decoder, UsageError> {
         let mapping = self.config.mappings.get(topic).cloned().unwrap_or_default();
         self.decoder(&mapping, readers)
             .map_err(|cause| UsageError::in_settings(format_args!("mappings.{topic}: {cause}")))
     }
 
-    /// The sources that the settings name for the pipeline, each with its topic. Finding them compiles mappings.
-    pub fn named_sources(&self, pipeline: &Pipeline) -> Result<&[(String, NamedSource)], UsageError> {
-        if self.named_sources.get().is_none() {
-            let mut all = HashMap::<String, Vec<_>>::new();
-            for (pipeline, topic) in self.pipelines.iter().flat_map(|it| it.topics.iter().map(move |topic| (it, topic)))
-            {
-                let decoder = self.topic_decoder(topic, std::slice::from_ref(pipeline))?;
-                let named = decoder.named_sources(0).map(|(named, _)| (topic.clone(), named));
-                all.entry(pipeline.name.clone()).or_default().extend(named);
+    /// The sources that the settings name for the pipeline. The first call compiles the mappings of all pipelines.
+    pub fn named_sources(&self, pipeline: &Pipeline) -> Result<&[TopicSource], UsageError> {
+        let by_pipeline = match self.named_sources.get() {
+            Some(by_pipeline) => by_pipeline,
+            None => {
+                let by_pipeline = self.find_named_sources()?;
+                self.named_sources.get_or_init(|| by_pipeline)
             }
-            self.named_sources.set(all).ok();
-        }
-        Ok(self.named_sources.get().and_then(|all| all.get(&pipeline.name)).map_or(&[], Vec::as_slice))
-    }
-
-    /// A digest of each setting that decides what the pipeline stores.
-    pub fn shared_settings(&self, pipeline: &Pipeline) -> BTreeMap<String, u64> {
-        let digest = |path: &Vec<String>| {
-            let value = path[1..].iter().fold(self.settings.get(&path[0]), |table, key| table?.get(key));
-            Some((path.join("."), xxhash_rust::xxh3::xxh3_64(serde_json::json!(value?).to_string().as_bytes())))
         };
-        pipeline.shared_settings.iter().chain([&vec!["time_zone".into()]]).filter_map(digest).collect()
+        Ok(by_pipeline.get(&pipeline.name).map(Vec::as_slice).unwrap_or_default())
     }
 
-    /// Fails for good if the tables are of a later format, or another namespace's.
+    fn find_named_sources(&self) -> Result<HashMap<String, Vec<TopicSource>>, UsageError> {
+        let mut by_pipeline: HashMap<String, Vec<TopicSource>> = HashMap::new();
+        for pipeline in &self.pipelines {
+            let sources = by_pipeline.entry(pipeline.name.clone()).or_default();
+            for topic in &pipeline.topics {
+                // The pipeline is the decoder's only reader, and so has the index 0.
+                let decoder = self.topic_decoder(topic, std::slice::from_ref(pipeline))?;
+                for (named, _) in decoder.named_sources(0) {
+                    sources.push(TopicSource { topic: topic.clone(), named });
+                }
+            }
+        }
+        Ok(by_pipeline)
+    }
+
+    /// A digest of each setting that decides what the pipeline stores, by the setting's name.
+    pub fn shared_settings(&self, pipeline: &Pipeline) -> BTreeMap<String, u64> {
+        let time_zone_path = vec!["time_zone".to_owned()];
+        let mut digests = BTreeMap::new();
+        for path in pipeline.shared_settings.iter().chain([&time_zone_path]) {
+            if let Some(value) = self.setting_at(path) {
+                let json = serde_json::json!(value).to_string();
+                digests.insert(path.join("."), xxh3_64(json.as_bytes()));
+            }
+        }
+        digests
+    }
+
+    fn setting_at(&self, path: &[String]) -> Option<&toml::Value> {
+        let (top_key, inner_keys) = path.split_first()?;
+        let mut value = self.settings.get(top_key)?;
+        for key in inner_keys {
+            value = value.get(key)?;
+        }
+        Some(value)
+    }
+
+    /// The error is `Fatal` if the tables have a later format, or belong to another namespace.
     pub async fn verify_database(&self) -> StoreResult<()> {
         match &self.database {
             Some(database) => database.verify().await,
@@ -194,7 +258,8 @@ impl App {
         }
     }
 
-    /// Runs each query of external mode. `Fatal` is a query that will not do; another error is a database that is down.
+    /// Runs each query of external mode. `Fatal` means that a query is wrong. Any other error means that the database
+    /// is down.
     pub async fn try_queries(&self) -> StoreResult<()> {
         if self.database.as_ref().is_none_or(Database::is_managed) {
             return Ok(());
@@ -206,15 +271,14 @@ impl App {
     }
 }
 
+/// Takes the setting `features`, which names the features that are on.
 fn take_features(settings: &mut Settings) -> Result<Vec<String>, UsageError> {
-    let all: Vec<String> = FEATURES.iter().filter_map(|(name, _)| name.map(Into::into)).collect();
-    let enabled = settings.take("features", all.clone())?;
-    match enabled.iter().find(|name| !all.contains(name)) {
-        Some(unknown) => {
-            Err(UsageError::in_settings(format_args!("features: {unknown:?} is none of {}", all.join(", "))))
-        }
-        None => Ok(enabled),
+    let known: Vec<String> = FEATURES.iter().filter_map(|(name, _)| name.map(Into::into)).collect();
+    let enabled = settings.take("features", known.clone())?;
+    if let Some(unknown) = enabled.iter().find(|name| !known.contains(name)) {
+        return Err(UsageError::in_settings(format_args!("features: {unknown:?} is none of {}", known.join(", "))));
     }
+    Ok(enabled)
 }
 
 #[cfg(test)]

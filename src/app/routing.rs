@@ -13,7 +13,7 @@ pub struct Outgoing<'a> {
     pub value: Option<String>,
 }
 
-/// A rejected record may be published all the same, if part of it takes effect. A worker then rejects it too.
+/// A rejected record is still published if part of it takes effect. A worker then rejects the record too.
 pub struct Routed<'a> {
     pub outgoing: Vec<Outgoing<'a>>,
     pub rejection: Option<String>,
@@ -25,93 +25,145 @@ pub struct Router<'a> {
     pub decoder: &'a Decoder,
     /// The name of the decoder's mapping, if the user chose one.
     pub mapping: Option<&'a str>,
-    /// Where a record goes as it stands if any reader accepts it, if the user chose a topic.
+    /// The topic, if the user chose one. A record goes there unchanged if any reader accepts the record.
     pub topic: Option<&'a str>,
 }
 
+struct Destination<'a> {
+    topic: &'a str,
+    /// Whether the topic takes the record unchanged. If not, the event is published in tallyd's own shape.
+    is_verbatim: bool,
+}
+
 impl<'a> Router<'a> {
-    /// `is_value`: the record could be a Kafka record's value as it stands.
+    /// `is_value` says whether the record's bytes could be a Kafka record's value without any change.
     pub fn route(&self, decoded: &Decoded, rows: &Rows, is_value: bool) -> Routed<'a> {
         match self.outgoing(decoded, rows, is_value) {
             Ok(outgoing) => Routed { outgoing, rejection: None },
-            Err(why) => {
-                Routed { outgoing: self.salvage(decoded, rows, is_value).into_iter().collect(), rejection: Some(why) }
+            Err(cause) => {
+                let salvaged = self.salvage(decoded, rows, is_value);
+                Routed { outgoing: salvaged.into_iter().collect(), rejection: Some(cause) }
             }
         }
     }
 
-    fn salvage(&self, decoded: &Decoded, rows: &Rows, is_value: bool) -> Option<Outgoing<'a>> {
-        self.readers.iter().enumerate().find_map(|(reader, pipeline)| {
-            let event = self.decoder.salvageable(reader, decoded, rows, self.app.calendar.now()).pop()?;
-            let (topic, as_it_stands) = self.destination(pipeline, is_value, event.type_name()).ok()?;
-            Some(Outgoing { topic, key: None, value: event.salvaged_json().filter(|_| !as_it_stands) })
-        })
+    /// What to publish for the record, or why the record is rejected.
+    fn outgoing(&self, decoded: &Decoded, rows: &Rows, is_value: bool) -> Result<Vec<Outgoing<'a>>, String> {
+        let mut outgoing: Vec<Outgoing<'a>> = Vec::new();
+        let mut first_rejection = None;
+        for reader in 0..self.readers.len() {
+            let added = self.add_for_reader(reader, decoded, rows, is_value, &mut outgoing);
+            if first_rejection.is_none() {
+                first_rejection = added.err();
+            }
+        }
+
+        // A reader that rejects the record must not keep it from the other readers of a chosen topic.
+        let is_accepted_in_topic = self.topic.is_some() && !outgoing.is_empty();
+        if let Some(cause) = first_rejection
+            && !is_accepted_in_topic
+        {
+            return Err(cause);
+        }
+
+        for pipeline in self.readers.iter().filter(|pipeline| pipeline.is_declared()) {
+            let copies = outgoing.iter().filter(|record| pipeline.reads(record.topic)).count();
+            if copies > 1 {
+                return Err(pipeline.rejection("it would get this record from two topics; use `tallyd replay`".into()));
+            }
+        }
+
+        // A chosen topic also gets a record that all of its readers ignore.
+        if let Some(topic) = self.topic
+            && outgoing.is_empty()
+        {
+            outgoing.push(Outgoing { topic, key: None, value: None });
+        }
+        Ok(outgoing)
     }
 
-    /// Adds where the record goes for one reader's sake.
-    fn add_for(
+    /// Adds what has to be published so that one reader gets the record's events.
+    fn add_for_reader(
         &self,
         reader: usize,
         decoded: &Decoded,
         rows: &Rows,
         is_value: bool,
-        all: &mut Vec<Outgoing<'a>>,
+        outgoing: &mut Vec<Outgoing<'a>>,
     ) -> Result<(), String> {
         let pipeline = &self.readers[reader];
         let events = match self.decoder.share(reader, decoded, rows, self.app.calendar.now()) {
             Share::Events(events) => events,
-            Share::Rejected(why) => return Err(pipeline.rejection(why)),
+            Share::Rejected(cause) => return Err(pipeline.rejection(cause)),
             Share::Ignored | Share::Nothing => return Ok(()),
         };
+
         for event in events {
-            let inspected = event.inspect().map_err(|why| pipeline.rejection(why))?;
-            let (topic, as_it_stands) = self.destination(pipeline, is_value, event.type_name())?;
-            if !as_it_stands || all.iter().all(|other| other.topic != topic) {
-                all.push(Outgoing { topic, key: inspected.key, value: (!as_it_stands).then(inspected.json) });
+            let inspected = event.inspect().map_err(|cause| pipeline.rejection(cause))?;
+            let Destination { topic, is_verbatim } = self.destination(pipeline, is_value, event.type_name())?;
+            // An unchanged record holds all of its events, so a topic gets that record only once.
+            if is_verbatim && outgoing.iter().any(|record| record.topic == topic) {
+                continue;
             }
+            let value = if is_verbatim { None } else { Some((inspected.json)()) };
+            outgoing.push(Outgoing { topic, key: inspected.key, value });
         }
         Ok(())
     }
 
-    fn outgoing(&self, decoded: &Decoded, rows: &Rows, is_value: bool) -> Result<Vec<Outgoing<'a>>, String> {
-        let mut all = Vec::<Outgoing<'a>>::new();
-        let mut rejection = None;
-        for reader in 0..self.readers.len() {
-            rejection = rejection.or(self.add_for(reader, decoded, rows, is_value, &mut all).err());
+    /// What to publish of a rejected record, if one of its events still has an effect on a reader.
+    fn salvage(&self, decoded: &Decoded, rows: &Rows, is_value: bool) -> Option<Outgoing<'a>> {
+        for (reader, pipeline) in self.readers.iter().enumerate() {
+            let mut events = self.decoder.salvageable(reader, decoded, rows, self.app.calendar.now());
+            let Some(event) = events.pop() else { continue };
+            let Ok(destination) = self.destination(pipeline, is_value, event.type_name()) else { continue };
+
+            let value = if destination.is_verbatim { None } else { event.salvaged_json() };
+            return Some(Outgoing { topic: destination.topic, key: None, value });
         }
-        // Among a topic's readers, one that rejects the record must not keep it from the others.
-        if let Some(why) = rejection.filter(|_| self.topic.is_none() || all.is_empty()) {
-            return Err(why);
-        }
-        let gets_it_twice =
-            |it: &&Arc<Pipeline>| it.is_declared() && all.iter().filter(|out| it.reads(out.topic)).count() > 1;
-        if let Some(pipeline) = self.readers.iter().find(gets_it_twice) {
-            return Err(pipeline.rejection("it would get this record from two topics; use `tallyd replay`".into()));
-        }
-        all.extend(self.topic.filter(|_| all.is_empty()).map(|topic| Outgoing { topic, key: None, value: None }));
-        Ok(all)
+        None
     }
 
-    /// The topic, and whether that reads the record as it stands; if not, it goes in tallyd's own shape.
-    fn destination(&self, pipeline: &'a Pipeline, is_value: bool, type_name: &str) -> Result<(&'a str, bool), String> {
+    fn destination(&self, pipeline: &'a Pipeline, is_value: bool, type_name: &str) -> Result<Destination<'a>, String> {
         if let Some(topic) = self.topic {
-            return Ok((topic, true));
+            return Ok(Destination { topic, is_verbatim: true });
         }
-        let is_mapped = |topic: &&str| self.app.config.mappings.contains_key(*topic);
-        let topics = pipeline.topics.iter().map(String::as_str).filter(|topic| self.app.takes_text(topic));
-        let of_mapping = topics.clone().find(|topic| is_value && Some(*topic) == self.mapping);
-        let unmapped = topics.clone().find(|topic| !is_mapped(topic));
+
+        // A topic is read through the mapping of its own name.
+        if is_value && let Some(topic) = self.find_topic(pipeline, |topic| Some(topic) == self.mapping) {
+            return Ok(Destination { topic, is_verbatim: true });
+        }
+
+        let is_verbatim = is_value && self.mapping.is_none();
         if pipeline.is_declared() {
-            let is_shared = |topic: &&str| self.readers.iter().all(|it| it.reads(topic));
-            let usual = topics.clone().find(is_mapped).or(topics.clone().find(is_shared)).or(unmapped);
-            let usual = usual.filter(|_| is_value && self.mapping.is_none());
-            let why = "none of its topics reads this record as it stands; store it with `tallyd replay`";
-            return of_mapping.or(usual).map(|topic| (topic, true)).ok_or_else(|| pipeline.rejection(why.into()));
+            // A declared ranking's records have no shape of tallyd's own, so they can only go unchanged.
+            if is_verbatim && let Some(topic) = self.usual_topic(pipeline) {
+                return Ok(Destination { topic, is_verbatim });
+            }
+            let cause = "none of its topics reads this record as it stands; store it with `tallyd replay`";
+            return Err(pipeline.rejection(cause.into()));
         }
-        match (of_mapping, unmapped) {
-            (Some(topic), _) => Ok((topic, true)),
-            (None, Some(topic)) => Ok((topic, is_value && self.mapping.is_none())),
-            (None, None) => Err(format!("type: the settings have no topic without a mapping for {type_name}")),
+
+        match self.find_topic(pipeline, |topic| !self.has_mapping(topic)) {
+            Some(topic) => Ok(Destination { topic, is_verbatim }),
+            None => Err(format!("type: the settings have no topic without a mapping for {type_name}")),
         }
+    }
+
+    /// Where a declared ranking's records go if the user chose neither a topic nor a mapping.
+    fn usual_topic(&self, pipeline: &'a Pipeline) -> Option<&'a str> {
+        let is_read_by_all = |topic: &str| self.readers.iter().all(|reader| reader.reads(topic));
+        self.find_topic(pipeline, |topic| self.has_mapping(topic))
+            .or_else(|| self.find_topic(pipeline, is_read_by_all))
+            .or_else(|| self.find_topic(pipeline, |topic| !self.has_mapping(topic)))
+    }
+
+    /// The pipeline's first topic that takes text and is wanted.
+    fn find_topic(&self, pipeline: &'a Pipeline, is_wanted: impl Fn(&str) -> bool) -> Option<&'a str> {
+        pipeline.topics.iter().map(String::as_str).find(|&topic| self.app.takes_text(topic) && is_wanted(topic))
+    }
+
+    fn has_mapping(&self, topic: &str) -> bool {
+        self.app.config.mappings.contains_key(topic)
     }
 }

@@ -1,4 +1,4 @@
-//! Problems with a store's figures, which last until somebody mends them.
+//! Problems with a store's figures, which last until somebody fixes them.
 
 use chrono::Days;
 
@@ -18,11 +18,15 @@ pub async fn problems_of_figures(store: &PeriodStore, layout: &Layout) -> StoreR
     }
 
     let files = store.fed_files().await?;
-    let mut problems = Vec::from_iter(overlap_problem(store, &files, coverage.overlaps()));
     let subject = &store.name;
+    let mut problems = Vec::new();
+    if let Some(problem) = overlap_problem(store, &files, coverage.overlaps()) {
+        problems.push(problem);
+    }
     if !capped_scores.is_empty() {
-        let named = capped_scores.iter().take(MAX_NAMED_SCORES);
-        let named = Vec::from_iter(named.map(|score| format!("{} in {}", score.item, score.period))).join(", ");
+        let first_scores = capped_scores.iter().take(MAX_NAMED_SCORES);
+        let names: Vec<String> = first_scores.map(|score| format!("{} in {}", score.item, score.period)).collect();
+        let named = names.join(", ");
         problems.push(StatusProblem {
             state: "capped",
             subject: subject.clone(),
@@ -47,14 +51,20 @@ pub async fn problems_of_figures(store: &PeriodStore, layout: &Layout) -> StoreR
     Ok(problems)
 }
 
-/// An overlap with a file whose figures have expired is none.
+/// An overlap is no problem once the figures of its file have expired.
 fn overlap_problem(store: &PeriodStore, files: &FedFiles, overlaps: &Overlaps) -> Option<StatusProblem> {
     let overlapping = files.only(|key, _| overlaps.contains_key(key));
     let spans = overlapping.0.keys().filter_map(|key| overlaps.get(key));
     let span = TimeSpan::around(spans.copied())?;
-    let before_kafka = DateRange { since: None, until: Some(store.calendar.day_of(span.first) - Days::new(1)) };
+
+    // The first fix keeps only the days before the overlap. The second replays the files with `--add`.
+    let last_day_before = store.calendar.day_of(span.first) - Days::new(1);
+    let before_kafka = DateRange { since: None, until: Some(last_day_before) };
     let mut added = overlapping.clone();
-    added.0.values_mut().for_each(|file| file.is_added = true);
+    for file in added.0.values_mut() {
+        file.is_added = true;
+    }
+
     Some(StatusProblem {
         state: "overlap",
         subject: store.name.clone(),

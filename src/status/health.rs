@@ -1,4 +1,4 @@
-//! Probes the stores: for readiness, for the log, and to stop at data of another format or zone.
+//! Probes the stores, for readiness and for the log. Data of another format or time zone stops the process.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,21 +12,31 @@ use crate::stores::kafka::Kafka;
 use crate::stores::redis::Keyspace;
 use crate::stores::{Outage, StoreError, StoreResult};
 
-/// On the writers' connections, which no flood of readers can hold up.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Uses the writers' connections, which no flood of readers can hold up.
 pub async fn probe_redis(app: &App) -> StoreResult<()> {
-    let keyspaces: Vec<&Keyspace> = app.pipelines.iter().map(|pipeline| pipeline.keyspace()).collect();
-    let keyspaces = if keyspaces.is_empty() { vec![&app.status] } else { keyspaces };
-    let mut results = join_all(keyspaces.iter().map(|keyspace| keyspace.verify())).await;
-    results.sort_by_key(|result| !matches!(result, Err(StoreError::Fatal(_))));
-    if let Err(error) = results.into_iter().collect::<StoreResult<()>>() {
-        let is_mismatch = matches!(error, StoreError::Fatal(_));
-        return Err(if is_mismatch { other_zone(app).await.unwrap_or(error) } else { error });
+    let mut keyspaces: Vec<&Keyspace> = app.pipelines.iter().map(|pipeline| pipeline.keyspace()).collect();
+    if keyspaces.is_empty() {
+        keyspaces.push(&app.status);
     }
+
+    let results = join_all(keyspaces.iter().map(|keyspace| keyspace.verify())).await;
+    let errors: Vec<StoreError> = results.into_iter().filter_map(Result::err).collect();
+    // A mismatch of format or time zone wins over any other error.
+    let mismatch = errors.iter().find(|error| matches!(error, StoreError::Fatal(_))).cloned();
+    if let Some(mismatch) = mismatch {
+        return Err(time_zone_error(app).await.unwrap_or(mismatch));
+    }
+    if let Some(error) = errors.into_iter().next() {
+        return Err(error);
+    }
+
     join_all(keyspaces.iter().map(|keyspace| keyspace.verify_writable())).await.into_iter().collect()
 }
 
 /// The error for stores that were counted in another time zone, if there are any.
-async fn other_zone(app: &App) -> Option<StoreError> {
+async fn time_zone_error(app: &App) -> Option<StoreError> {
     let mut findings = Vec::new();
     let mut commands = Vec::new();
     for store in app.pipelines.iter().filter_map(|pipeline| pipeline.periods()) {
@@ -35,76 +45,103 @@ async fn other_zone(app: &App) -> Option<StoreError> {
             commands.push(store.recount_command().await);
         }
     }
+    if findings.is_empty() {
+        return None;
+    }
+
     let cause = format!(
         "{}, but time_zone is {}; set it back, or replace the figures with what the topics and files still hold: `{}`",
         findings.join(", "),
         app.calendar.zone.name(),
         commands.join("; ")
     );
-    (!findings.is_empty()).then_some(StoreError::Fatal(cause))
+    Some(StoreError::Fatal(cause))
+}
+
+/// The result of the latest probe of one store.
+struct StoreHealth {
+    metric_label: &'static str,
+    outage: Outage,
+}
+
+impl StoreHealth {
+    fn new(metric_label: &'static str, name_in_log: &str) -> Self {
+        Self { metric_label, outage: Outage::new(name_in_log) }
+    }
+
+    fn is_up(&self) -> bool {
+        self.outage.cause().is_none()
+    }
+
+    /// Passes a `Fatal` error on. Any other result goes to the log and the metrics.
+    fn note(&self, result: StoreResult<()>) -> StoreResult<()> {
+        if let Err(StoreError::Fatal(_)) = result {
+            return result;
+        }
+        self.outage.note(&result);
+        METRICS.store_up.with_label_values(&[self.metric_label]).set(i64::from(result.is_ok()));
+        Ok(())
+    }
 }
 
 pub struct Health {
     app: Arc<App>,
-    /// Only a worker depends on it.
-    kafka: Option<Kafka>,
-    /// Redis, the database and Kafka.
-    outages: [Outage; 3],
+    /// `None` unless the process is a worker, since only a worker depends on Kafka.
+    kafka_client: Option<Kafka>,
+    redis: StoreHealth,
+    database: StoreHealth,
+    kafka: StoreHealth,
 }
 
 impl Health {
     pub fn new(app: &Arc<App>, kafka: Option<&Kafka>) -> Arc<Self> {
         Arc::new(Self {
             app: app.clone(),
-            kafka: kafka.cloned(),
-            outages: ["Redis", "the database", "Kafka"].map(Outage::new),
+            kafka_client: kafka.cloned(),
+            redis: StoreHealth::new("redis", "Redis"),
+            database: StoreHealth::new("database", "the database"),
+            kafka: StoreHealth::new("kafka", "Kafka"),
         })
     }
 
-    /// With either store there is something to serve, and taking every replica out would serve less.
+    /// Either store is enough to give some answers. Requiring both would take every replica out of service at once.
     pub fn can_serve(&self) -> bool {
-        let [redis, database, _] = &self.outages;
-        redis.cause().is_none() || (self.app.database.is_some() && database.cause().is_none())
+        self.redis.is_up() || (self.app.database.is_some() && self.database.is_up())
     }
 
     pub fn can_work(&self) -> bool {
-        self.outages.iter().all(|outage| outage.cause().is_none())
+        self.redis.is_up() && self.database.is_up() && self.kafka.is_up()
     }
 
-    fn note(&self, store: usize, result: StoreResult<()>) -> StoreResult<()> {
-        if let Err(StoreError::Fatal(_)) = result {
-            return result;
-        }
-        self.outages[store].note(&result);
-        METRICS.store_up.with_label_values(&[["redis", "database", "kafka"][store]]).set(result.is_ok().into());
-        Ok(())
-    }
-
-    /// Fails only for good.
+    /// Probes Redis and the database. Returns only `Fatal` errors.
     pub async fn probe_stores(&self) -> StoreResult<()> {
         let (redis, database) = tokio::join!(probe_redis(&self.app), self.app.verify_database());
-        self.note(0, redis).and(self.app.database.as_ref().map_or(Ok(()), |_| self.note(1, database)))
+        let redis = self.redis.note(redis);
+        let database = if self.app.database.is_some() { self.database.note(database) } else { Ok(()) };
+        redis.and(database)
     }
 
     async fn probe_kafka(&self) -> StoreResult<()> {
-        let Some(kafka) = &self.kafka else { return Ok(()) };
-        self.note(2, kafka.ask(|kafka| kafka.topics(&[kafka.dead_letter_topic().into()]).map(drop)).await)
+        let Some(client) = &self.kafka_client else { return Ok(()) };
+        let topics = client.ask(|kafka| kafka.topics(&[kafka.dead_letter_topic().into()])).await;
+        self.kafka.note(topics.map(|_| ()))
     }
 
+    /// Probes all stores until `stop`, or until an error is `Fatal`.
     pub async fn watch(self: Arc<Self>, stop: CancellationToken) -> StoreResult<()> {
-        let pause = || tokio::time::sleep(Duration::from_secs(1));
         let stores = async {
             loop {
-                pause().await;
+                tokio::time::sleep(PROBE_INTERVAL).await;
                 self.probe_stores().await?;
             }
         };
         let kafka = async {
             loop {
                 self.probe_kafka().await?;
-                pause().await;
+                tokio::time::sleep(PROBE_INTERVAL).await;
             }
         };
+
         tokio::select! {
             failed = stores => failed,
             failed = kafka => failed,

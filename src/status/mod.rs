@@ -1,4 +1,4 @@
-//! The state of the pipeline, as any process can work it out from Kafka and the stores.
+//! The state of the pipelines, which any process can work out from Kafka and the stores.
 
 pub mod agreement;
 mod figures;
@@ -8,7 +8,7 @@ mod redis_info;
 pub mod resolved;
 pub mod sources;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, FixedOffset};
 pub use figures::problems_of_figures;
@@ -20,6 +20,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::app::App;
+use crate::calendar::Calendar;
 use crate::pipeline::heartbeat::{self, PartitionState};
 use crate::pipeline::{Conflicts, Pipeline};
 use crate::stores::StoreResult;
@@ -89,7 +90,7 @@ pub struct ProjectionStatus {
     /// The ids whose records contradict each other. Null unless it is a ranking with ids.
     pub conflicts: Option<Conflicts>,
     #[serde(skip)]
-    wrong_figures: Vec<StatusProblem>,
+    figure_problems: Vec<StatusProblem>,
     #[serde(skip)]
     rebuild_command: String,
     pub lag: Option<i64>,
@@ -139,54 +140,68 @@ impl Stores {
 }
 
 impl StoreStatus {
-    fn of<T>(result: &StoreResult<T>) -> Self {
-        let error = result.as_ref().err().map(ToString::to_string);
-        Self { state: if error.is_none() { StoreState::Ok } else { StoreState::Unavailable }, error }
+    const UNUSED: Self = Self { state: StoreState::Unused, error: None };
+
+    fn from_result<T>(result: &StoreResult<T>) -> Self {
+        match result {
+            Ok(_) => Self { state: StoreState::Ok, error: None },
+            Err(error) => Self { state: StoreState::Unavailable, error: Some(error.to_string()) },
+        }
     }
 }
 
-/// The topics, and each partition with its end.
-type Log = (Topics, Vec<(Partition, i64)>);
+/// What Kafka says about the input topics.
+struct Log {
+    topics: Topics,
+    /// Each partition's end offset.
+    ends: BTreeMap<Partition, i64>,
+}
 
-impl Status {
-    pub async fn read(app: &App, kafka: &Kafka) -> Self {
-        let stored = join_all(app.pipelines.iter().map(async |pipeline| pipeline.projection().checkpoints().await));
-        let (stored, redis, database) = tokio::join!(stored, probe_redis(app), app.verify_database());
-        // After the checkpoints, so that no position is past its end.
+impl Log {
+    async fn read(app: &App, kafka: &Kafka) -> StoreResult<Self> {
         let names = app.input_topics();
-        let log: StoreResult<Log> = kafka
+        kafka
             .ask(move |kafka| {
                 let topics = kafka.topics(&names)?;
                 let partitions = partitions_of(&topics);
                 let ends = kafka.written_ends(&partitions)?;
-                Ok((topics, partitions.into_iter().zip(ends).collect()))
+                Ok(Self { topics, ends: partitions.into_iter().zip(ends).collect() })
             })
-            .await;
+            .await
+    }
+}
+
+impl Status {
+    pub async fn read(app: &App, kafka: &Kafka) -> Self {
+        let all_checkpoints =
+            join_all(app.pipelines.iter().map(async |pipeline| pipeline.projection().checkpoints().await));
+        let (all_checkpoints, redis, database) = tokio::join!(all_checkpoints, probe_redis(app), app.verify_database());
+        // The ends are read after the checkpoints, so that no position is past its partition's end.
+        let log = Log::read(app, kafka).await;
+        let mut differences = agreement::differences(&app.status_reader).await.unwrap_or_default();
 
         let mut projections = Vec::new();
-        let mut differences = agreement::differences(&app.status_reader).await.unwrap_or_default();
-        for (pipeline, stored) in app.pipelines.iter().zip(stored) {
-            let mut status = ProjectionStatus::read(app, kafka, pipeline, stored, &log).await;
+        for (pipeline, checkpoints) in app.pipelines.iter().zip(all_checkpoints) {
+            let mut status = ProjectionStatus::read(app, kafka, pipeline, &checkpoints, &log).await;
             status.differing_settings = differences.remove(&pipeline.name).unwrap_or_default();
             if !status.differing_settings.is_empty() {
                 status.rebuild_command = pipeline.rebuild_command(&["--yes"]).await;
             }
-            // A built-in one without topics is switched off, unless there is something to say of it.
-            if !pipeline.topics.is_empty() || pipeline.is_declared() || status.lost_at.is_some() {
+
+            let is_switched_off = pipeline.topics.is_empty() && !pipeline.is_declared();
+            if !is_switched_off || status.lost_at.is_some() {
                 projections.push(status);
             }
         }
-        let unused = StoreStatus { state: StoreState::Unused, error: None };
-        let database = app.database.as_ref().map_or(unused, |_| StoreStatus::of(&database));
-        let stores = Stores { kafka: StoreStatus::of(&log), redis: StoreStatus::of(&redis), database };
-        let mut problems = Vec::from_iter(problems::of_stores(&stores));
-        // A store that is down stops many projections, and is one problem.
-        let is_own =
-            |problem: &StatusProblem| stores.by_name().iter().all(|(_, it)| it.error.as_ref() != Some(&problem.cause));
-        problems.extend(projections.iter().flat_map(problems::of_projection).filter(is_own));
-        let state = if problems.is_empty() { PipelineState::Ok } else { PipelineState::Degraded };
+
+        let stores = Stores {
+            kafka: StoreStatus::from_result(&log),
+            redis: StoreStatus::from_result(&redis),
+            database: if app.database.is_some() { StoreStatus::from_result(&database) } else { StoreStatus::UNUSED },
+        };
+        let problems = all_problems(&stores, &projections);
         Self {
-            state,
+            state: if problems.is_empty() { PipelineState::Ok } else { PipelineState::Degraded },
             checked_at: app.calendar.stamp(),
             problems,
             time_zone: app.calendar.zone.name(),
@@ -196,93 +211,173 @@ impl Status {
     }
 }
 
+fn all_problems(stores: &Stores, projections: &[ProjectionStatus]) -> Vec<StatusProblem> {
+    let mut found = problems::of_stores(stores);
+    for problem in projections.iter().flat_map(problems::of_projection) {
+        // A store that is down stops many projections, but is reported only once.
+        let is_store_error = stores.by_name().iter().any(|(_, store)| store.error.as_ref() == Some(&problem.cause));
+        if !is_store_error {
+            found.push(problem);
+        }
+    }
+    found
+}
+
 impl ProjectionStatus {
     async fn read(
         app: &App,
         kafka: &Kafka,
-        pipeline: &Arc<Pipeline>,
-        stored: StoreResult<Checkpoints>,
+        pipeline: &Pipeline,
+        checkpoints: &StoreResult<Checkpoints>,
         log: &StoreResult<Log>,
     ) -> Self {
-        let topics = &pipeline.topics;
-        let mut known: Vec<(Partition, Option<i64>)> = match log {
-            Ok((_, ends)) => ends.iter().map(|(partition, end)| (partition.clone(), Some(*end))).collect(),
-            Err(_) => stored.iter().flatten().filter_map(|(field, _)| Some((Partition::parse(field)?, None))).collect(),
-        };
-        known.retain(|(partition, _)| topics.contains(&partition.topic));
-        known.sort();
-        let names: Vec<Partition> = known.iter().map(|(partition, _)| partition.clone()).collect();
-        let beats = heartbeat::read(&app.status_reader, &pipeline.name, &names).await;
+        let partitions = read_partitions(app, pipeline, checkpoints.as_ref().ok(), log.as_ref().ok()).await;
+        let findings = if checkpoints.is_ok() { StoreFindings::read(pipeline).await } else { StoreFindings::default() };
+        let unused_sources = sources::unused(app, pipeline).await.unwrap_or_default();
 
-        let beginning = stored.as_ref().ok().and_then(Beginning::of);
-        let status = |((partition, end), (state, cause)): ((Partition, Option<i64>), heartbeat::Beat)| {
-            let cause = (state != PartitionState::Reading).then_some(cause);
-            let at =
-                stored.as_ref().ok().and_then(|stored| Checkpoint::decode(stored.get(&partition.to_string())).ok());
-            let gaps = at.iter().flat_map(|at| &at.gaps).map(|gap| GapStatus {
+        let failure = checkpoints.as_ref().err().or(log.as_ref().err()).map(ToString::to_string);
+        let total_lag: Option<i64> = partitions.iter().map(|partition| partition.lag).sum();
+        let total_rejected: Option<u64> = partitions.iter().map(|partition| partition.rejected).sum();
+        let beginning = checkpoints.as_ref().ok().and_then(Beginning::of);
+        let loss = beginning.filter(|beginning| beginning.lost);
+        let missing_topics: Vec<String> = match log {
+            Ok(log) => pipeline.topics.iter().filter(|topic| !log.topics.contains_key(*topic)).cloned().collect(),
+            Err(_) => Vec::new(),
+        };
+
+        Self {
+            name: pipeline.name.clone(),
+            group: if pipeline.topics.is_empty() { None } else { Some(kafka.group(&pipeline.group)) },
+            differing_settings: Vec::new(),
+            lost_at: loss.map(|beginning| app.calendar.local(beginning.at)),
+            unused_sources,
+            notes: findings.notes,
+            conflicts: findings.conflicts,
+            figure_problems: findings.figure_problems,
+            rebuild_command: String::new(),
+            lag: if failure.is_none() { total_lag } else { None },
+            rejected: if checkpoints.is_ok() { total_rejected } else { None },
+            stopped: failure.or(findings.mismatch).or(cause_if_all_stopped(&partitions)),
+            missing_topics,
+            partitions,
+        }
+    }
+}
+
+/// The first partition's cause, if every partition is stopped.
+fn cause_if_all_stopped(partitions: &[PartitionStatus]) -> Option<String> {
+    if partitions.iter().any(|partition| partition.state != PartitionState::Stopped) {
+        return None;
+    }
+    partitions.first()?.cause.clone()
+}
+
+/// What a pipeline's store in Redis says about its figures. Whatever cannot be read stays empty.
+#[derive(Default)]
+struct StoreFindings {
+    notes: Vec<String>,
+    conflicts: Option<Conflicts>,
+    figure_problems: Vec<StatusProblem>,
+    /// Why the stored layout does not fit the settings.
+    mismatch: Option<String>,
+}
+
+impl StoreFindings {
+    async fn read(pipeline: &Pipeline) -> Self {
+        let Some(store) = pipeline.periods() else { return Self::default() };
+        let Ok(Some(layout)) = store.peek().await else { return Self::default() };
+
+        let mut notes = Vec::new();
+        if let Some(note) = store.retention_note(&layout) {
+            notes.push(note);
+        }
+        notes.extend(store.data.notes(store).await.unwrap_or_default());
+
+        let conflicts = store.data.conflicts(store).await.unwrap_or_default();
+        let figure_problems = problems_of_figures(store, &layout).await.unwrap_or_default();
+        let mismatch = store.mismatch(&layout).await;
+        Self { notes, conflicts, figure_problems, mismatch }
+    }
+}
+
+/// `checkpoints` and `log` are `None` if they could not be read.
+async fn read_partitions(
+    app: &App,
+    pipeline: &Pipeline,
+    checkpoints: Option<&Checkpoints>,
+    log: Option<&Log>,
+) -> Vec<PartitionStatus> {
+    let partitions = known_partitions(pipeline, checkpoints, log);
+    let beats = heartbeat::read(&app.status_reader, &pipeline.name, &partitions).await;
+
+    let mut statuses = Vec::new();
+    for (partition, beat) in partitions.into_iter().zip(beats) {
+        let end = log.and_then(|log| log.ends.get(&partition)).copied();
+        let mut status = PartitionStatus::new(&partition, end, beat);
+        if let Some(checkpoints) = checkpoints
+            && let Ok(checkpoint) = Checkpoint::decode(checkpoints.get(&partition.to_string()))
+        {
+            status.set_progress(&checkpoint, Beginning::of(checkpoints), &app.calendar);
+        }
+        statuses.push(status);
+    }
+    statuses
+}
+
+/// The pipeline's partitions, in order. Without an answer from Kafka, these are the partitions that have a checkpoint.
+fn known_partitions(pipeline: &Pipeline, checkpoints: Option<&Checkpoints>, log: Option<&Log>) -> Vec<Partition> {
+    let mut partitions: Vec<Partition> = match (log, checkpoints) {
+        (Some(log), _) => log.ends.keys().cloned().collect(),
+        (None, Some(checkpoints)) => checkpoints.keys().filter_map(|field| Partition::parse(field)).collect(),
+        (None, None) => Vec::new(),
+    };
+    partitions.retain(|partition| pipeline.reads(&partition.topic));
+    partitions.sort();
+    partitions
+}
+
+impl PartitionStatus {
+    /// The status of a partition whose checkpoint is not known.
+    fn new(partition: &Partition, end: Option<i64>, beat: heartbeat::Beat) -> Self {
+        let (state, cause) = beat;
+        let cause = if state == PartitionState::Reading { None } else { Some(cause) };
+        let is_standing_still = matches!(state, PartitionState::Stopped | PartitionState::Stalled);
+        Self {
+            topic: partition.topic.clone(),
+            partition: partition.number,
+            position: None,
+            end,
+            lag: None,
+            rejected: None,
+            last_record_at: None,
+            state,
+            stopped: if is_standing_still { cause.clone() } else { None },
+            cause,
+            gaps: Vec::new(),
+        }
+    }
+
+    fn set_progress(&mut self, checkpoint: &Checkpoint, beginning: Option<Beginning>, calendar: &Calendar) {
+        self.position = Some(checkpoint.next);
+        // A position past the end belongs to an earlier log, so all of the present log is still to be read.
+        self.lag = self.end.map(|end| if checkpoint.next > end { end } else { end - checkpoint.next });
+        self.rejected = Some(checkpoint.rejected);
+        self.last_record_at = checkpoint.last.and_then(|last| last.time).map(|time| calendar.local(time));
+
+        for gap in &checkpoint.gaps {
+            self.gaps.push(GapStatus {
                 cause: gap.cause,
                 from: gap.from,
                 to: gap.to,
+                noticed_at: calendar.local(gap.noticed_at),
                 skipped: gap.skipped,
-                is_pressing: is_pressing(gap, beginning, app.calendar.now()),
-                noticed_at: app.calendar.local(gap.noticed_at),
+                is_pressing: is_pressing(gap, beginning, calendar.now()),
             });
-            PartitionStatus {
-                position: at.as_ref().map(|at| at.next),
-                lag: at.as_ref().zip(end).map(|(at, end)| if at.next > end { end } else { end - at.next }),
-                rejected: at.as_ref().map(|at| at.rejected),
-                last_record_at: at.as_ref().and_then(|at| at.last?.time).map(|time| app.calendar.local(time)),
-                stopped: cause.clone().filter(|_| matches!(state, PartitionState::Stopped | PartitionState::Stalled)),
-                state,
-                cause,
-                gaps: gaps.collect(),
-                topic: partition.topic,
-                partition: partition.number,
-                end,
-            }
-        };
-        let partitions: Vec<PartitionStatus> = known.into_iter().zip(beats).map(status).collect();
-        let stopped = |partition: &PartitionStatus| {
-            partition.cause.clone().filter(|_| partition.state == PartitionState::Stopped)
-        };
-        let all_stopped = partitions.iter().map(stopped).reduce(|a, b| a.filter(|_| b.is_some()));
-        let failure = stored.as_ref().err().or(log.as_ref().err()).map(ToString::to_string);
-        let is_missing = |topic: &&String| log.as_ref().is_ok_and(|(found, _)| !found.contains_key(*topic));
-        let layout = match pipeline.periods().filter(|_| stored.is_ok()) {
-            Some(store) => store.peek().await.ok().flatten().map(|layout| (store, layout)),
-            None => None,
-        };
-        let mut notes = Vec::new();
-        let mut conflicts = None;
-        let mut wrong_figures = Vec::new();
-        let mut mismatch = None;
-        if let Some((store, layout)) = &layout {
-            notes.extend(store.retention_note(layout));
-            notes.extend(store.data.notes(store).await.unwrap_or_default());
-            conflicts = store.data.conflicts(store).await.unwrap_or_default();
-            wrong_figures = problems_of_figures(store, layout).await.unwrap_or_default();
-            mismatch = store.mismatch(layout).await;
         }
-        let lost = beginning.filter(|beginning| beginning.lost);
-        Self {
-            name: pipeline.name.clone(),
-            group: (!topics.is_empty()).then(|| kafka.group(&pipeline.group)),
-            differing_settings: Vec::new(),
-            lost_at: lost.map(|beginning| app.calendar.local(beginning.at)),
-            unused_sources: sources::unused(app, pipeline).await.unwrap_or_default(),
-            notes,
-            conflicts,
-            wrong_figures,
-            rebuild_command: String::new(),
-            lag: partitions.iter().map(|partition| partition.lag).sum::<Option<i64>>().filter(|_| failure.is_none()),
-            rejected: partitions
-                .iter()
-                .map(|partition| partition.rejected)
-                .sum::<Option<u64>>()
-                .filter(|_| stored.is_ok()),
-            stopped: failure.or(mismatch).or(all_stopped.flatten()),
-            missing_topics: topics.iter().filter(is_missing).cloned().collect(),
-            partitions,
-        }
+    }
+
+    /// `TOPIC:PARTITION`
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.topic, self.partition)
     }
 }

@@ -1,13 +1,16 @@
-//! What keeps the status from being `ok`, each with its mend.
+//! The problems that keep the status from being `ok`, each with its fix.
 
 use indexmap::IndexMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{ProjectionStatus, Stores, agreement};
+use super::{PartitionStatus, ProjectionStatus, Stores, agreement};
 use crate::calendar::Moment;
 use crate::pipeline::heartbeat::{NO_WORKER, OPEN_TRANSACTION, PartitionState};
 use crate::stores::checkpoint::{Beginning, Gap};
+
+/// A gap that is noticed this soon after a store's beginning belongs to the first start.
+const FIRST_START_MICROS: i64 = 60 * Moment::SECOND;
 
 #[derive(Clone, Serialize, ToSchema)]
 pub struct StatusProblem {
@@ -20,21 +23,35 @@ pub struct StatusProblem {
     pub mend: String,
 }
 
-/// For a day after it was noticed. A first start on a topic whose beginning is gone has lost nothing.
-pub fn is_pressing(gap: &Gap, store: Option<Beginning>, now: Moment) -> bool {
-    let is_first_start = store.is_some_and(|store| !store.lost && gap.noticed_at.0 - store.at.0 < 60 * Moment::SECOND);
-    !(gap.from == 0 && is_first_start) && now.0 - gap.noticed_at.0 < Moment::DAY
+impl StatusProblem {
+    fn new(state: &'static str, subject: &str, cause: String, fix: &str) -> Self {
+        Self { state, subject: subject.into(), cause, mend: fix.into() }
+    }
 }
 
-pub fn of_stores(stores: &Stores) -> impl Iterator<Item = StatusProblem> {
-    stores.by_name().into_iter().filter_map(|(name, store)| {
-        let subject = name.into();
-        let mend = "start it; `tallyd check` tries the settings".into();
-        Some(StatusProblem { state: "unavailable", subject, cause: store.error.clone()?, mend })
-    })
+/// Whether a gap counts as a problem, which it does for a day after it was noticed.
+pub fn is_pressing(gap: &Gap, beginning: Option<Beginning>, now: Moment) -> bool {
+    let is_first_start =
+        beginning.is_some_and(|beginning| !beginning.lost && gap.noticed_at.0 - beginning.at.0 < FIRST_START_MICROS);
+    // A first start on a topic whose oldest records are gone has lost nothing.
+    if gap.from == 0 && is_first_start {
+        return false;
+    }
+    now.0 - gap.noticed_at.0 < Moment::DAY
 }
 
-fn mend(state: PartitionState, cause: &str) -> &'static str {
+pub fn of_stores(stores: &Stores) -> Vec<StatusProblem> {
+    let mut problems = Vec::new();
+    for (name, store) in stores.by_name() {
+        if let Some(error) = &store.error {
+            let fix = "start it; `tallyd check` tries the settings";
+            problems.push(StatusProblem::new("unavailable", name, error.clone(), fix));
+        }
+    }
+    problems
+}
+
+fn fix_for(state: PartitionState, cause: &str) -> &'static str {
     match state {
         PartitionState::Behind if cause.starts_with(OPEN_TRANSACTION) => {
             "let its producer commit or abort; `kafka-transactions.sh find-hanging` finds one that never will"
@@ -50,39 +67,57 @@ fn mend(state: PartitionState, cause: &str) -> &'static str {
 }
 
 pub fn of_projection(projection: &ProjectionStatus) -> Vec<StatusProblem> {
-    let mut problems = Vec::new();
     let name = &projection.name;
-    let mut add = |state: &'static str, cause: String, mend: &str| {
-        problems.push(StatusProblem { state, subject: name.clone(), cause, mend: mend.into() });
-    };
-    // Partitions in one state are one problem, with the first one's cause.
-    let mut by_state: IndexMap<&str, (PartitionState, &str, Vec<String>)> = IndexMap::new();
-    for partition in &projection.partitions {
-        let place = format!("{}:{}", partition.topic, partition.partition);
-        let state = partition.state;
-        for gap in partition.gaps.iter().filter(|gap| gap.is_pressing) {
-            let mend = "give a file of just the missing events to `tallyd replay --add`; this problem ends a day after the gap";
-            add("gap", format!("in {place}, {}", gap.cause.describe(gap.from, gap.to)), mend);
-        }
-        if let Some(cause) = &partition.cause {
-            by_state.entry(state.name()).or_insert((state, cause, Vec::new())).2.push(place);
-        }
+    let mut problems = gap_problems(projection);
+
+    if let Some(cause) = &projection.stopped {
+        problems.push(StatusProblem::new("stopped", name, cause.clone(), fix_for(PartitionState::Stopped, cause)));
+    } else {
+        problems.extend(partition_problems(projection));
     }
-    match &projection.stopped {
-        Some(cause) => add("stopped", cause.clone(), mend(PartitionState::Stopped, cause)),
-        None => by_state.into_values().for_each(|(state, cause, places)| {
-            let others = if places.len() > 1 { format!(" and {} more", places.len() - 1) } else { String::new() };
-            add(state.name(), format!("in {}{others}, {cause}", places[0]), mend(state, cause));
-        }),
-    }
+
     for topic in &projection.missing_topics {
-        add("missing", format!("it waits for the missing topic {topic}"), "create it, or take it out of the settings");
+        let cause = format!("it waits for the missing topic {topic}");
+        problems.push(StatusProblem::new("missing", name, cause, "create it, or take it out of the settings"));
     }
+
     if !projection.differing_settings.is_empty() {
-        let mend =
+        let cause = agreement::describe(&projection.differing_settings);
+        let fix =
             format!("give all workers the same settings, and then count again with `{}`", projection.rebuild_command);
-        add("differing", agreement::describe(&projection.differing_settings), &mend);
+        problems.push(StatusProblem::new("differing", name, cause, &fix));
     }
-    problems.extend(projection.wrong_figures.iter().cloned());
+
+    problems.extend(projection.figure_problems.iter().cloned());
+    problems
+}
+
+fn gap_problems(projection: &ProjectionStatus) -> Vec<StatusProblem> {
+    let fix = "give a file of just the missing events to `tallyd replay --add`; this problem ends a day after the gap";
+    let mut problems = Vec::new();
+    for partition in &projection.partitions {
+        for gap in partition.gaps.iter().filter(|gap| gap.is_pressing) {
+            let cause = format!("in {}, {}", partition.name(), gap.cause.describe(gap.from, gap.to));
+            problems.push(StatusProblem::new("gap", &projection.name, cause, fix));
+        }
+    }
+    problems
+}
+
+/// The partitions in one state make one problem, which has the cause of the first such partition.
+fn partition_problems(projection: &ProjectionStatus) -> Vec<StatusProblem> {
+    let mut by_state: IndexMap<&'static str, Vec<&PartitionStatus>> = IndexMap::new();
+    for partition in projection.partitions.iter().filter(|partition| partition.cause.is_some()) {
+        by_state.entry(partition.state.name()).or_default().push(partition);
+    }
+
+    let mut problems = Vec::new();
+    for (state, partitions) in by_state {
+        let first = partitions[0];
+        let first_cause = first.cause.as_deref().unwrap_or_default();
+        let others = if partitions.len() > 1 { format!(" and {} more", partitions.len() - 1) } else { String::new() };
+        let cause = format!("in {}{others}, {first_cause}", first.name());
+        problems.push(StatusProblem::new(state, &projection.name, cause, fix_for(first.state, first_cause)));
+    }
     problems
 }

@@ -9,7 +9,7 @@ use crate::stores::redis::Keyspace;
 pub struct RedisInfo(HashMap<String, String>);
 
 impl RedisInfo {
-    /// Of the server, or of each primary of a cluster.
+    /// Returns the server's answer, or in a cluster the answer of each primary.
     pub async fn read(keyspace: &Keyspace) -> StoreResult<Vec<Self>> {
         let texts: Vec<String> = match keyspace.redis.run(&redis::cmd("INFO")).await? {
             redis::Value::Map(nodes) => {
@@ -17,12 +17,15 @@ impl RedisInfo {
             }
             text => redis::from_redis_value(text).into_iter().collect(),
         };
-        let fields = |text: &String| {
-            text.lines().filter_map(|line| line.split_once(':')).map(|(k, v)| (k.into(), v.into())).collect()
-        };
-        Ok(texts.iter().map(|text| Self(fields(text))).collect())
+        Ok(texts.iter().map(|text| Self::parse(text)).collect())
     }
 
+    fn parse(text: &str) -> Self {
+        let fields = text.lines().filter_map(|line| line.split_once(':'));
+        Self(fields.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+    }
+
+    /// Empty if Redis does not report the field.
     pub fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }

@@ -1,4 +1,4 @@
-//! Which dead letters have been dealt with. Other programs read the topic too, so that is noted in Redis.
+//! Which dead letters have been dealt with. The marks are stored in Redis, since other programs read the topic too.
 
 use std::sync::LazyLock;
 
@@ -13,15 +13,19 @@ static ADD: LazyLock<Script> = LazyLock::new(|| {
     Script::new("", body)
 });
 
-/// Set: the ids of letters.
+/// Set: the ids of the resolved letters.
 const KEY: &str = "resolved";
 const IDS_PER_COMMAND: usize = 2000;
+/// A letter is resolved if either of its [`LetterIds`] is in the set.
+const IDS_PER_LETTER: usize = 2;
 
 pub async fn add(keyspace: &Keyspace, ids: &[u128]) -> StoreResult<()> {
-    for ids in ids.chunks(IDS_PER_COMMAND) {
+    for chunk in ids.chunks(IDS_PER_COMMAND) {
         let mut call = Call::default();
         call.key(keyspace.key(KEY));
-        ids.iter().for_each(|id| _ = call.arg(&id.to_be_bytes()[..]));
+        for id in chunk {
+            call.arg(&id.to_be_bytes()[..]);
+        }
         keyspace.run::<()>(&ADD, &call).await?;
     }
     Ok(())
@@ -29,15 +33,16 @@ pub async fn add(keyspace: &Keyspace, ids: &[u128]) -> StoreResult<()> {
 
 /// For each letter, whether it is resolved.
 pub async fn look_up(keyspace: &Keyspace, letters: &[LetterIds]) -> StoreResult<Vec<bool>> {
-    let mut found = Vec::new();
-    for letters in letters.chunks(IDS_PER_COMMAND / 2) {
+    let mut are_resolved = Vec::new();
+    for chunk in letters.chunks(IDS_PER_COMMAND / IDS_PER_LETTER) {
         let mut command = redis::cmd("SMISMEMBER");
         command.arg(keyspace.key(KEY));
-        for LetterIds { own, mended } in letters {
-            command.arg(&own.to_be_bytes()[..]).arg(&mended.to_be_bytes()[..]);
+        for ids in chunk {
+            command.arg(&ids.own.to_be_bytes()[..]).arg(&ids.mended.to_be_bytes()[..]);
         }
+
         let marks: Vec<bool> = keyspace.redis.run(&command).await?;
-        found.extend(marks.chunks(2).map(|either| either.contains(&true)));
+        are_resolved.extend(marks.chunks(IDS_PER_LETTER).map(|letter_marks| letter_marks.contains(&true)));
     }
-    Ok(found)
+    Ok(are_resolved)
 }

@@ -2,15 +2,13 @@
 
 use std::sync::LazyLock;
 
-use serde::Serialize;
-use utoipa::ToSchema;
-
 use crate::app::App;
-use crate::decode::NamedSource;
+pub use crate::app::TopicSource;
 use crate::pipeline::Pipeline;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
 
+/// Takes pairs of a field and a flag. A 0 never overwrites a 1.
 static NOTE: LazyLock<Script> = LazyLock::new(|| {
     let body = "local name = key()
         while args_read < #ARGV do
@@ -21,40 +19,43 @@ static NOTE: LazyLock<Script> = LazyLock::new(|| {
     Script::new("allow-oom", body)
 });
 
-/// Hash: for each source of a topic of which a record has been read, 1 if it has had a value, or 0.
+/// Hash: 1 for a source that has had a value, or else 0. A source is listed once a record of its topic has been read.
 const KEY: &str = "sources";
 
-#[derive(Serialize, ToSchema)]
-pub struct TopicSource {
-    pub topic: String,
-    #[serde(flatten)]
-    pub named: NamedSource,
+/// The field names no pipeline, since every pipeline that reads a source of a topic finds the same values there.
+fn hash_field(source: &TopicSource) -> String {
+    format!("{}:{}", source.topic, source.named.source)
 }
 
-impl TopicSource {
-    /// Whoever reads a source of a topic finds the same there.
-    fn name(&self) -> String {
-        format!("{}:{}", self.topic, self.named.source)
-    }
-}
-
+/// Stores, for each source, whether the source has had a value.
 pub async fn note(keyspace: &Keyspace, sources: Vec<(TopicSource, bool)>) -> StoreResult<()> {
+    if sources.is_empty() {
+        return Ok(());
+    }
+
     let mut call = Call::default();
     call.key(keyspace.key(KEY));
     for (source, has_had_value) in &sources {
-        call.arg(source.name()).arg(has_had_value);
+        call.arg(hash_field(source)).arg(has_had_value);
     }
-    if sources.is_empty() { Ok(()) } else { keyspace.run(&NOTE, &call).await }
+    keyspace.run(&NOTE, &call).await
 }
 
 pub async fn unused(app: &App, pipeline: &Pipeline) -> StoreResult<Vec<TopicSource>> {
-    let named = app.named_sources(pipeline)?.iter().cloned();
-    let sources = Vec::from_iter(named.map(|(topic, named)| TopicSource { topic, named }));
+    let sources = app.named_sources(pipeline)?;
     if sources.is_empty() {
-        return Ok(sources);
+        return Ok(Vec::new());
     }
+
     let keyspace = &app.status_reader;
-    let names = Vec::from_iter(sources.iter().map(TopicSource::name));
-    let seen: Vec<Option<bool>> = keyspace.redis.run(redis::cmd("HMGET").arg(keyspace.key(KEY)).arg(names)).await?;
-    Ok(sources.into_iter().zip(seen).filter(|(_, seen)| *seen == Some(false)).map(|(source, _)| source).collect())
+    let fields: Vec<String> = sources.iter().map(hash_field).collect();
+    let flags: Vec<Option<bool>> = keyspace.redis.run(redis::cmd("HMGET").arg(keyspace.key(KEY)).arg(fields)).await?;
+
+    let mut unused = Vec::new();
+    for (source, has_had_value) in sources.iter().zip(flags) {
+        if has_had_value == Some(false) {
+            unused.push(source.clone());
+        }
+    }
+    Ok(unused)
 }
