@@ -54,24 +54,41 @@ struct DecidingRecord {
 
 impl DecidingRecord {
     fn in_words(&self) -> String {
-        let mut parts = vec![match self.rule.as_str() {
-            "earliest" => "the earliest record".to_owned(),
-            "version" => "the greatest version".to_owned(),
-            "log" => "the last record in the log".to_owned(),
-            _ => "a retraction".to_owned(),
-        }];
-        parts.extend(self.version.as_ref().map(|version| format!("version {version}")));
-        parts.extend(self.time.as_ref().map(|time| format!("of {time}")));
-        if let (Some(partition), Some(offset)) = (self.partition, self.offset) {
-            parts.push(format!(
-                "offset {offset} of {}:{partition}",
-                self.topic.as_deref().unwrap_or("an earlier topic")
-            ));
+        let rule = match self.rule.as_str() {
+            "earliest" => "the earliest record",
+            "version" => "the greatest version",
+            "log" => "the last record in the log",
+            _ => "a retraction",
+        };
+
+        let mut parts = vec![rule.to_owned()];
+        if let Some(version) = &self.version {
+            parts.push(format!("version {version}"));
         }
-        parts.extend(
-            self.record.map(|record| format!("record {record} of {}", self.file.as_deref().unwrap_or("a file"))),
-        );
+        if let Some(time) = &self.time {
+            parts.push(format!("of {time}"));
+        }
+        if let (Some(partition), Some(offset)) = (self.partition, self.offset) {
+            let topic = self.topic.as_deref().unwrap_or("an earlier topic");
+            parts.push(format!("offset {offset} of {topic}:{partition}"));
+        }
+        if let Some(record) = self.record {
+            let file = self.file.as_deref().unwrap_or("a file");
+            parts.push(format!("record {record} of {file}"));
+        }
         parts.join(", ")
+    }
+}
+
+impl Line {
+    fn row(&self) -> [String; 5] {
+        [
+            self.item.clone(),
+            self.date.clone(),
+            self.weight.to_string(),
+            self.segments.join(", "),
+            self.decided_by.in_words(),
+        ]
     }
 }
 
@@ -84,33 +101,27 @@ impl Explanation {
             _ => format!(" for {} lines", lines.len()),
         };
         let heading = printable(&format!("{id} is {state}{details}"));
-        if lines.len() > 1 || lines.iter().any(|line| !line.segments.is_empty()) {
-            let row = |line: &Line| {
-                [
-                    line.item.clone(),
-                    line.date.clone(),
-                    line.weight.to_string(),
-                    line.segments.join(", "),
-                    line.decided_by.in_words(),
-                ]
-            };
-            return format!(
-                "{heading}\n\n{}",
-                table(["ITEM", "DATE", "WEIGHT", "SEGMENTS", "DECIDED BY"], lines.iter().map(row))
-            );
+
+        let needs_table = lines.len() > 1 || lines.iter().any(|line| !line.segments.is_empty());
+        if needs_table {
+            let header = ["ITEM", "DATE", "WEIGHT", "SEGMENTS", "DECIDED BY"];
+            return format!("{heading}\n\n{}", table(header, lines.iter().map(Line::row)));
         }
+
         let reason = decided_by.as_ref().map(|record| printable(&format!("Decided by {}.", record.in_words())));
         format!("{heading}\n{}", reason.unwrap_or_default())
     }
 }
 
 pub async fn run(options: &Options, app: &App) -> Result<Exit> {
-    let all = || app.pipelines.iter().filter_map(|pipeline| pipeline.ids.as_ref());
-    let ids = all().find(|ids| ids.name() == options.ranking).ok_or_else(|| {
-        let names = Vec::from_iter(all().map(|ids| ids.name()));
-        UsageError(format!("no ranking named {:?} has an id; those that have are {names:?}", options.ranking))
-    })?;
-    let json = RawValue::from_string(ids.explain(&options.id).await?)?;
+    let rankings: Vec<_> = app.pipelines.iter().filter_map(|pipeline| pipeline.ids.as_ref()).collect();
+    let Some(ranking) = rankings.iter().find(|ranking| ranking.name() == options.ranking) else {
+        let names: Vec<&str> = rankings.iter().map(|ranking| ranking.name()).collect();
+        let message = format!("no ranking named {:?} has an id; those that have are {names:?}", options.ranking);
+        return Err(UsageError(message).into());
+    };
+
+    let json = RawValue::from_string(ranking.explain(&options.id).await?)?;
     let explanation: Explanation = serde_json::from_str(json.get())?;
     options.format.print(&json, |_| explanation.for_people())?;
     Ok(Exit::Done)

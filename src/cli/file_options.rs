@@ -1,8 +1,8 @@
 //! The options with which `send` and `replay` read files.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -29,15 +29,15 @@ pub struct FileOptions {
     #[arg(long, value_name = "NAME")]
     ranking: Vec<String>,
     /// Of files without a byte-order mark, such as cp949 or windows-1252 [default: utf-8]
-    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
     /// Save the bad lines there, for mending
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
 }
 
-fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
-    // The web's standard knows Windows's code pages by other names.
+fn parse_encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    // The library follows the web's Encoding Standard, which has other names for Windows's code pages.
     let label = match name.to_lowercase().as_str() {
         "cp949" | "ms949" => "euc-kr",
         "cp932" => "shift_jis",
@@ -55,91 +55,120 @@ pub fn no_readers() -> UsageError {
 }
 
 impl FileOptions {
-    /// Those that `--ranking` names.
+    /// The pipelines that `--ranking` names, in the order of the settings.
     pub fn rankings(&self, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
-        let declared =
-            || app.pipelines.iter().filter_map(|pipeline| Some((pipeline.declared_name.as_deref()?, pipeline)));
-        if let Some(unknown) = self.ranking.iter().find(|name| declared().all(|(known, _)| known != *name)) {
-            let known = Vec::from_iter(declared().map(|(name, _)| name));
+        let known: Vec<&str> = app.pipelines.iter().filter_map(|pipeline| pipeline.declared_name.as_deref()).collect();
+        if let Some(unknown) = self.ranking.iter().find(|name| !known.contains(&name.as_str())) {
             return Err(UsageError(format!(
                 "--ranking: the settings have no [rankings.{unknown}]; they have {known:?}"
             )));
         }
-        Ok(declared()
-            .filter(|(name, _)| self.ranking.iter().any(|named| named == name))
-            .map(|(_, pipeline)| pipeline.clone())
-            .collect())
+
+        let is_named =
+            |pipeline: &Pipeline| pipeline.declared_name.as_ref().is_some_and(|name| self.ranking.contains(name));
+        Ok(app.pipelines.iter().filter(|pipeline| is_named(pipeline)).cloned().collect())
     }
 
-    /// Without `--mapping`, rankings read a file as they read their topics.
-    fn mapping(&self, app: &App, rankings: &[Arc<Pipeline>]) -> Result<MappingSettings, UsageError> {
-        let mappings = &app.config.mappings;
-        let mut of_topics =
-            rankings.iter().map(|ranking| ranking.topics.iter().find(|topic| mappings.contains_key(*topic)));
-        let first = of_topics.next().flatten();
-        if self.mapping.is_none() && of_topics.any(|other| other != first) {
-            return Err(UsageError("these rankings' topics have different mappings; choose one with --mapping".into()));
+    /// Looks for all files before any file is read. Without `--ranking`, the files are for `default_rankings`. If that
+    /// list is empty too, the files hold tallyd's own events.
+    pub fn open(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
+        let rankings = if self.ranking.is_empty() { default_rankings.to_vec() } else { self.rankings(app)? };
+        let mapping = self.mapping_settings(app, &rankings)?;
+        let readers = if rankings.is_empty() { app.built_in_pipelines() } else { rankings };
+
+        // UTF-8 is not transcoded. Transcoding would replace invalid bytes, which have to be refused.
+        let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
+        let inputs = self.files.iter().map(|path| Input::new(path, encoding)).collect::<Result<_>>()?;
+
+        Ok(Files {
+            inputs,
+            mapping,
+            options: self.reading_options(),
+            readers,
+            rejects: self.open_rejects()?,
+            surveys: Default::default(),
+        })
+    }
+
+    /// Like [`Self::open`], for a command that may read a file twice.
+    pub fn open_rereadable(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
+        let mut files = self.open(app, default_rankings)?;
+        if files.readers.is_empty() && !files.inputs.is_empty() {
+            return Err(no_readers().into());
         }
-        let mut settings = match self.mapping.as_ref().or(first) {
+        files.inputs = files.inputs.into_iter().map(Input::rereadable).collect::<Result<_>>()?;
+        Ok(files)
+    }
+
+    fn mapping_settings(&self, app: &App, rankings: &[Arc<Pipeline>]) -> Result<MappingSettings, UsageError> {
+        let name = match &self.mapping {
+            Some(name) => Some(name),
+            None => mapping_of_topics(app, rankings)?,
+        };
+        let mappings = &app.config.mappings;
+        let mut settings = match name {
             None => MappingSettings::default(),
             Some(name) => mappings.get(name).cloned().ok_or_else(|| {
                 let known: Vec<&String> = mappings.keys().collect();
                 UsageError(format!("--mapping: the settings have no [mappings.{name}]; they have {known:?}"))
             })?,
         };
+
         if self.one_type.is_some() {
             settings.one_type = self.one_type.clone();
             settings.type_from = None;
         }
+        // Compiling the mapping finds a wrong `--type`.
         app.decoder(&settings, &[]).map_err(|cause| UsageError(format!("--{cause}")))?;
         Ok(settings)
     }
 
-    /// All files are looked for before any is read. Without `--ranking` they are for `default_rankings`, or if
-    /// there are none they hold tallyd's own events.
-    pub fn open(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
-        let rankings = if self.ranking.is_empty() { default_rankings.to_vec() } else { self.rankings(app)? };
-        let mapping = self.mapping(app, &rankings)?;
-        let readers = if rankings.is_empty() { app.built_in_pipelines() } else { rankings };
-        // Invalid bytes are to be refused, which a decoder would replace.
-        let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
-        let inputs = self.files.iter().map(|path| Input::new(path, encoding)).collect::<Result<_>>()?;
-        Ok(Files {
-            inputs,
-            mapping,
-            options: self.reading_options(),
-            readers,
-            rejects: self.rejects()?,
-            surveys: Default::default(),
-        })
-    }
-
-    /// Those that decide how a file is read, as words of a command line.
+    /// The options that decide how a file is read, as words of a command line.
     fn reading_options(&self) -> Vec<String> {
-        let encoding = self.encoding.map(|encoding| encoding.name().to_lowercase());
-        let options =
-            [("--mapping", self.mapping.clone()), ("--type", self.one_type.clone()), ("--encoding", encoding)];
-        options.into_iter().filter_map(|(name, value)| Some([name.into(), value?])).flatten().collect()
-    }
-
-    /// The same, for a command that may read a file twice.
-    pub fn rereadable(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
-        let files = self.open(app, default_rankings)?;
-        if files.readers.is_empty() && !files.inputs.is_empty() {
-            return Err(no_readers().into());
+        let mut words = Vec::new();
+        if let Some(mapping) = &self.mapping {
+            words.extend(["--mapping".to_owned(), mapping.clone()]);
         }
-        Ok(Files { inputs: files.inputs.into_iter().map(Input::rereadable).collect::<Result<_>>()?, ..files })
+        if let Some(event_type) = &self.one_type {
+            words.extend(["--type".to_owned(), event_type.clone()]);
+        }
+        if let Some(encoding) = self.encoding {
+            words.extend(["--encoding".to_owned(), encoding.name().to_lowercase()]);
+        }
+        words
     }
 
-    fn rejects(&self) -> Result<Rejects, UsageError> {
-        let identity = |path: &PathBuf| {
-            let file = std::fs::metadata(if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path }).ok()?;
-            file.is_file().then(|| (file.dev(), file.ino()))
-        };
-        let target = self.rejects.as_ref().and_then(identity);
-        if target.is_some() && self.files.iter().any(|file| identity(file) == target) {
+    fn open_rejects(&self) -> Result<Rejects, UsageError> {
+        if let Some(rejects) = &self.rejects
+            && self.files.iter().any(|file| is_same_file(rejects, file))
+        {
             return Err(UsageError("--rejects: names a file that is being read, which it would overwrite".into()));
         }
         Rejects::new(self.rejects.clone()).map_err(|error| UsageError(format!("--rejects: cannot write it: {error}")))
     }
+}
+
+/// The name of the mapping through which the rankings read their topics. Without `--mapping`, they read files that way.
+fn mapping_of_topics<'a>(app: &App, rankings: &'a [Arc<Pipeline>]) -> Result<Option<&'a String>, UsageError> {
+    let mappings = &app.config.mappings;
+    let names: Vec<Option<&String>> =
+        rankings.iter().map(|ranking| ranking.topics.iter().find(|topic| mappings.contains_key(*topic))).collect();
+
+    let first_name = names.first().copied().flatten();
+    if names.iter().any(|name| *name != first_name) {
+        return Err(UsageError("these rankings' topics have different mappings; choose one with --mapping".into()));
+    }
+    Ok(first_name)
+}
+
+fn is_same_file(first: &Path, second: &Path) -> bool {
+    let Some(first) = regular_file(first) else { return false };
+    let Some(second) = regular_file(second) else { return false };
+    first.dev() == second.dev() && first.ino() == second.ino()
+}
+
+/// `None` unless the path leads to a regular file. `-` stands for standard input.
+fn regular_file(path: &Path) -> Option<Metadata> {
+    let path = if path.as_os_str() == "-" { Path::new("/dev/stdin") } else { path };
+    std::fs::metadata(path).ok().filter(Metadata::is_file)
 }

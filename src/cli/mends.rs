@@ -13,35 +13,27 @@ use crate::sources::kafka::{Bytes, ExportedLetter, LetterIds, Mend, Origin, Publ
 use crate::status::resolved;
 use crate::stores::kafka::Kafka;
 
-/// A topic's readers, and the decoder that they share.
-struct Readers {
-    pipelines: Vec<Arc<Pipeline>>,
-    decoder: Decoder,
-}
-
 pub struct Mends<'a> {
     app: &'a App,
     kafka: &'a Kafka,
     runtime: &'a Handle,
-    /// By topic.
-    are_compacted: HashMap<String, bool>,
-    /// By topic.
-    readers: HashMap<String, Readers>,
-    /// The letters to resolve, once Kafka has their mends.
-    mended: Vec<u128>,
+    is_compacted_by_topic: HashMap<String, bool>,
+    /// For each topic, the decoder that its readers share.
+    decoders: HashMap<String, Decoder>,
+    /// The ids of the letters to resolve once Kafka has their mends.
+    mended_ids: Vec<u128>,
     rows: Rows,
 }
 
-/// A line's parts, once they are known to be there.
-struct Checked<'a> {
+/// The parts of a line that has passed [`Mends::check`].
+struct CheckedLetter<'a> {
     topic: &'a str,
     origin: Origin,
     record_id: u128,
     value: Option<Vec<u8>>,
 }
 
-/// How the projections that a line names take its value.
-#[derive(Default)]
+/// Which of the projections that a line names accept its value, and why the other projections do not.
 struct Judgement {
     accepting: Vec<Arc<Pipeline>>,
     causes: Vec<String>,
@@ -53,9 +45,9 @@ impl<'a> Mends<'a> {
             app,
             kafka,
             runtime,
-            are_compacted: HashMap::new(),
-            readers: HashMap::new(),
-            mended: Vec::new(),
+            is_compacted_by_topic: HashMap::new(),
+            decoders: HashMap::new(),
+            mended_ids: Vec::new(),
             rows: Rows::default(),
         }
     }
@@ -77,24 +69,24 @@ impl<'a> Mends<'a> {
             origin: checked.origin,
             timestamp: letter.record_time(),
         };
-        let headers = letter
-            .headers
-            .iter()
-            .map(|header| (header.name.clone(), header.value.as_ref().map(|value| value.as_slice().into())));
-        let text_header = letter.header(TEXT_HEADER).map(|value| (TEXT_HEADER.into(), Some(value.into())));
         publisher.publish(Publication {
             topic: checked.topic,
             partition: Some(checked.origin.partition),
             key: letter.key.as_ref().map(Bytes::as_slice),
-            headers: headers.chain(text_header).chain([mend.header()]).collect(),
+            headers: headers_for(letter, &mend),
             value: checked.value.as_deref(),
         })?;
-        self.mended.extend(accepting.iter().map(|pipeline| LetterIds::mended(checked.record_id, pipeline.rejecter())));
+
+        for pipeline in &accepting {
+            self.mended_ids.push(LetterIds::mended(checked.record_id, pipeline.rejecter()));
+        }
         Ok(causes)
     }
 
-    fn check<'l>(&mut self, letter: &'l ExportedLetter) -> Result<Checked<'l>, String> {
-        let (Some(topic), Some(origin)) = (&letter.topic, letter.origin.filter(|origin| origin.partition >= 0)) else {
+    /// The error says why the line cannot be sent to any projection.
+    fn check<'l>(&mut self, letter: &'l ExportedLetter) -> Result<CheckedLetter<'l>, String> {
+        let origin = letter.origin.filter(|origin| origin.partition >= 0);
+        let (Some(topic), Some(origin)) = (&letter.topic, origin) else {
             return Err(
                 "origin: is missing; if the export had none either, tallyd did not reject this record, so send its \
                 value as an event"
@@ -112,62 +104,95 @@ impl<'a> Mends<'a> {
                 record's source send it again"
                 .into());
         }
+
         let record_id =
             u128::from_str_radix(&letter.dead_letter, 16).or(Err("deadLetter: must stay as it was exported"))?;
-        Ok(Checked { topic, origin, record_id, value: letter.value()? })
+        Ok(CheckedLetter { topic, origin, record_id, value: letter.value()? })
     }
 
     /// `false` if the topic's settings cannot be read.
     fn is_compacted(&mut self, topic: &str) -> bool {
-        let look_up = || {
-            let settings = self.runtime.block_on(self.kafka.topic_settings(&[topic.into()])).ok()?;
-            Some(settings.get(topic)?.get("cleanup.policy")?.contains("compact"))
-        };
-        *self.are_compacted.entry(topic.into()).or_insert_with(|| look_up().unwrap_or(false))
+        if let Some(is_compacted) = self.is_compacted_by_topic.get(topic) {
+            return *is_compacted;
+        }
+
+        let settings_by_topic = self.runtime.block_on(self.kafka.topic_settings(&[topic.into()])).unwrap_or_default();
+        let policy = settings_by_topic.get(topic).and_then(|settings| settings.get("cleanup.policy"));
+        let is_compacted = policy.is_some_and(|policy| policy.contains("compact"));
+        self.is_compacted_by_topic.insert(topic.into(), is_compacted);
+        is_compacted
     }
 
-    fn judge(&mut self, letter: &ExportedLetter, checked: &Checked<'_>) -> Result<Judgement> {
-        let mut judgement = Judgement::default();
+    fn judge(&mut self, letter: &ExportedLetter, checked: &CheckedLetter<'_>) -> Result<Judgement> {
         let pipelines = self.app.readers_of(checked.topic);
-        for name in letter.projections.iter().filter(|name| pipelines.iter().all(|pipeline| pipeline.name != **name)) {
-            judgement.causes.push(format!("projections: {name:?} does not read this topic under these settings"));
-        }
-        if letter.projections.is_empty() {
-            judgement.causes.push("projections: is empty, so nothing would count this record".into());
-        }
-        if !self.readers.contains_key(checked.topic) {
-            let decoder = self.app.topic_decoder(checked.topic, &pipelines)?;
-            self.readers.insert(checked.topic.into(), Readers { pipelines, decoder });
-        }
+        let mut causes = check_projection_names(letter, &pipelines);
 
-        let Readers { pipelines, decoder } = &self.readers[checked.topic];
+        if !self.decoders.contains_key(checked.topic) {
+            let decoder = self.app.topic_decoder(checked.topic, &pipelines)?;
+            self.decoders.insert(checked.topic.into(), decoder);
+        }
+        let decoder = &self.decoders[checked.topic];
         self.rows.clear();
         self.rows.sent_at = letter.record_time();
         let decoded = decoder.decode(checked.value.as_deref(), letter, &mut self.rows).map_err(anyhow::Error::msg)?;
+
+        let mut accepting = Vec::new();
         let mut rejecters = Vec::new();
-        let named = pipelines.iter().enumerate().filter(|(_, pipeline)| letter.projections.contains(&pipeline.name));
-        for (reader, pipeline) in named.clone() {
-            let cause = match decoder.share(reader, &decoded, &self.rows, self.app.calendar.now()) {
+        for (reader, pipeline) in pipelines.iter().enumerate() {
+            if !letter.projections.contains(&pipeline.name) {
+                continue;
+            }
+            let rejection = match decoder.share(reader, &decoded, &self.rows, self.app.calendar.now()) {
                 Share::Events(mut events) => events.find_map(|event| event.inspect().err()),
-                Share::Rejected(why) => Some(why),
+                Share::Rejected(cause) => Some(cause),
                 Share::Ignored | Share::Nothing => None,
             };
-            if let Some(why) = cause {
+            if let Some(cause) = rejection {
                 let value = checked.value.as_deref().unwrap_or_default();
-                judgement.causes.push(pipeline.rejection(decoder.explain(why, value, letter)));
+                causes.push(pipeline.rejection(decoder.explain(cause, value, letter)));
                 rejecters.push(pipeline.rejecter());
+            } else {
+                accepting.push(Arc::clone(pipeline));
             }
         }
-        let accepting =
-            named.map(|(_, pipeline)| pipeline).filter(|pipeline| !rejecters.contains(&pipeline.rejecter()));
-        judgement.accepting = accepting.cloned().collect();
-        Ok(judgement)
+
+        // The built-in pipelines share one rejecter, since any of them rejects a record for all of them.
+        accepting.retain(|pipeline| !rejecters.contains(&pipeline.rejecter()));
+        Ok(Judgement { accepting, causes })
     }
 
-    /// Is called once Kafka has all the mends.
+    /// Marks the mended letters as resolved. Call this once Kafka has all the mends.
     pub fn resolve(&self) -> Result<()> {
-        let marked = self.runtime.block_on(resolved::add(&self.app.status, &self.mended));
-        marked
+        self.runtime
+            .block_on(resolved::add(&self.app.status, &self.mended_ids))
             .context("the records were sent, but their dead letters are still open; it is safe to send the file again")
     }
+}
+
+/// What is wrong with the line's list of projections, given the pipelines that read the line's topic.
+fn check_projection_names(letter: &ExportedLetter, pipelines: &[Arc<Pipeline>]) -> Vec<String> {
+    let mut causes = Vec::new();
+    for name in &letter.projections {
+        if pipelines.iter().all(|pipeline| pipeline.name != *name) {
+            causes.push(format!("projections: {name:?} does not read this topic under these settings"));
+        }
+    }
+    if letter.projections.is_empty() {
+        causes.push("projections: is empty, so nothing would count this record".into());
+    }
+    causes
+}
+
+/// The original record's headers, followed by tallyd's own.
+fn headers_for(letter: &ExportedLetter, mend: &Mend) -> Vec<(String, Option<Vec<u8>>)> {
+    let mut headers = Vec::new();
+    for header in &letter.headers {
+        let value = header.value.as_ref().map(|value| value.as_slice().to_vec());
+        headers.push((header.name.clone(), value));
+    }
+    if let Some(value) = letter.header(TEXT_HEADER) {
+        headers.push((TEXT_HEADER.to_owned(), Some(value.to_vec())));
+    }
+    headers.push(mend.header());
+    headers
 }

@@ -10,7 +10,6 @@ mod letter_export;
 mod mends;
 mod output;
 mod prune;
-
 mod replay;
 mod send;
 mod service;
@@ -28,13 +27,11 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use tokio::runtime::Runtime;
-use tokio::signal::unix::SignalKind;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use self::service::Roles;
-use self::signals::stop_on_signal;
 use crate::app::App;
 use crate::calendar::Moment;
 use crate::config::{LogFormat, LogLevel, LogSettings, Settings, UsageError};
@@ -118,37 +115,50 @@ enum Task {
     Check(check::Options),
 }
 
-/// How a command that raised no error ends.
+impl Task {
+    fn database_access(&self) -> Access {
+        match self {
+            Self::Status(_) | Self::Check(_) => Access::Inspect,
+            Self::Replay(options) if options.dry_run => Access::Inspect,
+            _ => Access::Use,
+        }
+    }
+}
+
+/// The process's exit status.
 #[derive(Clone, Copy)]
 enum Exit {
     Done = 0,
     Failed = 1,
+    WrongUsage = 2,
     Rejected = 3,
     Degraded = 4,
 }
 
 impl Exit {
-    fn after(rejected: u64) -> Self {
+    fn for_rejected(rejected: u64) -> Self {
         if rejected > 0 { Self::Rejected } else { Self::Done }
     }
 }
 
 pub fn main() -> ExitCode {
-    // Set up by librdkafka instead, OpenSSL would free its state at exit, under threads that still use it.
+    // If librdkafka set OpenSSL up, OpenSSL would free its state at exit, while other threads still use that state.
     openssl::init();
-    match run(Cli::parse()) {
-        Ok(exit) => ExitCode::from(exit as u8),
-        // Whoever reads the output has seen enough, as `head` does.
-        Err(error)
-            if error.downcast_ref().is_some_and(|e: &std::io::Error| e.kind() == std::io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+
+    let exit = match run(Cli::parse()) {
+        Ok(exit) => exit,
+        // The reader of the output has seen enough, as `head` does.
+        Err(error) if is_broken_pipe(&error) => Exit::Done,
         Err(error) => {
             writeln!(std::io::stderr(), "tallyd: {error:#}").ok();
-            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+            if error.is::<UsageError>() { Exit::WrongUsage } else { Exit::Failed }
         }
-    }
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }
 
 fn run(cli: Cli) -> Result<Exit> {
@@ -156,16 +166,11 @@ fn run(cli: Cli) -> Result<Exit> {
         Command::Task(task) => *task,
         Command::Completions { shell } => return print_completions(shell),
     };
-    let only_looks = match &task {
-        Task::Replay(options) => options.dry_run,
-        task => matches!(task, Task::Status(_) | Task::Check(_)),
-    };
-    let app = App::new(
-        Settings::load(cli.config.as_deref())?,
-        if only_looks { Access::Inspect } else { Access::Use },
-        Moment::now,
-    )?;
+
+    let settings = Settings::load(cli.config.as_deref())?;
+    let app = App::new(settings, task.database_access(), Moment::now)?;
     start_log(&app.config.log);
+
     let runtime = Runtime::new()?;
     let exit = dispatch(task, cli.config, &app, &runtime);
     // A Kafka client whose broker is down may never finish closing.
@@ -174,29 +179,23 @@ fn run(cli: Cli) -> Result<Exit> {
 }
 
 fn print_completions(shell: Shell) -> Result<Exit> {
-    // Given standard output, `generate` would panic on a closed pipe.
+    // If `generate` wrote to standard output itself, it would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "tallyd", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(Exit::Done)
 }
 
-fn dispatch(task: Task, config: Option<PathBuf>, app: &Arc<App>, runtime: &Runtime) -> Result<Exit> {
+fn dispatch(task: Task, settings_file: Option<PathBuf>, app: &Arc<App>, runtime: &Runtime) -> Result<Exit> {
     let _context = runtime.enter();
-    let service = |roles: Roles| {
-        signals::read_tokens_on_hangup(config, app.tokens.clone())?;
-        runtime.block_on(service::run(app.clone(), roles, stop_on_signal()?)).map(|()| Exit::Done)
-    };
     match task {
         Task::Demo(options) => {
-            // It goes with its terminal. Under `nohup` it has none, and SIGHUP has to stay ignored.
-            let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-            let stop = signals::stop_on(&kinds[..if std::io::stdout().is_terminal() { 3 } else { 2 }])?;
+            let stop = signals::stop_on_signal_or_hangup()?;
             runtime.block_on(demo::run(&options, app, stop))
         }
-        Task::Run => service(Roles::Run),
-        Task::Worker => service(Roles::Worker),
-        Task::Serve => service(Roles::Serve),
+        Task::Run => run_service(Roles::Run, settings_file, app, runtime),
+        Task::Worker => run_service(Roles::Worker, settings_file, app, runtime),
+        Task::Serve => run_service(Roles::Serve, settings_file, app, runtime),
         Task::Send(options) => send::run(&options, app, runtime.handle()),
         Task::Replay(options) => replay::run(&options, app, runtime.handle()),
         Task::DeadLetters(options) => dead_letters::run(&options, app, runtime.handle()),
@@ -209,6 +208,13 @@ fn dispatch(task: Task, config: Option<PathBuf>, app: &Arc<App>, runtime: &Runti
     }
 }
 
+fn run_service(roles: Roles, settings_file: Option<PathBuf>, app: &Arc<App>, runtime: &Runtime) -> Result<Exit> {
+    signals::read_tokens_on_hangup(settings_file, app.tokens.clone())?;
+    let stop = signals::stop_on_signal()?;
+    runtime.block_on(service::run(app.clone(), roles, stop))?;
+    Ok(Exit::Done)
+}
+
 fn start_log(settings: &LogSettings) {
     let level = match settings.level {
         LogLevel::Error => LevelFilter::ERROR,
@@ -216,7 +222,9 @@ fn start_log(settings: &LogSettings) {
         LogLevel::Info => LevelFilter::INFO,
         LogLevel::Debug => LevelFilter::DEBUG,
     };
-    // Libraries log statements and connection parameters, which may hold payloads and passwords.
+
+    // Only tallyd's own lines are logged. Libraries log statements and connection parameters, which may hold payloads
+    // and passwords.
     let log = tracing_subscriber::registry().with(Targets::new().with_target("tallyd", level));
     let lines =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);

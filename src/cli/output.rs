@@ -18,7 +18,8 @@ pub struct Format {
 impl Format {
     pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
         let text = if self.json { printable_json(&serde_json::to_string_pretty(value)?) } else { for_people(value) };
-        Ok(writeln!(std::io::stdout(), "{}", text.trim_end())?)
+        writeln!(std::io::stdout(), "{}", text.trim_end())?;
+        Ok(())
     }
 }
 
@@ -34,12 +35,12 @@ pub fn table<'a>(header: impl AsRef<[&'a str]>, rows: impl IntoIterator<Item = i
     table.trim_fmt()
 }
 
-/// "Not known" must not look like zero.
+/// Shows an unknown value as a dash, so that it does not look like zero.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-/// The latest conflicts, indented below their number.
+/// The latest conflicts, indented to stand below the line that gives their count.
 pub fn conflict_lines(conflicts: &Conflicts) -> impl Iterator<Item = String> {
     conflicts.latest.iter().map(|conflict| format!("  {}", conflict.message))
 }

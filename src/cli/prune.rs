@@ -39,22 +39,30 @@ pub async fn run(options: &Options, app: &App) -> Result<Exit> {
         }
         changes.extend(surplus.into_iter().map(|what| Change { projection: store.name.clone(), what }));
     }
+
     for (name, tag) in app.catalog.list().await? {
-        if app.pipelines.iter().all(|pipeline| pipeline.name != name) {
-            if options.yes {
-                app.catalog.remove(&name, &Keyspace::for_writing(&app.config, &tag, FORMAT)?.in_any_zone()).await?;
-            }
-            changes.push(Change { projection: name, what: "no longer declared; all of it goes".into() });
+        let is_declared = app.pipelines.iter().any(|pipeline| pipeline.name == name);
+        if is_declared {
+            continue;
         }
+        if options.yes {
+            let keyspace = Keyspace::for_writing(&app.config, &tag, FORMAT)?.in_any_zone();
+            app.catalog.remove(&name, &keyspace).await?;
+        }
+        changes.push(Change { projection: name, what: "no longer declared; all of it goes".into() });
     }
+
     let report = Report { pruned: options.yes && !changes.is_empty(), changes };
-    options.format.print(&report, |report| {
-        let rows = report.changes.iter().map(|change| [change.projection.clone(), change.what.clone()]);
-        let ending = if report.pruned { "Pruned." } else { "Nothing was changed. To remove this for good, add --yes." };
-        match report.changes.is_empty() {
-            true => "Nothing is kept beyond what the settings ask for.".into(),
-            false => format!("{}\n\n{ending}", table(["PROJECTION", "CHANGE"], rows)),
-        }
-    })?;
+    options.format.print(&report, for_people)?;
     Ok(Exit::Done)
+}
+
+fn for_people(report: &Report) -> String {
+    if report.changes.is_empty() {
+        return "Nothing is kept beyond what the settings ask for.".into();
+    }
+
+    let rows = report.changes.iter().map(|change| [change.projection.clone(), change.what.clone()]);
+    let ending = if report.pruned { "Pruned." } else { "Nothing was changed. To remove this for good, add --yes." };
+    format!("{}\n\n{ending}", table(["PROJECTION", "CHANGE"], rows))
 }

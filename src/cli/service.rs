@@ -13,13 +13,15 @@ use crate::config::UsageError;
 use crate::drivers::worker;
 use crate::server;
 use crate::status::Health;
-use crate::stores::StoreError;
-use crate::stores::StoreResult;
 use crate::stores::kafka::Kafka;
 use crate::stores::sql::Dialect;
+use crate::stores::{StoreError, StoreResult};
 
-/// What has not finished by then is abandoned, which checkpoints make safe.
+/// A task that takes longer to stop is abandoned. The checkpoints make that safe.
 const STOP_WITHIN: Duration = Duration::from_secs(6);
+
+/// With the default backlog of 128, each client of a larger burst would wait a second to be let in or refused.
+const LISTEN_BACKLOG: i32 = 4096;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Roles {
@@ -30,12 +32,12 @@ pub enum Roles {
 
 impl Roles {
     pub fn sqlite_warning(self, app: &App) -> Option<&'static str> {
-        (self != Self::Run
-            && app
-                .database
-                .as_ref()
-                .is_some_and(|database| database.is_managed() && database.dialect() == Dialect::Sqlite))
-        .then_some("a lone worker or API on SQLite works only if both are on one machine and open the same file")
+        let database = app.database.as_ref()?;
+        let is_managed_sqlite = database.is_managed() && database.dialect() == Dialect::Sqlite;
+        if self == Self::Run || !is_managed_sqlite {
+            return None;
+        }
+        Some("a lone worker or API on SQLite works only if both are on one machine and open the same file")
     }
 }
 
@@ -43,8 +45,7 @@ pub async fn bind(address: &str, setting: &str) -> Result<TcpListener> {
     let listener = TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot listen on {address}; set {setting} to a free address"))?;
-    // Past the default backlog of 128, a burst of clients would wait a second each to be let in or refused.
-    socket2::SockRef::from(&listener).listen(4096)?;
+    socket2::SockRef::from(&listener).listen(LISTEN_BACKLOG)?;
     Ok(listener)
 }
 
@@ -59,23 +60,17 @@ pub async fn run(app: Arc<App>, roles: Roles, stop: CancellationToken) -> Result
 
 pub async fn run_on(listener: Option<TcpListener>, app: Arc<App>, roles: Roles, stop: CancellationToken) -> Result<()> {
     let kafka = Kafka::new(&app.config)?;
-    let health = Health::new(&app, Some(&kafka).filter(|_| roles != Roles::Serve));
-    let checks = async {
-        health.probe_stores().await?;
-        // A database that is down now is the probe's to report.
-        if let Err(StoreError::Fatal(cause)) = app.try_queries().await {
-            return Err(UsageError(cause).into());
-        }
-        anyhow::Ok(())
-    };
-    stop.run_until_cancelled(checks).await.transpose()?;
+    let has_worker = roles != Roles::Serve;
+    let health = Health::new(&app, if has_worker { Some(&kafka) } else { None });
+
+    stop.run_until_cancelled(check_stores(&app, &health)).await.transpose()?;
     if let Some(warning) = roles.sqlite_warning(&app) {
         tracing::warn!("{warning}");
     }
 
     let mut tasks: JoinSet<StoreResult<()>> = JoinSet::new();
     tasks.spawn(health.clone().watch(stop.clone()));
-    if roles != Roles::Serve {
+    if has_worker {
         worker::start(&app, &kafka, &stop, &mut tasks)?;
         tracing::info!("reading {} from {}", app.input_topics().join(", "), app.config.kafka.brokers);
     }
@@ -93,12 +88,33 @@ pub async fn run_on(listener: Option<TcpListener>, app: Arc<App>, roles: Roles, 
         });
     }
 
+    wait_for_stop(&mut tasks, &stop).await
+}
+
+/// Fails only if the stores do not fit the settings. A store that is down does not keep the service from starting.
+async fn check_stores(app: &App, health: &Health) -> Result<()> {
+    health.probe_stores().await?;
+    // The probe reports a database that is down.
+    if let Err(StoreError::Fatal(cause)) = app.try_queries().await {
+        return Err(UsageError(cause).into());
+    }
+    Ok(())
+}
+
+/// Waits for `stop` or for the first task to end, and then stops all tasks.
+async fn wait_for_stop(tasks: &mut JoinSet<StoreResult<()>>, stop: &CancellationToken) -> Result<()> {
     // A task ends by itself only on an error.
-    let first = stop.run_until_cancelled(tasks.join_next()).await.flatten();
+    let first_ended = stop.run_until_cancelled(tasks.join_next()).await.flatten();
     stop.cancel();
-    if tokio::time::timeout(STOP_WITHIN, async { while tasks.join_next().await.is_some() {} }).await.is_err() {
+
+    let join_the_rest = async { while tasks.join_next().await.is_some() {} };
+    if tokio::time::timeout(STOP_WITHIN, join_the_rest).await.is_err() {
         tracing::warn!("stopping without waiting any longer for the servers");
     }
-    first.transpose()?.transpose()?;
+
+    if let Some(joined) = first_ended {
+        let task_result = joined?;
+        task_result?;
+    }
     Ok(())
 }

@@ -14,25 +14,29 @@ use crate::calendar::Moment;
 use crate::config::Settings;
 use crate::stores::sql::Access;
 
-/// Stops when it is dropped.
+/// Like the real process, a test does not wait long for a consumer to close.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(6);
+
+/// A running service, which stops when this value is dropped.
 pub struct Running {
     stop: CancellationToken,
     runtime: Option<Runtime>,
 }
 
 impl Drop for Running {
-    /// Like the process, it does not wait long for a consumer to close.
     fn drop(&mut self) {
         self.stop.cancel();
-        self.runtime.take().into_iter().for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(6)));
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
+        }
     }
 }
 
 /// `clock` holds Unix seconds.
 pub fn run_with_clock(settings: &str, clock: Arc<AtomicI64>) -> Result<Running> {
-    let app = App::new(Settings::parse(settings, [])?, Access::Use, move || {
-        Moment(clock.load(Ordering::Relaxed) * Moment::SECOND)
-    })?;
+    let now = move || Moment(clock.load(Ordering::Relaxed) * Moment::SECOND);
+    let app = App::new(Settings::parse(settings, [])?, Access::Use, now)?;
+
     let runtime = Runtime::new()?;
     let stop = CancellationToken::new();
     runtime.spawn(service::run(app, Roles::Run, stop.clone()));

@@ -10,23 +10,27 @@ use crate::app::App;
 use crate::calendar::Moment;
 use crate::config::{UsageError, duration};
 
+/// A little over ten years.
+const MAX_LIFETIME_SECONDS: u64 = 3660 * 86_400;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// rankings, rankings:NAME, latency, forms, forms:ID, status or ingest; repeatable
     #[arg(long, value_name = "SCOPE", required = true, value_delimiter = ' ')]
     scope: Vec<String>,
     /// For how long it is good, such as 12h or 30d
-    #[arg(long, value_name = "DURATION", value_parser = lifetime)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_lifetime)]
     expires: Duration,
 }
 
-fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    let is_fit = |lifetime: &Duration| (1..=3660 * 86_400).contains(&lifetime.as_secs());
-    duration::parse(text).filter(is_fit).ok_or("must be a duration from 1s to 10y, such as 30d")
+fn parse_lifetime(text: &str) -> Result<Duration, &'static str> {
+    let is_in_range = |lifetime: &Duration| (1..=MAX_LIFETIME_SECONDS).contains(&lifetime.as_secs());
+    duration::parse(text).filter(is_in_range).ok_or("must be a duration from 1s to 10y, such as 30d")
 }
 
 pub fn run(options: &Options, app: &App) -> Result<Exit> {
     let expires = Moment(app.calendar.now().0 + options.expires.as_micros() as i64);
-    writeln!(std::io::stdout(), "{}", app.tokens.issue(&options.scope, expires).map_err(UsageError)?)?;
+    let token = app.tokens.issue(&options.scope, expires).map_err(UsageError)?;
+    writeln!(std::io::stdout(), "{token}")?;
     Ok(Exit::Done)
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::calendar::{Calendar, Moment};
 
-/// Those that the traffic goes to.
+/// The topics that the traffic goes to.
 pub const TOPICS: [&str; 6] = [ACCOMMODATIONS, APPLICATIONS, RESERVATIONS, TIMINGS, VIEWS, PAYMENTS];
 const ACCOMMODATIONS: &str = "accommodations";
 const APPLICATIONS: &str = "applications";
@@ -15,48 +15,76 @@ const TIMINGS: &str = "request-timings";
 const VIEWS: &str = "demo.views";
 const PAYMENTS: &str = "demo.payments";
 
-/// With its topic.
-pub type Event = (&'static str, Value);
+pub struct Event {
+    pub topic: &'static str,
+    pub json: Value,
+}
 
 const MINUTE: i64 = 60 * Moment::SECOND;
 
-/// Name, address and price. The third is closed, so the ranking skips it.
-const LISTINGS: [(&str, &str, u32); 12] = [
-    ("Bukchon Hanok Stay", "Jongno-gu, Seoul", 180_000),
-    ("Haeundae Ocean Loft", "Haeundae-gu, Busan", 145_000),
-    ("Old Harbour Inn", "Jung-gu, Incheon", 70_000),
-    ("제주 돌담집", "Aewol-eup, Jeju", 120_000),
-    ("Gyeongju Garden House", "Hwangnam-dong, Gyeongju", 98_000),
-    ("Seorak Pine Lodge", "Sokcho, Gangwon", 135_000),
-    ("Hongdae Studio 7", "Mapo-gu, Seoul", 76_000),
-    ("전주 달빛 한옥", "Wansan-gu, Jeonju", 110_000),
-    ("Yeosu Night View", "Dolsan-eup, Yeosu", 128_000),
-    ("Gangneung Surf House", "Gangneung, Gangwon", 64_000),
-    ("Damyang Bamboo Cabin", "Damyang, Jeollanam-do", 89_000),
-    ("Namhae Terrace", "Namhae, Gyeongsangnam-do", 152_000),
+struct Listing {
+    name: &'static str,
+    address: &'static str,
+    price: u32,
+}
+
+/// The index of the listing that is closed, and that the ranking therefore skips.
+const CLOSED_LISTING: usize = 2;
+
+/// A listing's id is its index plus 1.
+const LISTINGS: [Listing; 12] = [
+    Listing { name: "Bukchon Hanok Stay", address: "Jongno-gu, Seoul", price: 180_000 },
+    Listing { name: "Haeundae Ocean Loft", address: "Haeundae-gu, Busan", price: 145_000 },
+    Listing { name: "Old Harbour Inn", address: "Jung-gu, Incheon", price: 70_000 },
+    Listing { name: "제주 돌담집", address: "Aewol-eup, Jeju", price: 120_000 },
+    Listing { name: "Gyeongju Garden House", address: "Hwangnam-dong, Gyeongju", price: 98_000 },
+    Listing { name: "Seorak Pine Lodge", address: "Sokcho, Gangwon", price: 135_000 },
+    Listing { name: "Hongdae Studio 7", address: "Mapo-gu, Seoul", price: 76_000 },
+    Listing { name: "전주 달빛 한옥", address: "Wansan-gu, Jeonju", price: 110_000 },
+    Listing { name: "Yeosu Night View", address: "Dolsan-eup, Yeosu", price: 128_000 },
+    Listing { name: "Gangneung Surf House", address: "Gangneung, Gangwon", price: 64_000 },
+    Listing { name: "Damyang Bamboo Cabin", address: "Damyang, Jeollanam-do", price: 89_000 },
+    Listing { name: "Namhae Terrace", address: "Namhae, Gyeongsangnam-do", price: 152_000 },
 ];
 
-/// Service, method, route and median milliseconds, the busiest first.
-const ROUTES: [(&str, &str, &str, f64); 8] = [
-    ("catalog", "GET", "/rooms/{id}", 14.0),
-    ("catalog", "GET", "/search", 62.0),
-    ("catalog", "GET", "/rooms/{id}/reviews", 24.0),
-    ("accounts", "GET", "/me", 6.0),
-    ("booking", "POST", "/reservations", 95.0),
-    ("accounts", "POST", "/login", 48.0),
-    ("payments", "POST", SLOWED_ROUTE, 240.0),
-    ("booking", "DELETE", "/reservations/{id}", 70.0),
+struct Route {
+    service: &'static str,
+    method: &'static str,
+    path: &'static str,
+    median_ms: f64,
+}
+
+/// The busiest route comes first.
+const ROUTES: [Route; 8] = [
+    Route { service: "catalog", method: "GET", path: "/rooms/{id}", median_ms: 14.0 },
+    Route { service: "catalog", method: "GET", path: "/search", median_ms: 62.0 },
+    Route { service: "catalog", method: "GET", path: "/rooms/{id}/reviews", median_ms: 24.0 },
+    Route { service: "accounts", method: "GET", path: "/me", median_ms: 6.0 },
+    Route { service: "booking", method: "POST", path: "/reservations", median_ms: 95.0 },
+    Route { service: "accounts", method: "POST", path: "/login", median_ms: 48.0 },
+    Route { service: "payments", method: "POST", path: SLOWED_ROUTE, median_ms: 240.0 },
+    Route { service: "booking", method: "DELETE", path: "/reservations/{id}", median_ms: 70.0 },
 ];
 
-/// It takes three times as long since the deploy.
+/// This route takes three times as long since the deploy.
 const SLOWED_ROUTE: &str = "/payments";
 
-/// Id, title and applicants so far. The first has questions, the third stays masked, and the last is private.
-const FORMS: [(&str, &str, u32); 4] = [
-    ("1", "Coding club: new members", 143),
-    ("2", "Volunteer trip to Jeju", 38),
-    ("3", "Reading circle", 2),
-    ("4", "Scholarship applications", 21),
+struct Form {
+    id: &'static str,
+    title: &'static str,
+    /// How many people have applied before the demo starts.
+    applicants: u32,
+}
+
+const FORM_WITH_QUESTIONS: &str = "1";
+const PRIVATE_FORM: &str = "4";
+
+/// The third form has so few applicants that its statistics stay masked.
+const FORMS: [Form; 4] = [
+    Form { id: FORM_WITH_QUESTIONS, title: "Coding club: new members", applicants: 143 },
+    Form { id: "2", title: "Volunteer trip to Jeju", applicants: 38 },
+    Form { id: "3", title: "Reading circle", applicants: 2 },
+    Form { id: PRIVATE_FORM, title: "Scholarship applications", applicants: 21 },
 ];
 
 const SHIRTS: [&str; 4] = ["M", "L", "S", "XL"];
@@ -81,6 +109,42 @@ fn region_of(address: &str) -> &str {
     address.rsplit(", ").next().unwrap_or(address)
 }
 
+fn days_before(now: Moment, days: i64) -> Moment {
+    Moment(now.0 - days * Moment::DAY)
+}
+
+fn accommodation_changed(index: usize, now: Moment) -> Event {
+    let Listing { name, address, price } = LISTINGS[index];
+    let status = if index == CLOSED_LISTING { "INACTIVE" } else { "ACTIVE" };
+    let json = json!({
+        "type": "accommodation.changed", "accommodationId": index + 1, "name": name,
+        "status": status, "occurredAt": days_before(now, 60 - index as i64),
+        "price": price, "address": address, "region": region_of(address),
+    });
+    Event { topic: ACCOMMODATIONS, json }
+}
+
+fn form_changed(form: &Form, now: Moment) -> Event {
+    let visibility = if form.id == PRIVATE_FORM { "private" } else { "public" };
+    let questions = if form.id == FORM_WITH_QUESTIONS { questions() } else { Value::Null };
+    let json = json!({
+        "type": "form.changed", "formId": form.id, "occurredAt": days_before(now, 11), "title": form.title,
+        "opensAt": days_before(now, 10), "closesAt": Moment(now.0 + 5 * Moment::DAY),
+        "statisticsVisibility": visibility, "questions": questions,
+    });
+    Event { topic: APPLICATIONS, json }
+}
+
+fn questions() -> Value {
+    json!([
+        {
+            "key": "interests", "label": "What would you like to build?", "options": INTERESTS[..4],
+            "multiple": true, "public": true,
+        },
+        { "key": "shirt", "label": "T-shirt size", "options": ["S", "M", "L", "XL"] },
+    ])
+}
+
 impl<'a> Traffic<'a> {
     pub fn new(calendar: &'a Calendar, deploy: Moment) -> Self {
         Self { calendar, deploy, rng: Rng::with_seed(7), serial: 0 }
@@ -88,42 +152,29 @@ impl<'a> Traffic<'a> {
 
     pub fn history(&mut self) -> Vec<Event> {
         let now = self.calendar.now();
-        let days_ago = |days: i64| Moment(now.0 - days * Moment::DAY);
-        let mut events: Vec<Event> = Vec::new();
-        for (at, (name, address, price)) in LISTINGS.into_iter().enumerate() {
-            let accommodation = json!({
-                "type": "accommodation.changed", "accommodationId": at + 1, "name": name,
-                "status": if at == 2 { "INACTIVE" } else { "ACTIVE" }, "occurredAt": days_ago(60 - at as i64),
-                "price": price, "address": address, "region": region_of(address),
-            });
-            events.push((ACCOMMODATIONS, accommodation));
-        }
-        for (form, title, applicants) in FORMS {
-            let changed = json!({
-                "type": "form.changed", "formId": form, "occurredAt": days_ago(11), "title": title,
-                "opensAt": days_ago(10), "closesAt": days_ago(-5),
-                "statisticsVisibility": if form == "4" { "private" } else { "public" },
-                "questions": (form == "1").then(|| json!([
-                    { "key": "interests", "label": "What would you like to build?", "options": INTERESTS[..4], "multiple": true, "public": true },
-                    { "key": "shirt", "label": "T-shirt size", "options": ["S", "M", "L", "XL"] },
-                ])),
-            });
-            events.push((APPLICATIONS, changed));
-            for _ in 0..applicants {
+        let mut events: Vec<Event> = (0..LISTINGS.len()).map(|index| accommodation_changed(index, now)).collect();
+
+        for form in &FORMS {
+            events.push(form_changed(form, now));
+            for _ in 0..form.applicants {
                 let age = (self.rng.f64().sqrt() * 10.0 * Moment::DAY as f64) as i64;
-                events.push(self.submission(form, Moment(now.0 - age)));
+                events.push(self.submission(form.id, Moment(now.0 - age)));
             }
         }
+
         // Today and the hours around the deploy are dense enough for a smooth chart. The rest is thin, so that the
         // start is quick.
-        let dense_from = self.calendar.start_of(self.calendar.today(), 0).0.min(self.deploy.0 - Moment::HOUR);
-        for time in (days_ago(7).0..now.0).step_by(MINUTE as usize).map(Moment) {
+        let midnight = self.calendar.start_of(self.calendar.today(), 0);
+        let dense_from = midnight.0.min(self.deploy.0 - Moment::HOUR);
+        for time in (days_before(now, 7).0..now.0).step_by(MINUTE as usize).map(Moment) {
             let load = self.load(time);
             if self.rng.f64() < 0.2 + 0.4 * load {
-                events.extend(self.reservation(time));
+                events.extend(self.reservation_and_payment(time));
             }
-            let count = if time.0 >= dense_from { 16.0 + 16.0 * load } else { 1.0 + load };
-            events.extend((0..count.round() as u32).map(|_| self.timing(time, load)));
+            let timings = if time.0 >= dense_from { 16.0 + 16.0 * load } else { 1.0 + load };
+            for _ in 0..timings.round() as u32 {
+                events.push(self.timing(time, load));
+            }
             events.push(self.view(time));
         }
         events
@@ -132,19 +183,30 @@ impl<'a> Traffic<'a> {
     pub fn one_second(&mut self) -> Vec<Event> {
         let now = self.calendar.now();
         let mut events = vec![self.timing(now, self.load(now))];
-        events.extend((self.rng.u8(..3) == 0).then(|| self.view(now)));
-        events.extend((self.rng.u8(..15) == 0).then(|| self.reservation(now)).into_iter().flatten());
-        events.extend((self.rng.u8(..20) == 0).then(|| self.submission("1", now)));
+        if self.one_in(3) {
+            events.push(self.view(now));
+        }
+        if self.one_in(15) {
+            events.extend(self.reservation_and_payment(now));
+        }
+        if self.one_in(20) {
+            events.push(self.submission(FORM_WITH_QUESTIONS, now));
+        }
         events
     }
 
-    /// From 0 at four in the morning to 1 at four in the afternoon.
+    /// How busy the site is: from 0 at four in the morning to 1 at four in the afternoon.
     fn load(&self, time: Moment) -> f64 {
         let hour = f64::from(self.calendar.local(time).num_seconds_from_midnight()) / 3600.0;
         (1.0 - ((hour - 4.0) / 24.0 * std::f64::consts::TAU).cos()) / 2.0
     }
 
-    /// Below `count`, mostly small.
+    /// True once in `times` calls, on average.
+    fn one_in(&mut self, times: u8) -> bool {
+        self.rng.u8(..times) == 0
+    }
+
+    /// A random number below `count`. Small numbers are more likely.
     fn skewed(&mut self, count: usize) -> usize {
         (self.rng.f64().powf(1.8) * count as f64) as usize
     }
@@ -154,55 +216,75 @@ impl<'a> Traffic<'a> {
         format!("demo-{}", self.serial)
     }
 
-    /// And its payment.
-    fn reservation(&mut self, time: Moment) -> [Event; 2] {
+    fn reservation_and_payment(&mut self, time: Moment) -> [Event; 2] {
         let id = self.next_id();
-        let at = self.skewed(LISTINGS.len());
-        let is_cancelled = self.rng.u8(..12) == 0;
-        let (name, address, price) = LISTINGS[at];
+        let index = self.skewed(LISTINGS.len());
+        let is_cancelled = self.one_in(12);
+        let nights = 1 + self.skewed(4);
+
+        let Listing { name, address, price } = LISTINGS[index];
+        let cancelled_at = if is_cancelled { Some(time) } else { None };
         let reservation = json!({
-            "type": "reservation.created", "reservationId": id, "accommodationId": at + 1, "reservedAt": time,
-            "cancelledAt": is_cancelled.then_some(time),
+            "type": "reservation.created", "reservationId": id, "accommodationId": index + 1, "reservedAt": time,
+            "cancelledAt": cancelled_at,
         });
         let payment = json!({
-            "payment": id, "listing": at + 1, "name": name, "region": region_of(address), "nights": 1 + self.skewed(4),
+            "payment": id, "listing": index + 1, "name": name, "region": region_of(address), "nights": nights,
             "price": price, "status": if is_cancelled { "REFUNDED" } else { "PAID" }, "occurredAt": time,
         });
-        [(RESERVATIONS, reservation), (PAYMENTS, payment)]
+        [Event { topic: RESERVATIONS, json: reservation }, Event { topic: PAYMENTS, json: payment }]
     }
 
-    /// People look at other listings than they book.
     fn view(&mut self, time: Moment) -> Event {
-        let at = (self.skewed(LISTINGS.len()) * 5 + 3) % LISTINGS.len();
-        (
-            VIEWS,
-            json!({ "listing": at + 1, "name": LISTINGS[at].0, "viewer": self.rng.u16(..3000), "occurredAt": time }),
-        )
+        // The index is shuffled, since people look at other listings than they book.
+        let index = (self.skewed(LISTINGS.len()) * 5 + 3) % LISTINGS.len();
+        let viewer = self.rng.u16(..3000);
+        let json = json!({ "listing": index + 1, "name": LISTINGS[index].name, "viewer": viewer, "occurredAt": time });
+        Event { topic: VIEWS, json }
     }
 
     fn timing(&mut self, time: Moment, load: f64) -> Event {
-        let (service, method, route, usual) = ROUTES[self.skewed(ROUTES.len())];
-        let median = if route == SLOWED_ROUTE && time >= self.deploy { 3.0 * usual } else { usual };
-        let spread = (0..4).map(|_| self.rng.f64() - 0.5).sum::<f64>();
-        let micros = (median * 1000.0 * (0.8 + 0.5 * load) * (0.7 * spread).exp()).round();
-        let timing = json!({
-            "type": "request.timed", "service": service, "method": method, "route": route, "occurredAt": time,
-            "durationMs": micros / 1000.0, "status": if self.rng.u16(..400) == 0 { 503 } else { 200 },
+        let Route { service, method, path, median_ms } = ROUTES[self.skewed(ROUTES.len())];
+        let is_slowed = path == SLOWED_ROUTE && time >= self.deploy;
+        let median_ms = if is_slowed { 3.0 * median_ms } else { median_ms };
+
+        // A sum of uniform numbers is roughly normal, so the durations are roughly log-normal.
+        let spread: f64 = (0..4).map(|_| self.rng.f64() - 0.5).sum();
+        let micros = (median_ms * 1000.0 * (0.8 + 0.5 * load) * (0.7 * spread).exp()).round();
+        let status = if self.rng.u16(..400) == 0 { 503 } else { 200 };
+
+        let json = json!({
+            "type": "request.timed", "service": service, "method": method, "route": path, "occurredAt": time,
+            "durationMs": micros / 1000.0, "status": status,
         });
-        (TIMINGS, timing)
+        Event { topic: TIMINGS, json }
     }
 
-    fn submission(&mut self, form: &str, time: Moment) -> Event {
-        let submission = json!({
-            "type": "application.submitted", "formId": form, "applicationId": self.next_id(), "submittedAt": time,
-            "gender": (self.rng.u8(..25) > 0).then(|| if self.rng.bool() { "F" } else { "M" }),
-            "faculty": FACULTIES[self.skewed(FACULTIES.len())],
-            "admissionYear": self.calendar.today().year() - self.skewed(5) as i32,
-            "answers": (form == "1").then(|| json!({
-                "interests": Vec::from_iter((0..self.rng.u8(..4)).map(|_| INTERESTS[self.skewed(INTERESTS.len())])),
-                "shirt": SHIRTS[self.skewed(SHIRTS.len())],
-            })),
+    fn submission(&mut self, form_id: &str, time: Moment) -> Event {
+        let id = self.next_id();
+        let gender = self.gender();
+        let faculty = FACULTIES[self.skewed(FACULTIES.len())];
+        let admission_year = self.calendar.today().year() - self.skewed(5) as i32;
+        let answers = if form_id == FORM_WITH_QUESTIONS { self.answers() } else { Value::Null };
+
+        let json = json!({
+            "type": "application.submitted", "formId": form_id, "applicationId": id, "submittedAt": time,
+            "gender": gender, "faculty": faculty, "admissionYear": admission_year, "answers": answers,
         });
-        (APPLICATIONS, submission)
+        Event { topic: APPLICATIONS, json }
+    }
+
+    fn gender(&mut self) -> Option<&'static str> {
+        if self.one_in(25) {
+            return None;
+        }
+        Some(if self.rng.bool() { "F" } else { "M" })
+    }
+
+    fn answers(&mut self) -> Value {
+        let interest_count = self.rng.u8(..4);
+        let interests: Vec<&str> = (0..interest_count).map(|_| INTERESTS[self.skewed(INTERESTS.len())]).collect();
+        let shirt = SHIRTS[self.skewed(SHIRTS.len())];
+        json!({ "interests": interests, "shirt": shirt })
     }
 }

@@ -53,7 +53,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn request(&self, range: DateRange, files: &Files) -> Request {
+    pub fn request(&self, files: &Files) -> Request {
+        let range = DateRange { since: self.since, until: self.until };
         Request { range, options: files.options.clone(), is_added: self.add, is_complete: self.complete }
     }
 }

@@ -30,51 +30,71 @@ struct PrintedRanking<'a> {
     dry_run: Option<&'a DryRunReport>,
 }
 
-fn in_words(counts: Counts, already_counted: u64) -> String {
-    let each = counts.by_name().map(|(name, count)| match (name, already_counted) {
-        ("applied", known @ 1..) => format!("{count} applied ({known} of them counted before)"),
-        _ => format!("{count} {name}"),
+/// Warns of sources that had no value, and of expired records.
+pub fn warn_of_likely_mistakes(summary: &Summary) {
+    for source in &summary.unused_sources {
+        tracing::warn!("{}", source.never_had_a_value());
+    }
+    for pipeline in summary.by_pipeline.iter().filter(|pipeline| pipeline.counts.expired > 0) {
+        tracing::warn!("some events are too old to be kept; to keep them, raise {}.retention_days", pipeline.name);
+    }
+}
+
+fn counts_in_words(counts: Counts, already_counted: u64) -> String {
+    let parts = counts.by_name().map(|(name, count)| {
+        if name == "applied" && already_counted > 0 {
+            format!("{count} applied ({already_counted} of them counted before)")
+        } else {
+            format!("{count} {name}")
+        }
     });
-    each.join(", ")
+    parts.join(", ")
 }
 
 impl<'a> Printed<'a> {
-    /// Also warns of expired records, and of sources that had no value.
     pub fn new(summary: &'a Summary) -> Self {
-        summary.unused_sources.iter().for_each(|source| tracing::warn!("{}", source.never_had_a_value()));
         let mut rankings = Vec::new();
-        for own in &summary.by_pipeline {
-            if own.counts.expired > 0 {
-                tracing::warn!("some events are too old to be kept; to keep them, raise {}.retention_days", own.name);
-            }
-            if let Some(name) = &own.declared_name {
-                let dry_run = own.dry_run.as_ref();
-                rankings.push(PrintedRanking {
-                    name,
-                    counts: own.counts,
-                    reasons: &own.reasons,
-                    conflicts: &own.conflicts,
-                    top: dry_run.map(|report| &*report.json),
-                    dry_run,
-                });
-            }
+        for pipeline in &summary.by_pipeline {
+            let Some(name) = &pipeline.declared_name else { continue };
+            let dry_run = pipeline.dry_run.as_ref();
+            rankings.push(PrintedRanking {
+                name,
+                counts: pipeline.counts,
+                reasons: &pipeline.reasons,
+                conflicts: &pipeline.conflicts,
+                top: dry_run.map(|report| &*report.json),
+                dry_run,
+            });
         }
         Self { summary, rankings }
     }
 
     pub fn for_people(&self) -> String {
-        let mut text = String::new();
-        for ranking in &self.rankings {
-            text += &format!("{}: {}\n", ranking.name, in_words(ranking.counts, 0));
-            text.extend(ranking.reasons.iter().map(|(reason, count)| format!("  {count} × {}\n", printable(reason))));
-            if ranking.conflicts.count > 0 {
-                text += &format!("  {} × in conflict with another record of its id\n", ranking.conflicts.count);
-                text.extend(conflict_lines(ranking.conflicts).map(|line| format!("  {}\n", printable(&line))));
-            }
-            if let Some(report) = ranking.dry_run.filter(|report| !report.rows.is_empty()) {
-                text += &format!("\n{}\n\n", table(report.header, &report.rows));
+        let rankings: String = self.rankings.iter().map(PrintedRanking::for_people).collect();
+        let counts = counts_in_words(self.summary.counts, self.summary.already_counted);
+        format!("{rankings}{} read: {counts}", self.summary.read)
+    }
+}
+
+impl PrintedRanking<'_> {
+    fn for_people(&self) -> String {
+        let mut text = format!("{}: {}\n", self.name, counts_in_words(self.counts, 0));
+        for (reason, count) in self.reasons {
+            text += &format!("  {count} × {}\n", printable(reason));
+        }
+
+        if self.conflicts.count > 0 {
+            text += &format!("  {} × in conflict with another record of its id\n", self.conflicts.count);
+            for line in conflict_lines(self.conflicts) {
+                text += &format!("  {}\n", printable(&line));
             }
         }
-        format!("{text}{} read: {}", self.summary.read, in_words(self.summary.counts, self.summary.already_counted))
+
+        if let Some(report) = self.dry_run
+            && !report.rows.is_empty()
+        {
+            text += &format!("\n{}\n\n", table(report.header, &report.rows));
+        }
+        text
     }
 }

@@ -7,11 +7,11 @@ use serde::Serialize;
 use tokio::runtime::Handle;
 
 use super::Options;
-use super::printed::Printed;
+use super::printed::{Printed, warn_of_likely_mistakes};
 use crate::app::App;
-use crate::calendar::DateRange;
+use crate::cli::Exit;
 use crate::cli::output::table;
-use crate::cli::{Exit, stop_on_signal};
+use crate::cli::signals::stop_on_signal;
 use crate::config::UsageError;
 use crate::drivers::rebuild::{Rebuild, Report, Total};
 use crate::pipeline::Pipeline;
@@ -26,69 +26,84 @@ struct PrintedRebuild<'a> {
     replaced: bool,
 }
 
-fn chosen(options: &Options, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
-    let is_named = |pipeline: &Pipeline, name: &String| {
-        pipeline.alias.into_iter().chain([pipeline.name.as_str()]).any(|own| own.eq_ignore_ascii_case(name))
-    };
-    for name in &options.only {
-        let Some(pipeline) = app.pipelines.iter().find(|pipeline| is_named(pipeline, name)) else {
-            let names = Vec::from_iter(app.pipelines.iter().map(|pipeline| pipeline.alias.unwrap_or(&pipeline.name)));
-            return Err(UsageError(format!("--only: {name:?} is none of {}", names.join(", "))));
-        };
-        if !pipeline.is_stored() {
-            return Err(UsageError("--only: in external mode that feature has nothing of tallyd's to rebuild".into()));
-        }
+impl PrintedRebuild<'_> {
+    fn for_people(&self) -> String {
+        let rows =
+            self.totals.iter().map(|total| [total.of.clone(), total.before.to_string(), total.after.to_string()]);
+        let ending = if self.replaced { "The figures were replaced." } else { "Nothing was changed." };
+        format!("{}\n\n{}\n{ending}", table(["TOTAL", "BEFORE", "AFTER"], rows), self.records.for_people())
     }
-    let rankings = options.files.rankings(app)?;
-    let is_chosen = |pipeline: &&Arc<Pipeline>| match options.only.as_slice() {
-        // One without topics may have been filled from files, so it is rebuilt only when named.
-        [] if rankings.is_empty() => pipeline.is_stored() && !pipeline.topics.is_empty(),
-        only => {
-            only.iter().any(|name| is_named(pipeline, name))
-                || rankings.iter().any(|ranking| Arc::ptr_eq(ranking, pipeline))
-        }
-    };
-    Ok(app.pipelines.iter().filter(is_chosen).cloned().collect())
 }
 
-pub fn run(options: &Options, range: DateRange, app: &App, runtime: &Handle) -> Result<Exit> {
-    let pipelines = chosen(options, app)?;
-    // Where only declared rankings are rebuilt, the files can only be theirs.
-    let are_declared = !pipelines.is_empty() && pipelines.iter().all(|pipeline| pipeline.is_declared());
-    let mut files = options
-        .files
-        .rereadable(app, if are_declared && !options.files.files.is_empty() { &pipelines } else { &[] })?;
+pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
+    let pipelines = chosen_pipelines(options, app)?;
+    // If only declared rankings are rebuilt, the files can only be for those rankings.
+    let are_all_declared = pipelines.iter().all(|pipeline| pipeline.is_declared());
+    let has_files = !options.files.files.is_empty();
+    let default_rankings: &[Arc<Pipeline>] = if are_all_declared && has_files { &pipelines } else { &[] };
+    let mut files = options.files.open_rereadable(app, default_rankings)?;
+
     let kafka = Kafka::new(&app.config)?;
     let stop = stop_on_signal()?;
-    let dry_run = options.dry_run;
-    let may_lower = options.yes;
-    let force = options.force;
-    let request = options.request(range, &files);
-    let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-    let command = ["tallyd".into()].into_iter().chain(arguments).collect();
     let rebuild = Rebuild {
         app,
         kafka: &kafka,
         runtime,
         stop: &stop,
         rejection_log: RejectionLog::new(),
-        request,
-        command,
-        dry_run,
-        may_lower,
-        force,
+        request: options.request(&files),
+        command: command_line(),
+        dry_run: options.dry_run,
+        may_lower: options.yes,
+        force: options.force,
     };
     let Report { summary, totals, replaced } = rebuild.run(&pipelines, &mut files)?;
-    options.format.print(
-        &PrintedRebuild { records: Printed::new(&summary), totals: &totals, replaced },
-        |printed| {
-            let rows = totals.iter().map(|total| [total.of.clone(), total.before.to_string(), total.after.to_string()]);
-            let ending = if replaced { "The figures were replaced." } else { "Nothing was changed." };
-            format!("{}\n\n{}\n{ending}", table(["TOTAL", "BEFORE", "AFTER"], rows), printed.records.for_people())
-        },
-    )?;
-    if !replaced && !dry_run {
+
+    warn_of_likely_mistakes(&summary);
+    let printed = PrintedRebuild { records: Printed::new(&summary), totals: &totals, replaced };
+    options.format.print(&printed, |printed| printed.for_people())?;
+    if !replaced && !options.dry_run {
         bail!("a total would go down. If the new totals are right, run `{}`", rebuild.command_with(&["--yes"]));
     }
-    Ok(Exit::after(summary.counts.rejected + summary.conflicts))
+    Ok(Exit::for_rejected(summary.counts.rejected + summary.conflicts))
+}
+
+/// The words of this process's command line, with the program's plain name in place of its path.
+fn command_line() -> Vec<String> {
+    let mut words = vec!["tallyd".to_owned()];
+    words.extend(std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()));
+    words
+}
+
+/// The pipelines that `--only` and `--ranking` name. Without either option, all stored pipelines that have topics.
+fn chosen_pipelines(options: &Options, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
+    for name in &options.only {
+        check_only_name(name, app)?;
+    }
+    let rankings = options.files.rankings(app)?;
+
+    let is_chosen = |pipeline: &&Arc<Pipeline>| {
+        if options.only.is_empty() && rankings.is_empty() {
+            // A pipeline without topics may have been filled from files, so it is rebuilt only when it is named.
+            return pipeline.is_stored() && !pipeline.topics.is_empty();
+        }
+        options.only.iter().any(|name| has_name(pipeline, name))
+            || rankings.iter().any(|ranking| Arc::ptr_eq(ranking, pipeline))
+    };
+    Ok(app.pipelines.iter().filter(is_chosen).cloned().collect())
+}
+
+fn check_only_name(name: &str, app: &App) -> Result<(), UsageError> {
+    let Some(pipeline) = app.pipelines.iter().find(|pipeline| has_name(pipeline, name)) else {
+        let names: Vec<&str> = app.pipelines.iter().map(|pipeline| pipeline.alias.unwrap_or(&pipeline.name)).collect();
+        return Err(UsageError(format!("--only: {name:?} is none of {}", names.join(", "))));
+    };
+    if !pipeline.is_stored() {
+        return Err(UsageError("--only: in external mode that feature has nothing of tallyd's to rebuild".into()));
+    }
+    Ok(())
+}
+
+fn has_name(pipeline: &Pipeline, name: &str) -> bool {
+    pipeline.name.eq_ignore_ascii_case(name) || pipeline.alias.is_some_and(|alias| alias.eq_ignore_ascii_case(name))
 }
