@@ -12,28 +12,43 @@ pub struct FileWatch {
     /// The store's stamp when its files were read.
     pub stamp: Stamp,
     covered: Covered,
-    /// Of the records since the last look at the stamp, which a file that came meanwhile has not been held against.
+    /// The time span of the records since the stamp was last checked. A file that has come meanwhile has not been
+    /// tested against these records.
     unchecked: Option<TimeSpan>,
-    /// Those that are yet to be stored.
+    /// The overlaps that are yet to be stored.
     pub overlaps: Overlaps,
 }
 
 impl FileWatch {
-    /// A file that was replayed with `--add` is known to hold other records than Kafka.
+    /// Takes the store's current list of files, and tests its new or changed files against the unchecked records.
     pub fn watch(&mut self, files: &FedFiles, stamp: Stamp) {
-        let watched = files.0.iter().filter(|(_, file)| !file.is_added);
-        let spans = Vec::from_iter(watched.filter_map(|(key, file)| Some((key.clone(), file.span?))));
-        let before: HashMap<&String, &TimeSpan> = self.covered.spans().iter().map(|(key, span)| (key, span)).collect();
-        for (key, span) in spans.iter().filter(|(key, span)| before.get(key) != Some(&span)) {
-            if let Some(shared) = self.unchecked.and_then(|unchecked| unchecked.shared_with(*span)) {
-                self.overlaps.insert(key.clone(), shared.joined(self.overlaps.get(key).copied()));
+        let mut spans: Vec<(String, TimeSpan)> = Vec::new();
+        for (key, file) in &files.0 {
+            // A file that was replayed with `--add` is known to hold other records than Kafka.
+            if !file.is_added
+                && let Some(span) = file.span
+            {
+                spans.push((key.clone(), span));
             }
         }
+
+        let known_spans: HashMap<&String, TimeSpan> =
+            self.covered.spans().iter().map(|(key, span)| (key, *span)).collect();
+        for (key, span) in &spans {
+            if known_spans.get(key) != Some(span)
+                && let Some(unchecked) = self.unchecked
+                && let Some(shared) = unchecked.shared_with(*span)
+            {
+                let overlap = shared.joined(self.overlaps.get(key).copied());
+                self.overlaps.insert(key.clone(), overlap);
+            }
+        }
+
         self.covered = Covered::new(spans);
         self.stamp = stamp;
     }
 
-    /// All records so far have been held against the files that the store has now.
+    /// Notes that all records so far have been tested against the files that the store has now.
     pub fn mark_checked(&mut self) {
         self.unchecked = None;
     }

@@ -1,7 +1,8 @@
-//! A projection, its place in each partition, and what it has read since its last commit.
+//! A projection, its cursor in each partition, and what it has read since its last commit.
 
 use std::sync::Arc;
 
+use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
 use super::file_watch::FileWatch;
@@ -10,7 +11,7 @@ use crate::calendar::TimeSpan;
 use crate::decode::Fields;
 use crate::pipeline::{Counts, Outcome, Pipeline, Place, Projection};
 use crate::sources::kafka::{Cursor, Letter, Obstacle};
-use crate::stores::kafka::headers;
+use crate::stores::kafka::{Partition, headers};
 
 const MAX_LETTERS: usize = 1000;
 const MAX_LETTER_BYTES: usize = 8 << 20;
@@ -21,11 +22,12 @@ pub struct Sink {
     /// All sinks of a feed have the same partitions, in the same order.
     pub cursors: Vec<Cursor>,
     pub counts: Counts,
-    /// The records before which partitions have stopped, since their schemas or the shelves are not to be had.
+    /// The records before which partitions have stopped, since a schema or the shelves are unavailable.
     pub unavailable: Vec<Obstacle>,
     pub resends: Resends,
     /// `None` if the projection's events have ids.
     pub files: Option<FileWatch>,
+    /// The batch's dead letters, which have to be delivered before its commit.
     letters: Vec<Letter>,
     letter_bytes: usize,
 }
@@ -45,10 +47,14 @@ impl Sink {
         }
     }
 
-    /// Without its cursors, and without what it has not committed.
+    /// The same sink without its cursors, and without what it has not committed.
     pub fn emptied(mut self) -> Self {
         self.resends.clear();
         Self::new(&self.pipeline, self.projection, self.resends)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = &Partition> {
+        self.cursors.iter().map(|cursor| &cursor.partition)
     }
 
     pub fn is_full(&self) -> bool {
@@ -64,28 +70,37 @@ impl Sink {
     }
 
     #[inline]
-    pub fn fold(&mut self, cursor: usize, event: Fields<'_>, place: Place) -> Result<Outcome, String> {
+    pub fn fold(&mut self, cursor_index: usize, event: Fields<'_>, place: Place) -> Result<Outcome, String> {
         let outcome = self.projection.fold(event, place)?;
-        if let (Some(files), Outcome::Applied(Some(when))) = (&mut self.files, outcome) {
-            TimeSpan::include(&mut self.cursors[cursor].at.span, when.time);
+        if let Some(files) = &mut self.files
+            && let Outcome::Applied(Some(when)) = outcome
+        {
+            TimeSpan::include(&mut self.cursors[cursor_index].at.span, when.time);
             files.note(when.time);
         }
         Ok(outcome)
     }
 
+    /// Stops a partition before a record that can for now be neither counted nor rejected.
     #[cold]
-    pub fn stop_before(&mut self, cursor: usize, offset: i64, cause: String) {
-        self.cursors[cursor].limit = offset;
-        self.unavailable.push(Obstacle { partition: self.cursors[cursor].partition.clone(), offset, cause });
+    pub fn stop_before(&mut self, cursor_index: usize, offset: i64, cause: String) {
+        let cursor = &mut self.cursors[cursor_index];
+        debug_assert!(cursor.awaits(offset), "a partition stops only before an unread record");
+        cursor.limit = offset;
+        self.unavailable.push(Obstacle { partition: cursor.partition.clone(), offset, cause });
     }
 
+    /// Adds a dead letter to the batch.
     #[cold]
-    pub fn reject(&mut self, cursor: usize, record: &BorrowedMessage<'_>, why: String) {
-        let checkpoint = &mut self.cursors[cursor].at;
+    pub fn reject(&mut self, cursor_index: usize, record: &BorrowedMessage<'_>, why: String) {
+        let checkpoint = &mut self.cursors[cursor_index].at;
+        debug_assert_eq!(checkpoint.next, record.offset() + 1, "the cursor has just taken the rejected record");
         checkpoint.rejected += 1;
+
         let header_bytes: usize =
             headers(record).iter().map(|(name, value)| name.len() + value.map_or(0, <[u8]>::len)).sum();
         self.letter_bytes += record.payload_len() + record.key_len() + header_bytes;
+
         let error = self.pipeline.rejection(why);
         self.letters.push(Letter { record: record.detach(), error, log_time: checkpoint.greatest_time });
     }

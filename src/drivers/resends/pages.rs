@@ -1,4 +1,4 @@
-//! The entries of the shelves `Posts` and `Mends`. Each holds many records, and is stored as postcard in base64.
+//! The entries of the shelves `Posts` and `Mends`. A page covers many records, and is stored as postcard in base64.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,11 @@ use crate::calendar::Moment;
 use crate::stores::kafka::Partition;
 use crate::stores::{StoreError, StoreResult};
 
-/// Within which a repeated request takes effect once, by Kafka's timestamps.
+/// A request that is repeated within this time takes effect once. The time is measured by Kafka's timestamps.
 pub const REPEAT_WINDOW: i64 = Moment::DAY;
 const OFFSETS_PER_PAGE: i64 = 256;
+/// How much of a group's digest names its page.
+const POST_NAME_BYTES: usize = 12;
 
 pub fn decode<T: DeserializeOwned + Default>(text: &str) -> StoreResult<T> {
     if text.is_empty() {
@@ -28,22 +30,23 @@ pub fn encode(page: &impl Serialize) -> String {
     BASE64_STANDARD_NO_PAD.encode(postcard::to_stdvec(page).unwrap_or_default())
 }
 
-/// The records of one group of one request that have been taken.
+/// Which records of one group of a request have been taken.
 #[derive(Default, Serialize, Deserialize)]
 pub struct PostPage {
-    /// As `<topic>:<partition>`, where the first of them was.
+    /// The partition of the first taken record, as `<topic>:<partition>`.
     pub source: String,
-    /// The first one's Kafka timestamp, in Unix microseconds.
+    /// The first taken record's Kafka timestamp, in Unix microseconds.
     pub sent_at: i64,
-    /// A bit for each.
+    /// A bit for each record of the group.
     members: Vec<u8>,
 }
 
 impl PostPage {
     pub fn name_of(group: u128) -> String {
-        BASE64_STANDARD_NO_PAD.encode(&group.to_be_bytes()[..12])
+        BASE64_STANDARD_NO_PAD.encode(&group.to_be_bytes()[..POST_NAME_BYTES])
     }
 
+    /// Whether a record that was sent at this time can repeat the page's request.
     fn is_current(&self, sent_at: Moment) -> bool {
         !self.members.is_empty() && (sent_at.0 - self.sent_at).abs() <= REPEAT_WINDOW
     }
@@ -69,15 +72,15 @@ pub struct RejectedRecord {
     pub digest: u32,
 }
 
-/// What counts for such a record.
+/// What has counted for a rejected record.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Counted {
-    /// Otherwise the record itself was read again, and accepted.
+    /// `false` if the record itself was read again, and accepted.
     pub is_mend: bool,
     pub day: Option<NaiveDate>,
 }
 
-/// Of neighbouring offsets of one partition.
+/// What has counted for the rejected records among neighbouring offsets of one partition.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct MendPage(pub BTreeMap<RejectedRecord, Counted>);
 
