@@ -21,8 +21,14 @@ use crate::stores::{Outage, StoreError, StoreResult};
 use crate::util::lock;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
+const POLL_TIMEOUT: Duration = Duration::from_millis(100);
+/// How many pipelines an offset's metadata names. Brokers limit its size, to 4 KiB by default.
+const MAX_MARKS: usize = 400;
 
-struct Assignments(Arc<Group>);
+/// Passes each new assignment on to the group's lanes.
+struct Assignments {
+    group: Arc<Group>,
+}
 
 impl ClientContext for Assignments {
     fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -40,11 +46,13 @@ impl ConsumerContext for Assignments {
         if is_final && let Ok(assigned) = consumer.assignment() {
             // This consumer reads nothing; if the pause fails, what it fetches is dropped.
             consumer.pause(&assigned).ok();
-            let elements = assigned.elements();
-            let mut partitions: Vec<Partition> =
-                elements.iter().map(|e| Partition { topic: e.topic().into(), number: e.partition() }).collect();
+
+            let mut partitions = Vec::new();
+            for element in assigned.elements() {
+                partitions.push(Partition { topic: element.topic().into(), number: element.partition() });
+            }
             partitions.sort();
-            *lock(&self.0.assignment) = partitions;
+            *lock(&self.group.assignment) = partitions;
         }
     }
 }
@@ -59,7 +67,7 @@ pub struct Member {
 
 impl Member {
     pub fn new(app: &Arc<App>, kafka: &Kafka, group: Arc<Group>) -> Result<Self, UsageError> {
-        let consumer = kafka.member(&group.first().group, Assignments(group.clone()))?;
+        let consumer = kafka.member(&group.first().group, Assignments { group: group.clone() })?;
         Ok(Self {
             kafka: kafka.clone(),
             consumer,
@@ -70,57 +78,72 @@ impl Member {
     }
 
     pub fn run(mut self, stop: &CancellationToken) -> StoreResult<()> {
-        self.consumer.subscribe(&Vec::from_iter(self.group.first().topics.iter().map(String::as_str)))?;
+        let topics: Vec<&str> = self.group.first().topics.iter().map(String::as_str).collect();
+        self.consumer.subscribe(&topics)?;
+
         let membership = Outage::new(format!("joining the group {}", self.kafka.group(&self.group.first().group)));
-        let mut reported = Instant::now();
+        let mut reported_at = Instant::now();
         while !stop.is_cancelled() {
-            use RDKafkaErrorCode::*;
-            match self.consumer.poll(Duration::from_millis(100)) {
-                Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
-                    let cause = self.consumer.client().fatal_error().map_or(error.to_string(), |(_, cause)| cause);
-                    return Err(StoreError::Fatal(format!("Kafka: {cause}")));
-                }
-                Some(Err(
-                    error @ KafkaError::MessageConsumption(
-                        GroupAuthorizationFailed | InvalidSessionTimeout | InconsistentGroupProtocol,
-                    ),
-                )) => {
-                    membership.begin(error);
-                }
-                _ if !lock(&self.group.assignment).is_empty() => membership.end(),
-                _ => {}
-            }
-            if reported.elapsed() >= REPORT_EVERY {
-                if self.reporter.report(&self.runtime) {
+            self.poll(&membership)?;
+            if reported_at.elapsed() >= REPORT_EVERY {
+                let has_kafka_answered = self.reporter.report(&self.runtime);
+                if has_kafka_answered {
                     self.commit_offsets();
                 }
-                reported = Instant::now();
+                reported_at = Instant::now();
             }
         }
-        // Closing waits for it, and the process does not wait long for that.
+
+        // Closing the consumer waits for this commit, but the process does not wait long for the closing.
         self.commit_offsets();
         Ok(())
     }
 
-    /// Where the hindmost pipeline is. Only lag tools and [`super::losses`] read these, so a failure, as during
-    /// a rebalance, does no harm.
-    fn commit_offsets(&self) {
-        let marks: String = self
-            .group
-            .members
-            .iter()
-            .filter(|member| !lock(&member.positions).is_empty())
-            .map(|member| mark_of(&member.pipeline))
-            .take(400)
-            .collect();
-        let assignment = lock(&self.group.assignment).clone();
-        let hindmost =
-            |partition: &Partition| self.group.members.iter().filter_map(|member| member.position(partition)).min();
-        let positions =
-            assignment.iter().filter_map(|partition| Some((partition, Offset::Offset(hindmost(partition)?))));
-        if let Ok(offsets) = offset_list(positions) {
-            offsets.elements().iter_mut().for_each(|offset| offset.set_metadata(&marks));
-            self.consumer.commit(&offsets, CommitMode::Async).ok();
+    /// Lets librdkafka rebalance, and notes whether the group admits this worker.
+    fn poll(&self, membership: &Outage) -> StoreResult<()> {
+        match self.consumer.poll(POLL_TIMEOUT) {
+            Some(Err(error @ KafkaError::MessageConsumptionFatal(_))) => {
+                let cause = self.consumer.client().fatal_error().map_or(error.to_string(), |(_, cause)| cause);
+                return Err(StoreError::Fatal(format!("Kafka: {cause}")));
+            }
+            Some(Err(error)) if is_refusal_to_join(&error) => membership.begin(error),
+            _ if !lock(&self.group.assignment).is_empty() => membership.end(),
+            _ => {}
         }
+        Ok(())
     }
+
+    /// Commits to Kafka, for each partition, the position of the pipeline that is furthest behind. Only lag tools and
+    /// [`super::losses`] read these offsets, so a failure, as during a rebalance, does no harm.
+    fn commit_offsets(&self) {
+        let members = &self.group.members;
+        let marks: String = members
+            .iter()
+            .filter(|progress| !lock(&progress.positions).is_empty())
+            .map(|progress| mark_of(&progress.pipeline))
+            .take(MAX_MARKS)
+            .collect();
+
+        let assignment = lock(&self.group.assignment).clone();
+        let mut positions = Vec::new();
+        for partition in &assignment {
+            if let Some(position) = members.iter().filter_map(|progress| progress.position(partition)).min() {
+                positions.push((partition, Offset::Offset(position)));
+            }
+        }
+
+        let Ok(offsets) = offset_list(positions) else { return };
+        for mut element in offsets.elements() {
+            element.set_metadata(&marks);
+        }
+        self.consumer.commit(&offsets, CommitMode::Async).ok();
+    }
+}
+
+fn is_refusal_to_join(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{GroupAuthorizationFailed, InconsistentGroupProtocol, InvalidSessionTimeout};
+    matches!(
+        error,
+        KafkaError::MessageConsumption(GroupAuthorizationFailed | InvalidSessionTimeout | InconsistentGroupProtocol)
+    )
 }

@@ -1,5 +1,5 @@
-//! The consumers. Each consumer group has lanes that read and commit, and a thread that stays in the
-//! group, so that neither a slow store nor another group holds it up.
+//! The consumers. Each consumer group has lanes that read and commit. A further thread stays in the group, so that
+//! neither a slow store nor another group holds the membership up.
 
 mod committer;
 mod delays;
@@ -34,22 +34,26 @@ pub fn start(
     stop: &CancellationToken,
     tasks: &mut JoinSet<StoreResult<()>>,
 ) -> Result<(), UsageError> {
-    let letters = DeadLetters::new(kafka)?;
+    let dead_letters = DeadLetters::new(kafka)?;
     let rejection_log = RejectionLog::new();
-    let all: Vec<Arc<Progress>> = app.pipelines.iter().map(|pipeline| Progress::new(pipeline, app, kafka)).collect();
-    // Also without topics: files fill a store too, and a replay that was interrupted leaves work behind.
-    for progress in &all {
+    let pipelines: Vec<Arc<Progress>> =
+        app.pipelines.iter().map(|pipeline| Progress::new(pipeline, app, kafka)).collect();
+
+    // A pipeline without topics needs upkeep too: files fill its store, and an interrupted replay leaves work behind.
+    for progress in &pipelines {
         tasks.spawn(upkeep::tidy(progress.clone(), stop.clone()));
         if let Some(invalidator) = progress.pipeline.invalidator() {
             tasks.spawn(upkeep::invalidate(invalidator, progress.clone(), stop.clone()));
         }
     }
-    for group in Group::all(&all) {
+
+    for group in Group::from_pipelines(&pipelines) {
         let member = Member::new(app, kafka, group.clone())?;
+        // The member leaves the group when the last lane has dropped its share of the guard.
         let lanes_done = CancellationToken::new();
         let running = Arc::new(lanes_done.clone().drop_guard());
         for number in 0..group.first().lanes {
-            let lane = Lane::new(number, app, kafka, &group, (&letters, &rejection_log))?;
+            let lane = Lane::new(number, app, kafka, &group, &dead_letters, &rejection_log)?;
             let stop = stop.clone();
             let running = running.clone();
             tasks.spawn_blocking(move || {
@@ -60,9 +64,11 @@ pub fn start(
         tasks.spawn_blocking(move || member.run(&lanes_done));
     }
     tasks.spawn(agreement::announce(app.clone(), stop.clone()));
+
+    // The dead-letter topic is created now, so that others can read it. If that fails, the first dead letter tries
+    // again and reports the failure.
     let kafka = kafka.clone();
     let runtime = tokio::runtime::Handle::current();
-    // So that it is there for others to read; a failure shows, and is retried, when a letter needs it.
     std::thread::spawn(move || kafka.ensure_dead_letter_topic(&runtime).ok());
     Ok(())
 }

@@ -22,36 +22,32 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 pub struct Progress {
     pub pipeline: Arc<Pipeline>,
     pub losses: LossWatch,
-    /// As committed to the store.
+    /// Each partition's next offset, as committed to the store.
     pub positions: Mutex<HashMap<Partition, i64>>,
     outage: Outage,
     pub eviction: Outage,
-    /// Each with its cause. The outage lasts while there is any.
+    /// The cause of each failing lane. `outage` lasts while any lane fails.
     pub failing_lanes: Mutex<HashMap<usize, String>>,
-    /// Each partition's latest.
+    /// Each partition's latest gap.
     pub gaps: Mutex<HashMap<Partition, Gap>>,
     /// Partitions that wait while the others go on, and why.
     pub waiting: Mutex<HashMap<Partition, String>>,
-    /// When rejected records were last warned of.
-    warned: Mutex<Option<Instant>>,
+    /// When the log last warned of rejected records.
+    warned_at: Mutex<Option<Instant>>,
 }
 
 impl Progress {
     pub fn new(pipeline: &Arc<Pipeline>, app: &App, kafka: &Kafka) -> Arc<Self> {
-        let (positions, failing_lanes, gaps, waiting, warned) = Default::default();
-        let losses = LossWatch::new(pipeline, kafka, &app.calendar);
-        let outage = Outage::new(format!("the {} projection", pipeline.name));
-        let eviction = Outage::new(format!("eviction after {}", pipeline.name));
         Arc::new(Self {
             pipeline: pipeline.clone(),
-            losses,
-            positions,
-            outage,
-            eviction,
-            failing_lanes,
-            gaps,
-            waiting,
-            warned,
+            losses: LossWatch::new(pipeline, kafka, &app.calendar),
+            positions: Mutex::default(),
+            outage: Outage::new(format!("the {} projection", pipeline.name)),
+            eviction: Outage::new(format!("eviction after {}", pipeline.name)),
+            failing_lanes: Mutex::default(),
+            gaps: Mutex::default(),
+            waiting: Mutex::default(),
+            warned_at: Mutex::default(),
         })
     }
 
@@ -84,30 +80,34 @@ impl Progress {
         }
     }
 
-    /// Also mends what the lane that had a partition before a rebalance has reported late.
+    /// Makes the cursors' positions and gaps known to the other threads. After a rebalance, this also corrects a late
+    /// report from the lane that had a partition before.
     pub fn publish(&self, cursors: &[Cursor]) {
         lock(&self.positions).extend(cursors.iter().map(|cursor| (cursor.partition.clone(), cursor.committed_next())));
+
         for cursor in cursors {
             match cursor.at.gaps.last() {
                 Some(gap) => lock(&self.gaps).insert(cursor.partition.clone(), gap.clone()),
                 None => lock(&self.gaps).remove(&cursor.partition),
             };
         }
-        for cursor in
-            cursors.iter().filter(|cursor| cursor.limit == i64::MAX && cursor.committed_next() >= cursor.bounds.1)
-        {
-            self.partition_works(&cursor.partition);
+
+        for cursor in cursors {
+            if !is_blocked(cursor) && cursor.committed_next() >= cursor.bounds.1 {
+                self.partition_works(&cursor.partition);
+            }
         }
     }
 
-    /// For a cursor whose step has just been committed.
-    pub fn report_step(&self, cursor: &mut Cursor) {
+    /// Reports what a cursor has met before the checkpoint that was just committed, and marks the cursor committed.
+    pub fn report_commit(&self, cursor: &mut Cursor) {
         let name = self.pipeline.name.as_str();
         let partition = &cursor.partition;
         self.losses.note_commit(cursor);
-        if cursor.limit == i64::MAX {
+        if !is_blocked(cursor) {
             self.partition_works(partition);
         }
+
         for gap in cursor.new_gaps.drain(..) {
             METRICS.gaps.with_label_values(&[name]).inc();
             tracing::warn!("{name}: gap in {partition}: {}", gap.cause.describe(gap.from, gap.to));
@@ -119,6 +119,7 @@ impl Progress {
                 "{name}: passed over {count} records of {partition} that are no newer than those counted before its gap"
             );
         }
+
         cursor.mark_committed();
     }
 
@@ -127,11 +128,12 @@ impl Progress {
         for (outcome, count) in std::mem::take(&mut sink.counts).by_name() {
             METRICS.records.with_label_values(&[name, outcome]).inc_by(count);
         }
-        let mut warned = lock(&self.warned);
-        if let Some(Letter { record, .. }) =
-            letters.first().filter(|_| warned.is_none_or(|at| at.elapsed() >= WARN_EVERY))
+
+        let mut warned_at = lock(&self.warned_at);
+        if let Some(Letter { record, .. }) = letters.first()
+            && warned_at.is_none_or(|warned_at| warned_at.elapsed() >= WARN_EVERY)
         {
-            *warned = Some(Instant::now());
+            *warned_at = Some(Instant::now());
             let count = letters.len();
             let topic = record.topic();
             let partition = record.partition();
@@ -140,6 +142,12 @@ impl Progress {
                 "{name}: rejected {count} from {topic}:{partition} at offset {offset} on; `tallyd dead-letters` says why"
             );
         }
+
         self.publish(&sink.cursors);
     }
+}
+
+/// In a worker, a cursor has a limit only while its partition stops before an obstacle.
+fn is_blocked(cursor: &Cursor) -> bool {
+    cursor.limit != i64::MAX
 }

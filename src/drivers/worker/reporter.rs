@@ -1,5 +1,5 @@
-//! Watches a group's lanes from outside, so that one which hangs is seen too, and tells the heartbeats and the
-//! metrics how each partition is.
+//! Watches a group's lanes from outside, so that a lane which hangs is seen too. Reports each partition's state in the
+//! heartbeats and the metrics.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -9,12 +9,11 @@ use rdkafka::Offset;
 use tokio::runtime::Handle;
 
 use super::delays::Delay;
-use super::group::Group;
+use super::group::{Group, Wait};
 use super::progress::Progress;
 use crate::app::App;
 use crate::metrics::METRICS;
-use crate::pipeline::heartbeat::OPEN_TRANSACTION;
-use crate::pipeline::heartbeat::{self, Beat, PartitionState};
+use crate::pipeline::heartbeat::{self, Beat, OPEN_TRANSACTION, PartitionState};
 use crate::status::is_pressing;
 use crate::stores::kafka::{Kafka, Partition, partitions_of};
 use crate::util::lock;
@@ -25,16 +24,25 @@ pub struct Reporter {
     app: Arc<App>,
     kafka: Kafka,
     group: Arc<Group>,
-    /// By the pipeline's name, for the partitions that have gauges.
-    delays: HashMap<(String, Partition), Delay>,
-    /// As Kafka last told them.
+    /// Has an entry for each series that has gauges.
+    delays: HashMap<Series, Delay>,
+    /// The partitions' end offsets, as Kafka last told them.
     ends: HashMap<Partition, i64>,
-    /// Of the group's topics. Another worker may have some, and lack one of the pipelines.
+    /// All partitions of the group's topics. Another worker may have some of them, and lack one of the pipelines.
     all_partitions: BTreeSet<Partition>,
 }
 
-fn labels(pipeline: &str, partition: &Partition) -> [String; 3] {
-    [pipeline.into(), partition.topic.clone(), partition.number.to_string()]
+/// What the gauges of lag and delay are kept for.
+#[derive(PartialEq, Eq, Hash)]
+struct Series {
+    pipeline: String,
+    partition: Partition,
+}
+
+impl Series {
+    fn labels(&self) -> [String; 3] {
+        [self.pipeline.clone(), self.partition.topic.clone(), self.partition.number.to_string()]
+    }
 }
 
 impl Reporter {
@@ -49,77 +57,125 @@ impl Reporter {
         }
     }
 
-    /// Returns whether this worker has partitions, and Kafka has answered for them.
+    /// Returns whether this worker has partitions, and Kafka has told their ends.
     pub fn report(&mut self, runtime: &Handle) -> bool {
         let group = self.group.clone();
-        let assignment = lock(&self.group.assignment).clone();
-        for ((name, given_up), _) in self.delays.extract_if(|(_, partition), _| !assignment.contains(partition)) {
-            METRICS.lag.remove_label_values(&labels(&name, &given_up)).ok();
-            METRICS.delay.remove_label_values(&labels(&name, &given_up)).ok();
+        let assignment = lock(&group.assignment).clone();
+        self.drop_unassigned_gauges(&assignment);
+        let has_kafka_answered = self.refresh_partitions(&assignment);
+
+        for progress in &group.members {
+            let mut beats: Vec<Beat> = Vec::new();
+            for (index, partition) in assignment.iter().enumerate() {
+                let lane = index % group.waits.len();
+                beats.push(self.beat(progress, partition, lane));
+            }
+
+            let name: &str = &progress.pipeline.name;
+            let sending = heartbeat::send(&self.app.status, name, assignment.iter().zip(&beats), &self.all_partitions);
+            let is_sent = runtime.block_on(sending).is_ok();
+            self.set_problem_gauges(progress, &beats, is_sent);
         }
-        let ends = self.kafka.written_ends(&assignment).unwrap_or_default();
-        self.ends.extend(assignment.iter().cloned().zip(ends.iter().copied()));
-        if !ends.is_empty()
-            && let Ok(topics) = self.kafka.topics(&group.first().topics)
-        {
+        has_kafka_answered
+    }
+
+    fn drop_unassigned_gauges(&mut self, assignment: &[Partition]) {
+        for (series, _) in self.delays.extract_if(|series, _| !assignment.contains(&series.partition)) {
+            let labels = series.labels();
+            METRICS.lag.remove_label_values(&labels).ok();
+            METRICS.delay.remove_label_values(&labels).ok();
+        }
+    }
+
+    /// Asks Kafka for the assigned partitions' ends, and for all partitions. Returns whether Kafka has told any end.
+    fn refresh_partitions(&mut self, assignment: &[Partition]) -> bool {
+        let ends = self.kafka.written_ends(assignment).unwrap_or_default();
+        for (partition, end) in assignment.iter().zip(&ends) {
+            self.ends.insert(partition.clone(), *end);
+        }
+
+        let has_kafka_answered = !ends.is_empty();
+        if has_kafka_answered && let Ok(topics) = self.kafka.topics(&self.group.first().topics) {
             self.all_partitions = partitions_of(&topics).into_iter().collect();
         }
         self.all_partitions.extend(assignment.iter().cloned());
-        for member in &group.members {
-            let beat = |(at, partition): (usize, &Partition)| {
-                let behind = self.ends.get(partition).copied().and_then(|end| self.measure(member, partition, end));
-                self.obstacle(member, partition, at % group.steps.len())
-                    .or(behind.map(|cause| (PartitionState::Behind, cause)))
-                    .unwrap_or((PartitionState::Reading, String::new()))
-            };
-            let beats: Vec<Beat> = assignment.iter().enumerate().map(beat).collect();
-            let name: &str = &member.pipeline.name;
-            let sending = heartbeat::send(&self.app.status, name, assignment.iter().zip(&beats), &self.all_partitions);
-            let sent = runtime.block_on(sending);
-            let has = |wanted: PartitionState| beats.iter().any(|(state, _)| *state == wanted);
-            let has_gap = lock(&member.gaps)
-                .values()
-                .any(|gap| is_pressing(gap, member.losses.beginning(), self.app.calendar.now()));
-            let is_stopped = has(PartitionState::Stopped) || !lock(&member.failing_lanes).is_empty();
-            for (state, holds) in [
-                ("stopped", is_stopped),
-                ("stalled", has(PartitionState::Stalled)),
-                ("behind", has(PartitionState::Behind)),
-                ("unknown", sent.is_err()),
-                ("gap", has_gap),
-            ] {
-                METRICS.problems.with_label_values(&[name, state]).set(holds.into());
-            }
-            METRICS.stopped.with_label_values(&[name]).set((is_stopped || has(PartitionState::Stalled)).into());
+        has_kafka_answered
+    }
+
+    /// The partition's worst state. Its gauges are set in any state.
+    fn beat(&mut self, progress: &Progress, partition: &Partition, lane: usize) -> Beat {
+        let why_behind = self.measure(progress, partition);
+        if let Some(cause) = why_stopped(progress, partition, lane) {
+            return (PartitionState::Stopped, cause);
         }
-        !ends.is_empty()
+        if let Some(cause) = self.why_stalled(lane) {
+            return (PartitionState::Stalled, cause);
+        }
+        match why_behind {
+            Some(cause) => (PartitionState::Behind, cause),
+            None => (PartitionState::Reading, String::new()),
+        }
     }
 
-    fn obstacle(&self, member: &Progress, partition: &Partition, lane: usize) -> Option<Beat> {
-        let waiting = lock(&member.waiting).get(partition).cloned();
-        let stopped = waiting.or_else(|| lock(&member.failing_lanes).get(&lane).cloned());
-        let stopped = stopped
-            .or_else(|| member.eviction.cause().map(|cause| format!("cached answers cannot be evicted: {cause}")));
-        let (waits_for, since) = *lock(&self.group.steps[lane]);
-        let stalled = || format!("the worker has waited {} s for {waits_for}", since.elapsed().as_secs());
-        (stopped.map(|cause| (PartitionState::Stopped, cause)))
-            .or((since.elapsed() > STALLED_AFTER).then(|| (PartitionState::Stalled, stalled())))
+    fn why_stalled(&self, lane: usize) -> Option<String> {
+        let Wait { subject, since } = *lock(&self.group.waits[lane]);
+        let waited = since.elapsed();
+        if waited <= STALLED_AFTER {
+            return None;
+        }
+        Some(format!("the worker has waited {} s for {subject}", waited.as_secs()))
     }
 
-    /// Sets the partition's gauges, and says why it is behind, if it is.
-    fn measure(&mut self, member: &Progress, partition: &Partition, end: i64) -> Option<String> {
-        let name = &member.pipeline.name;
-        let position = member.position(partition)?;
-        let delay =
-            self.delays.entry((name.clone(), partition.clone())).or_default().measure(position, end, Instant::now());
-        METRICS.lag.with_label_values(&labels(name, partition)).set((end - position).max(0));
-        METRICS.delay.with_label_values(&labels(name, partition)).set(delay.as_secs() as i64);
-        (delay > self.app.config.worker.max_delay).then(|| {
-            let readable = self.kafka.offsets(std::slice::from_ref(partition), Offset::End);
-            match readable.is_ok_and(|readable| readable[0] <= position) {
-                true => format!("{OPEN_TRANSACTION} has held back offset {position} on for {} s", delay.as_secs()),
-                false => format!("a record has waited {} s, and {} offsets are left", delay.as_secs(), end - position),
-            }
-        })
+    /// Sets the partition's gauges. If the partition is behind, says why.
+    fn measure(&mut self, progress: &Progress, partition: &Partition) -> Option<String> {
+        let end = *self.ends.get(partition)?;
+        let position = progress.position(partition)?;
+        let series = Series { pipeline: progress.pipeline.name.clone(), partition: partition.clone() };
+        let labels = series.labels();
+        let delay = self.delays.entry(series).or_default().measure(position, end, Instant::now());
+        METRICS.lag.with_label_values(&labels).set((end - position).max(0));
+        METRICS.delay.with_label_values(&labels).set(delay.as_secs() as i64);
+        if delay <= self.app.config.worker.max_delay {
+            return None;
+        }
+
+        let readable_ends = self.kafka.offsets(std::slice::from_ref(partition), Offset::End);
+        if readable_ends.is_ok_and(|readable_ends| readable_ends[0] <= position) {
+            Some(format!("{OPEN_TRANSACTION} has held back offset {position} on for {} s", delay.as_secs()))
+        } else {
+            Some(format!("a record has waited {} s, and {} offsets are left", delay.as_secs(), end - position))
+        }
     }
+
+    fn set_problem_gauges(&self, progress: &Progress, beats: &[Beat], are_beats_sent: bool) {
+        let name: &str = &progress.pipeline.name;
+        let has_state = |wanted: PartitionState| beats.iter().any(|(state, _)| *state == wanted);
+        let has_gap = lock(&progress.gaps)
+            .values()
+            .any(|gap| is_pressing(gap, progress.losses.beginning(), self.app.calendar.now()));
+        let is_stopped = has_state(PartitionState::Stopped) || !lock(&progress.failing_lanes).is_empty();
+        let is_stalled = has_state(PartitionState::Stalled);
+
+        for (problem, is_present) in [
+            ("stopped", is_stopped),
+            ("stalled", is_stalled),
+            ("behind", has_state(PartitionState::Behind)),
+            ("unknown", !are_beats_sent),
+            ("gap", has_gap),
+        ] {
+            METRICS.problems.with_label_values(&[name, problem]).set(is_present.into());
+        }
+        METRICS.stopped.with_label_values(&[name]).set((is_stopped || is_stalled).into());
+    }
+}
+
+fn why_stopped(progress: &Progress, partition: &Partition, lane: usize) -> Option<String> {
+    if let Some(cause) = lock(&progress.waiting).get(partition) {
+        return Some(cause.clone());
+    }
+    if let Some(cause) = lock(&progress.failing_lanes).get(&lane) {
+        return Some(cause.clone());
+    }
+    let cause = progress.eviction.cause()?;
+    Some(format!("cached answers cannot be evicted: {cause}"))
 }
