@@ -1,4 +1,4 @@
-//! Evicts what a replay or a rebuild has written, with no need for a worker.
+//! Evicts the cached answers that a replay or a rebuild has made stale, with no need for a worker.
 
 use tokio::runtime::Handle;
 
@@ -15,10 +15,11 @@ impl Evictions {
     }
 
     pub fn make(&mut self, runtime: &Handle) {
-        let drained = self.invalidator.as_ref().map(|invalidator| runtime.block_on(invalidator.drain()));
-        if let Some(Err(error)) =
-            drained.filter(|drained| drained.is_err() && !std::mem::replace(&mut self.has_warned, true))
+        let Some(invalidator) = &self.invalidator else { return };
+        if let Err(error) = runtime.block_on(invalidator.drain())
+            && !self.has_warned
         {
+            self.has_warned = true;
             tracing::warn!("the rows are stored, but cached answers are left for a worker to evict: {error}");
         }
     }

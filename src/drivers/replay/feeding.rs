@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tokio::runtime::Handle;
 
-use super::Reading;
+use super::reading::Reading;
 use super::recognition::Recognised;
 use crate::calendar::{DateRange, Moment, TimeSpan};
 use crate::pipeline::Shelves;
@@ -30,41 +30,57 @@ pub struct Feeding {
     pub file: FedFile,
     /// The file has brought an event that the store has taken, now or before.
     has_events: bool,
-    /// It has brought one that the store had not counted before.
+    /// The file has brought an event that the store had not counted before.
     has_new_events: bool,
+    /// The store listed the file before this replay.
     is_known: bool,
+    /// This replay, or an earlier replay of the file, was given `--add`.
     asks_to_add: bool,
-    /// An entry under `key` that does not reach this time is that of an expired file with the same first record.
+    /// An entry under `key` that does not reach this time belongs to an expired file with the same first record.
     pub horizon: Option<Moment>,
 }
 
 impl Feeding {
     /// A file that the store does not list gets `new_key`.
-    pub fn new(recognised: &Recognised, reading: &Reading<'_>, request: &Request, new_key: String) -> Self {
-        let Reading { inputs, index, now, .. } = *reading;
-        let input = &inputs.inputs[index];
-        let longest = recognised.files_of(index).max_by_key(|(_, file)| file.content.records);
+    pub(super) fn new(recognised: &Recognised, reading: &Reading<'_>, request: &Request, new_key: String) -> Self {
+        let input_index = reading.input_index;
+        let input = &reading.inputs.inputs[input_index];
+        let mut key = new_key;
         let mut file = FedFile {
             name: input.name.clone(),
             path: input.absolute_path(),
             options: request.options.clone(),
-            content: longest.map(|(_, file)| file.content).unwrap_or_default(),
+            content: Prefix::default(),
             dates: Vec::new(),
-            span: longest.and_then(|(_, file)| file.span),
-            is_added: request.is_added || longest.is_some_and(|(_, file)| file.is_added),
-            is_complete: request.is_complete || recognised.files_of(index).any(|(_, file)| file.is_complete),
-            first_fed_at: longest.map_or(now, |(_, file)| file.first_fed_at),
+            span: None,
+            is_added: request.is_added,
+            is_complete: request.is_complete,
+            first_fed_at: reading.now,
         };
-        recognised.files_of(index).flat_map(|(_, known)| &known.dates).for_each(|dates| file.add_dates(*dates));
-        let key = longest.map_or(new_key, |(key, _)| key.clone());
-        let asks_to_add = file.is_added;
+
+        // The input may start with several known files. It continues the entry of the longest.
+        let longest = recognised.files_of(input_index).max_by_key(|(_, known)| known.content.records);
+        if let Some((known_key, known)) = longest {
+            key = known_key.clone();
+            file.content = known.content;
+            file.span = known.span;
+            file.is_added |= known.is_added;
+            file.first_fed_at = known.first_fed_at;
+        }
+        for (_, known) in recognised.files_of(input_index) {
+            file.is_complete |= known.is_complete;
+            for dates in &known.dates {
+                file.add_dates(*dates);
+            }
+        }
+
         Self {
             key,
+            asks_to_add: file.is_added,
             file,
             has_events: false,
             has_new_events: false,
             is_known: longest.is_some(),
-            asks_to_add,
             horizon: None,
         }
     }
@@ -82,25 +98,41 @@ impl Feeding {
         }
     }
 
-    /// What to commit with a batch; `None` if the entry stays as it is. `read` is the file so far.
-    pub fn step(&mut self, read: Prefix, shelves: &dyn Shelves, runtime: &Handle) -> Result<Option<CompareAndSet>> {
+    /// What to commit with a batch; `None` if the entry stays as it is. `prefix` is the file as far as it was read.
+    pub fn update(&mut self, prefix: Prefix, shelves: &dyn Shelves, runtime: &Handle) -> Result<Option<CompareAndSet>> {
         if !self.has_events {
             return Ok(None);
         }
-        if read.records >= self.file.content.records {
-            self.file.content = read;
+        if prefix.records >= self.file.content.records {
+            self.file.content = prefix;
         }
+
         let stored_text = runtime.block_on(shelves.get(Shelf::Files, &self.key))?;
         let stored = FedFile::parse_entry(&stored_text)?;
         let stored = stored.filter(|stored| self.horizon.is_none_or(|horizon| stored.reaches(horizon)));
-        let mut file = stored.as_ref().map_or_else(|| self.file.clone(), |stored| self.file.merged_with(stored));
-        file.is_added = match stored {
-            _ if self.asks_to_add => true,
-            Some(stored) => stored.is_added && (self.is_known || !self.has_new_events),
-            // A store that has counted these lines and does not list them got them from a release that tested no overlap.
-            None => !self.is_known && !self.has_new_events,
+        let mut file = match &stored {
+            Some(stored) => self.file.merged_with(stored),
+            None => self.file.clone(),
         };
+        file.is_added = self.is_added(stored.as_ref());
+
         let text = file.text();
-        Ok((stored_text != text).then(|| Shelf::Files.change(&self.key, &stored_text, &text)))
+        if text == stored_text {
+            return Ok(None);
+        }
+        Ok(Some(Shelf::Files.change(&self.key, &stored_text, &text)))
+    }
+
+    /// Whether the file is to be listed as holding other records than all other sources.
+    fn is_added(&self, stored: Option<&FedFile>) -> bool {
+        if self.asks_to_add {
+            return true;
+        }
+        match stored {
+            Some(stored) => stored.is_added && (self.is_known || !self.has_new_events),
+            // If a store has counted these lines and does not list the file, the lines came from a release that did not
+            // test for overlaps.
+            None => !self.is_known && !self.has_new_events,
+        }
     }
 }

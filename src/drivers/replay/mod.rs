@@ -3,6 +3,7 @@
 mod evictions;
 mod feeding;
 mod overlaps;
+mod reading;
 mod recognition;
 mod refusal;
 mod summary;
@@ -19,24 +20,25 @@ pub use summary::Summary;
 pub use targets::Target;
 use tokio::runtime::Handle;
 
+use self::reading::Reading;
+use self::targets::Job;
 use crate::app::App;
-use crate::calendar::Moment;
 use crate::config::{MappingSettings, UsageError};
-use crate::decode::{Decoder, NoMetadata, Share};
-use crate::pipeline::periods::{CHUNK_RECORDS, FileMemory};
+use crate::decode::{Decoder, NoMetadata};
+use crate::pipeline::periods::{CHUNK_RECORDS, FileMemory, PeriodStore};
 use crate::pipeline::{Outcome, Pipeline, Verdict};
 use crate::sources::files::{Block, Input, Prefix, Rejects, Survey};
 use crate::util::without_log;
 
 /// Half a chunk, so that two blocks together stay small.
 const BLOCK_RECORDS: usize = CHUNK_RECORDS / 2;
-const PREVIEWED: usize = 5;
+const MAX_PREVIEWED_EVENTS: usize = 5;
 
 /// Files, and how to read them.
 pub struct Files {
     pub inputs: Vec<Input>,
     pub mapping: MappingSettings,
-    /// As words of a command line.
+    /// The options that they are read with, as words of a command line.
     pub options: Vec<String>,
     /// The pipelines that their records are for.
     pub readers: Vec<Arc<Pipeline>>,
@@ -45,11 +47,14 @@ pub struct Files {
 }
 
 impl Files {
-    /// The targets come first among its readers, so that one of them answers for a record that is nobody's.
+    /// The targets come first among the decoder's readers, so that a target answers for a record that is nobody's.
     fn decoder(&self, app: &App, targets: &[Target]) -> Result<Arc<Decoder>> {
-        let is_target = |reader: &Arc<Pipeline>| targets.iter().any(|target| Arc::ptr_eq(&target.pipeline, reader));
-        let others = self.readers.iter().filter(|reader| !is_target(reader));
-        let readers = Vec::from_iter(targets.iter().map(|target| &target.pipeline).chain(others).cloned());
+        let mut readers: Vec<Arc<Pipeline>> = targets.iter().map(|target| target.pipeline.clone()).collect();
+        for reader in &self.readers {
+            if !targets.iter().any(|target| Arc::ptr_eq(&target.pipeline, reader)) {
+                readers.push(reader.clone());
+            }
+        }
         Ok(Arc::new(app.decoder(&self.mapping, &readers).map_err(UsageError)?))
     }
 
@@ -79,33 +84,35 @@ pub struct Loader<'a> {
 /// The file that is being read.
 struct File<'a> {
     input: &'a Input,
-    /// Its place among `inputs`.
-    index: usize,
+    /// The file's index among `inputs`.
+    input_index: usize,
     inputs: &'a Inputs<'a>,
-    /// Up to the end of the current block.
-    read: Prefix,
+    /// The file as far as its blocks were given to the targets.
+    prefix: Prefix,
+    /// How many records were given to the targets.
+    records_given: u64,
     header: Vec<u8>,
     progress: &'a ProgressBar,
-    decoder: &'a Arc<Decoder>,
-    /// How many of its records the blocks before the current one had.
-    records_before: u64,
-    /// For each target that has to know the file when it comes again.
+    /// By target; `None` for a target that need not know the file when it comes again.
     memories: Vec<Option<FileMemory<'a>>>,
 }
 
-/// What all targets are given alike.
-struct Reading<'a> {
-    block: &'a Block,
-    records_before: u64,
-    index: usize,
-    inputs: &'a Inputs<'a>,
-    read: Prefix,
-    decoder: &'a Decoder,
-    now: Moment,
+/// Where a replay tells how its records ended.
+struct Output<'a> {
+    summary: &'a mut Summary,
+    rejects: &'a mut Rejects,
+}
+
+/// How a record ended in all targets together.
+struct RecordResult {
+    /// The greatest outcome among the targets that took the record.
+    outcome: Outcome,
+    /// One cause for each target that rejected the record.
+    rejections: Vec<String>,
 }
 
 impl Loader<'_> {
-    /// Reads the files once without storing anything, if a record of theirs could count twice.
+    /// Fails if a record of the files could count twice. To find out, this may read the files, but it stores nothing.
     pub fn test_overlaps(&self, files: &mut Files) -> Result<()> {
         let inputs = files.inputs(self.app)?;
         let mut targets = Vec::new();
@@ -119,208 +126,236 @@ impl Loader<'_> {
         if targets.is_empty() {
             return Ok(());
         }
+
         let test = Loader { request: self.request.clone(), pass: Pass::OverlapTest, targets, ..*self };
-        without_log(|| test.load_all(files)).map(drop).context("nothing was stored")
+        without_log(|| test.load_all(files)).context("nothing was stored")?;
+        Ok(())
     }
 
     pub fn load_all(mut self, files: &mut Files) -> Result<Summary> {
         let decoder = files.decoder(self.app, &self.targets)?;
         let inputs = Inputs { inputs: &files.inputs, decoder: decoder.clone(), surveys: &files.surveys };
         let mut summary = Summary::new(self.targets.iter().map(|target| target.pipeline.as_ref()));
-        for (index, input) in files.inputs.iter().enumerate() {
-            let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-            let progress =
-                ProgressBar::new(input.size().unwrap_or(0)).with_style(style).with_message(input.name.clone());
-            let loaded = self.load(index, &inputs, &progress, (&mut summary, &mut files.rejects));
+
+        for (input_index, input) in files.inputs.iter().enumerate() {
+            let progress = progress_bar(input)?;
+            let mut output = Output { summary: &mut summary, rejects: &mut files.rejects };
+            let loaded = self.load(input_index, &inputs, &progress, &mut output);
             progress.finish_and_clear();
             loaded.with_context(|| input.name.clone())?;
         }
+
         if self.pass == Pass::OverlapTest {
-            let refusals = self.targets.iter().filter_map(|target| target.refusal(&inputs, &self.request, self.app));
-            let refusals = Vec::from_iter(refusals);
-            if !refusals.is_empty() {
-                bail!("{}", refusals.join("\n"));
-            }
+            self.refuse_overlaps(&inputs)?;
             return Ok(summary);
         }
+        self.finish_targets(&mut summary)?;
+        summary.unused_sources = decoder.unused_in_files();
+        Ok(summary)
+    }
+
+    fn refuse_overlaps(&self, inputs: &Inputs<'_>) -> Result<()> {
+        let refusals: Vec<String> =
+            self.targets.iter().filter_map(|target| target.refusal(inputs, &self.request, self.app)).collect();
+        if !refusals.is_empty() {
+            bail!("{}", refusals.join("\n"));
+        }
+        Ok(())
+    }
+
+    fn finish_targets(&mut self, summary: &mut Summary) -> Result<()> {
         for (target, report) in self.targets.iter_mut().zip(&mut summary.by_pipeline) {
             target.finish(&self.request, self.runtime)?;
             if self.pass == Pass::DryRun {
                 report.dry_run = target.projection.dry_run_report();
             }
         }
+
         for target in &mut self.targets {
-            summary.add_conflicts(&target.pipeline, self.runtime.block_on(target.projection.conflicts())?);
-        }
-        Ok(Summary { unused_sources: decoder.unused_in_files(), ..summary })
-    }
-
-    fn load(
-        &mut self,
-        index: usize,
-        inputs: &Inputs<'_>,
-        progress: &ProgressBar,
-        mut out: (&mut Summary, &mut Rejects),
-    ) -> Result<()> {
-        let input = &inputs.inputs[index];
-        let decoder = &inputs.decoder;
-        let mut records = input.open(decoder, progress)?;
-        self.targets.iter_mut().for_each(Target::start_file);
-        let remembering = |target: &Target| target.remembering_store(decoder).filter(|_| self.pass != Pass::DryRun);
-        let stores = Vec::from_iter(self.targets.iter().map(remembering));
-        let memories =
-            stores.iter().map(|live| Some(FileMemory::new(input, decoder, self.runtime, live.as_ref()?))).collect();
-        let header = records.header().to_vec();
-        let mut file = File {
-            input,
-            index,
-            inputs,
-            read: Prefix::default(),
-            header,
-            progress,
-            decoder,
-            records_before: 0,
-            memories,
-        };
-        let mut block = Block::default();
-        let mut next = Block::default();
-        let mut count = 0;
-        let mut read = Ok(());
-        loop {
-            let has_ended = read.is_err() || (count > 0 && block.len() == 0);
-            if has_ended && block.len() == 0 {
-                return read;
-            }
-            // What came before an error is stored too. No block reaches across the end of a chunk.
-            let most = if has_ended { 0 } else { BLOCK_RECORDS - count % BLOCK_RECORDS };
-            read = read.and(next.read(records.as_mut(), decoder, most));
-            count += next.len().max(usize::from(count == 0));
-            std::thread::scope(|scope| {
-                scope.spawn(|| next.decode(decoder));
-                self.store(&block, &mut file, &mut out)
-            })?;
-            std::mem::swap(&mut block, &mut next);
-        }
-    }
-
-    fn store(
-        &mut self,
-        block: &Block,
-        file: &mut File<'_>,
-        (summary, rejects): &mut (&mut Summary, &mut Rejects),
-    ) -> Result<()> {
-        if block.len() == 0 {
-            return Ok(());
-        }
-        (0..block.len()).for_each(|at| file.read.add(&block.record(at)));
-        let reading = Reading {
-            block,
-            records_before: file.records_before,
-            index: file.index,
-            inputs: file.inputs,
-            read: file.read,
-            decoder: file.decoder,
-            now: self.app.calendar.now(),
-        };
-        file.records_before += block.len() as u64;
-        let mut verdicts: Vec<Vec<Verdict>> = Vec::new();
-        for (reader, (target, memory)) in self.targets.iter_mut().zip(&mut file.memories).enumerate() {
-            let job = targets::Job {
-                reading: &reading,
-                reader,
-                request: &self.request,
-                pass: self.pass,
-                app: self.app,
-                runtime: self.runtime,
-            };
-            let (taken, already_counted) = target.take(&job, memory.as_mut())?;
-            summary.already_counted += already_counted;
-            summary.has_lines_without_ids |= memory.as_ref().is_some_and(|memory| memory.counts_lines)
-                && taken.iter().any(|verdict| matches!(verdict, Verdict::Taken(Outcome::Applied(_))));
-            verdicts.push(taken);
-        }
-        if self.pass == Pass::OverlapTest {
-            return Ok(());
-        }
-        for at in 0..block.len() {
-            let mut outcome: Outcome = Outcome::Ignored;
-            let mut causes: Vec<String> = Vec::new();
-            let each = self.targets.iter().zip(&mut summary.by_pipeline).zip(verdicts.iter().map(|own| &own[at]));
-            for (reader, ((target, report), verdict)) in each.enumerate() {
-                report.counts.add(verdict);
-                match verdict {
-                    Verdict::Rejected(why) => {
-                        report.note(why);
-                        causes.push(target.pipeline.rejection(file.decoder.explain(
-                            why.clone(),
-                            block.record(at).raw,
-                            &NoMetadata,
-                        )));
-                    }
-                    Verdict::Taken(Outcome::Ignored) if target.pipeline.is_declared() => {
-                        report.note(&reading.why_ignored(reader, at))
-                    }
-                    Verdict::Taken(taken) => {
-                        outcome = outcome.max(*taken);
-                        if self.pass == Pass::DryRun && summary.preview.len() < PREVIEWED {
-                            summary.preview.extend(
-                                reading.preview(reader, at).into_iter().take(PREVIEWED - summary.preview.len()),
-                            );
-                        }
-                    }
-                    Verdict::Nothing => {}
-                }
-            }
-            summary.read += 1;
-            if causes.is_empty() {
-                summary.counts.add(&Verdict::Taken(outcome));
-            } else {
-                summary.counts.rejected += 1;
-                summary.has_lines_taken_in_part |= matches!(outcome, Outcome::Applied(_));
-                rejects.add(file.input, &file.header, &block.record(at), &causes.join("; "), file.progress)?;
-            }
+            let conflicts = self.runtime.block_on(target.projection.conflicts())?;
+            summary.add_conflicts(&target.pipeline, conflicts);
         }
         Ok(())
     }
+
+    /// Reads one file. Each block is decoded on another thread while the block before it is stored.
+    fn load(
+        &mut self,
+        input_index: usize,
+        inputs: &Inputs<'_>,
+        progress: &ProgressBar,
+        output: &mut Output<'_>,
+    ) -> Result<()> {
+        let input = &inputs.inputs[input_index];
+        let decoder = &inputs.decoder;
+        let mut records = input.open(decoder, progress)?;
+
+        let runtime = self.runtime;
+        let stores = self.start_file(decoder);
+        let mut memories = Vec::new();
+        for store in &stores {
+            memories.push(store.as_ref().map(|store| FileMemory::new(input, decoder, runtime, store)));
+        }
+        let mut file = File {
+            input,
+            input_index,
+            inputs,
+            prefix: Prefix::default(),
+            records_given: 0,
+            header: records.header().to_vec(),
+            progress,
+            memories,
+        };
+
+        let mut block = Block::default();
+        let mut next_block = Block::default();
+        let mut records_read: usize = 0;
+        let mut read_result: Result<()> = Ok(());
+        loop {
+            // After an error nothing more is read, but the records before the error are still stored.
+            let max_records = if read_result.is_ok() { records_to_block_boundary(records_read) } else { 0 };
+            read_result = read_result.and(next_block.read(records.as_mut(), decoder, max_records));
+            records_read += next_block.len();
+
+            std::thread::scope(|scope| {
+                scope.spawn(|| next_block.decode(decoder));
+                self.store(&block, &mut file, output)
+            })?;
+
+            if next_block.len() == 0 {
+                return read_result;
+            }
+            std::mem::swap(&mut block, &mut next_block);
+        }
+    }
+
+    /// Readies the targets for the next file. Returns, by target, the store that has to remember the file.
+    fn start_file(&mut self, decoder: &Decoder) -> Vec<Option<PeriodStore>> {
+        let mut stores = Vec::new();
+        for target in &mut self.targets {
+            target.start_file();
+            stores.push(if self.pass == Pass::DryRun { None } else { target.remembering_store(decoder) });
+        }
+        stores
+    }
+
+    /// Gives a decoded block to all targets, and reports how its records ended.
+    fn store(&mut self, block: &Block, file: &mut File<'_>, output: &mut Output<'_>) -> Result<()> {
+        if block.len() == 0 {
+            return Ok(());
+        }
+
+        for index in 0..block.len() {
+            file.prefix.add(&block.record(index));
+        }
+        let reading = Reading {
+            block,
+            records_before: file.records_given,
+            input_index: file.input_index,
+            inputs: file.inputs,
+            prefix: file.prefix,
+            decoder: &file.inputs.decoder,
+            now: self.app.calendar.now(),
+        };
+        file.records_given += block.len() as u64;
+
+        let verdicts_by_target = self.give_to_targets(&reading, &mut file.memories, output.summary)?;
+        if self.pass == Pass::OverlapTest {
+            return Ok(());
+        }
+
+        for index in 0..block.len() {
+            let result = self.report_verdicts(&reading, &verdicts_by_target, index, output.summary);
+            output.add(&result, block, index, file)?;
+        }
+        Ok(())
+    }
+
+    /// Returns, by target, how each record of the block ended.
+    fn give_to_targets(
+        &mut self,
+        reading: &Reading<'_>,
+        memories: &mut [Option<FileMemory<'_>>],
+        summary: &mut Summary,
+    ) -> Result<Vec<Vec<Verdict>>> {
+        let mut verdicts_by_target = Vec::new();
+        for (reader, (target, memory)) in self.targets.iter_mut().zip(memories).enumerate() {
+            let job =
+                Job { reading, reader, request: &self.request, pass: self.pass, app: self.app, runtime: self.runtime };
+            let taken = target.take(&job, memory.as_mut())?;
+            debug_assert_eq!(taken.verdicts.len(), reading.block.len(), "each record has a verdict");
+
+            summary.already_counted += taken.already_counted;
+            if memory.as_ref().is_some_and(|memory| memory.counts_lines)
+                && taken.verdicts.iter().any(|verdict| matches!(verdict, Verdict::Taken(Outcome::Applied(_))))
+            {
+                summary.has_lines_without_ids = true;
+            }
+            verdicts_by_target.push(taken.verdicts);
+        }
+        Ok(verdicts_by_target)
+    }
+
+    /// Adds the verdicts on one record to each target's part of the summary.
+    fn report_verdicts(
+        &self,
+        reading: &Reading<'_>,
+        verdicts_by_target: &[Vec<Verdict>],
+        index: usize,
+        summary: &mut Summary,
+    ) -> RecordResult {
+        let mut result = RecordResult { outcome: Outcome::Ignored, rejections: Vec::new() };
+        for (reader, target) in self.targets.iter().enumerate() {
+            let verdict = &verdicts_by_target[reader][index];
+            let report = &mut summary.by_pipeline[reader];
+            report.counts.add(verdict);
+
+            match verdict {
+                Verdict::Rejected(why) => {
+                    report.note(why);
+                    let explanation =
+                        reading.decoder.explain(why.clone(), reading.block.record(index).raw, &NoMetadata);
+                    result.rejections.push(target.pipeline.rejection(explanation));
+                }
+                Verdict::Taken(Outcome::Ignored) if target.pipeline.is_declared() => {
+                    report.note(&reading.why_ignored(reader, index));
+                }
+                Verdict::Taken(outcome) => {
+                    result.outcome = result.outcome.max(*outcome);
+                    if self.pass == Pass::DryRun && summary.preview.len() < MAX_PREVIEWED_EVENTS {
+                        summary.preview.extend(reading.preview(reader, index));
+                        summary.preview.truncate(MAX_PREVIEWED_EVENTS);
+                    }
+                }
+                Verdict::Nothing => {}
+            }
+        }
+        result
+    }
 }
 
-impl Reading<'_> {
-    fn share(&self, reader: usize, at: usize) -> Share<impl Iterator<Item = crate::decode::Fields<'_>>> {
-        self.decoder.share(reader, self.block.decoded(at), &self.block.rows, self.now)
-    }
-
-    fn salvageable(&self, reader: usize, at: usize) -> Vec<crate::decode::Fields<'_>> {
-        self.decoder.salvageable(reader, self.block.decoded(at), &self.block.rows, self.now)
-    }
-
-    fn has_events(&self, reader: usize, at: usize) -> bool {
-        match self.share(reader, at) {
-            Share::Events(_) => true,
-            Share::Rejected(_) | Share::Nothing => !self.salvageable(reader, at).is_empty(),
-            Share::Ignored => false,
+impl Output<'_> {
+    /// Counts the block's record at `index` in the summary's totals, and passes a rejected record on to the rejects.
+    fn add(&mut self, result: &RecordResult, block: &Block, index: usize, file: &File<'_>) -> Result<()> {
+        self.summary.read += 1;
+        if result.rejections.is_empty() {
+            self.summary.counts.add(&Verdict::Taken(result.outcome));
+            return Ok(());
         }
-    }
 
-    /// Whether this is a later row of a record, which ends as the row before it does.
-    fn continues_record(&self, reader: usize, at: usize) -> bool {
-        self.block.decoded(at).as_ref().is_ok_and(|rows| self.block.rows.continues_record(rows, reader))
+        self.summary.counts.rejected += 1;
+        self.summary.has_lines_taken_in_part |= matches!(result.outcome, Outcome::Applied(_));
+        let why = result.rejections.join("; ");
+        self.rejects.add(file.input, &file.header, &block.record(index), &why, file.progress)
     }
+}
 
-    fn inspect(&self, reader: usize, at: usize) -> Vec<crate::decode::Inspected<'_>> {
-        let Share::Events(events) = self.share(reader, at) else { return Vec::new() };
-        events.filter_map(|event| event.inspect().ok()).collect()
-    }
+/// The most records that the next block may have, so that no block reaches across the end of a chunk.
+fn records_to_block_boundary(records_read: usize) -> usize {
+    BLOCK_RECORDS - records_read % BLOCK_RECORDS
+}
 
-    fn why_ignored(&self, reader: usize, at: usize) -> String {
-        match self.inspect(reader, at).into_iter().next() {
-            Some(event) => event.ignored.unwrap_or_else(|| "it lies outside --since and --until".into()),
-            None if self.continues_record(reader, at) => "it is a further row of such a record".into(),
-            None => "it says nothing of any row".into(),
-        }
-    }
-
-    fn preview(&self, reader: usize, at: usize) -> Vec<Box<serde_json::value::RawValue>> {
-        let events = self.inspect(reader, at).into_iter();
-        events.filter_map(|event| serde_json::value::RawValue::from_string((event.json)()).ok()).collect()
-    }
+fn progress_bar(input: &Input) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
+    Ok(ProgressBar::new(input.size().unwrap_or(0)).with_style(style).with_message(input.name.clone()))
 }

@@ -19,11 +19,13 @@ pub struct OverlapTest {
     pub collisions: Collisions,
 }
 
+/// The records that lie within the time of another source.
 #[derive(Default)]
 pub struct Collisions {
     pub records: u64,
-    /// The input's name, and the first such record's line.
-    pub first: Option<(String, u64)>,
+    /// Where the first colliding record is.
+    pub first: Option<Location>,
+    /// Some record lies within the time that Kafka has covered.
     pub has_kafka: bool,
     /// The other files' names on the shelf.
     pub files: BTreeSet<String>,
@@ -31,40 +33,67 @@ pub struct Collisions {
     last_time: Option<Moment>,
 }
 
+#[derive(Clone, Default)]
+pub struct Location {
+    /// The input's name.
+    pub input: String,
+    pub line: u64,
+}
+
 /// The time that the store's records from Kafka have covered.
 pub fn span_of_kafka(checkpoints: &Checkpoints) -> StoreResult<Option<TimeSpan>> {
     let mut spans = Vec::new();
     for (_, text) in checkpoints.iter().filter(|(field, _)| Partition::parse(field).is_some()) {
-        spans.extend(Checkpoint::decode(Some(text))?.span);
+        if let Some(span) = Checkpoint::decode(Some(text))?.span {
+            spans.push(span);
+        }
     }
     Ok(TimeSpan::around(spans))
 }
 
 impl OverlapTest {
-    /// `place` gives the record's input and line.
+    /// Makes the target read the list of files again before its next test.
+    pub fn expire_other_files(&mut self) {
+        self.stamp = None;
+    }
+
+    /// `locate` is called only for the first colliding record.
     #[inline]
-    pub fn test(&mut self, time: Moment, place: impl FnOnce() -> (String, u64)) {
+    pub fn test(&mut self, time: Moment, locate: impl FnOnce() -> Location) {
         let is_within_kafka = self.kafka.is_some_and(|span| span.contains(TimeSpan::at(time)));
         if !is_within_kafka && !self.other_files.holds(time) {
             return;
         }
+
         let collisions = &mut self.collisions;
         collisions.records += 1;
-        collisions.first.get_or_insert_with(place);
+        collisions.first.get_or_insert_with(locate);
         collisions.has_kafka |= is_within_kafka;
-        if collisions.last_time.replace(time) != Some(time) {
-            for key in self.other_files.names_at(time) {
-                if !collisions.files.contains(key) {
-                    collisions.files.insert(key.clone());
-                }
+
+        if collisions.last_time == Some(time) {
+            return;
+        }
+        collisions.last_time = Some(time);
+        for key in self.other_files.names_at(time) {
+            if !collisions.files.contains(key) {
+                collisions.files.insert(key.clone());
             }
         }
     }
 
-    /// Around all the sources that a record has collided with; `None` if no record has.
+    /// The span around all sources that a record has collided with; `None` if no record has collided.
     pub fn collided_span(&self) -> Option<TimeSpan> {
-        let files = self.other_files.spans().iter().filter(|(key, _)| self.collisions.files.contains(key));
-        let kafka = self.kafka.filter(|_| self.collisions.has_kafka);
-        TimeSpan::around(files.map(|(_, span)| *span).chain(kafka))
+        let mut spans = Vec::new();
+        for (key, span) in self.other_files.spans() {
+            if self.collisions.files.contains(key) {
+                spans.push(*span);
+            }
+        }
+        if self.collisions.has_kafka
+            && let Some(span) = self.kafka
+        {
+            spans.push(span);
+        }
+        TimeSpan::around(spans)
     }
 }

@@ -29,11 +29,11 @@ impl Inputs<'_> {
         Ok(recognised)
     }
 
-    /// The keys in `index` of the files that the input at `place` starts with.
-    fn matches<'k>(&self, place: usize, index: &PrefixIndex<'k>) -> Vec<&'k str> {
+    /// The keys of those files in `prefixes` that one input starts with.
+    fn matches<'k>(&self, input_index: usize, prefixes: &PrefixIndex<'k>) -> Vec<&'k str> {
         let mut surveys = lock(self.surveys);
         surveys.resize_with(self.inputs.len(), Survey::default);
-        surveys[place].matches(index, &self.inputs[place], &self.decoder)
+        surveys[input_index].matches(prefixes, &self.inputs[input_index], &self.decoder)
     }
 }
 
@@ -51,17 +51,18 @@ impl Recognised {
     /// Takes the store's current list. Only its new files are compared with the inputs: the entry of a file that is
     /// being replayed grows with each commit, and each comparison would read the input from its start.
     pub fn update(&mut self, listed: FedFiles, inputs: &Inputs<'_>) {
-        let mut index = PrefixIndex::default();
+        let mut new_prefixes = PrefixIndex::default();
         for (key, file) in &listed.0 {
             if !self.known.0.contains_key(key) && !self.is_given(key) {
-                index.insert(key, file.content);
+                new_prefixes.insert(key, file.content);
             }
         }
-        if !index.is_empty() {
+
+        if !new_prefixes.is_empty() {
             self.matches.resize_with(inputs.inputs.len(), Vec::new);
-            for place in 0..inputs.inputs.len() {
-                for key in inputs.matches(place, &index) {
-                    self.matches[place].push(key.into());
+            for input_index in 0..inputs.inputs.len() {
+                for key in inputs.matches(input_index, &new_prefixes) {
+                    self.matches[input_index].push(key.into());
                     self.add_given(key);
                 }
             }
@@ -69,32 +70,37 @@ impl Recognised {
         self.known = listed;
     }
 
-    /// Compares one input with its matches again, since a replay may have extended them with records that the input
-    /// lacks. Returns whether all of them still match.
+    /// Compares one input with its matches again, since a replay may have extended those files with records that the
+    /// input lacks. Returns whether all of the files still match.
     pub fn confirm(
         &mut self,
-        place: usize,
+        input_index: usize,
         inputs: &Inputs<'_>,
         shelves: &dyn Shelves,
         runtime: &Handle,
     ) -> Result<bool> {
-        let mut all_match = true;
-        for key in self.matches.get(place).cloned().unwrap_or_default() {
-            let Some(file) = FedFile::parse_entry(&runtime.block_on(shelves.get(Shelf::Files, &key))?)? else {
-                continue;
-            };
-            let mut index = PrefixIndex::default();
-            index.insert(&key, file.content);
-            if inputs.matches(place, &index).is_empty() {
-                all_match = false;
-                self.matches[place].retain(|matched| *matched != key);
-                if !self.matches.iter().flatten().any(|matched| *matched == key) {
-                    self.given.remove(&key);
-                }
+        let mut do_all_match = true;
+        for key in self.matches.get(input_index).cloned().unwrap_or_default() {
+            let text = runtime.block_on(shelves.get(Shelf::Files, &key))?;
+            let Some(file) = FedFile::parse_entry(&text)? else { continue };
+
+            let mut prefixes = PrefixIndex::default();
+            prefixes.insert(&key, file.content);
+            if inputs.matches(input_index, &prefixes).is_empty() {
+                do_all_match = false;
+                self.remove_match(input_index, &key);
             }
             self.known.0.insert(key, file);
         }
-        Ok(all_match)
+        Ok(do_all_match)
+    }
+
+    /// The file stays given if another input starts with it.
+    fn remove_match(&mut self, input_index: usize, key: &str) {
+        self.matches[input_index].retain(|matched| matched != key);
+        if !self.matches.iter().flatten().any(|matched| matched == key) {
+            self.given.remove(key);
+        }
     }
 
     pub fn add_given(&mut self, key: &str) {
@@ -109,19 +115,28 @@ impl Recognised {
         self.matches.concat()
     }
 
-    pub fn files_of(&self, input: usize) -> impl Iterator<Item = (&String, &FedFile)> {
-        self.matches.get(input).into_iter().flatten().filter_map(|key| self.known.0.get_key_value(key))
+    /// The known files that one input starts with, each with its key.
+    pub fn files_of(&self, input_index: usize) -> impl Iterator<Item = (&String, &FedFile)> {
+        self.matches.get(input_index).into_iter().flatten().filter_map(|key| self.known.0.get_key_value(key))
     }
 
     /// The dates that the input was replayed with; all dates if it never was.
-    pub fn dates_of(&self, input: usize) -> Vec<DateRange> {
-        let dates = Vec::from_iter(self.files_of(input).flat_map(|(_, file)| file.dates.iter().copied()));
+    pub fn dates_of(&self, input_index: usize) -> Vec<DateRange> {
+        let dates: Vec<DateRange> =
+            self.files_of(input_index).flat_map(|(_, file)| file.dates.iter().copied()).collect();
         if dates.is_empty() { vec![DateRange::default()] } else { dates }
     }
 
     /// What the files that are not on the command line have covered.
     pub fn covered_by_others(&self) -> Covered {
-        let others = self.known.0.iter().filter(|(key, _)| !self.is_given(key));
-        Covered::new(others.filter_map(|(key, file)| Some((key.clone(), file.span?))).collect())
+        let mut spans = Vec::new();
+        for (key, file) in &self.known.0 {
+            if !self.is_given(key)
+                && let Some(span) = file.span
+            {
+                spans.push((key.clone(), span));
+            }
+        }
+        Covered::new(spans)
     }
 }

@@ -16,7 +16,7 @@ pub struct Summary {
     pub read: u64,
     #[serde(flatten)]
     pub counts: Counts,
-    /// Of the applied records without an id, those that an earlier replay had counted.
+    /// How many of the applied records without an id an earlier replay had counted.
     pub already_counted: u64,
     /// Records that contradict another record of their id, in all rankings together.
     pub conflicts: u64,
@@ -27,7 +27,7 @@ pub struct Summary {
     pub has_lines_taken_in_part: bool,
     #[serde(skip)]
     pub by_pipeline: Vec<PipelineSummary>,
-    /// Those of the settings that had no value in any record.
+    /// The sources that the settings name, and that had no value in any record.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unused_sources: Vec<NamedSource>,
     /// In a dry run, the first few events as decoded.
@@ -56,11 +56,14 @@ impl Summary {
             return;
         }
         self.conflicts += conflicts.count;
-        if self.by_pipeline.iter().all(|own| own.name != pipeline.name) {
-            self.by_pipeline.push(PipelineSummary::new(pipeline));
-        }
-        if let Some(own) = self.by_pipeline.iter_mut().find(|own| own.name == pipeline.name) {
-            own.conflicts.extend(conflicts);
+
+        match self.by_pipeline.iter_mut().find(|summary| summary.name == pipeline.name) {
+            Some(summary) => summary.conflicts.extend(conflicts),
+            None => {
+                let mut summary = PipelineSummary::new(pipeline);
+                summary.conflicts.extend(conflicts);
+                self.by_pipeline.push(summary);
+            }
         }
     }
 }
@@ -70,12 +73,10 @@ impl PipelineSummary {
         Self { name: pipeline.name.clone(), declared_name: pipeline.declared_name.clone(), ..Self::default() }
     }
 
+    /// Counts one record that was ignored or rejected for this reason.
     pub fn note(&mut self, reason: &str) {
-        let reason = if self.reasons.len() < MAX_REASONS || self.reasons.contains_key(reason) {
-            reason
-        } else {
-            "other reasons"
-        };
+        let has_room = self.reasons.len() < MAX_REASONS || self.reasons.contains_key(reason);
+        let reason = if has_room { reason } else { "other reasons" };
         *self.reasons.entry(reason.into()).or_default() += 1;
     }
 }

@@ -1,16 +1,16 @@
-//! A target's dealings with its store's list of files: it enters the current file, and tests it against other sources.
+//! Enters the current file in the list of files of a target's store, and tests the file against other sources.
 
 use std::time::Instant;
 
 use anyhow::Result;
 use tokio::runtime::Handle;
 
-use super::{Job, Target};
+use super::{BatchEnd, Job, Target, Untested};
 use crate::app::App;
 use crate::calendar::{Moment, TimeSpan};
-use crate::drivers::replay::Reading;
 use crate::drivers::replay::feeding::{Feeding, Request};
-use crate::drivers::replay::overlaps::span_of_kafka;
+use crate::drivers::replay::overlaps::{Location, span_of_kafka};
+use crate::drivers::replay::reading::Reading;
 use crate::drivers::replay::recognition::{Inputs, Recognised};
 use crate::drivers::replay::refusal::Refusal;
 use crate::pipeline::fed_files::Stamp;
@@ -34,7 +34,7 @@ impl Target {
         Ok(!other_files.spans().is_empty() || span_of_kafka(&checkpoints)?.is_some())
     }
 
-    /// Those by which a file of the request is read into this target alone.
+    /// The options by which a file of the request is read into this target alone.
     fn reading_options(&self, request: &Request) -> Vec<String> {
         let mut options = request.options.clone();
         if let Some(name) = &self.pipeline.declared_name {
@@ -43,31 +43,40 @@ impl Target {
         options
     }
 
-    /// At the current file's first event, once `memory` has looked the file up.
+    /// Begins the current file's entry. This comes at the file's first event, once `memory` has looked the file up.
     pub(super) fn begin_feeding(&mut self, job: &Job<'_>, memory: Option<&FileMemory<'_>>) -> Result<()> {
-        let Reading { inputs, index, .. } = *job.reading;
+        let Reading { inputs, input_index, .. } = *job.reading;
         let request = Request { options: self.reading_options(job.request), ..job.request.clone() };
-        let live_shelves = self.shelves.clone().filter(|_| self.staged.is_none());
-        if let Some(shelves) = &live_shelves
-            && !self.recognised(inputs, job.runtime)?.confirm(index, inputs, shelves.as_ref(), job.runtime)?
+
+        let mut shared_key = None;
+        if self.staged.is_none()
+            && let Some(shelves) = self.shelves.clone()
         {
-            self.overlaps.stamp = None;
+            let recognised = self.recognised(inputs, job.runtime)?;
+            if !recognised.confirm(input_index, inputs, shelves.as_ref(), job.runtime)? {
+                self.overlaps.expire_other_files();
+            }
+            // Replays of one file that run at the same time share an entry.
+            shared_key = memory.and_then(FileMemory::name);
         }
-        // Replays of one file that run at the same time share an entry.
-        let shared_key = memory.and_then(FileMemory::name).filter(|_| live_shelves.is_some());
+
         let recognised = self.recognised(inputs, job.runtime)?;
         let mut feeding = Feeding::new(recognised, job.reading, &request, shared_key.unwrap_or_else(unique_token));
-        let replayed_dates = recognised.dates_of(index);
+        let replayed_dates = recognised.dates_of(input_index);
         if !recognised.is_given(&feeding.key) {
             recognised.add_given(&feeding.key);
+            // The entry has so far counted as another source.
             if recognised.known.0.contains_key(&feeding.key) {
-                self.overlaps.stamp = None;
+                self.overlaps.expire_other_files();
             }
         }
+
         match &self.staged {
             None => {
                 feeding.file.add_dates(request.range);
-                if let Some((store, layout)) = self.store.as_ref().zip(self.layout.as_ref()) {
+                if let Some(store) = &self.store
+                    && let Some(layout) = &self.layout
+                {
                     feeding.horizon = Some(store.horizon(&layout.retention));
                 }
                 self.dates = vec![request.range];
@@ -86,19 +95,21 @@ impl Target {
         Ok(())
     }
 
-    /// Workers and other replays go on meanwhile, so each batch is tested against what they have covered just before
-    /// its commit. Returns the checkpoints of that moment: the commit conflicts if another replay has changed their stamp.
+    /// Tests the batch, just before its commit, against the time that workers and other replays have covered, since
+    /// they go on meanwhile. Returns the store's checkpoints of that moment. The commit conflicts if another replay
+    /// changes the stamp among those checkpoints.
     pub(super) fn test_overlaps(&mut self, job: &Job<'_>) -> Result<Checkpoints> {
         let untested = std::mem::take(&mut self.untested);
-        let Some(store) = self.pipeline.periods().filter(|_| self.staged.is_none() && self.feeding.is_some()) else {
+        if self.staged.is_some() || self.feeding.is_none() {
             return Ok(Checkpoints::new());
-        };
+        }
+        let Some(store) = self.pipeline.periods() else { return Ok(Checkpoints::new()) };
         let checkpoints = job.runtime.block_on(store.checkpoints())?;
         if !self.pipeline.lacks_ids() || job.request.is_added {
             return Ok(checkpoints);
         }
 
-        let Reading { inputs, index, block, .. } = *job.reading;
+        let Reading { inputs, input_index, block, .. } = *job.reading;
         let stamp = Some(Stamp::of(&checkpoints));
         if self.overlaps.stamp != stamp {
             let recognised = self.recognised.get_or_insert_default();
@@ -108,12 +119,15 @@ impl Target {
             self.progressed_at = Instant::now();
         }
         self.overlaps.kafka = span_of_kafka(&checkpoints)?;
-        for (time, at) in untested {
-            self.overlaps.test(time, || (inputs.inputs[index].name.clone(), block.record(at).line));
+
+        let input = &inputs.inputs[input_index];
+        for Untested { time, index } in untested {
+            self.overlaps.test(time, || Location { input: input.name.clone(), line: block.record(index).line });
         }
         Ok(checkpoints)
     }
 
+    /// The message that refuses the files; `None` if no record has overlapped another source.
     pub fn refusal(&self, inputs: &Inputs<'_>, request: &Request, app: &App) -> Option<String> {
         if self.overlaps.collisions.records == 0 {
             return None;
@@ -131,34 +145,34 @@ impl Target {
         Some(refusal.text())
     }
 
-    /// Commits the batch with `moves`, and lists the file in the store as far as it has been read.
-    /// `false`: the batch is dropped, and has to be folded again.
+    /// Commits the batch with `updates`, and lists the file in the store as far as the file has been read.
     pub(super) fn commit_and_list(
         &mut self,
         job: &Job<'_>,
         mut updates: Vec<CompareAndSet>,
         checkpoints: &Checkpoints,
-    ) -> Result<bool> {
-        let entry = match (&mut self.feeding, &self.shelves) {
-            (Some(feeding), Some(shelves)) => feeding.step(job.reading.read, shelves.as_ref(), job.runtime)?,
-            _ => None,
-        };
-        let is_watched = self.staged.is_none() && self.store.is_some();
+    ) -> Result<BatchEnd> {
         let mut stamp = Stamp::of(checkpoints);
-        if entry.is_some() && is_watched {
-            if !stamp.has_files && Beginning::of(checkpoints).is_some() {
-                self.first_file_at = Some(Instant::now());
+        if let Some(feeding) = &mut self.feeding
+            && let Some(shelves) = &self.shelves
+            && let Some(entry_update) = feeding.update(job.reading.prefix, shelves.as_ref(), job.runtime)?
+        {
+            // Workers and other replays watch the stamp of a live store in Redis.
+            if self.staged.is_none() && self.store.is_some() {
+                if !stamp.has_files && Beginning::of(checkpoints).is_some() {
+                    self.first_file_at = Some(Instant::now());
+                }
+                stamp = stamp.later(true);
+                updates.push(stamp.replacing(checkpoints));
             }
-            stamp = stamp.later(true);
-            updates.push(stamp.replacing(checkpoints));
+            updates.push(entry_update);
         }
-        updates.extend(entry);
 
-        let is_done = self.commit(&updates, job.runtime)?;
-        if is_done && self.overlaps.stamp == Some(Stamp::of(checkpoints)) {
+        let end = self.commit(&updates, job.runtime)?;
+        if end == BatchEnd::Done && self.overlaps.stamp == Some(Stamp::of(checkpoints)) {
             // The replay's own commit has changed no other file.
             self.overlaps.stamp = Some(stamp);
         }
-        Ok(is_done)
+        Ok(end)
     }
 }

@@ -1,6 +1,7 @@
-//! One projection that a replay writes to. It has no checkpoint: events with ids are idempotent, and lines
-//! without them are remembered.
+//! One projection that a replay writes to. A replay has no checkpoint: events with ids are idempotent, and lines
+//! without ids are remembered.
 
+mod folding;
 mod listing;
 
 use std::sync::Arc;
@@ -12,17 +13,19 @@ use tokio::runtime::Handle;
 
 use super::feeding::{Feeding, Request};
 use super::overlaps::OverlapTest;
+use super::reading::Reading;
 use super::recognition::Recognised;
-use super::{Evictions, Pass, Reading};
+use super::{Evictions, Pass};
 use crate::app::App;
 use crate::calendar::{DateRange, Moment};
 use crate::decode::Decoder;
 use crate::pipeline::periods::{CountedLines, FileMemory, Layout, PeriodStore};
-use crate::pipeline::{Outcome, Pipeline, Place, Projection, Shelves, Staging, Verdict, When};
-use crate::stores::checkpoint::{Commit, CompareAndSet};
+use crate::pipeline::{Outcome, Pipeline, Projection, Shelves, Staging, Verdict, When};
+use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 
-/// For a rebuild's hold, and for another replay of the same file.
+/// How long to wait for a rebuild's hold, or for another replay of the same file.
 const PATIENCE: Duration = Duration::from_secs(120);
+const RETRY_HELD_AFTER: Duration = Duration::from_millis(50);
 
 /// A worker looks at a store's checkpoints about once a second.
 const WORKERS_HAVE_LOOKED: Duration = Duration::from_secs(2);
@@ -42,39 +45,45 @@ pub struct Target {
     /// The store that numbers the files. A rebuild of only some days keeps live ids, and so the live numbers.
     numbering_store: Option<PeriodStore>,
     evictions: Option<Evictions>,
-    /// `None` if it writes to the live store.
+    /// `None` if the target writes to the live store.
     staged: Option<Staged>,
-    /// Where its list of files is written.
+    /// Where the store's list of files is written.
     shelves: Option<Arc<dyn Shelves>>,
-    /// Is looked up at the first event.
+    /// Which of the store's files are on the command line. This is looked up at the first event.
     recognised: Option<Recognised>,
-    /// Of the current file, from its first event on.
+    /// The current file's entry in the store's list, from the file's first event on.
     feeding: Option<Feeding>,
-    /// The current file's events of other days are ignored.
+    /// The days to take from the current file. Its events of other days are ignored.
     dates: Vec<DateRange>,
     overlaps: OverlapTest,
-    /// The batch's new records without ids: the time of each, and its place in the block.
-    untested: Vec<(Moment, usize)>,
+    /// The batch's new records without ids, which are yet to be tested for overlaps.
+    untested: Vec<Untested>,
     /// When this replay or another was last seen to commit.
     progressed_at: Instant,
-    /// When it gave its first file to a store that workers watch.
+    /// When this replay gave a store that workers watch its first file.
     first_file_at: Option<Instant>,
-    /// It is opened at its first event, so that a file needs only the stores that it has events for.
+    /// The store is opened at the first event, so that a file needs only the stores that it has events for.
     is_open: bool,
     layout: Option<Layout>,
-    /// Of the events in files that are said to be complete.
+    /// The earliest day among the events of the files that are said to be complete.
     first_day: Option<NaiveDate>,
-    /// The current file's number in the log: the store's, or else its place among the files of this run.
+    /// The current file's number in the log: as the store gives it, or else by the order of this run's files.
     file_number: u32,
     has_stored_number: bool,
     /// How the last record of the block before ended.
     last_verdict: Verdict,
 }
 
+struct Untested {
+    time: Moment,
+    /// The record's index in the block.
+    index: usize,
+}
+
 /// A block, as one target is to take it.
 pub(super) struct Job<'a> {
     pub reading: &'a Reading<'a>,
-    /// The target's place among the decoder's readers.
+    /// The target's index among the decoder's readers.
     pub reader: usize,
     pub request: &'a Request,
     pub pass: Pass,
@@ -82,16 +91,84 @@ pub(super) struct Job<'a> {
     pub runtime: &'a Handle,
 }
 
+/// What a target has made of a block.
+pub(super) struct Taken {
+    /// How each record ended, in the block's order.
+    pub verdicts: Vec<Verdict>,
+    /// How many of the records an earlier replay had counted.
+    pub already_counted: u64,
+}
+
+/// How far a target has come in a block, which may take several batches.
+struct BlockProgress {
+    /// The records' indexes, in the order in which they are folded.
+    order: Vec<usize>,
+    is_sorted_by_day: bool,
+    /// The verdicts so far, in that order.
+    verdicts: Vec<Verdict>,
+}
+
+impl BlockProgress {
+    fn new(records: usize) -> Self {
+        Self { order: (0..records).collect(), is_sorted_by_day: false, verdicts: Vec::new() }
+    }
+
+    /// `None` once all records have a verdict.
+    fn next_index(&self) -> Option<usize> {
+        self.order.get(self.verdicts.len()).copied()
+    }
+
+    fn sort_rest_by_day(&mut self, job: &Job<'_>) {
+        let folded = self.verdicts.len();
+        self.order[folded..].sort_by_cached_key(|index| {
+            let events = job.reading.inspect(job.reader, *index);
+            events.first().and_then(|event| event.time).map(|time| job.app.calendar.day_of(time))
+        });
+        self.is_sorted_by_day = true;
+    }
+
+    fn into_verdicts_in_block_order(self) -> Vec<Verdict> {
+        if !self.is_sorted_by_day {
+            return self.verdicts;
+        }
+        let mut indexed: Vec<(usize, Verdict)> = self.order.into_iter().zip(self.verdicts).collect();
+        indexed.sort_by_key(|(index, _)| *index);
+        indexed.into_iter().map(|(_, verdict)| verdict).collect()
+    }
+}
+
+/// What goes with the projection's batch, and is dropped with it.
+struct Batch {
+    /// `None` unless the store remembers the file.
+    lines: Option<CountedLines>,
+    already_counted: u64,
+    /// What `Target::first_day` becomes with the commit.
+    first_day: Option<NaiveDate>,
+}
+
+impl Batch {
+    /// A commit can remember the lines of only so many days.
+    fn is_full_of_days(&self) -> bool {
+        self.lines.as_ref().is_some_and(CountedLines::is_full)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum BatchEnd {
+    Done,
+    /// The commit conflicted, so the batch's records have to be folded again.
+    Dropped,
+}
+
 impl Target {
     pub fn live(pipeline: &Arc<Pipeline>) -> Self {
         let store = pipeline.periods().cloned();
-        let evictions = Some(Evictions::new(pipeline));
         Self {
             pipeline: pipeline.clone(),
             projection: pipeline.projection(),
             numbering_store: store.clone(),
             store,
-            evictions,
+            evictions: Some(Evictions::new(pipeline)),
             staged: None,
             shelves: pipeline.shelves(),
             recognised: None,
@@ -131,11 +208,14 @@ impl Target {
         }
     }
 
-    /// Its pipeline's live store, if that has to remember a file's lines or its place in the log.
+    /// The pipeline's live store, if that has to remember a file's lines or the file's place in the log.
     pub(super) fn remembering_store(&self, decoder: &Decoder) -> Option<PeriodStore> {
-        let live =
-            self.pipeline.periods().filter(|_| self.staged.as_ref().is_none_or(|staged| staged.remembers_lines))?;
-        (!live.data.has_ids() || live.data.uses_places(decoder.is_change_data())).then(|| live.clone())
+        if self.staged.as_ref().is_some_and(|staged| !staged.remembers_lines) {
+            return None;
+        }
+        let live = self.pipeline.periods()?;
+        let must_remember = !live.data.has_ids() || live.data.uses_places(decoder.is_change_data());
+        if must_remember { Some(live.clone()) } else { None }
     }
 
     pub(super) fn start_file(&mut self) {
@@ -145,7 +225,8 @@ impl Target {
     }
 
     fn ask_for_file_number(&mut self, memory: &FileMemory<'_>, decoder: &Decoder) -> Result<()> {
-        let (Some(store), Some(layout)) = (&self.numbering_store, &self.layout) else { return Ok(()) };
+        let Some(store) = &self.numbering_store else { return Ok(()) };
+        let Some(layout) = &self.layout else { return Ok(()) };
         if !self.has_stored_number
             && store.data.uses_places(decoder.is_change_data())
             && let Some(number) = memory.number(store, layout)?
@@ -156,170 +237,184 @@ impl Target {
         Ok(())
     }
 
+    /// Opens the store, which drops the batch. Fails if the store has lost data since it was last opened.
     fn open(&mut self, runtime: &Handle) -> Result<()> {
         runtime.block_on(self.projection.open())?;
-        let layout = self.store.as_ref().map(|store| runtime.block_on(store.open())).transpose()?;
-        if let Some((then, now)) = self.layout.as_ref().zip(layout.as_ref()) {
-            ensure!(then.salt == now.salt, "Redis was emptied meanwhile; run this again");
-            // A raised retention, which removes nothing, begins a generation.
-            let is_intact = then.revision == now.revision || then.generation != now.generation;
-            ensure!(is_intact, "{} was rebuilt or pruned meanwhile; run this again", self.pipeline.name);
+
+        if let Some(store) = &self.store {
+            let layout = runtime.block_on(store.open())?;
+            if let Some(earlier) = &self.layout {
+                ensure!(earlier.salt == layout.salt, "Redis was emptied meanwhile; run this again");
+                // A raised retention begins a generation, and removes nothing.
+                let is_intact = earlier.revision == layout.revision || earlier.generation != layout.generation;
+                ensure!(is_intact, "{} was rebuilt or pruned meanwhile; run this again", self.pipeline.name);
+            }
+            self.layout = Some(layout);
         }
         self.is_open = true;
-        self.layout = layout;
         Ok(())
     }
 
-    /// Returns how each record ended, and how many of them an earlier replay had counted.
-    pub(super) fn take(
-        &mut self,
-        job: &Job<'_>,
-        mut memory: Option<&mut FileMemory<'_>>,
-    ) -> Result<(Vec<Verdict>, u64)> {
-        let block = job.reading.block;
-        let mut verdicts: Vec<Verdict> = Vec::new();
+    /// Folds and commits a block, in as many batches as it needs.
+    pub(super) fn take(&mut self, job: &Job<'_>, mut memory: Option<&mut FileMemory<'_>>) -> Result<Taken> {
+        let must_commit = self.begin_block(job, memory.as_deref_mut())?;
+        let mut progress = BlockProgress::new(job.reading.block.len());
         let mut already_counted = 0;
-        let has_events = (0..block.len()).any(|at| job.reading.has_events(job.reader, at));
-        let is_first_event = has_events && self.feeding.is_none() && job.pass != Pass::DryRun;
+        self.progressed_at = Instant::now();
+
+        while progress.next_index().is_some() {
+            let batch_start = progress.verdicts.len();
+            let batch = self.fold_batch(job, memory.as_deref(), &mut progress)?;
+            // The rest of a block that is scattered over many days goes day by day, so that it needs few commits.
+            if batch.is_full_of_days() && !progress.is_sorted_by_day {
+                progress.sort_rest_by_day(job);
+            }
+
+            let already_counted_in_batch = batch.already_counted;
+            match self.end_batch(job, memory.as_deref_mut(), batch, must_commit)? {
+                BatchEnd::Done => already_counted += already_counted_in_batch,
+                BatchEnd::Dropped => progress.verdicts.truncate(batch_start),
+            }
+        }
+
+        self.last_verdict = progress.verdicts.last().cloned().unwrap_or(Verdict::Nothing);
+        Ok(Taken { verdicts: progress.into_verdicts_in_block_order(), already_counted })
+    }
+
+    /// Shows the block to the file's memory. At the file's first event, this also opens the store and begins the file's
+    /// entry. Returns whether the block has to be committed.
+    fn begin_block(&mut self, job: &Job<'_>, mut memory: Option<&mut FileMemory<'_>>) -> Result<bool> {
+        let block = job.reading.block;
+        let has_events = (0..block.len()).any(|index| job.reading.has_events(job.reader, index));
+        let has_first_event = has_events && self.feeding.is_none() && job.pass != Pass::DryRun;
         if job.pass == Pass::DryRun {
             self.dates = vec![job.request.range];
-        } else if is_first_event && !self.is_open {
+        } else if has_first_event && !self.is_open {
             self.open(job.runtime)?;
         }
-        let is_known_file = memory.as_mut().map(|memory| memory.pass(block, has_events)).transpose()?;
-        if is_first_event {
+
+        let is_file_remembered = match &mut memory {
+            Some(memory) => memory.pass(block, has_events)?,
+            None => false,
+        };
+        if has_first_event {
             self.begin_feeding(job, memory.as_deref())?;
         }
-        if let Some(memory) = memory.as_ref().filter(|_| job.pass == Pass::Store) {
+        if job.pass == Pass::Store
+            && let Some(memory) = memory
+        {
             self.ask_for_file_number(memory, job.reading.decoder)?;
         }
-        let counts_lines = memory.as_ref().is_some_and(|memory| memory.counts_lines);
-        let mut order = Vec::from_iter(0..block.len());
-        let mut is_by_day = false;
-        self.progressed_at = Instant::now();
-        while verdicts.len() < block.len() {
-            let remembering = memory.as_mut().zip(self.store.as_ref());
-            let mut lines = remembering.map(|(memory, store)| memory.counted(store)).transpose()?.flatten();
-            let start = verdicts.len();
-            let mut known = 0;
-            let mut first_day = self.first_day;
-            while verdicts.len() < block.len()
-                && !self.projection.is_full()
-                && !lines.as_ref().is_some_and(CountedLines::is_full)
-            {
-                let at = order[verdicts.len()];
-                let counted_in = lines.as_ref().and_then(|lines| lines.day_of(at));
-                let verdict = match job.reading.continues_record(job.reader, at) {
-                    true => verdicts.last().unwrap_or(&self.last_verdict).clone(),
-                    false => self.fold(job, at, lines.as_mut().filter(|_| counts_lines), counted_in),
-                };
-                if let Verdict::Taken(Outcome::Applied(Some(When { day, .. }))) = verdict {
-                    if self.feeding.as_ref().is_some_and(|feeding| feeding.file.is_complete) {
-                        first_day = first_day.min(Some(day)).or(Some(day));
-                    }
-                    known += u64::from(counted_in.is_some());
-                }
-                verdicts.push(verdict);
-            }
-            // A commit can remember only so many days, so the rest of a block that is scattered goes day by day.
-            if lines.as_ref().is_some_and(CountedLines::is_full) && !std::mem::replace(&mut is_by_day, true) {
-                order[verdicts.len()..].sort_by_cached_key(|at| {
-                    let events = job.reading.inspect(job.reader, *at);
-                    events.first().and_then(|event| event.time).map(|time| job.app.calendar.day_of(time))
-                });
-            }
-            let checkpoints = self.test_overlaps(job)?;
-            if job.pass == Pass::DryRun {
-                self.projection.commit_dry_run()?;
-            } else if job.pass == Pass::OverlapTest {
-                self.projection.clear();
-            } else if let Some(refusal) = self.refusal(job.reading.inputs, job.request, job.app) {
-                bail!("it may be stored in part, since another source has come meanwhile. {refusal}");
-            } else if has_events || is_known_file == Some(true) {
-                let updates = match (memory.as_mut().zip(lines), self.store.as_ref().zip(self.layout.as_ref())) {
-                    (Some((memory, lines)), Some((store, layout))) => memory.updates(lines, store, layout)?,
-                    _ => Vec::new(),
-                };
-                if !self.commit_and_list(job, updates, &checkpoints)? {
-                    verdicts.truncate(start);
-                    continue;
-                }
-                self.first_day = first_day;
-            }
-            already_counted += known;
-        }
-        self.last_verdict = verdicts.last().cloned().unwrap_or(Verdict::Nothing);
-        if !is_by_day {
-            return Ok((verdicts, already_counted));
-        }
-        let mut placed = Vec::from_iter(order.into_iter().zip(verdicts));
-        placed.sort_by_key(|(at, _)| *at);
-        Ok((placed.into_iter().map(|(_, verdict)| verdict).collect(), already_counted))
+        Ok(has_events || is_file_remembered)
     }
 
-    fn fold(
+    /// Folds the block's next records, until the batch is full or the block ends.
+    fn fold_batch(
         &mut self,
         job: &Job<'_>,
-        at: usize,
-        mut lines: Option<&mut CountedLines>,
-        counted_in: Option<NaiveDate>,
-    ) -> Verdict {
-        let has_several = job.reading.block.decoded(at).as_ref().is_ok_and(|rows| rows.len() > 1);
-        let place = Place::File { file: self.file_number, record: job.reading.records_before + at as u64 + 1 };
-        let takes_all_days = self.dates.iter().any(|dates| dates.is_everything());
-        let verdict = Verdict::of(job.reading.share(job.reader, at), |event| {
-            let when = || {
-                let time = event.inspect()?.time;
-                Ok::<_, String>(time.map(|time| When { time, day: job.app.calendar.day_of(time) }))
-            };
-            // An event without a time, such as a cancellation, belongs with what it refers to, wherever that is.
-            if !takes_all_days && when()?.is_some_and(|when| !self.dates.iter().any(|dates| dates.contains(when.day))) {
-                return Ok(Outcome::Ignored);
+        memory: Option<&FileMemory<'_>>,
+        progress: &mut BlockProgress,
+    ) -> Result<Batch> {
+        let mut batch = Batch { lines: None, already_counted: 0, first_day: self.first_day };
+        if let Some(memory) = memory
+            && let Some(store) = &self.store
+        {
+            batch.lines = memory.counted(store)?;
+        }
+        let counts_lines = memory.is_some_and(|memory| memory.counts_lines);
+        let is_file_complete = self.feeding.as_ref().is_some_and(|feeding| feeding.file.is_complete);
+
+        while let Some(index) = progress.next_index() {
+            if self.projection.is_full() || batch.is_full_of_days() {
+                break;
             }
-            let known = match (&lines, counted_in) {
-                (Some(lines), Some(_)) if has_several => when()?.filter(|when| lines.counts_in(at, when.day)),
-                // Under other settings the line may no longer be readable, and counts all the same.
-                (_, Some(day)) => {
-                    let time =
-                        when().ok().flatten().map_or_else(|| job.app.calendar.start_of(day, 0), |when| when.time);
-                    Some(When { time, day })
+
+            let counted_in = batch.lines.as_ref().and_then(|lines| lines.day_of(index));
+            let verdict = if job.reading.continues_record(job.reader, index) {
+                progress.verdicts.last().unwrap_or(&self.last_verdict).clone()
+            } else {
+                let counted_lines = if counts_lines { batch.lines.as_mut() } else { None };
+                self.fold(job, index, counted_lines, counted_in)
+            };
+
+            if let Verdict::Taken(Outcome::Applied(Some(When { day, .. }))) = verdict {
+                if is_file_complete && batch.first_day.is_none_or(|first_day| day < first_day) {
+                    batch.first_day = Some(day);
                 }
-                (_, None) => None,
-            };
-            let outcome = if known.is_some() { Outcome::Applied(known) } else { self.projection.fold(event, place)? };
-            let Outcome::Applied(applied) = outcome else { return Ok(outcome) };
-            self.note_applied(applied, known.is_none());
-            if let (Some(When { time, day }), Some(lines), None) = (applied, &mut lines, known) {
-                lines.add(at, day);
-                self.untested.push((time, at));
+                if counted_in.is_some() {
+                    batch.already_counted += 1;
+                }
             }
-            Ok(outcome)
-        });
-        if matches!(verdict, Verdict::Rejected(_) | Verdict::Nothing) {
-            job.reading.salvageable(job.reader, at).into_iter().for_each(|event| self.projection.salvage(event));
+            progress.verdicts.push(verdict);
         }
-        verdict
+        Ok(batch)
     }
 
-    /// A rebuild of only some days keeps none of the other days' events.
-    fn note_applied(&mut self, when: Option<When>, is_new: bool) {
-        let is_kept = self.staged.as_ref().zip(when).is_none_or(|(staged, when)| staged.range.contains(when.day));
-        if let Some(feeding) = self.feeding.as_mut().filter(|_| is_kept) {
-            feeding.note(when.map(|when| when.time), is_new);
+    /// Tests the batch for overlaps, and then stores or discards it, as the pass asks.
+    fn end_batch(
+        &mut self,
+        job: &Job<'_>,
+        memory: Option<&mut FileMemory<'_>>,
+        batch: Batch,
+        must_commit: bool,
+    ) -> Result<BatchEnd> {
+        let checkpoints = self.test_overlaps(job)?;
+        match job.pass {
+            Pass::DryRun => self.projection.commit_dry_run()?,
+            Pass::OverlapTest => self.projection.clear(),
+            Pass::Store => {
+                if let Some(refusal) = self.refusal(job.reading.inputs, job.request, job.app) {
+                    bail!("it may be stored in part, since another source has come meanwhile. {refusal}");
+                }
+                if must_commit {
+                    return self.store_batch(job, memory, batch, &checkpoints);
+                }
+            }
         }
+        Ok(BatchEnd::Done)
     }
 
-    /// `false`: the batch is dropped, and has to be folded again.
-    fn commit(&mut self, updates: &[CompareAndSet], runtime: &Handle) -> Result<bool> {
+    /// Commits the batch together with the lines that it has counted.
+    fn store_batch(
+        &mut self,
+        job: &Job<'_>,
+        memory: Option<&mut FileMemory<'_>>,
+        batch: Batch,
+        checkpoints: &Checkpoints,
+    ) -> Result<BatchEnd> {
+        let Batch { lines, first_day, .. } = batch;
+        let mut updates = Vec::new();
+        if let Some(memory) = memory
+            && let Some(lines) = lines
+            && let Some(store) = &self.store
+            && let Some(layout) = &self.layout
+        {
+            updates = memory.updates(lines, store, layout)?;
+        }
+
+        let end = self.commit_and_list(job, updates, checkpoints)?;
+        if end == BatchEnd::Done {
+            self.first_day = first_day;
+        }
+        Ok(end)
+    }
+
+    /// Commits the projection's batch, and waits while commits are held.
+    fn commit(&mut self, updates: &[CompareAndSet], runtime: &Handle) -> Result<BatchEnd> {
         while self.progressed_at.elapsed() < PATIENCE {
             match runtime.block_on(self.projection.commit(updates))? {
                 Commit::Done => {
                     self.progressed_at = Instant::now();
-                    self.evictions.iter_mut().for_each(|evictions| evictions.make(runtime));
-                    return Ok(true);
+                    if let Some(evictions) = &mut self.evictions {
+                        evictions.make(runtime);
+                    }
+                    return Ok(BatchEnd::Done);
                 }
-                Commit::Held => std::thread::sleep(Duration::from_millis(50)),
-                Commit::Conflict => return self.open(runtime).map(|()| false),
+                Commit::Held => std::thread::sleep(RETRY_HELD_AFTER),
+                Commit::Conflict => {
+                    self.open(runtime)?;
+                    return Ok(BatchEnd::Dropped);
+                }
             }
         }
         bail!("another process has held commits back for two minutes")
@@ -327,18 +422,24 @@ impl Target {
 
     pub(super) fn finish(&mut self, request: &Request, runtime: &Handle) -> Result<()> {
         runtime.block_on(self.projection.finish())?;
-        if let Some((store, day)) = self.store.clone().zip(self.first_day) {
+
+        if let Some(first_day) = self.first_day
+            && let Some(store) = self.store.clone()
+        {
             self.open(runtime)?;
-            runtime.block_on(store.mark_backfilled(day))?;
+            runtime.block_on(store.mark_backfilled(first_day))?;
         }
-        if let Some((store, recognised)) =
-            self.store.as_ref().zip(self.recognised.as_ref()).filter(|_| request.is_added)
+
+        if request.is_added
+            && let Some(store) = &self.store
+            && let Some(recognised) = &self.recognised
         {
             runtime.block_on(store.clear_overlaps(&recognised.matched_keys()))?;
         }
-        // Until workers have seen that the store has a file, they would take it to be whole again after a loss.
-        if let Some(at) = self.first_file_at {
-            std::thread::sleep(WORKERS_HAVE_LOOKED.saturating_sub(at.elapsed()));
+
+        // Until workers have seen that the store has a file, they would take the store to be whole again after a loss.
+        if let Some(first_file_at) = self.first_file_at {
+            std::thread::sleep(WORKERS_HAVE_LOOKED.saturating_sub(first_file_at.elapsed()));
         }
         Ok(())
     }
