@@ -1,4 +1,4 @@
-//! A rebuild's files: whether it lacks one that was replayed, and whether one overlaps Kafka.
+//! Checks a rebuild's files: whether a file that was replayed is lacking, and whether a file overlaps Kafka.
 
 use anyhow::{Result, bail};
 use chrono::Days;
@@ -6,6 +6,7 @@ use chrono::Days;
 use super::Rebuild;
 use super::part::Part;
 use crate::calendar::{DateRange, TimeSpan};
+use crate::drivers::file_watch::FileWatch;
 use crate::pipeline::fed_files::{FedFile, FedFiles, Stamp};
 use crate::stores::checkpoint::{CompareAndSet, Shelf};
 
@@ -20,10 +21,12 @@ impl Part {
         Ok(rebuild.runtime.block_on(FedFiles::read(self.staging.shelves().as_ref()))?)
     }
 
-    /// Once the files are loaded, Kafka's records are held against them.
+    /// Once the files are loaded, Kafka's records are tested against them.
     pub fn watch_files(&mut self, rebuild: &Rebuild<'_>) -> Result<()> {
         let files = self.staged_files(rebuild)?;
-        self.sink_mut().files.iter_mut().for_each(|watch| watch.watch(&files, Stamp::default()));
+        if let Some(watch) = &mut self.sink_mut().files {
+            watch.watch(&files, Stamp::default());
+        }
         Ok(())
     }
 
@@ -32,25 +35,21 @@ impl Part {
         let sink = self.sink();
         let Some(watch) = &sink.files else { return Ok(()) };
         let spans = sink.cursors.iter().filter_map(|cursor| cursor.at.span);
-        let Some(of_kafka) = TimeSpan::around(spans) else { return Ok(()) };
+        let Some(kafka_span) = TimeSpan::around(spans) else { return Ok(()) };
 
         let calendar = &rebuild.app.calendar;
         let replaced = self.staging.range().span(calendar);
-        let overlap = |key: &str, file: &FedFile| match self.recognised.known.0.contains_key(key) {
-            // It has passed the test of its replay, so only a record that has come since can be one of its own.
-            true => watch.overlaps.get(key).copied(),
-            false => file.span.filter(|_| !file.is_added)?.shared_with(of_kafka),
-        };
-        let is_overlapping =
-            |key: &str, file: &FedFile| overlap(key, file).is_some_and(|span: TimeSpan| span.overlaps(replaced));
         let files = self.staged_files(rebuild)?;
-        let overlapping = files.only(is_overlapping);
+        let overlapping = files.only(|key, file| {
+            self.overlap_with_kafka(key, file, watch, kafka_span).is_some_and(|overlap| overlap.overlaps(replaced))
+        });
         if overlapping.0.is_empty() {
             return Ok(());
         }
-        let before_kafka = DateRange { since: None, until: Some(calendar.day_of(of_kafka.first) - Days::new(1)) };
+
+        let before_kafka = DateRange { since: None, until: Some(calendar.day_of(kafka_span.first) - Days::new(1)) };
         let options = rebuild.kept_options();
-        let options = Vec::from_iter(options.iter().map(String::as_str));
+        let options: Vec<&str> = options.iter().map(String::as_str).collect();
         bail!(
             "{}: {} and Kafka have records without ids for the same time, which may count twice. To keep only the days \
             before Kafka's, as --until does, run `{}`. If they really are other records, run `{}`",
@@ -61,11 +60,30 @@ impl Part {
         )
     }
 
-    /// For a rebuild of only some days: moves that copy the live entries of the files whose figures stay.
+    /// The time within which the file and Kafka may hold the same records.
+    fn overlap_with_kafka(
+        &self,
+        key: &str,
+        file: &FedFile,
+        watch: &FileWatch,
+        kafka_span: TimeSpan,
+    ) -> Option<TimeSpan> {
+        // A known file has passed the test of its replay, so only a record that has come since can repeat the file.
+        if self.recognised.known.0.contains_key(key) {
+            return watch.overlaps.get(key).copied();
+        }
+        if file.is_added {
+            return None;
+        }
+        file.span?.shared_with(kafka_span)
+    }
+
+    /// For a rebuild of only some days: updates that copy the live entries of the files whose figures stay.
     pub fn keep_other_files(&self, rebuild: &Rebuild<'_>) -> Result<Vec<CompareAndSet>> {
         let replaced = self.staging.range().span(&rebuild.app.calendar);
         let staged = self.staged_files(rebuild)?;
         let live = rebuild.runtime.block_on(self.pipeline.fed_files())?;
+
         let stays = |key: &str, file: &FedFile| {
             !staged.0.contains_key(key) && file.span.is_none_or(|span| !replaced.contains(span))
         };
@@ -77,10 +95,11 @@ impl Part {
     }
 }
 
-/// Fails if the rebuild lacks a file, unless it is to go on without.
+/// Fails if the rebuild lacks a file, unless it is a dry run or was given `--yes`.
 pub fn test_all_given<'a>(rebuild: &Rebuild<'_>, parts: impl Iterator<Item = &'a Part>) -> Result<()> {
     let options = rebuild.kept_options();
-    let options = Vec::from_iter(options.iter().map(String::as_str));
+    let options: Vec<&str> = options.iter().map(String::as_str).collect();
+
     let mut findings = Vec::new();
     let mut commands = Vec::new();
     for part in parts {
@@ -94,6 +113,7 @@ pub fn test_all_given<'a>(rebuild: &Rebuild<'_>, parts: impl Iterator<Item = &'a
     if findings.is_empty() {
         return Ok(());
     }
+
     let finding = format!("{}, which this rebuild is not given", findings.join("; "));
     if rebuild.dry_run || rebuild.may_lower {
         tracing::warn!("{finding}");

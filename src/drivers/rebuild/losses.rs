@@ -5,32 +5,52 @@ use chrono::{Days, NaiveDate};
 
 use super::Rebuild;
 use super::part::Part;
+use super::reading::Batches;
 use crate::calendar::Moment;
 use crate::sources::kafka::Cursor;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, GapCause};
 use crate::stores::kafka::{Partition, partitions_of};
 
-/// Marks the periods that would lack records, and unless it is forced refuses to replace any of them.
+/// A pipeline whose rebuild would replace periods that lack records.
+struct Refusal<'a> {
+    name: &'a str,
+    /// The first day at which its rebuild could safely start, if there is such a day.
+    safe_day: Option<NaiveDate>,
+}
+
+impl Refusal<'_> {
+    /// What Kafka no longer holds all of.
+    fn subject(&self) -> String {
+        let name = self.name;
+        match self.safe_day {
+            Some(safe) => format!("{name} before {safe}"),
+            None => name.into(),
+        }
+    }
+}
+
+/// Marks the periods that would lack records. Unless the rebuild is forced, this refuses to replace any such period.
 pub fn account_for(rebuild: &Rebuild<'_>, parts: &[Part]) -> Result<()> {
-    // Each with the first day that it could safely start at, if there is one.
-    let mut refusals: Vec<(Option<NaiveDate>, &str)> = Vec::new();
+    let mut refusals = Vec::new();
     for part in parts {
         let Some(lost_until) = lost_until(rebuild, part)? else { continue };
         rebuild.runtime.block_on(part.staging.projection().mark_gap(lost_until))?;
-        let safe = part.staging.next_start(rebuild.app.calendar.day_of(lost_until) + Days::new(1));
-        if part.staging.first_day().zip(safe).is_none_or(|(first, safe)| first < safe) {
-            refusals.push((safe, &part.pipeline.name));
+
+        let safe_day = part.staging.next_start(rebuild.app.calendar.day_of(lost_until) + Days::new(1));
+        let starts_safely = match (part.staging.first_day(), safe_day) {
+            (Some(first_day), Some(safe_day)) => first_day >= safe_day,
+            _ => false,
+        };
+        if !starts_safely {
+            refusals.push(Refusal { name: &part.pipeline.name, safe_day });
         }
     }
     if rebuild.force || refusals.is_empty() {
         return Ok(());
     }
-    let each = refusals.iter().map(|(safe, name)| safe.map_or((*name).into(), |safe| format!("{name} before {safe}")));
-    let safe_days: Option<Vec<NaiveDate>> = refusals.iter().map(|(safe, _)| *safe).collect();
-    let may_narrow = parts.iter().all(|part| !part.staging.needs_everything());
-    let safe = safe_days.and_then(|days| days.into_iter().max());
-    let safe = safe.filter(|safe| may_narrow && rebuild.request.range.until.is_none_or(|until| *safe <= until));
-    let narrowing = match safe {
+
+    let subjects: Vec<String> = refusals.iter().map(Refusal::subject).collect();
+    let narrowing = match earliest_safe_day(rebuild, parts, &refusals) {
         Some(safe) => format!(
             "The earliest safe date is {safe}: run `{}`. Or",
             rebuild.command_with(&["--since", &safe.to_string()])
@@ -40,37 +60,65 @@ pub fn account_for(rebuild: &Rebuild<'_>, parts: &[Part]) -> Result<()> {
     bail!(
         "Kafka no longer holds all of {}. {narrowing} go without what Kafka has deleted, unless you name files that hold \
         it: `{}`",
-        Vec::<String>::from_iter(each).join(", "),
+        subjects.join(", "),
         rebuild.command_with(&["--force"])
     )
 }
 
-/// Kafka has lost no record newer than this.
+/// The earliest `--since` with which no pipeline would be refused.
+fn earliest_safe_day(rebuild: &Rebuild<'_>, parts: &[Part], refusals: &[Refusal<'_>]) -> Option<NaiveDate> {
+    if parts.iter().any(|part| part.staging.needs_everything()) {
+        return None;
+    }
+
+    let safe_days: Option<Vec<NaiveDate>> = refusals.iter().map(|refusal| refusal.safe_day).collect();
+    let safe_day = safe_days?.into_iter().max()?;
+    if rebuild.request.range.until.is_some_and(|until| until < safe_day) {
+        return None;
+    }
+    Some(safe_day)
+}
+
+/// Kafka has lost no record newer than this time. `None` if Kafka has lost nothing.
 fn lost_until(rebuild: &Rebuild<'_>, part: &Part) -> Result<Option<Moment>> {
     let live = rebuild.runtime.block_on(part.staging.live_checkpoints())?;
     let now = rebuild.app.calendar.now();
     let mut feed = rebuild.feed(&part.pipeline, part.pipeline.projection(), None)?;
     feed.place(&partitions_of(&feed.current_topics()?), &[Checkpoints::new()])?;
-    let is_deleted = |partition: Partition| feed.missing_topics().contains(&partition.topic);
-    if live.keys().filter_map(|field| Partition::parse(field)).any(is_deleted) {
+
+    let missing_topics = feed.missing_topics();
+    let has_deleted_topic = live
+        .keys()
+        .filter_map(|field| Partition::parse(field))
+        .any(|partition| missing_topics.contains(&partition.topic));
+    if has_deleted_topic {
         return Ok(Some(now));
     }
-    // What was stored of a partition, if that has lost records.
-    let with_loss = |cursor: &Cursor| {
-        let stored = Checkpoint::decode(live.get(&cursor.partition.to_string()))?;
-        let has_changed = stored.is_from_other_log(cursor.at.topic_id.as_ref(), cursor.bounds.1)
-            || stored.gaps.iter().any(|gap| gap.cause == GapCause::LogChanged);
-        anyhow::Ok((has_changed || cursor.bounds.0 > 0).then_some(stored))
-    };
+
+    // Only the first record of each partition with a loss is read, for its timestamp.
     for cursor in &mut feed.sinks[0].cursors {
-        cursor.limit = if with_loss(cursor)?.is_some() { cursor.bounds.1.min(cursor.bounds.0 + 1) } else { 0 };
+        let (first, end) = cursor.bounds;
+        let has_loss = checkpoint_if_lossy(cursor, &live)?.is_some();
+        cursor.limit = if has_loss { end.min(first + 1) } else { 0 };
     }
-    rebuild.read(&mut feed, false, None)?;
-    let mut latest = None;
+    rebuild.read(&mut feed, Batches::Discard, None)?;
+
+    let mut latest: Option<Moment> = None;
     for cursor in &feed.sinks[0].cursors {
-        let Some(stored) = with_loss(cursor)? else { continue };
-        let last_counted = stored.last.and_then(|last| last.time).filter(|_| stored.next >= cursor.bounds.0);
-        latest = latest.max(cursor.first_time.or(last_counted).or(stored.skip_until).or(Some(now)));
+        let Some(stored) = checkpoint_if_lossy(cursor, &live)? else { continue };
+        // The last counted record bounds the loss only if Kafka has deleted no record after it.
+        let last_counted = if stored.next >= cursor.bounds.0 { stored.last.and_then(|last| last.time) } else { None };
+        let lost_until = cursor.first_time.or(last_counted).or(stored.skip_until).unwrap_or(now);
+        latest = latest.max(Some(lost_until));
     }
     Ok(latest.map(|time| time.min(now)))
+}
+
+/// The live checkpoint of the cursor's partition, if the partition has lost records.
+fn checkpoint_if_lossy(cursor: &Cursor, live: &Checkpoints) -> Result<Option<Checkpoint>> {
+    let (first, end) = cursor.bounds;
+    let stored = Checkpoint::decode(live.get(&cursor.partition.to_string()))?;
+    let has_log_changed = stored.is_from_other_log(cursor.at.topic_id.as_ref(), end)
+        || stored.gaps.iter().any(|gap| gap.cause == GapCause::LogChanged);
+    Ok(if has_log_changed || first > 0 { Some(stored) } else { None })
 }

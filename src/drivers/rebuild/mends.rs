@@ -1,4 +1,4 @@
-//! Finds a rebuild's mends beforehand, since each lies later in the log than the original that it replaces.
+//! Finds a rebuild's mends beforehand, since a mend lies later in the log than the original that it replaces.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,12 +6,13 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Rebuild;
+use super::reading::Batches;
 use crate::drivers::resends::{self, MendPage};
 use crate::pipeline::{Pipeline, Staging};
 use crate::stores::checkpoint::Checkpoints;
 use crate::stores::kafka::partitions_of;
 
-/// By the names of their pages.
+/// The mends that the live shelf lists or that the topics hold, by the names of their pages.
 pub fn find(
     rebuild: &Rebuild<'_>,
     pipeline: &Arc<Pipeline>,
@@ -29,6 +30,7 @@ pub fn find(
         return Ok(mends);
     }
 
+    // The shelf lists the mends before the live checkpoints, unless the workers have passed some over.
     let start = if has_counted_original { Checkpoints::new() } else { live_checkpoints };
     let mut feed = rebuild.feed(pipeline, pipeline.projection(), None)?;
     feed.sinks[0].resends.takes_only_mends = true;
@@ -36,7 +38,8 @@ pub fn find(
     for cursor in &mut feed.sinks[0].cursors {
         cursor.limit = cursor.bounds.1;
     }
-    rebuild.read(&mut feed, false, None)?;
+
+    rebuild.read(&mut feed, Batches::Discard, None)?;
     feed.sinks[0].resends.add_mends_to(&mut mends);
     Ok(mends)
 }

@@ -1,11 +1,14 @@
-//! Reads the topics again into staging, holds live commits for a moment, catches up with exactly
-//! their checkpoints, and swaps the data.
+//! Reads the topics again into staging, holds live commits for a moment, catches up with exactly the live
+//! checkpoints, and swaps the data.
 
 mod files;
 mod losses;
 mod mends;
 mod part;
+mod reading;
 
+use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +29,8 @@ use crate::stores::kafka::Kafka;
 use crate::terminal::shell_line;
 
 const MAX_ATTEMPTS: u32 = 60;
+/// The wait after a disturbed attempt is random, so that two rebuilds do not keep disturbing each other.
+const RETRY_MILLIS: Range<u64> = 200..1000;
 
 pub struct Rebuild<'a> {
     pub app: &'a App,
@@ -34,10 +39,12 @@ pub struct Rebuild<'a> {
     pub stop: &'a CancellationToken,
     pub rejection_log: Arc<RejectionLog>,
     pub request: Request,
-    /// The words that asked for it.
+    /// The words of the command line that asked for the rebuild.
     pub command: Vec<String>,
     pub dry_run: bool,
+    /// `--yes`: totals may go down.
     pub may_lower: bool,
+    /// `--force`: go on although Kafka has lost records, or the dead letters cannot be read.
     pub force: bool,
 }
 
@@ -54,6 +61,12 @@ pub struct Report {
     pub replaced: bool,
 }
 
+/// How a rebuild that has not failed ends.
+struct Built {
+    summary: Summary,
+    is_replaced: bool,
+}
+
 /// How one try at replacing the live data ends.
 enum Attempt {
     Replaced,
@@ -66,134 +79,183 @@ enum Attempt {
 
 /// The holds on some projections, which are renewed while this lives.
 struct Holds<'a> {
-    holds: Vec<(Arc<dyn Hold>, AbortOnDropHandle<std::convert::Infallible>)>,
+    holds: Vec<RenewedHold>,
     runtime: &'a Handle,
 }
 
+struct RenewedHold {
+    hold: Arc<dyn Hold>,
+    renewal: AbortOnDropHandle<Infallible>,
+}
+
 impl<'a> Holds<'a> {
-    /// `None` if another process has one of them.
+    /// `None` if another process has any of the holds.
     fn take(parts: &[&mut Part], runtime: &'a Handle) -> Result<Option<Self>> {
         let mut taken = Self { holds: Vec::new(), runtime };
-        for hold in parts.iter().map(|part| part.staging.hold()) {
+        for part in parts {
+            let hold = part.staging.hold();
             if !runtime.block_on(hold.take())? {
                 return Ok(None);
             }
-            taken.holds.push((hold.clone(), AbortOnDropHandle::new(runtime.spawn(keep_holding(hold)))));
+            let renewal = AbortOnDropHandle::new(runtime.spawn(keep_holding(hold.clone())));
+            taken.holds.push(RenewedHold { hold, renewal });
         }
         Ok(Some(taken))
     }
 
     fn have_lasted(&self) -> Result<bool> {
-        self.holds.iter().try_fold(true, |all, (hold, _)| Ok(all && self.runtime.block_on(hold.renew())?))
+        for RenewedHold { hold, .. } in &self.holds {
+            if !self.runtime.block_on(hold.renew())? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
 impl Drop for Holds<'_> {
-    /// One that cannot be released lapses.
+    /// A hold that cannot be released lapses.
     fn drop(&mut self) {
-        for (hold, renewing) in self.holds.drain(..) {
-            drop(renewing);
+        for RenewedHold { hold, renewal } in self.holds.drain(..) {
+            drop(renewal);
             self.runtime.block_on(hold.release()).ok();
         }
     }
 }
 
 impl Rebuild<'_> {
-    /// Its own command, with further options. A `--since` among them replaces the one that was given.
+    /// The rebuild's own command, with further options. A `--since` among them replaces the `--since` that was given.
     pub fn command_with(&self, options: &[&str]) -> String {
         let mut words = self.command.clone();
         if options.contains(&"--since") {
-            if let Some(at) = words.iter().position(|word| word == "--since") {
-                words.drain(at..words.len().min(at + 2));
+            if let Some(index) = words.iter().position(|word| word == "--since") {
+                let after_value = words.len().min(index + 2);
+                words.drain(index..after_value);
             }
             words.retain(|word| !word.starts_with("--since="));
         }
+
         // After `--` every word is a file.
         let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
         words.splice(end..end, options.iter().map(|option| option.to_string()));
         shell_line(&words)
     }
 
-    /// Those of its options that another command for the same purpose needs too.
+    /// The rebuild's options that another command for the same purpose needs too.
     fn kept_options(&self) -> Vec<String> {
         let mut options = self.request.range.options();
-        options.extend(self.force.then(|| "--force".into()));
+        if self.force {
+            options.push("--force".into());
+        }
         options
     }
 
     pub fn run(&self, pipelines: &[Arc<Pipeline>], files: &mut Files) -> Result<Report> {
         let mut parts = Vec::new();
         let built = self.build(pipelines, files, &mut parts);
-        for part in &mut parts {
+        self.clean_up(&mut parts);
+        let Built { mut summary, is_replaced } = built.map_err(|error| error.context(what_was_changed(&parts)))?;
+
+        // So far the summary counts only the files' records.
+        for part in &parts {
+            summary.counts += part.counts();
+            for pipeline_summary in &mut summary.by_pipeline {
+                if pipeline_summary.name == part.pipeline.name {
+                    pipeline_summary.counts += part.counts();
+                }
+            }
+        }
+        summary.read = summary.counts.by_name().iter().map(|(_, count)| count).sum();
+
+        let totals = parts.into_iter().flat_map(|part| part.totals).collect();
+        Ok(Report { summary, totals, replaced: is_replaced })
+    }
+
+    fn clean_up(&self, parts: &mut [Part]) {
+        for part in parts {
             // What cannot be removed now, a worker removes.
             self.runtime.block_on(part.staging.discard()).ok();
             if part.swapped != Swapped::No {
                 Evictions::new(&part.pipeline).make(self.runtime);
             }
         }
-        let (mut summary, replaced) = built.map_err(|error| error.context(what_was_changed(&parts)))?;
-        for part in &parts {
-            summary.counts += part.counts();
-            summary
-                .by_pipeline
-                .iter_mut()
-                .filter(|own| own.name == part.pipeline.name)
-                .for_each(|own| own.counts += part.counts());
-        }
-        summary.read = summary.counts.by_name().iter().map(|(_, count)| count).sum();
-        Ok(Report { summary, totals: parts.into_iter().flat_map(|part| part.totals).collect(), replaced })
     }
 
-    fn build(&self, pipelines: &[Arc<Pipeline>], files: &mut Files, parts: &mut Vec<Part>) -> Result<(Summary, bool)> {
-        // Whoever has withheld the right to read them has chosen to do without.
-        if pipelines.iter().any(|pipeline| !pipeline.topics.is_empty())
-            && let Err(error) = self.rejection_log.read_on(self.kafka)
-            && !self.force
-            && !matches!(error, StoreError::Forbidden(_))
-        {
-            bail!("the dead letters tell which records came too early to count, and cannot be read: {error}");
-        }
+    /// Adds each part to `parts` as it starts, so that the caller can clean up after an error too.
+    fn build(&self, pipelines: &[Arc<Pipeline>], files: &mut Files, parts: &mut Vec<Part>) -> Result<Built> {
+        self.read_dead_letters(pipelines)?;
+
         let inputs = files.inputs(self.app)?;
-        let reads_files = |pipeline: &Arc<Pipeline>| files.readers.iter().any(|reader| Arc::ptr_eq(reader, pipeline));
         for pipeline in pipelines {
-            parts.extend(Part::start(self, pipeline, reads_files(pipeline).then_some(&inputs))?);
+            let pipeline_inputs = if reads_files(pipeline, files) { Some(&inputs) } else { None };
+            if let Some(part) = Part::start(self, pipeline, pipeline_inputs)? {
+                parts.push(part);
+            }
         }
         files::test_all_given(self, parts.iter())?;
         losses::account_for(self, parts)?;
-        // Files first: they hold the past, and where order matters the later event counts.
-        let targets = parts.iter().filter(|part| reads_files(&part.pipeline)).map(|part| {
-            Target::staged(
-                &part.pipeline,
-                part.staging.as_ref(),
-                part.period_store.clone(),
-                &part.recognised,
-                self.dry_run,
-            )
-        });
-        let loader = Loader {
-            app: self.app,
-            runtime: self.runtime,
-            request: self.request.clone(),
-            pass: Pass::Store,
-            targets: targets.collect(),
-        };
-        let mut summary = loader.load_all(files)?;
-        parts.iter_mut().try_for_each(|part| part.watch_files(self))?;
-        if self.dry_run {
-            parts.iter_mut().try_for_each(|part| part.catch_up(self, None).and_then(|()| part.compare(self, None)))?;
+
+        // Files come first: they hold the past, and where order matters the later event counts.
+        let mut summary = self.load_files(files, parts)?;
+        for part in parts.iter_mut() {
+            part.watch_files(self)?;
         }
-        let is_replaced = !self.dry_run && self.replace(parts)?;
+
+        let is_replaced = if self.dry_run {
+            for part in parts.iter_mut() {
+                part.catch_up(self, None)?;
+                part.compare(self, None)?;
+            }
+            false
+        } else {
+            self.replace(parts)?
+        };
+
         for part in parts {
             summary.add_conflicts(&part.pipeline, std::mem::take(&mut part.conflicts));
         }
-        Ok((summary, is_replaced))
+        Ok(Built { summary, is_replaced })
+    }
+
+    fn read_dead_letters(&self, pipelines: &[Arc<Pipeline>]) -> Result<()> {
+        if pipelines.iter().all(|pipeline| pipeline.topics.is_empty()) {
+            return Ok(());
+        }
+        let Err(error) = self.rejection_log.read_on(self.kafka) else { return Ok(()) };
+
+        // Whoever has withheld the right to read the dead letters has chosen to do without them.
+        if self.force || matches!(error, StoreError::Forbidden(_)) {
+            return Ok(());
+        }
+        bail!("the dead letters tell which records came too early to count, and cannot be read: {error}")
+    }
+
+    /// Replays the files into staging.
+    fn load_files(&self, files: &mut Files, parts: &[Part]) -> Result<Summary> {
+        let mut targets = Vec::new();
+        for part in parts {
+            if reads_files(&part.pipeline, files) {
+                let store = part.period_store.clone();
+                targets.push(Target::staged(
+                    &part.pipeline,
+                    part.staging.as_ref(),
+                    store,
+                    &part.recognised,
+                    self.dry_run,
+                ));
+            }
+        }
+
+        let loader =
+            Loader { app: self.app, runtime: self.runtime, request: self.request.clone(), pass: Pass::Store, targets };
+        loader.load_all(files)
     }
 
     /// Returns whether the live data was replaced.
     fn replace(&self, parts: &mut [Part]) -> Result<bool> {
-        let mut letters: Option<DeadLetters> = None;
+        let mut dead_letters: Option<DeadLetters> = None;
         for _ in 0..MAX_ATTEMPTS {
-            match self.attempt(parts, letters.as_ref())? {
+            match self.attempt(parts, dead_letters.as_ref())? {
                 Attempt::Replaced => return Ok(true),
                 Attempt::WouldLower => {
                     ensure!(
@@ -204,42 +266,51 @@ impl Rebuild<'_> {
                     return Ok(false);
                 }
                 Attempt::NeedsLetters => {
-                    let sender = letters.insert(DeadLetters::new(self.kafka)?);
-                    parts.iter().try_for_each(|part| part.send_rejected(self, sender))?;
+                    let sender = DeadLetters::new(self.kafka)?;
+                    for part in parts.iter() {
+                        part.send_rejected(self, &sender)?;
+                    }
+                    dead_letters = Some(sender);
                 }
-                Attempt::Disturbed => std::thread::sleep(Duration::from_millis(fastrand::u64(200..1000))),
+                Attempt::Disturbed => std::thread::sleep(Duration::from_millis(fastrand::u64(RETRY_MILLIS))),
             }
         }
         bail!("live commits could not be held in {MAX_ATTEMPTS} attempts; is another rebuild running?")
     }
 
-    fn attempt(&self, parts: &mut [Part], letters: Option<&DeadLetters>) -> Result<Attempt> {
+    /// Tries to swap the parts that are not swapped yet.
+    fn attempt(&self, parts: &mut [Part], dead_letters: Option<&DeadLetters>) -> Result<Attempt> {
         let mut parts: Vec<&mut Part> = parts.iter_mut().filter(|part| part.swapped == Swapped::No).collect();
-        // Twice: the first may be long, and the hold should be short.
+        // Twice: the first catch-up may be long, and the hold should be short.
         for _ in 0..2 {
-            parts.iter_mut().try_for_each(|part| part.catch_up(self, letters))?;
+            for part in &mut parts {
+                part.catch_up(self, dead_letters)?;
+            }
         }
+
         let Some(holds) = Holds::take(&parts, self.runtime)? else { return Ok(Attempt::Disturbed) };
-        parts.iter_mut().try_for_each(|part| part.compare(self, letters))?;
+        for part in &mut parts {
+            part.compare(self, dead_letters)?;
+        }
         if !self.may_lower {
             // A replay may have ended since the rebuild began.
             files::test_all_given(self, parts.iter().map(|part| &**part))?;
         }
-        // Totals from before and after a commit would show a fall that is none.
+
+        // Totals from before and after a live commit could seem to go down when they do not.
         if !holds.have_lasted()? {
             return Ok(Attempt::Disturbed);
         }
-        if !self.may_lower
-            && parts.iter().flat_map(|part| &part.totals).any(|total| total.after.is_less_than(total.before))
-        {
+        if !self.may_lower && parts.iter().any(|part| part.would_lower_a_total()) {
             return Ok(Attempt::WouldLower);
         }
-        // Not sooner: a rebuild with a wrong mapping, which is refused, must not flood the topic.
-        if letters.is_none() && parts.iter().any(|part| part.counts().rejected > 0) {
+        // Letters are sent only now, so that a rebuild that is refused for a wrong mapping does not flood the topic.
+        if dead_letters.is_none() && parts.iter().any(|part| part.counts().rejected > 0) {
             return Ok(Attempt::NeedsLetters);
         }
         ensure!(!self.stop.is_cancelled(), "interrupted");
-        // The slow ones in SQL first, so that a rebuild is least likely to die between two.
+
+        // The slow swaps in SQL come first, so that a rebuild is least likely to die between two swaps.
         parts.sort_by_key(|part| part.pipeline.periods().is_some());
         for part in parts {
             if !part.swap(self)? {
@@ -250,12 +321,17 @@ impl Rebuild<'_> {
     }
 }
 
+fn reads_files(pipeline: &Arc<Pipeline>, files: &Files) -> bool {
+    files.readers.iter().any(|reader| Arc::ptr_eq(reader, pipeline))
+}
+
 fn what_was_changed(parts: &[Part]) -> String {
-    let names = |state: Swapped| {
-        Vec::from_iter(parts.iter().filter(|part| part.swapped == state).map(|part| part.pipeline.name.as_str()))
-            .join(" and ")
+    let names_of = |state: Swapped| {
+        let names: Vec<&str> =
+            parts.iter().filter(|part| part.swapped == state).map(|part| part.pipeline.name.as_str()).collect();
+        names.join(" and ")
     };
-    match (names(Swapped::Yes).as_str(), names(Swapped::Perhaps).as_str()) {
+    match (names_of(Swapped::Yes).as_str(), names_of(Swapped::Perhaps).as_str()) {
         ("", "") => "nothing was changed".into(),
         (replaced, "") => format!("only {replaced} was replaced"),
         ("", perhaps) => format!("it is not known whether {perhaps} was replaced"),
