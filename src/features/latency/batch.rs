@@ -9,16 +9,23 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::chunk::{Cell, Chunk, SLOTS_PER_HOUR};
-use super::histogram::Histogram;
+use super::histogram::{Histogram, Measurement};
 use super::keys::List;
-use super::objective::{LOOKED_AT, Objective};
+use super::objective::{CHECKED_SLOT, Counts};
 use super::settings::LatencySettings;
 
 const MAX_TIMINGS: usize = 100_000;
-/// These two keep a script under about 10 ms.
+/// With [`MAX_SAMPLES`], this keeps a script under about 10 ms.
 const MAX_IDS: usize = 4000;
 const MAX_SAMPLES: usize = 8000;
+
+/// Limits the memory of a batch's groups and routes. Each counts as its name's length plus an overhead.
 const MAX_NAME_BYTES: usize = 2 << 20;
+const GROUP_OVERHEAD_BYTES: usize = 200;
+const ROUTE_OVERHEAD_BYTES: usize = 20;
+
+/// The greatest slot that a packed timing can hold.
+pub const MAX_SLOT: u16 = 0x1ff;
 
 /// 96 bits of a hash.
 pub type IdHash = [u8; 12];
@@ -29,19 +36,45 @@ pub type IdHash = [u8; 12];
 struct Packed(u64);
 
 impl Packed {
-    const ROUTE: u64 = !0 << 47;
-    const SLOT: u64 = 0x1ff << 38;
+    const ROUTE_SHIFT: u32 = 47;
+    const SLOT_SHIFT: u32 = 38;
+    const MICROS_SHIFT: u32 = 1;
+    const ROUTE_MASK: u64 = !0 << Self::ROUTE_SHIFT;
+    const SLOT_MASK: u64 = (MAX_SLOT as u64) << Self::SLOT_SHIFT;
 
+    #[inline]
+    fn new(route: usize, slot: u16, measurement: Measurement) -> Self {
+        debug_assert!(slot <= MAX_SLOT, "a slot fits in 9 bits");
+        let route = (route as u64) << Self::ROUTE_SHIFT;
+        let slot = u64::from(slot) << Self::SLOT_SHIFT;
+        let micros = measurement.micros << Self::MICROS_SHIFT;
+        Self(route | slot | micros | u64::from(measurement.is_error))
+    }
+
+    /// The route's index among the routes of the timing's group.
     fn route(self) -> usize {
-        (self.0 >> 47) as usize
+        (self.0 >> Self::ROUTE_SHIFT) as usize
     }
 
     fn slot(self) -> u16 {
-        ((self.0 & Self::SLOT) >> 38) as u16
+        ((self.0 & Self::SLOT_MASK) >> Self::SLOT_SHIFT) as u16
     }
 
-    fn measured(self) -> (u64, bool) {
-        ((self.0 & !(Self::ROUTE | Self::SLOT)) >> 1, self.0 & 1 == 1)
+    fn hour(self) -> u8 {
+        (self.slot() / SLOTS_PER_HOUR) as u8
+    }
+
+    fn measurement(self) -> Measurement {
+        let micros = (self.0 & !(Self::ROUTE_MASK | Self::SLOT_MASK)) >> Self::MICROS_SHIFT;
+        Measurement { micros, is_error: self.0 & 1 == 1 }
+    }
+
+    fn without_route(self) -> Self {
+        Self(self.0 & !Self::ROUTE_MASK)
+    }
+
+    fn without_slot(self) -> Self {
+        Self(self.0 & !Self::SLOT_MASK)
     }
 }
 
@@ -52,22 +85,36 @@ pub struct Part {
     pub service: String,
     pub count: usize,
     pub route_count: usize,
-    /// In one of the day's parts, the latest of all of them.
+    /// A day's first part has the day's latest samples, of all services. The day's other parts have none.
     pub samples: Vec<u64>,
     pub chunks: Vec<(List, bytes::Bytes)>,
+}
+
+/// One service's day. The timings of a group become a [`Part`].
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Group {
+    day: NaiveDate,
+    service: String,
+}
+
+struct GroupedTiming {
+    /// An index into [`Batch::groups`].
+    group: u32,
+    packed: Packed,
 }
 
 type Routes = IndexSet<String, RandomState>;
 
 #[derive(Default)]
 pub struct Batch {
-    groups: IndexMap<(NaiveDate, String), Routes, RandomState>,
-    /// In order, each with its group's place; `None` for one that Redis knew.
-    timings: Vec<Option<(u32, Packed)>>,
-    /// With the places of their timings.
+    groups: IndexMap<Group, Routes, RandomState>,
+    /// In order of arrival. `None` stands for a timing whose id Redis already had.
+    timings: Vec<Option<GroupedTiming>>,
+    /// Each id, with the index of its timing.
     pub ids: IndexMap<IdHash, usize, RandomState>,
     name_bytes: usize,
-    key: (NaiveDate, String),
+    /// Reused, so that looking up a known group allocates nothing.
+    lookup_key: Group,
 }
 
 impl Batch {
@@ -76,8 +123,8 @@ impl Batch {
     }
 
     pub fn is_full(&self, settings: &LatencySettings) -> bool {
-        let most = if settings.max_samples as usize > MAX_SAMPLES { MAX_SAMPLES } else { MAX_TIMINGS };
-        self.timings.len() >= most || self.ids.len() >= MAX_IDS || self.name_bytes >= MAX_NAME_BYTES
+        let max_timings = if settings.max_samples as usize > MAX_SAMPLES { MAX_SAMPLES } else { MAX_TIMINGS };
+        self.timings.len() >= max_timings || self.ids.len() >= MAX_IDS || self.name_bytes >= MAX_NAME_BYTES
     }
 
     pub fn clear(&mut self) {
@@ -87,123 +134,173 @@ impl Batch {
         self.name_bytes = 0;
     }
 
-    /// For the timing that is added next. Returns whether it is new to this batch.
+    /// Notes the id of the timing that is added next. Returns whether the id is new to this batch.
     pub fn add_id(&mut self, id: IdHash) -> bool {
-        *self.ids.entry(id).or_insert(self.timings.len()) == self.timings.len()
+        let next_timing = self.timings.len();
+        let timing_of_id = *self.ids.entry(id).or_insert(next_timing);
+        timing_of_id == next_timing
     }
 
     #[inline]
-    pub fn add(&mut self, (day, slot): (NaiveDate, u16), service: &str, route: &str, (micros, is_error): (u64, bool)) {
-        self.key.0 = day;
-        service.clone_into(&mut self.key.1);
-        let group = self.groups.get_index_of(&self.key).unwrap_or_else(|| {
-            self.name_bytes += 200 + service.len();
-            self.groups.insert_full(self.key.clone(), Routes::default()).0
-        });
-        let routes = &mut self.groups[group];
-        let route = routes.get_index_of(route).unwrap_or_else(|| {
-            self.name_bytes += 20 + route.len();
-            routes.insert_full(route.into()).0
-        });
-        let packed = (route as u64) << 47 | u64::from(slot) << 38 | micros << 1 | u64::from(is_error);
-        self.timings.push(Some((group as u32, Packed(packed))));
+    pub fn add(&mut self, day: NaiveDate, slot: u16, service: &str, route: &str, measurement: Measurement) {
+        let group = self.group_index(day, service);
+        let route = self.route_index(group, route);
+        self.timings.push(Some(GroupedTiming { group: group as u32, packed: Packed::new(route, slot, measurement) }));
     }
 
-    /// Takes out the ids at these places, which rise, and their timings.
-    pub fn drop_known(&mut self, places: &[usize]) {
-        let mut place = 0..;
+    /// Adds the group if it is new.
+    #[inline]
+    fn group_index(&mut self, day: NaiveDate, service: &str) -> usize {
+        self.lookup_key.day = day;
+        service.clone_into(&mut self.lookup_key.service);
+        if let Some(index) = self.groups.get_index_of(&self.lookup_key) {
+            return index;
+        }
+        self.name_bytes += GROUP_OVERHEAD_BYTES + service.len();
+        self.groups.insert_full(self.lookup_key.clone(), Routes::default()).0
+    }
+
+    /// Adds the route if it is new to the group.
+    #[inline]
+    fn route_index(&mut self, group: usize, route: &str) -> usize {
+        let routes = &mut self.groups[group];
+        if let Some(index) = routes.get_index_of(route) {
+            return index;
+        }
+        self.name_bytes += ROUTE_OVERHEAD_BYTES + route.len();
+        routes.insert_full(route.into()).0
+    }
+
+    /// Drops the ids at these indexes, and their timings. The indexes are in ascending order.
+    pub fn drop_known(&mut self, known_indexes: &[usize]) {
+        debug_assert!(known_indexes.is_sorted(), "the script lists known ids in order");
+        let mut index = 0;
         self.ids.retain(|_, timing| {
-            let is_known = place.next().is_some_and(|place| places.binary_search(&place).is_ok());
-            self.timings[*timing].take_if(|_| is_known).is_none()
+            let is_known = known_indexes.binary_search(&index).is_ok();
+            index += 1;
+            if is_known {
+                self.timings[*timing] = None;
+            }
+            !is_known
         });
     }
 
     pub fn parts(&self, settings: &LatencySettings, has_detail: impl Fn(NaiveDate) -> bool) -> Vec<Part> {
-        let mut by_group: Vec<Vec<Packed>> = vec![Vec::new(); self.groups.len()];
-        let mut days: HashMap<NaiveDate, usize> = HashMap::default();
-        // Each group's samples go to the first group of its day.
-        let keepers = Vec::from_iter(self.groups.keys().zip(0..).map(|((day, _), at)| *days.entry(*day).or_insert(at)));
-        let mut samples: Vec<Vec<u64>> = vec![Vec::new(); self.groups.len()];
-        for (group, timing) in self.timings.iter().rev().flatten() {
-            by_group[*group as usize].push(*timing);
-            let samples = &mut samples[keepers[*group as usize]];
-            samples.extend((samples.len() < settings.max_samples as usize).then_some(timing.measured().0));
+        // A day's samples are collected under the day's first group, the latest sample first.
+        let first_groups = self.first_groups_of_days();
+        let mut samples_by_group: Vec<Vec<u64>> = vec![Vec::new(); self.groups.len()];
+        let mut timings_by_group: Vec<Vec<Packed>> = vec![Vec::new(); self.groups.len()];
+        for timing in self.timings.iter().rev().flatten() {
+            let group = timing.group as usize;
+            timings_by_group[group].push(timing.packed);
+
+            let samples = &mut samples_by_group[first_groups[group]];
+            if samples.len() < settings.max_samples as usize {
+                samples.push(timing.packed.measurement().micros);
+            }
         }
+
         let mut parts = Vec::new();
-        for ((((day, service), routes), mut timings), keeper) in self.groups.iter().zip(by_group).zip(keepers) {
+        for (index, (group, routes)) in self.groups.iter().enumerate() {
+            let mut timings = std::mem::take(&mut timings_by_group[index]);
             if timings.is_empty() {
                 continue;
             }
-            let mut chunks = vec![
-                (List::Routes, chunk(&mut without(Packed::SLOT, &timings), |route| &routes[route])),
-                (List::Slots, chunk(&mut without(Packed::ROUTE, &timings), |_| "")),
-            ];
-            if has_detail(*day) {
-                let hour = |timing: &Packed| (timing.slot() / SLOTS_PER_HOUR) as u8;
-                timings.sort_unstable_by_key(hour);
-                for timings in timings.chunk_by_mut(|a, b| hour(a) == hour(b)) {
-                    chunks.push((List::Detail(hour(&timings[0])), chunk(timings, |route| &routes[route])));
-                }
-            }
-            if !settings.objectives.is_empty() {
-                chunks.push((List::Objectives, judge(settings.objectives.values(), service, routes, &timings)));
-            }
-            parts.push(Part {
-                day: *day,
-                service: service.clone(),
+            let mut samples = std::mem::take(&mut samples_by_group[first_groups[index]]);
+            samples.reverse();
+
+            let mut part = Part {
+                day: group.day,
+                service: group.service.clone(),
                 count: timings.len(),
                 route_count: routes.len(),
-                samples: std::mem::take(&mut samples[keeper]).into_iter().rev().collect(),
-                chunks: chunks.into_iter().map(|(list, chunk)| (list, chunk.encode().into())).collect(),
-            });
+                samples,
+                chunks: Vec::new(),
+            };
+            part.add_summaries(routes, &timings);
+            if has_detail(group.day) {
+                part.add_detail(routes, &mut timings);
+            }
+            if !settings.objectives.is_empty() {
+                part.add_chunk(List::Objectives, objectives_chunk(settings, &group.service, routes, &timings));
+            }
+            parts.push(part);
         }
         parts
     }
+
+    /// For each group, the index of the first group that has the same day.
+    fn first_groups_of_days(&self) -> Vec<usize> {
+        let mut first_by_day: HashMap<NaiveDate, usize> = HashMap::default();
+        self.groups.keys().enumerate().map(|(index, group)| *first_by_day.entry(group.day).or_insert(index)).collect()
+    }
 }
 
-fn without(bits: u64, timings: &[Packed]) -> Vec<Packed> {
-    timings.iter().map(|timing| Packed(timing.0 & !bits)).collect()
+impl Part {
+    fn add_chunk(&mut self, list: List, chunk: Chunk) {
+        self.chunks.push((list, chunk.encode().into()));
+    }
+
+    /// Adds a chunk by route and a chunk by five minutes.
+    fn add_summaries(&mut self, routes: &Routes, timings: &[Packed]) {
+        let mut by_route: Vec<Packed> = timings.iter().map(|timing| timing.without_slot()).collect();
+        self.add_chunk(List::Routes, histogram_chunk(&mut by_route, |route| &routes[route]));
+
+        let mut by_slot: Vec<Packed> = timings.iter().map(|timing| timing.without_route()).collect();
+        self.add_chunk(List::Slots, histogram_chunk(&mut by_slot, |_| ""));
+    }
+
+    /// Adds a chunk for each hour, by route and five minutes.
+    fn add_detail(&mut self, routes: &Routes, timings: &mut [Packed]) {
+        timings.sort_unstable_by_key(|timing| timing.hour());
+        for timings_of_hour in timings.chunk_by_mut(|a, b| a.hour() == b.hour()) {
+            let list = List::Detail(timings_of_hour[0].hour());
+            self.add_chunk(list, histogram_chunk(timings_of_hour, |route| &routes[route]));
+        }
+    }
 }
 
-fn chunk<'a>(timings: &mut [Packed], name: impl Fn(usize) -> &'a str) -> Chunk {
+/// A chunk with a histogram for each route and slot among `timings`.
+fn histogram_chunk<'a>(timings: &mut [Packed], route_name: impl Fn(usize) -> &'a str) -> Chunk {
     timings.sort_unstable();
+
     let mut chunk = Chunk::default();
-    for (of_route, place) in timings.chunk_by(|a, b| a.route() == b.route()).zip(0..) {
-        chunk.names.push(name(of_route[0].route()).into());
-        for of_slot in of_route.chunk_by(|a, b| a.slot() == b.slot()) {
-            let histogram = Histogram::of_sorted(of_slot.iter().map(|timing| timing.measured()));
-            chunk.cells.push(Cell { name: place, slot: of_slot[0].slot(), histogram });
+    for timings_of_route in timings.chunk_by(|a, b| a.route() == b.route()) {
+        let name = chunk.names.len() as u32;
+        chunk.names.push(route_name(timings_of_route[0].route()).into());
+        for timings_of_slot in timings_of_route.chunk_by(|a, b| a.slot() == b.slot()) {
+            let histogram = Histogram::of_sorted(timings_of_slot.iter().map(|timing| timing.measurement()));
+            chunk.cells.push(Cell { name, slot: timings_of_slot[0].slot(), histogram });
         }
     }
     chunk
 }
 
-/// Counts each objective's requests, with the bad ones as errors.
-fn judge<'a>(
-    objectives: impl Iterator<Item = &'a Objective>,
-    service: &str,
-    routes: &Routes,
-    timings: &[Packed],
-) -> Chunk {
+/// A chunk that counts each objective's requests. A bad request is stored as an error.
+fn objectives_chunk(settings: &LatencySettings, service: &str, routes: &Routes, timings: &[Packed]) -> Chunk {
     let mut chunk = Chunk::default();
-    for objective in objectives {
+    for objective in settings.objectives.values() {
+        // Objectives with the same digest share their counts.
         let digest = objective.digest();
         if chunk.names.contains(&digest) {
             continue;
         }
-        let name = chunk.names.len() as u32;
-        let limit = objective.under_micros();
-        let mut slots = BTreeMap::from([(LOOKED_AT, (timings.len() as u64, 0))]);
-        let covered = Vec::from_iter(routes.iter().map(|route| objective.covers(service, route)));
-        for timing in timings.iter().filter(|timing| covered[timing.route()]) {
-            let (micros, is_error) = timing.measured();
-            let (count, bad) = slots.entry(timing.slot()).or_default();
-            *count = *count + 1;
-            *bad = *bad + u64::from(is_error || micros > limit);
+
+        let max_micros = objective.under_micros();
+        let is_route_covered: Vec<bool> = routes.iter().map(|route| objective.covers(service, route)).collect();
+        let mut counts_by_slot = BTreeMap::from([(CHECKED_SLOT, Counts { total: timings.len() as u64, bad: 0 })]);
+        for timing in timings.iter().filter(|timing| is_route_covered[timing.route()]) {
+            let Measurement { micros, is_error } = timing.measurement();
+            let counts = counts_by_slot.entry(timing.slot()).or_default();
+            counts.total += 1;
+            counts.bad += u64::from(is_error || micros > max_micros);
         }
+
+        let name = chunk.names.len() as u32;
         chunk.names.push(digest);
-        let cell = |(slot, (count, bad))| Cell { name, slot, histogram: Histogram::of_counts(count, bad) };
-        chunk.cells.extend(slots.into_iter().map(cell));
+        for (slot, counts) in counts_by_slot {
+            chunk.cells.push(Cell { name, slot, histogram: Histogram::of_counts(counts.total, counts.bad) });
+        }
     }
     chunk
 }

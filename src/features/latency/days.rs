@@ -10,30 +10,50 @@ use crate::calendar::Period;
 use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::{StoreError, StoreResult};
 
+/// Marks a day in the index of periods, unless the day has a mark. Returns whether the mark was set.
 static MARK: LazyLock<Script> = LazyLock::new(|| {
     let body = "local day, mark = arg(), arg()
         return redis.call('HGET', PERIODS, day) == '' and redis.call('HSET', PERIODS, day, mark) == 0";
     Script::new("allow-oom", body)
 });
+
 static READ_DAY: LazyLock<Script> = LazyLock::new(|| {
     let body = "check_format() return { redis.call('HGET', PERIODS, arg()) or '', redis.call('HGETALL', key()),
         redis.call('EXISTS', key()), redis.call('EXISTS', key()), redis.call('LRANGE', key(), 0, -1) }";
     Script::new("no-writes", body)
 });
 
+/// A key that never exists. `READ_DAY` reads it as an empty list.
+const NO_LIST: &str = "nothing";
+
 pub struct StoredDay {
+    /// The day has reached `max_routes` or `max_services`.
     pub is_truncated: bool,
-    /// With their numbers of timings.
+    /// Each service, with its number of timings.
     pub services: BTreeMap<String, u64>,
     /// Some of the timings were stored without detail.
     pub lacks_detail: bool,
+    /// The stored chunks of the objectives. Only [`read_day_with_objectives`] reads them.
     pub objectives: Vec<Vec<u8>>,
 }
 
-pub async fn read_day(keyspace: &Keyspace, day: NaiveDate, with_objectives: bool) -> StoreResult<StoredDay> {
-    let objectives = if with_objectives { List::Objectives.name(day, "") } else { "nothing".into() };
+impl StoredDay {
+    pub fn timing_count(&self) -> u64 {
+        self.services.values().sum()
+    }
+}
+
+pub async fn read_day(keyspace: &Keyspace, day: NaiveDate) -> StoreResult<StoredDay> {
+    read_day_and_list(keyspace, day, NO_LIST.into()).await
+}
+
+pub async fn read_day_with_objectives(keyspace: &Keyspace, day: NaiveDate) -> StoreResult<StoredDay> {
+    read_day_and_list(keyspace, day, List::Objectives.name(day, "")).await
+}
+
+async fn read_day_and_list(keyspace: &Keyspace, day: NaiveDate, objectives_list: String) -> StoreResult<StoredDay> {
     let mut call = Call::default();
-    for name in [keys::services(day), keys::format_1(day), keys::lacks_detail(day), objectives] {
+    for name in [keys::services(day), keys::format_1(day), keys::lacks_detail(day), objectives_list] {
         call.key(keyspace.key(name));
     }
     call.arg(Period::day(day).to_string());
@@ -54,9 +74,13 @@ pub fn truncation_note(day: NaiveDate, limit: &str) -> String {
     format!("{day} has reached latency.{limit}, so further ones count under (other)")
 }
 
-/// A day's value in the index is the name of the first limit that it has reached.
+/// A day's mark in the index of periods is the name of the first limit that the day has reached.
 pub async fn mark_truncated(keyspace: &Keyspace, day: NaiveDate, limit: &str) -> StoreResult<()> {
-    if keyspace.run(&MARK, Call::default().arg(Period::day(day).to_string()).arg(limit)).await? {
+    let mut call = Call::default();
+    call.arg(Period::day(day).to_string()).arg(limit);
+
+    let is_first_mark: bool = keyspace.run(&MARK, &call).await?;
+    if is_first_mark {
         tracing::warn!("{}", truncation_note(day, limit));
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! `request.timed`
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 use crate::calendar::Moment;
@@ -9,8 +11,18 @@ use crate::decode::{Cause, EventType, Fields, Id, Inspected, NO_VALUE, Schema, V
 const TIMED: &str = "request.timed";
 /// What a server logs for any value that it does not have.
 pub const NO_PATH: &str = "-";
-/// For a status that is a sentence, such as JMeter's "Non HTTP response code: …".
+/// Stands for a status that is a sentence, such as JMeter's "Non HTTP response code: …".
 const NO_RESPONSE: i64 = 599;
+const FIRST_ERROR_STATUS: u16 = 500;
+const MAX_STATUS: u16 = 999;
+
+const MAX_ROUTE_BYTES: usize = 2048;
+const MAX_PATH_BYTES: usize = 32_768;
+const MAX_METHOD_BYTES: usize = 64;
+pub const MAX_SERVICE_BYTES: usize = 128;
+
+/// The lengths that a method may have in a request line.
+const METHOD_LENGTHS: Range<usize> = 3..20;
 
 declare_fields! {
     Route "route", Path "path", Method "method", Status "status", DurationMs "durationMs" (Measurement),
@@ -58,67 +70,102 @@ pub struct Timing<'a> {
 impl<'a> Timing<'a> {
     #[inline]
     pub fn read(event: Fields<'a>) -> Result<Self, String> {
-        let word = |field: Field, max_bytes: usize| event.optional(field, |value| stated(value)?.word(max_bytes));
-        let route = word(Field::Route, 2048)?;
-        let mut path = word(Field::Path, 32_768)?;
-        let mut method = word(Field::Method, 64)?;
-        if let Some((verb, target)) = path.and_then(request_line) {
-            method = method.or(Some(verb));
-            path = Some(target);
+        let word = |field: Field, max_bytes: usize| event.optional(field, |value| unless_dash(value)?.word(max_bytes));
+        let route = word(Field::Route, MAX_ROUTE_BYTES)?;
+        let mut path = word(Field::Path, MAX_PATH_BYTES)?;
+        let mut method = word(Field::Method, MAX_METHOD_BYTES)?;
+
+        if let Some(line) = path.and_then(RequestLine::parse) {
+            method = method.or(Some(line.method));
+            path = Some(line.target);
         }
+
+        // A request that was logged with a dash for its path or its route still counts.
         if route.is_none() && path.is_none() {
-            let dash = event.optional(Field::Path, |_| Ok(NO_PATH))?.or(event.optional(Field::Route, |_| Ok(NO_PATH))?);
-            path = Some(dash.ok_or("route: is missing, and so is path")?);
+            let has_path_field = event.optional(Field::Path, |_| Ok(()))?.is_some();
+            let has_route_field = event.optional(Field::Route, |_| Ok(()))?.is_some();
+            if !has_path_field && !has_route_field {
+                return Err("route: is missing, and so is path".into());
+            }
+            path = Some(NO_PATH);
         }
+
         Ok(Self {
             route,
             path,
             method,
-            status: event.optional(Field::Status, status)?,
+            status: event.optional(Field::Status, read_status)?,
             micros: event.required(Field::DurationMs, |value| value.micros(event.rules.duration_power))?,
             occurred_at: event.event_time(&[Field::OccurredAt])?,
-            service: event.optional(Field::Service, |value| stated(value)?.word(128))?,
-            failed: event.optional(Field::Failed, |value| stated(value)?.boolean())?,
-            request_id: event.optional(Field::RequestId, |value| stated(value)?.id())?,
+            service: event.optional(Field::Service, |value| unless_dash(value)?.word(MAX_SERVICE_BYTES))?,
+            failed: event.optional(Field::Failed, |value| unless_dash(value)?.boolean())?,
+            request_id: event.optional(Field::RequestId, |value| unless_dash(value)?.id())?,
         })
     }
 
     pub fn is_error(&self) -> bool {
-        self.failed.unwrap_or(self.status.is_some_and(|status| status >= 500))
+        self.failed.unwrap_or(self.status.is_some_and(|status| status >= FIRST_ERROR_STATUS))
     }
 }
 
+/// Reads a dash as no value.
 #[inline]
-fn stated(value: Value<'_>) -> Result<Value<'_>, Cause> {
+fn unless_dash(value: Value<'_>) -> Result<Value<'_>, Cause> {
     if value.as_written() == NO_PATH { Err(NO_VALUE) } else { Ok(value) }
 }
 
-/// The method and the target of `GET /rooms HTTP/1.1`.
-#[inline]
-fn request_line(text: &str) -> Option<(&str, &str)> {
-    let length =
-        text.bytes().take(20).position(|b| !b.is_ascii_uppercase() && b != b'-').filter(|length| *length > 2)?;
-    let method = &text[..length];
-    let rest = text[length..].strip_prefix(' ')?;
-    match rest.rsplit_once(" HTTP/") {
-        Some((target, version)) if version.len() <= 3 => Some((method, target.trim())),
-        _ => rest.starts_with('/').then_some((method, rest)),
+/// Such as `GET /rooms HTTP/1.1`.
+struct RequestLine<'a> {
+    method: &'a str,
+    target: &'a str,
+}
+
+impl<'a> RequestLine<'a> {
+    #[inline]
+    fn parse(text: &'a str) -> Option<Self> {
+        let ends_method = |byte: u8| !byte.is_ascii_uppercase() && byte != b'-';
+        let method_length = text.bytes().take(METHOD_LENGTHS.end).position(ends_method)?;
+        if method_length < METHOD_LENGTHS.start {
+            return None;
+        }
+        let method = &text[..method_length];
+        let rest = text[method_length..].strip_prefix(' ')?;
+
+        match rest.rsplit_once(" HTTP/") {
+            Some((target, version)) if version.len() <= "1.1".len() => Some(Self { method, target: target.trim() }),
+            _ if rest.starts_with('/') => Some(Self { method, target: rest }),
+            _ => None,
+        }
     }
 }
 
 #[inline]
-fn status(value: Value<'_>) -> Result<u16, Cause> {
-    let number = value.integer().or_else(|cause| {
-        let Ok(text) = value.word(usize::MAX) else { return Err(cause) };
-        // nginx lists the status of each upstream that it tried.
+fn read_status(value: Value<'_>) -> Result<u16, Cause> {
+    let number = value.integer().or_else(|cause| status_in_text(value, cause))?;
+    match u16::try_from(number) {
+        Ok(status) if status <= MAX_STATUS => Ok(status),
+        _ => Err("must be from 0 to 999".into()),
+    }
+}
+
+/// Reads a status of several words. `cause` says why the value is no integer, and is the error for any other text.
+fn status_in_text(value: Value<'_>, cause: Cause) -> Result<i64, Cause> {
+    let Ok(text) = value.word(usize::MAX) else { return Err(cause) };
+    let Some((first_word, _)) = text.split_once(' ') else { return Err(cause) };
+
+    // nginx lists the status of each upstream that it tried.
+    let is_list = text.bytes().all(|byte| byte.is_ascii_digit() || b", :-".contains(&byte));
+    if is_list {
         let last = text.rsplit([',', ':']).next().unwrap_or_default().trim();
-        let is_list = text.contains(' ') && text.bytes().all(|b| b.is_ascii_digit() || b", :-".contains(&b));
-        match text.split_once(' ') {
-            _ if is_list => last.parse().or(Err(if last == "-" { NO_VALUE } else { cause })),
-            Some((first, _)) if first.starts_with(|c: char| c.is_ascii_digit()) => first.parse().or(Err(cause)),
-            Some(_) => Ok(NO_RESPONSE),
-            None => Err(cause),
+        if last == "-" {
+            return Err(NO_VALUE);
         }
-    })?;
-    u16::try_from(number).ok().filter(|status| *status < 1000).ok_or("must be from 0 to 999".into())
+        return last.parse().map_err(|_| cause);
+    }
+
+    // Such as "404 Not Found".
+    if first_word.starts_with(|character: char| character.is_ascii_digit()) {
+        return first_word.parse().map_err(|_| cause);
+    }
+    Ok(NO_RESPONSE)
 }

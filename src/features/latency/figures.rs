@@ -1,4 +1,4 @@
-//! What the answers share.
+//! The heading and the figures that the answers of several routes share.
 
 use chrono::{DateTime, FixedOffset, NaiveDate};
 use serde::Serialize;
@@ -19,10 +19,12 @@ pub enum Measured {
 
 impl Measured {
     pub fn new(is_available: bool, is_empty: bool) -> Self {
-        match (is_available, is_empty) {
-            (false, _) => Self::Unavailable,
-            (true, true) => Self::Empty,
-            (true, false) => Self::Ok,
+        if !is_available {
+            Self::Unavailable
+        } else if is_empty {
+            Self::Empty
+        } else {
+            Self::Ok
         }
     }
 }
@@ -81,28 +83,27 @@ fn millis(micros: u64) -> f64 {
     micros as f64 / 1000.0
 }
 
-fn mean(sum: u128, count: u64) -> Option<f64> {
-    sum.saturating_add(u128::from(count / 2)).checked_div(count.into()).map(|micros| millis(micros as u64))
+/// Rounded to the microsecond. `None` if `count` is 0.
+fn mean_millis(sum_micros: u128, count: u64) -> Option<f64> {
+    let half_count = u128::from(count / 2);
+    let micros = sum_micros.saturating_add(half_count).checked_div(u128::from(count))?;
+    Some(millis(micros as u64))
 }
 
 impl From<&Histogram> for Figures {
     fn from(histogram: &Histogram) -> Self {
-        let measured = |micros: u64| (histogram.count > 0).then(|| millis(micros));
-        let [p50_ms, p90_ms, p95_ms, p99_ms] =
-            [50, 90, 95, 99].map(|percent| histogram.percentile(percent).map(millis));
-        let avg_ms = mean(histogram.sum, histogram.count);
-        let min_ms = measured(histogram.min);
-        let max_ms = measured(histogram.max);
+        let unless_empty = |micros: u64| if histogram.count > 0 { Some(millis(micros)) } else { None };
+        let percentile = |percent: u8| histogram.percentile(percent).map(millis);
         Self {
             count: histogram.count,
             error_count: histogram.errors,
-            avg_ms,
-            min_ms,
-            max_ms,
-            p50_ms,
-            p90_ms,
-            p95_ms,
-            p99_ms,
+            avg_ms: mean_millis(histogram.sum, histogram.count),
+            min_ms: unless_empty(histogram.min),
+            max_ms: unless_empty(histogram.max),
+            p50_ms: percentile(50),
+            p90_ms: percentile(90),
+            p95_ms: percentile(95),
+            p99_ms: percentile(99),
         }
     }
 }
@@ -119,11 +120,20 @@ pub struct RecentFigures {
 }
 
 impl RecentFigures {
-    pub fn of(sorted: &[u64]) -> Self {
-        let sample_count = sorted.len() as u64;
-        let at =
-            |percent: u8| sorted.get(nearest_rank(sample_count, percent).checked_sub(1)? as usize).copied().map(millis);
-        let avg_ms = mean(sorted.iter().copied().map(u128::from).sum(), sample_count);
-        Self { sample_count, avg_ms, p50_ms: at(50), p95_ms: at(95), p99_ms: at(99) }
+    pub fn of(sorted_micros: &[u64]) -> Self {
+        debug_assert!(sorted_micros.is_sorted(), "samples are sorted");
+        let sample_count = sorted_micros.len() as u64;
+        let sum_micros: u128 = sorted_micros.iter().copied().map(u128::from).sum();
+        let percentile = |percent: u8| {
+            let index = nearest_rank(sample_count, percent).checked_sub(1)?;
+            sorted_micros.get(index as usize).copied().map(millis)
+        };
+        Self {
+            sample_count,
+            avg_ms: mean_millis(sum_micros, sample_count),
+            p50_ms: percentile(50),
+            p95_ms: percentile(95),
+            p99_ms: percentile(99),
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use chrono::NaiveDate;
 
-use super::chunk::{Cell, Chunk, SLOT, after_id};
+use super::chunk::{Cell, Chunk, SLOT, decode_after_id};
 use super::days::read_list;
 use super::histogram::Histogram;
 use super::keys::{self, List, NO_SERVICE};
@@ -32,7 +32,7 @@ struct Converted {
 
 impl Converted {
     fn add(&mut self, element: Vec<u8>, day_start: Moment) {
-        let Ok((routes, slots)) = after_id::<StoredElement>(&element) else {
+        let Ok((routes, slots)) = decode_after_id::<StoredElement>(&element) else {
             // The day stays damaged, so that readers say so and a rebuild can replace it.
             self.routes.push(element.clone());
             self.slots.push(element);
@@ -40,7 +40,8 @@ impl Converted {
         };
 
         let mut by_route = Chunk::default();
-        for (name, (route, histogram)) in (0..).zip(routes) {
+        for (route, histogram) in routes {
+            let name = by_route.names.len() as u32;
             self.timings = self.timings.saturating_add(histogram.count);
             by_route.names.push(route);
             by_route.cells.push(Cell { name, slot: 0, histogram });

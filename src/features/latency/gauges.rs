@@ -1,5 +1,6 @@
 //! `GET /api/v1/admin/latency/metrics`
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,49 +12,77 @@ use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
 
 use super::chunk::SLOT;
 use super::histogram::Histogram;
-use super::objectives::attainments;
+use super::objectives::{Attainment, read_attainments};
 use super::reader::Reader;
 use super::selection::{Selection, mark_before};
 use super::totals::{Grouping, Totals};
 use crate::calendar::Moment;
 use crate::web::{Answer, Code, Problem};
 
-/// The busiest are given.
+/// Only the busiest routes get gauges.
 const MAX_ROUTES: usize = 5000;
+const MICROS_PER_SECOND: f64 = 1e6;
 
 #[derive(Default)]
-struct Gauges(BTreeMap<String, GaugeVec>);
+struct Gauges {
+    by_name: BTreeMap<String, GaugeVec>,
+}
 
 impl Gauges {
+    /// A gauge without a value is left out.
     fn set(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: Option<f64>) -> prometheus::Result<()> {
-        let ((names, values), Some(value)): ((Vec<&str>, Vec<&str>), _) = (labels.iter().copied().unzip(), value)
-        else {
-            return Ok(());
-        };
-        if !self.0.contains_key(name) {
-            self.0.insert(name.into(), GaugeVec::new(Opts::new(format!("tallyd_{name}"), help), &names)?);
+        let Some(value) = value else { return Ok(()) };
+        let (label_names, label_values): (Vec<&str>, Vec<&str>) = labels.iter().copied().unzip();
+
+        if !self.by_name.contains_key(name) {
+            let gauge = GaugeVec::new(Opts::new(format!("tallyd_{name}"), help), &label_names)?;
+            self.by_name.insert(name.into(), gauge);
         }
-        self.0[name].get_metric_with_label_values(&values).map(|gauge| gauge.set(value))
+        self.by_name[name].get_metric_with_label_values(&label_values)?.set(value);
+        Ok(())
     }
 
-    fn set_figures(&mut self, of: &str, labels: &[(&str, &str)], histogram: &Histogram) -> prometheus::Result<()> {
-        const HELP: &str = "Of the last whole five minutes";
-        let average = histogram.sum as f64 / histogram.count as f64 / 1e6;
-        for (name, value) in
-            [("requests", histogram.count as f64), ("errors", histogram.errors as f64), ("average_seconds", average)]
-        {
-            self.set(&format!("{of}_{name}"), HELP, labels, Some(value))?;
+    fn set_objective(&mut self, attainment: &Attainment<'_>) -> prometheus::Result<()> {
+        let label = ("objective", attainment.name);
+        let counts = attainment.counts();
+        for (name, help, value) in [
+            ("requests", "In the objective's window", Some(counts.total as f64)),
+            ("good_requests", "In the objective's window", Some(counts.good() as f64)),
+            ("target", "The share of requests that should be good", Some(attainment.objective.target)),
+            ("complete", "1 if the counts cover the whole window", Some(f64::from(attainment.is_complete))),
+            ("ratio", "The share of requests that are good", attainment.ratio()),
+            ("budget_left", "The share of the bad requests allowed that is left", attainment.budget_left()),
+        ] {
+            self.set(&format!("objective_{name}"), help, &[label], value)?;
         }
-        for (quantile, percent) in [("0.5", 50), ("0.9", 90), ("0.95", 95), ("0.99", 99)] {
-            let seconds = histogram.percentile(percent).map(|micros| micros as f64 / 1e6);
-            self.set(&format!("{of}_duration_seconds"), HELP, &[labels, &[("quantile", quantile)]].concat(), seconds)?;
+
+        for (window, minutes) in [("5m", 5), ("30m", 30), ("1h", 60), ("6h", 360)] {
+            let help = "The share of bad requests, over that allowed";
+            self.set("objective_burn_rate", help, &[label, ("window", window)], attainment.burn_rate(minutes))?;
         }
         Ok(())
     }
 
-    fn render(self) -> prometheus::Result<String> {
+    fn set_figures(&mut self, prefix: &str, labels: &[(&str, &str)], histogram: &Histogram) -> prometheus::Result<()> {
+        const HELP: &str = "Of the last whole five minutes";
+        let average = histogram.sum as f64 / histogram.count as f64 / MICROS_PER_SECOND;
+        self.set(&format!("{prefix}_requests"), HELP, labels, Some(histogram.count as f64))?;
+        self.set(&format!("{prefix}_errors"), HELP, labels, Some(histogram.errors as f64))?;
+        self.set(&format!("{prefix}_average_seconds"), HELP, labels, Some(average))?;
+
+        for (quantile, percent) in [("0.5", 50), ("0.9", 90), ("0.95", 95), ("0.99", 99)] {
+            let seconds = histogram.percentile(percent).map(|micros| micros as f64 / MICROS_PER_SECOND);
+            let quantile_labels = [labels, &[("quantile", quantile)]].concat();
+            self.set(&format!("{prefix}_duration_seconds"), HELP, &quantile_labels, seconds)?;
+        }
+        Ok(())
+    }
+
+    fn encode(self) -> prometheus::Result<String> {
         let registry = Registry::new();
-        self.0.into_values().try_for_each(|gauge| registry.register(Box::new(gauge)))?;
+        for gauge in self.by_name.into_values() {
+            registry.register(Box::new(gauge))?;
+        }
         TextEncoder::new().encode_to_string(&registry.gather())
     }
 }
@@ -62,56 +91,60 @@ impl Gauges {
 #[utoipa::path(get, path = "/api/v1/admin/latency/metrics", tag = "latency",
     responses((status = 200, description = "Prometheus's text format", body = String, content_type = "text/plain")))]
 pub async fn latency_metrics(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<impl IntoResponse, Problem> {
-    Ok(([(CONTENT_TYPE, crate::metrics::TEXT_FORMAT)], reader.answer(uri, gauges).await?))
+    let answer = reader.answer(uri, scrape).await?;
+    Ok(([(CONTENT_TYPE, crate::metrics::TEXT_FORMAT)], answer))
 }
 
-fn unless_gone(totals: Result<Totals, Problem>) -> Result<Option<Totals>, Problem> {
-    totals.map(Some).or_else(|problem| if problem.code == Code::OutOfRetention { Ok(None) } else { Err(problem) })
+async fn scrape(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
+    let end = mark_before(reader.calendar.now());
+    let by_service = Grouping { by_service: true, ..Grouping::default() };
+    let by_route = Grouping { by_route: true, ..by_service };
+    let services = five_minutes_before(&reader, end, by_service).await?;
+    let routes = five_minutes_before(&reader, end, by_route).await?;
+    let attainments = reader.unless_down(read_attainments(&reader).await)?;
+
+    // An outage must fail the scrape. Prometheus would take a missing gauge for a gauge that has no value.
+    let unavailable = || Code::Unavailable.because("Redis is unavailable");
+    let Some(attainments) = attainments else { return Err(unavailable()) };
+    if services.iter().chain(&routes).any(|totals| !totals.is_available) {
+        return Err(unavailable());
+    }
+
+    let text = render(&attainments, services.as_ref(), routes.as_ref());
+    text.map(Answer::text).map_err(|error| Code::Unavailable.because(error.to_string()))
 }
 
-async fn gauges(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
-    let to = mark_before(reader.calendar.now());
-    let last = |route: bool| {
-        reader.totals(Selection::between(Moment(to.0 - SLOT), to), Grouping { service: true, route, step: None })
-    };
-    // With a retention of 0 days, the five minutes before midnight are gone by then.
-    let services = unless_gone(last(false).await)?;
-    let routes = unless_gone(last(true).await)?;
-    let objectives = reader.unless_down(attainments(&reader).await)?;
-    // Prometheus takes a gauge that is missing for one that has no value, and a failed scrape for what it is.
-    let objectives = objectives.filter(|_| services.iter().chain(&routes).all(|totals| totals.is_available));
-    let objectives = objectives.ok_or_else(|| Code::Unavailable.because("Redis is unavailable"))?;
-    let render = || {
-        let mut gauges = Gauges::default();
-        for one in &objectives {
-            let labels = [("objective", one.name)];
-            let (total, good) = one.counts();
-            for (name, help, value) in [
-                ("requests", "In the objective's window", Some(total as f64)),
-                ("good_requests", "In the objective's window", Some(good as f64)),
-                ("target", "The share of requests that should be good", Some(one.objective.target)),
-                ("complete", "1 if the counts cover the whole window", Some(one.is_complete.into())),
-                ("ratio", "The share of requests that are good", one.ratio()),
-                ("budget_left", "The share of the bad requests allowed that is left", one.budget_left()),
-            ] {
-                gauges.set(&format!("objective_{name}"), help, &labels, value)?;
-            }
-            for (window, minutes) in [("5m", 5), ("30m", 30), ("1h", 60), ("6h", 360)] {
-                let help = "The share of bad requests, over that allowed";
-                gauges.set("objective_burn_rate", help, &[labels[0], ("window", window)], one.burn_rate(minutes))?;
-            }
-        }
-        for row in services.iter().flat_map(|totals| totals.rows()) {
-            gauges.set_figures("service", &[("service", row.service)], row.histogram)?;
-        }
-        let mut rows = Vec::from_iter(routes.iter().flat_map(|totals| totals.rows()));
-        rows.sort_by_key(|row| std::cmp::Reverse(row.histogram.count));
-        for row in rows.iter().take(MAX_ROUTES) {
-            gauges.set_figures("route", &[("service", row.service), ("route", row.route)], row.histogram)?;
-        }
-        let left_out = rows.len().saturating_sub(MAX_ROUTES) as f64;
-        gauges.set("routes_left_out", "Routes past the busiest 5,000", &[], Some(left_out))?;
-        gauges.render()
-    };
-    render().map(Answer::text).map_err(|error| Code::Unavailable.because(error.to_string()))
+/// `None` if the five minutes have expired. With a retention of 0 days, a day's last five minutes expire as they end.
+async fn five_minutes_before(reader: &Reader, end: Moment, grouping: Grouping) -> Result<Option<Totals>, Problem> {
+    let selection = Selection::between(Moment(end.0 - SLOT), end);
+    match reader.totals(selection, grouping).await {
+        Ok(totals) => Ok(Some(totals)),
+        Err(problem) if problem.code == Code::OutOfRetention => Ok(None),
+        Err(problem) => Err(problem),
+    }
+}
+
+fn render(
+    attainments: &[Attainment<'_>],
+    services: Option<&Totals>,
+    routes: Option<&Totals>,
+) -> prometheus::Result<String> {
+    let mut gauges = Gauges::default();
+    for attainment in attainments {
+        gauges.set_objective(attainment)?;
+    }
+
+    for row in services.map(Totals::rows).unwrap_or_default() {
+        gauges.set_figures("service", &[("service", row.service)], row.histogram)?;
+    }
+
+    let mut route_rows = routes.map(Totals::rows).unwrap_or_default();
+    route_rows.sort_by_key(|row| Reverse(row.histogram.count));
+    for row in route_rows.iter().take(MAX_ROUTES) {
+        gauges.set_figures("route", &[("service", row.service), ("route", row.route)], row.histogram)?;
+    }
+    let left_out = route_rows.len().saturating_sub(MAX_ROUTES) as f64;
+    gauges.set("routes_left_out", "Routes past the busiest 5,000", &[], Some(left_out))?;
+
+    gauges.encode()
 }

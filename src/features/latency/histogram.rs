@@ -1,7 +1,20 @@
-//! Durations in microseconds, in buckets that are 1/64 of a power of two wide. A bucket's middle is
-//! within 0.8% of all in it, and below 128 µs a bucket is one value.
+//! Durations in microseconds, in buckets that are 1/64 of a power of two wide. A bucket's middle is within 0.8% of
+//! every duration in the bucket. Below 128 µs, each duration has a bucket of its own.
 
 use serde::{Deserialize, Serialize};
+
+/// A bucket is chosen by a duration's leading bit and this many bits after it.
+const PRECISION_BITS: u32 = 6;
+const BUCKETS_PER_DOUBLING: u32 = 1 << PRECISION_BITS;
+/// No real bucket needs a greater shift. The limit keeps a damaged bucket number from shifting too far.
+const MAX_SHIFT: u32 = 56;
+
+/// How one request went.
+#[derive(Clone, Copy)]
+pub struct Measurement {
+    pub micros: u64,
+    pub is_error: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {
@@ -10,7 +23,7 @@ pub struct Histogram {
     pub sum: u128,
     pub min: u64,
     pub max: u64,
-    /// Each bucket in use and its count, in order.
+    /// Each bucket in use and its count, in ascending order of buckets.
     buckets: Vec<(u16, u64)>,
 }
 
@@ -21,85 +34,108 @@ impl Default for Histogram {
 }
 
 fn bucket_of(micros: u64) -> u16 {
-    let shift = (micros | 64).ilog2() - 6;
-    (shift * 64) as u16 + (micros >> shift) as u16
+    let shift = (micros | u64::from(BUCKETS_PER_DOUBLING)).ilog2() - PRECISION_BITS;
+    let leading_bits = micros >> shift;
+    (shift * BUCKETS_PER_DOUBLING) as u16 + leading_bits as u16
 }
 
 fn middle_of(bucket: u16) -> u64 {
-    let shift = (u32::from(bucket) / 64).clamp(1, 57) - 1;
-    ((u64::from(bucket) - u64::from(shift) * 64) << shift) + ((1 << shift) >> 1)
+    let shift = (u32::from(bucket) / BUCKETS_PER_DOUBLING).saturating_sub(1).min(MAX_SHIFT);
+    let leading_bits = u64::from(bucket) - u64::from(shift * BUCKETS_PER_DOUBLING);
+    let width = 1u64 << shift;
+    (leading_bits << shift) + width / 2
 }
 
-/// The place, from 1, of a percentile among `count` sorted values.
+/// The rank, from 1, of a percentile among `count` sorted values.
 pub fn nearest_rank(count: u64, percent: u8) -> u64 {
     (u128::from(count) * u128::from(percent)).div_ceil(100) as u64
 }
 
 impl Histogram {
-    /// Of microseconds in rising order, each with whether it was an error.
-    pub fn of_sorted(timings: impl Iterator<Item = (u64, bool)>) -> Self {
-        let mut all = Self::default();
-        for (micros, is_error) in timings {
-            all.count = all.count + 1;
-            all.errors = all.errors + u64::from(is_error);
-            all.sum = all.sum + u128::from(micros);
-            all.min = all.min.min(micros);
-            all.max = micros;
-            match all.buckets.last_mut() {
-                Some((bucket, count)) if *bucket == bucket_of(micros) => *count += 1,
-                _ => all.buckets.push((bucket_of(micros), 1)),
+    /// `measurements` are in ascending order of duration.
+    pub fn of_sorted(measurements: impl Iterator<Item = Measurement>) -> Self {
+        let mut histogram = Self::default();
+        for Measurement { micros, is_error } in measurements {
+            debug_assert!(micros >= histogram.max, "durations are sorted");
+            histogram.count += 1;
+            histogram.errors += u64::from(is_error);
+            histogram.sum += u128::from(micros);
+            histogram.min = histogram.min.min(micros);
+            histogram.max = micros;
+
+            let bucket = bucket_of(micros);
+            match histogram.buckets.last_mut() {
+                Some((last_bucket, count)) if *last_bucket == bucket => *count += 1,
+                _ => histogram.buckets.push((bucket, 1)),
             }
         }
-        all
+        histogram
     }
 
-    /// One that has no durations.
+    /// A histogram that only counts requests, and has no durations.
     pub fn of_counts(count: u64, errors: u64) -> Self {
         Self { count, errors, min: 0, ..Self::default() }
     }
 
-    /// For storing: each bucket becomes its distance from the one before, which mostly takes one byte.
+    /// For storing: replaces each bucket's number by its distance from the previous bucket, which mostly takes one
+    /// byte.
     pub fn pack(&mut self) {
-        self.buckets.iter_mut().fold(0, |before, (bucket, _)| std::mem::replace(bucket, bucket.wrapping_sub(before)));
+        let mut previous = 0;
+        for (bucket, _) in &mut self.buckets {
+            let distance = bucket.wrapping_sub(previous);
+            previous = *bucket;
+            *bucket = distance;
+        }
     }
 
     pub fn unpack(&mut self) {
-        for at in 1..self.buckets.len() {
-            self.buckets[at].0 = self.buckets[at].0.wrapping_add(self.buckets[at - 1].0);
+        let mut previous = 0;
+        for (bucket, _) in &mut self.buckets {
+            *bucket = bucket.wrapping_add(previous);
+            previous = *bucket;
         }
     }
 
     pub fn absorb(&mut self, other: Self) {
         if self.count == 0 {
-            return *self = other;
+            *self = other;
+            return;
         }
         self.count = self.count.saturating_add(other.count);
         self.errors = self.errors.saturating_add(other.errors);
         self.sum = self.sum.saturating_add(other.sum);
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
-        // Mostly it has the other's buckets already.
-        let known = self.buckets.len();
-        let mut at = 0;
-        for (bucket, count) in other.buckets {
-            at += self.buckets[at..known].iter().take_while(|(own, _)| *own < bucket).count();
-            match self.buckets[..known].get_mut(at) {
-                Some((own, sum)) if *own == bucket => *sum = sum.saturating_add(count),
+        self.absorb_buckets(other.buckets);
+    }
+
+    /// Most of the added buckets are in use already, so their counts are raised in place. New buckets are appended,
+    /// and sorted in at the end.
+    fn absorb_buckets(&mut self, added: Vec<(u16, u64)>) {
+        let old_length = self.buckets.len();
+        let mut index = 0;
+        for (bucket, count) in added {
+            index += self.buckets[index..old_length].iter().take_while(|(old_bucket, _)| *old_bucket < bucket).count();
+            match self.buckets[..old_length].get_mut(index) {
+                Some((old_bucket, sum)) if *old_bucket == bucket => *sum = sum.saturating_add(count),
                 _ => self.buckets.push((bucket, count)),
             }
         }
-        if self.buckets.len() > known {
+        if self.buckets.len() > old_length {
             self.buckets.sort_by_key(|(bucket, _)| *bucket);
         }
     }
 
     pub fn percentile(&self, percent: u8) -> Option<u64> {
-        let mut left = nearest_rank(self.count, percent);
-        let (bucket, _) = self.buckets.iter().find(|(_, count)| {
-            left = left.saturating_sub(*count);
-            left == 0
-        })?;
-        Some(middle_of(*bucket).max(self.min).min(self.max))
+        let mut remaining = nearest_rank(self.count, percent);
+        for (bucket, count) in &self.buckets {
+            remaining = remaining.saturating_sub(*count);
+            if remaining == 0 {
+                // Not `clamp`, which panics if damaged bytes have `min` above `max`.
+                return Some(middle_of(*bucket).max(self.min).min(self.max));
+            }
+        }
+        None
     }
 }
 
@@ -119,24 +155,27 @@ mod tests {
     #[test]
     fn merging_parts_gives_the_histogram_of_the_whole() {
         let mut rng = fastrand::Rng::with_seed(2);
-        let mut all = Vec::from_iter((0..2000).map(|_| (rng.u64(..1_000_000) >> rng.u8(..12), rng.bool())));
-        let of = |timings: &mut [(u64, bool)]| {
-            timings.sort_unstable();
-            Histogram::of_sorted(timings.iter().copied())
+        let mut measurements: Vec<Measurement> = (0..2000)
+            .map(|_| Measurement { micros: rng.u64(..1_000_000) >> rng.u8(..12), is_error: rng.bool() })
+            .collect();
+        let histogram_of = |measurements: &mut [Measurement]| {
+            measurements.sort_unstable_by_key(|measurement| measurement.micros);
+            Histogram::of_sorted(measurements.iter().copied())
         };
+
         let mut merged = Histogram::default();
-        for mut part in all.chunks_mut(333).map(of) {
+        for mut part in measurements.chunks_mut(333).map(histogram_of) {
             part.pack();
             part.unpack();
             merged.absorb(part);
         }
-        assert_eq!(merged, of(&mut all));
+        assert_eq!(merged, histogram_of(&mut measurements));
     }
 
     #[test]
     fn percentiles_are_nearest_rank() {
         assert_eq!(Histogram::default().percentile(50), None);
-        let histogram = Histogram::of_sorted((1..=10).map(|micros| (micros, false)));
+        let histogram = Histogram::of_sorted((1..=10).map(|micros| Measurement { micros, is_error: false }));
         assert_eq!([50, 90, 95].map(|percent| histogram.percentile(percent)), [Some(5), Some(9), Some(10)]);
     }
 }

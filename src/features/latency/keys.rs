@@ -5,17 +5,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::calendar::{Period, Unit};
 
-/// The service of a timing that names none, and of all that format 1 stored.
+/// The service of a timing that names none, and of every timing that format 1 stored.
 pub const NO_SERVICE: &str = "(none)";
 /// Stands for the routes or the services past a limit.
 pub const OTHER: &str = "(other)";
 
 /// List of the steps that a wide batch has left to be written; see `writer.rs`.
 pub const PENDING: &str = "pending";
-/// The newer and the older set of ids, and a hash that says when the newer was begun; see `commit.lua`.
+/// The newer and the older set of ids, and a hash that says when the sets were last rotated; see `commit.lua`.
 pub const IDS: [&str; 3] = ["ids:new", "ids:old", "ids:turned"];
 
-/// A list of chunks, whose sum is what it holds.
+/// A list of chunks. The list's figures are the sum of its chunks.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum List {
     /// A service's day, by route.
@@ -30,7 +30,10 @@ pub enum List {
 
 impl List {
     pub fn period(self, day: NaiveDate) -> Period {
-        if let Self::Detail(hour) = self { Period::of(Unit::Hour, day, hour) } else { Period::day(day) }
+        match self {
+            Self::Detail(hour) => Period::of(Unit::Hour, day, hour),
+            Self::Routes | Self::Slots | Self::Objectives => Period::day(day),
+        }
     }
 
     pub fn name(self, day: NaiveDate, service: &str) -> String {
@@ -48,7 +51,7 @@ pub fn services(day: NaiveDate) -> String {
     format!("services:{day}")
 }
 
-/// List of milliseconds, published.
+/// List of the day's latest durations, in milliseconds. This key is a published interface.
 pub fn samples(day: NaiveDate) -> String {
     format!("api:response-time:{day}")
 }

@@ -13,6 +13,7 @@ mod histogram;
 mod keys;
 mod objective;
 mod objectives;
+mod parameters;
 mod period_data;
 mod reader;
 mod routes;
@@ -25,7 +26,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use self::period_data::Days;
+use self::period_data::ResponseTimes;
 use self::reader::Reader;
 use self::settings::LatencySettings;
 use super::{Context, Feature};
@@ -35,37 +36,43 @@ use crate::pipeline::periods::{PeriodStore, Retention};
 use crate::pipeline::{Pipeline, Store};
 use crate::stores::redis::Keyspace;
 
-/// Of its settings, its projection and its keys' hash tag.
+/// The name of this feature's settings, of its projection and of its keys' hash tag.
 const NAME: &str = "latency";
 
-/// The format of its keyspace.
+/// The format version of the keyspace.
 const FORMAT: u32 = 3;
+
+/// The settings that workers must agree on.
+const SHARED_SETTINGS: [&str; 10] = [
+    "topics",
+    "otlp_topics",
+    "max_samples",
+    "max_routes",
+    "include_prefixes",
+    "exclude_substrings",
+    "routes",
+    "max_services",
+    "dedupe_window",
+    "objectives",
+];
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
     let settings = LatencySettings::take(settings)?;
     let calendar = &context.calendar;
     let mut retention = Retention::of([Unit::Day], settings.retention_days);
-    retention.raise(Unit::Hour, settings.detail_days.min(settings.retention_days));
-    let keyspace = Keyspace::for_writing(&context.config, NAME, FORMAT)?;
-    let store = PeriodStore::new(NAME, keyspace, calendar, retention.clone(), Arc::new(Days(settings.clone())));
-    let shared_settings = [
-        "topics",
-        "otlp_topics",
-        "max_samples",
-        "max_routes",
-        "include_prefixes",
-        "exclude_substrings",
-        "routes",
-        "max_services",
-        "dedupe_window",
-        "objectives",
-    ];
+    retention.raise(Unit::Hour, settings.detail_retention_days());
+
+    let writing_keyspace = Keyspace::for_writing(&context.config, NAME, FORMAT)?;
+    let data = Arc::new(ResponseTimes { settings: settings.clone() });
+    let store = PeriodStore::new(NAME, writing_keyspace, calendar, retention.clone(), data);
     let topics = [&settings.topics[..], &settings.otlp_topics].concat();
-    let pipeline = Pipeline::new(NAME, &topics, event::schema(), (&[NAME], &shared_settings), Store::Periods(store));
-    let reading = Keyspace::for_reading(&context.config, NAME, FORMAT)?;
-    let reader = Reader::new(reading, context.liveness(&pipeline), calendar, retention, &settings);
-    // A second lane doubles the decoding, which is most of the work.
+    let pipeline = Pipeline::new(NAME, &topics, event::schema(), (&[NAME], &SHARED_SETTINGS), Store::Periods(store));
+
+    let reading_keyspace = Keyspace::for_reading(&context.config, NAME, FORMAT)?;
+    let reader = Reader::new(reading_keyspace, context.liveness(&pipeline), calendar, retention, &settings);
+
     Ok(Feature {
+        // A second lane doubles the speed of decoding, which is most of the work.
         pipelines: vec![Pipeline { lanes: 2, ..pipeline }],
         routes: routes::routes(&reader),
         mappings: settings.otlp_topics.iter().map(|topic| (topic.clone(), event::span_mapping())).collect(),

@@ -2,9 +2,32 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The slot under which an objective counts every timing that it was held against, covered or not. A day has
-/// as many timings as that, unless a writer did not know the objective.
-pub const LOOKED_AT: u16 = u16::MAX;
+/// Under this slot an objective counts every timing that was checked against the objective, covered or not. That
+/// count equals the day's number of timings, unless a writer did not know the objective.
+pub const CHECKED_SLOT: u16 = u16::MAX;
+
+const MAX_UNDER_MS: f64 = 86_400_000.0;
+const DEFAULT_WINDOW_DAYS: u32 = 7;
+const MAX_WINDOW_DAYS: u32 = 366;
+
+/// Requests that an objective covers.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub total: u64,
+    /// The requests that failed or were too slow.
+    pub bad: u64,
+}
+
+impl Counts {
+    pub fn good(self) -> u64 {
+        self.total - self.bad
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.total += other.total;
+        self.bad += other.bad;
+    }
+}
 
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
@@ -17,23 +40,30 @@ pub struct Objective {
 }
 
 impl Objective {
-    /// The key that is wrong, and why.
+    /// An error names the key that is wrong, and says why.
     pub fn check(&self, retention_days: u32) -> Result<(), &'static str> {
-        let is_blank = |name: &Option<String>| name.as_ref().is_some_and(|name| name.trim() != name || name.is_empty());
-        match () {
-            () if is_blank(&self.service) => Err("service: is empty, or has space around it"),
-            () if is_blank(&self.route) => Err("route: is empty, or has space around it"),
-            () if !(0.0..=86_400_000.0).contains(&self.under_ms) => Err("under_ms: must be from 0 to 86,400,000"),
-            () if self.target > 0.0 && self.target < 1.0 => (1..=retention_days.min(366))
-                .contains(&self.window_days(retention_days))
-                .then_some(())
-                .ok_or("window_days: must be from 1 to latency.retention_days, and at most 366"),
-            () => Err("target: must lie between 0 and 1, such as 0.99"),
+        let is_malformed = |name: &str| name.is_empty() || name.trim() != name;
+        if self.service.as_deref().is_some_and(is_malformed) {
+            return Err("service: is empty, or has space around it");
         }
+        if self.route.as_deref().is_some_and(is_malformed) {
+            return Err("route: is empty, or has space around it");
+        }
+        if !(0.0..=MAX_UNDER_MS).contains(&self.under_ms) {
+            return Err("under_ms: must be from 0 to 86,400,000");
+        }
+        let is_target_valid = self.target > 0.0 && self.target < 1.0;
+        if !is_target_valid {
+            return Err("target: must lie between 0 and 1, such as 0.99");
+        }
+        if !(1..=retention_days.min(MAX_WINDOW_DAYS)).contains(&self.window_days(retention_days)) {
+            return Err("window_days: must be from 1 to latency.retention_days, and at most 366");
+        }
+        Ok(())
     }
 
     pub fn window_days(&self, retention_days: u32) -> u32 {
-        self.window_days.unwrap_or(retention_days.min(7))
+        self.window_days.unwrap_or(retention_days.min(DEFAULT_WINDOW_DAYS))
     }
 
     pub fn under_micros(&self) -> u64 {
@@ -41,13 +71,14 @@ impl Objective {
     }
 
     pub fn covers(&self, service: &str, route: &str) -> bool {
-        self.service.as_ref().is_none_or(|own| own == service) && self.route.as_ref().is_none_or(|own| own == route)
+        self.service.as_ref().is_none_or(|covered| covered == service)
+            && self.route.as_ref().is_none_or(|covered| covered == route)
     }
 
-    /// Its counts are stored under this, so a new name, target or window keeps them, and any other change
-    /// starts anew.
+    /// The objective's counts are stored under this digest. So a new name, target or window keeps the counts, and any
+    /// other change starts them anew.
     pub fn digest(&self) -> String {
-        let meaning = serde_json::json!([self.service, self.route, self.under_micros()]).to_string();
-        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(meaning.as_bytes()))
+        let definition = serde_json::json!([self.service, self.route, self.under_micros()]).to_string();
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(definition.as_bytes()))
     }
 }

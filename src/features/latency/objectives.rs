@@ -8,120 +8,161 @@ use chrono::{DateTime, FixedOffset};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::chunk::{Cell, Chunk, SLOT};
+use super::chunk::{Chunk, NO_NAME_LIMIT, SLOT, slot_start};
 use super::days;
 use super::figures::Measured;
-use super::objective::{LOOKED_AT, Objective};
-use super::reader::Reader;
+use super::objective::{CHECKED_SLOT, Counts, Objective};
+use super::reader::{Reader, run_blocking};
 use super::selection::{Selection, mark_before};
-use crate::calendar::{Moment, Period};
-use crate::stores::{StoreError, StoreResult};
+use crate::calendar::{Calendar, Moment, Period};
+use crate::stores::StoreResult;
 use crate::web::{Answer, Problem};
+
+/// No burn rate looks this far back from the window's end.
+const BURN_RATE_HORIZON: i64 = 7 * Moment::HOUR;
 
 /// An objective's counts in its window, which ends with the current five minutes.
 pub struct Attainment<'a> {
     pub name: &'a str,
     pub objective: &'a Objective,
     window: Selection,
-    /// In order: each five minutes' start, requests and bad requests. Those that no burn rate reaches are one.
-    slots: Vec<(Moment, u64, u64)>,
+    /// In order of time. The slots before [`BURN_RATE_HORIZON`] are merged into the first.
+    slots: Vec<SlotCounts>,
     pub is_complete: bool,
 }
 
-/// Bad requests, in whole parts of a request: 1 − 0.99 is not 0.01 in binary, and a budget that is just met must be 0.
+struct SlotCounts {
+    start: Moment,
+    counts: Counts,
+}
+
+/// The bad requests that are allowed and that were seen, as whole numbers of tiny parts of a request. Floating point
+/// would not do: 1 − 0.99 is not 0.01 in binary, and a budget that is just met must have exactly 0 left.
 struct Budget {
     allowed: i128,
     used: i128,
 }
 
 impl Budget {
-    const PARTS: i128 = 1_000_000_000_000;
+    const PARTS_PER_REQUEST: i128 = 1_000_000_000_000;
 }
 
 impl Attainment<'_> {
-    fn add(&mut self, start: Moment, count: u64, bad: u64) {
-        match self.slots.first_mut().filter(|_| start.0 < self.window.to.0 - 7 * Moment::HOUR) {
-            Some(old) => *old = (old.0, old.1 + count, old.2 + bad),
-            None => self.slots.push((start, count, bad)),
+    /// `sum` is the sum of the day's list of objectives. `timing_count` is the number of all the day's timings.
+    fn add_day(&mut self, day_start: Moment, sum: &Chunk, timing_count: u64) {
+        let digest = self.objective.digest();
+        // No cell has the index that follows the last name.
+        let name = sum.names.iter().position(|name| *name == digest).unwrap_or(sum.names.len()) as u32;
+        // A sum's cells are in the order of their names.
+        let first_cell = sum.cells.partition_point(|cell| cell.name < name);
+
+        let mut checked_count = 0;
+        for cell in sum.cells[first_cell..].iter().take_while(|cell| cell.name == name) {
+            if cell.slot == CHECKED_SLOT {
+                checked_count = cell.histogram.count;
+                continue;
+            }
+            let start = slot_start(day_start, cell.slot);
+            if self.window.has_time(start) {
+                self.add_slot(start, Counts { total: cell.histogram.count, bad: cell.histogram.errors });
+            }
         }
+        self.is_complete &= checked_count == timing_count;
     }
 
-    /// The requests from that time on, and the bad ones.
-    fn since(&self, time: Moment) -> (u64, u64) {
-        self.slots
-            .iter()
-            .filter(|(start, ..)| *start >= time)
-            .fold((0, 0), |sum, slot| (sum.0 + slot.1, sum.1 + slot.2))
+    fn add_slot(&mut self, start: Moment, counts: Counts) {
+        let is_before_horizon = start.0 < self.window.to.0 - BURN_RATE_HORIZON;
+        if is_before_horizon && let Some(first) = self.slots.first_mut() {
+            first.counts.absorb(counts);
+            return;
+        }
+        self.slots.push(SlotCounts { start, counts });
     }
 
-    /// All requests, and the good ones.
-    pub fn counts(&self) -> (u64, u64) {
-        let (total, bad) = self.since(self.window.from);
-        (total, total - bad)
+    fn counts_since(&self, time: Moment) -> Counts {
+        let mut sum = Counts::default();
+        for slot in self.slots.iter().filter(|slot| slot.start >= time) {
+            sum.absorb(slot.counts);
+        }
+        sum
     }
 
-    /// `None` without a request from that time on.
-    fn budget(&self, since: Moment) -> Option<Budget> {
-        let (total, bad) = self.since(since);
-        let allowed_share = ((1.0 - self.objective.target) * Budget::PARTS as f64).round().max(1.0) as i128;
-        (total > 0)
-            .then(|| Budget { allowed: allowed_share * i128::from(total), used: Budget::PARTS * i128::from(bad) })
+    /// The counts of the whole window.
+    pub fn counts(&self) -> Counts {
+        self.counts_since(self.window.from)
     }
 
+    /// `None` if there was no request since `time`.
+    fn budget_since(&self, time: Moment) -> Option<Budget> {
+        let Counts { total, bad } = self.counts_since(time);
+        if total == 0 {
+            return None;
+        }
+        let allowed_share = 1.0 - self.objective.target;
+        let allowed_per_request = (allowed_share * Budget::PARTS_PER_REQUEST as f64).round().max(1.0) as i128;
+        Some(Budget {
+            allowed: allowed_per_request * i128::from(total),
+            used: Budget::PARTS_PER_REQUEST * i128::from(bad),
+        })
+    }
+
+    /// The share of the requests that are good.
     pub fn ratio(&self) -> Option<f64> {
-        let (total, good) = self.counts();
-        (total > 0).then(|| good as f64 / total as f64)
+        let counts = self.counts();
+        if counts.total == 0 {
+            return None;
+        }
+        Some(counts.good() as f64 / counts.total as f64)
     }
 
     pub fn budget_left(&self) -> Option<f64> {
-        let Budget { allowed, used } = self.budget(self.window.from)?;
+        let Budget { allowed, used } = self.budget_since(self.window.from)?;
         Some((allowed - used) as f64 / allowed as f64)
     }
 
-    /// Over so many whole minutes before the current five, and those.
+    /// The burn rate over the current five minutes and the `minutes` before them.
     pub fn burn_rate(&self, minutes: i64) -> Option<f64> {
-        let Budget { allowed, used } = self.budget(Moment(self.window.to.0 - SLOT - minutes * 60 * Moment::SECOND))?;
+        let since = Moment(self.window.to.0 - SLOT - minutes * 60 * Moment::SECOND);
+        let Budget { allowed, used } = self.budget_since(since)?;
         Some(used as f64 / allowed as f64)
     }
 }
 
-pub async fn attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>>> {
+pub async fn read_attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>>> {
     let calendar = &reader.calendar;
     let settings = &reader.settings;
     let coverage = reader.coverage().await?;
     let to = Moment(mark_before(calendar.now()).0 + SLOT);
-    let mut all = Vec::from_iter(settings.objectives.iter().map(|(name, objective)| {
-        let from = Moment(to.0 - i64::from(objective.window_days(settings.retention_days)) * Moment::DAY);
-        let is_complete =
-            coverage.is_whole(Period::day(calendar.day_of(from)), Period::day(calendar.today()), calendar);
-        Attainment { name, objective, window: Selection::between(from, to), slots: Vec::new(), is_complete }
-    }));
-    let Some(from) = all.iter().map(|one| one.window.from).min() else { return Ok(all) };
-    let _turn = reader.turns[0].acquire().await;
-    for day in Selection::between(from, to).days(calendar) {
-        let stored = days::read_day(&reader.keyspace, day, true).await?;
-        let start = calendar.start_of(day, 0);
+
+    let mut attainments = Vec::new();
+    for (name, objective) in &settings.objectives {
+        let window_days = objective.window_days(settings.retention_days);
+        let from = Moment(to.0 - i64::from(window_days) * Moment::DAY);
+        let first_day = Period::day(calendar.day_of(from));
+        let is_complete = coverage.is_whole(first_day, Period::day(calendar.today()), calendar);
+        let window = Selection::between(from, to);
+        attainments.push(Attainment { name, objective, window, slots: Vec::new(), is_complete });
+    }
+    let Some(earliest) = attainments.iter().map(|attainment| attainment.window.from).min() else {
+        return Ok(attainments);
+    };
+
+    let _permit = reader.short_reads.acquire().await;
+    for day in Selection::between(earliest, to).days(calendar) {
+        let stored = days::read_day_with_objectives(&reader.keyspace, day).await?;
+        let timing_count = stored.timing_count();
         let chunks = stored.objectives;
-        let sum =
-            tokio::task::spawn_blocking(move || Chunk::sum(chunks.iter().map(|bytes| Chunk::decode(bytes)), u32::MAX));
-        let sum = sum.await.map_err(|error| StoreError::Transient(error.to_string()))??;
-        for one in all.iter_mut().filter(|one| one.window.from < calendar.start_of(day, 1)) {
-            let digest = one.objective.digest();
-            let mut looked_at = 0;
-            let name = sum.names.iter().position(|name| *name == digest).unwrap_or(sum.names.len()) as u32;
-            // A sum's cells are in the order of their names.
-            let own = sum.cells[sum.cells.partition_point(|cell| cell.name < name)..].iter();
-            for Cell { slot, histogram, .. } in own.take_while(|cell| cell.name == name) {
-                match Moment(start.0 + i64::from(*slot) * SLOT) {
-                    _ if *slot == LOOKED_AT => looked_at = histogram.count,
-                    time if (one.window.from..to).contains(&time) => one.add(time, histogram.count, histogram.errors),
-                    _ => {}
-                }
+        let sum = run_blocking(move || Chunk::sum(&chunks, NO_NAME_LIMIT)).await?;
+
+        let day_start = calendar.start_of(day, 0);
+        let day_end = calendar.start_of(day, 1);
+        for attainment in &mut attainments {
+            if attainment.window.from < day_end {
+                attainment.add_day(day_start, &sum, timing_count);
             }
-            one.is_complete &= looked_at == stored.services.values().sum::<u64>();
         }
     }
-    Ok(all)
+    Ok(attainments)
 }
 
 /// The three shares are null while there is no request.
@@ -141,6 +182,28 @@ struct ObjectiveFigures<'a> {
     complete: bool,
 }
 
+impl<'a> ObjectiveFigures<'a> {
+    fn of(attainment: &Attainment<'a>, calendar: &Calendar) -> Self {
+        let counts = attainment.counts();
+        let since = if attainment.is_complete {
+            Some(attainment.window.from)
+        } else {
+            attainment.slots.first().map(|slot| slot.start)
+        };
+        Self {
+            name: attainment.name,
+            total: counts.total,
+            good: counts.good(),
+            ratio: attainment.ratio(),
+            target: attainment.objective.target,
+            budget_left: attainment.budget_left(),
+            burn_rate1h: attainment.burn_rate(60),
+            since: since.map(|time| calendar.local(time)),
+            complete: attainment.is_complete,
+        }
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 struct LatencyObjectives<'a> {
     state: Measured,
@@ -153,27 +216,16 @@ struct LatencyObjectives<'a> {
 #[utoipa::path(get, path = "/api/v1/admin/latency/objectives", tag = "latency",
     responses((status = 200, description = "The objectives, by name", body = LatencyObjectives)))]
 pub async fn latency_objectives(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
-    reader.answer(uri, list).await
+    reader.answer(uri, list_objectives).await
 }
 
-async fn list(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
-    let all = reader.unless_down(attainments(&reader).await)?;
-    let objectives = Vec::from_iter(all.iter().flatten().map(|one| {
-        let since = if one.is_complete { Some(one.window.from) } else { one.slots.first().map(|(start, ..)| *start) };
-        let (total, good) = one.counts();
-        ObjectiveFigures {
-            name: one.name,
-            total,
-            good,
-            ratio: one.ratio(),
-            target: one.objective.target,
-            budget_left: one.budget_left(),
-            burn_rate1h: one.burn_rate(60),
-            since: since.map(|time| reader.calendar.local(time)),
-            complete: one.is_complete,
-        }
-    }));
-    let state = Measured::new(all.is_some(), objectives.is_empty());
-    let stale = all.is_some() && reader.liveness.is_stale().await;
+async fn list_objectives(reader: Arc<Reader>, _: Uri) -> Result<Answer, Problem> {
+    let attainments = reader.unless_down(read_attainments(&reader).await)?;
+    let is_available = attainments.is_some();
+    let objectives: Vec<ObjectiveFigures<'_>> =
+        attainments.iter().flatten().map(|attainment| ObjectiveFigures::of(attainment, &reader.calendar)).collect();
+
+    let state = Measured::new(is_available, objectives.is_empty());
+    let stale = is_available && reader.liveness.is_stale().await;
     Ok(Answer::private(&LatencyObjectives { state, stale, objectives }))
 }

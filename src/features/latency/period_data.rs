@@ -1,4 +1,5 @@
-//! Response times as a keyspace of periods. Days hold what lasts, and hours the detail.
+//! Response times as a keyspace of periods. Days hold the summaries. Hours hold the detail, which has a retention of
+//! its own.
 
 use std::collections::BTreeMap;
 
@@ -17,16 +18,21 @@ use crate::pipeline::periods::{Layout, PeriodData, PeriodStore, StagedKeys};
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 
-pub struct Days(pub LatencySettings);
+/// The notes name at most this many of the days that have reached a limit, the latest first.
+const MAX_NOTES: usize = 3;
+
+pub struct ResponseTimes {
+    pub settings: LatencySettings,
+}
 
 #[async_trait]
-impl PeriodData for Days {
+impl PeriodData for ResponseTimes {
     fn writer(&self, store: PeriodStore) -> Box<dyn Projection> {
         let layout = store.new_layout();
-        Box::new(Writer::new(store, layout, &self.0))
+        Box::new(Writer::new(store, layout, &self.settings))
     }
 
-    /// Not for long enough to tell whether a file was replayed before.
+    /// Ids are not remembered for long enough to tell whether a file was replayed before.
     fn has_ids(&self) -> bool {
         false
     }
@@ -35,18 +41,19 @@ impl PeriodData for Days {
         let day = period.first_day;
         let services: Vec<String> =
             keyspace.redis.run(redis::cmd("HKEYS").arg(keyspace.key(keys::services(day)))).await?;
-        let of_all = |list: List| services.iter().map(move |service| list.name(day, service));
+        let of_each_service = |list: List| services.iter().map(move |service| list.name(day, service));
         if period.unit == Unit::Hour {
-            return Ok(of_all(List::Detail(period.hour)).collect());
+            return Ok(of_each_service(List::Detail(period.hour)).collect());
         }
-        let others = [
+
+        let of_whole_day = [
             List::Objectives.name(day, ""),
             keys::format_1(day),
             keys::lacks_detail(day),
             keys::samples(day),
             keys::services(day),
         ];
-        Ok(of_all(List::Routes).chain(of_all(List::Slots)).chain(others).collect())
+        Ok(of_each_service(List::Routes).chain(of_each_service(List::Slots)).chain(of_whole_day).collect())
     }
 
     fn shared_keys(&self) -> &'static [&'static str] {
@@ -62,27 +69,33 @@ impl PeriodData for Days {
         if period.unit != Unit::Day {
             return Ok(None);
         }
-        let stored = read_day(&store.keyspace, period.first_day, false).await?;
-        let count: u64 = stored.services.into_values().sum();
-        Ok(Some((format!("timings on {}", period.first_day), Amount::whole(count))))
+        let stored = read_day(&store.keyspace, period.first_day).await?;
+        Ok(Some((format!("timings on {}", period.first_day), Amount::whole(stored.timing_count()))))
     }
 
     async fn notes(&self, store: &PeriodStore) -> StoreResult<Vec<String>> {
-        let marked = store.index().await?.into_iter().filter(|(_, mark)| mark.starts_with("max_"));
-        let days = BTreeMap::from_iter(marked.filter_map(|(name, mark)| Some((Period::parse(&name)?.first_day, mark))));
-        Ok(days.iter().rev().take(3).map(|(day, limit)| truncation_note(*day, limit)).collect())
+        let mut limits_by_day = BTreeMap::new();
+        for (name, mark) in store.index().await? {
+            if mark.starts_with("max_")
+                && let Some(period) = Period::parse(&name)
+            {
+                limits_by_day.insert(period.first_day, mark);
+            }
+        }
+        Ok(limits_by_day.iter().rev().take(MAX_NOTES).map(|(day, limit)| truncation_note(*day, limit)).collect())
     }
 
     async fn settle(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
-        Writer::new(store.clone(), layout.clone(), &self.0).write_pending().await
+        Writer::new(store.clone(), layout.clone(), &self.settings).write_pending().await
     }
 
-    /// The rebuild has seen the topics' ids too, and has none of a file whose timings it drops.
+    /// The rebuild's ids replace the live ids. The rebuild has seen the topics' ids too, and it rightly lacks the ids
+    /// of a file whose timings it drops.
     async fn merge_shared(&self, _: &PeriodStore, _: &StagedKeys, _: DateRange) -> StoreResult<Vec<(String, String)>> {
         Ok(keys::IDS.map(|name| (name.into(), name.into())).into())
     }
 
-    /// For what a killed process has left.
+    /// Writes the pending steps that a killed process has left.
     async fn tidy(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
         self.settle(store, layout).await
     }

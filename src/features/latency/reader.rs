@@ -1,5 +1,6 @@
 //! Reads response times one list at a time, so that neither Redis nor this process holds much at once.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::http::Uri;
@@ -20,8 +21,16 @@ use crate::stores::redis::Keyspace;
 use crate::stores::{Outage, StoreError, StoreResult};
 use crate::web::{Answer, Code, Problem, Recent};
 
-/// A point for each day.
+/// As [`Grouping::slots_per_point`]: one point for each day.
 pub const WHOLE_DAY: u16 = u16::MAX;
+
+/// A day has 25 hours when the clocks go back by an hour.
+const MAX_SHORT_RANGE: i64 = Moment::DAY + Moment::HOUR;
+const MAX_SHORT_READS: usize = 8;
+const MAX_LONG_READS: usize = 2;
+/// A read starts again if a rebuild is swapped in meanwhile.
+const MAX_ATTEMPTS: usize = 5;
+const MAX_HOURS_PER_DAY: u8 = 26;
 
 pub struct Reader {
     pub keyspace: Keyspace,
@@ -30,17 +39,30 @@ pub struct Reader {
     pub liveness: Liveness,
     retention: Retention,
     recent: Recent<String, Answer>,
-    /// For ranges of up to a day and for longer ones, so that the short ones never wait for those.
-    pub turns: [Semaphore; 2],
+    /// Limits the concurrent reads of up to a day. They never wait for longer reads, which have their own limit.
+    pub short_reads: Semaphore,
+    long_reads: Semaphore,
     outage: Outage,
 }
 
 /// How much of a day's part of the answer is stored.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 enum Stored {
     All,
-    Some,
+    Part,
+    #[default]
     Nothing,
+}
+
+/// What is to be read of one day. By default nothing is.
+#[derive(Default)]
+struct DayPlan {
+    /// The lists to read for each selected service.
+    lists: Vec<List>,
+    /// All of the day's services, with their numbers of timings.
+    services: BTreeMap<String, u64>,
+    stored: Stored,
+    is_truncated: bool,
 }
 
 impl Reader {
@@ -51,6 +73,7 @@ impl Reader {
         retention: Retention,
         settings: &LatencySettings,
     ) -> Arc<Self> {
+        // Creates the counter, so that it is published as 0 before the first fallback.
         METRICS.fallbacks.with_label_values(&[NAME]);
         Arc::new(Self {
             keyspace,
@@ -59,17 +82,18 @@ impl Reader {
             retention,
             settings: settings.clone(),
             recent: Recent::new(Answer::size),
-            turns: [Semaphore::new(8), Semaphore::new(2)],
+            short_reads: Semaphore::new(MAX_SHORT_READS),
+            long_reads: Semaphore::new(MAX_LONG_READS),
             outage: Outage::new("reading response times"),
         })
     }
 
-    /// Requests that are alike share one answer for a moment.
+    /// Requests with the same URI share one answer for a moment.
     pub async fn answer<F>(self: Arc<Self>, uri: Uri, make: fn(Arc<Self>, Uri) -> F) -> Result<Answer, Problem>
     where
         F: Future<Output = Result<Answer, Problem>> + Send + 'static,
     {
-        // Asked every time, so that an answer kept from a moment ago never hides an outage.
+        // Redis is probed for every request, so that a cached answer never hides an outage.
         match self.keyspace.redis.run::<()>(redis::cmd("EXISTS").arg(self.keyspace.key("meta"))).await {
             Ok(()) => self.recent.get(uri.to_string(), |_| make(self.clone(), uri)).await.map(Arc::unwrap_or_clone),
             Err(_) => make(self, uri).await,
@@ -95,10 +119,10 @@ impl Reader {
         Coverage::read(&self.keyspace).await
     }
 
-    /// Sorted, in microseconds.
+    /// The day's latest durations, sorted, in microseconds.
     pub async fn samples(&self, day: NaiveDate) -> StoreResult<Vec<u64>> {
-        let all = redis::cmd("LRANGE").arg(self.keyspace.key(keys::samples(day))).arg(0).arg(-1).to_owned();
-        let millis: Vec<f64> = self.keyspace.redis.run(&all).await?;
+        let read_all = redis::cmd("LRANGE").arg(self.keyspace.key(keys::samples(day))).arg(0).arg(-1).to_owned();
+        let millis: Vec<f64> = self.keyspace.redis.run(&read_all).await?;
         let mut samples: Vec<u64> = millis.iter().map(|millis| (millis * 1000.0).round() as u64).collect();
         samples.sort_unstable();
         Ok(samples)
@@ -109,98 +133,129 @@ impl Reader {
     }
 
     pub async fn totals(&self, selection: Selection, grouping: Grouping) -> Result<Totals, Problem> {
-        let LatencySettings { retention_days, detail_days, .. } = self.settings;
         if selection.days(&self.calendar).all(|day| self.has_expired(Period::day(day))) {
-            let why = format!("response times are kept for {retention_days} days after their day ends");
-            return Err(Code::OutOfRetention.because(why));
+            let retention_days = self.settings.retention_days;
+            let cause = format!("response times are kept for {retention_days} days after their day ends");
+            return Err(Code::OutOfRetention.because(cause));
         }
-        let _turn =
-            self.turns[usize::from(selection.to.0 - selection.from.0 > Moment::DAY + Moment::HOUR)].acquire().await;
-        match self.unless_down(self.fetch(&selection, grouping).await)? {
-            None => Ok(Totals::new(selection, grouping)),
-            Some(Some(totals)) => Ok(totals),
-            Some(None) => Err(Code::OutOfRetention.because(format!(
+
+        let reads = if selection.micros() > MAX_SHORT_RANGE { &self.long_reads } else { &self.short_reads };
+        let _permit = reads.acquire().await;
+        let fetched = self.fetch(&selection, grouping).await;
+        let Some(totals) = self.unless_down(fetched)? else { return Ok(Totals::new(selection, grouping)) };
+
+        totals.ok_or_else(|| {
+            Code::OutOfRetention.because(format!(
                 "a route's five-minute figures are kept for {} days, and not for days that an earlier release stored; \
                 ask for whole days",
-                detail_days.min(retention_days)
-            ))),
-        }
+                self.settings.detail_retention_days()
+            ))
+        })
     }
 
-    /// `None`: it takes detail, and none is there.
+    /// `None` if the answer needs detail, and none of the days has any.
     async fn fetch(&self, selection: &Selection, grouping: Grouping) -> StoreResult<Option<Totals>> {
-        for _ in 0..5 {
+        for _ in 0..MAX_ATTEMPTS {
             let coverage = self.coverage().await?;
-            let mut stored = Vec::new();
             let mut totals = Totals::new(selection.clone(), grouping);
+            let mut is_all_stored = true;
+            let mut is_any_stored = false;
             for day in selection.days(&self.calendar) {
-                let of_day;
-                (totals, of_day) = self.add_day(totals, day, &coverage).await?;
-                stored.push(of_day);
+                let plan = self.plan_day(selection, grouping, day, &coverage).await?;
+                is_all_stored &= plan.stored == Stored::All;
+                is_any_stored |= plan.stored != Stored::Nothing;
+                totals = self.add_day(totals, day, &plan).await?;
             }
-            // Otherwise a rebuild was swapped in meanwhile.
-            if self.coverage().await?.revision() == coverage.revision() {
-                totals.is_available = true;
-                totals.is_complete = stored.iter().all(|of_day| *of_day == Stored::All);
-                totals.is_stale = self.liveness.is_stale().await;
-                return Ok(stored.iter().any(|of_day| *of_day != Stored::Nothing).then_some(totals));
+
+            let has_rebuild_swapped = self.coverage().await?.revision() != coverage.revision();
+            if has_rebuild_swapped {
+                continue;
             }
+
+            totals.is_available = true;
+            totals.is_complete = is_all_stored;
+            totals.is_stale = self.liveness.is_stale().await;
+            return Ok(if is_any_stored { Some(totals) } else { None });
         }
         Err(StoreError::Overloaded("the response times keep being replaced".into()))
     }
 
-    /// The least lists that tell what is asked of that day.
-    fn lists(&self, Totals { selection, grouping, .. }: &Totals, day: NaiveDate) -> Vec<List> {
-        let start = self.calendar.start_of(day, 0);
-        let end = self.calendar.start_of(day, 1);
-        let by_slot =
-            selection.from > start || selection.to < end || grouping.step.is_some_and(|step| step != WHOLE_DAY);
-        let hour = |time: Moment| ((time.0 - start.0) / Moment::HOUR) as u8;
-        match (by_slot, grouping.route || selection.route.is_some()) {
-            (false, _) => vec![List::Routes],
-            (true, false) => vec![List::Slots],
-            (true, true) => (hour(selection.from.max(start))..=hour(Moment(selection.to.min(end).0 - 1)))
-                .map(List::Detail)
-                .collect(),
+    /// The fewest lists that answer the question for this day.
+    fn lists(&self, selection: &Selection, grouping: Grouping, day: NaiveDate) -> Vec<List> {
+        let day_start = self.calendar.start_of(day, 0);
+        let day_end = self.calendar.start_of(day, 1);
+
+        let is_part_of_day = selection.from > day_start || selection.to < day_end;
+        let needs_slots = is_part_of_day || grouping.slots_per_point.is_some_and(|slots| slots != WHOLE_DAY);
+        if !needs_slots {
+            return vec![List::Routes];
         }
+        let needs_routes = grouping.by_route || selection.route.is_some();
+        if !needs_routes {
+            return vec![List::Slots];
+        }
+
+        let hour_of = |time: Moment| ((time.0 - day_start.0) / Moment::HOUR) as u8;
+        let first_hour = hour_of(selection.from.max(day_start));
+        let last_hour = hour_of(Moment(selection.to.min(day_end).0 - 1));
+        (first_hour..=last_hour).map(List::Detail).collect()
     }
 
-    async fn add_day(&self, mut totals: Totals, day: NaiveDate, coverage: &Coverage) -> StoreResult<(Totals, Stored)> {
-        let lists = self.lists(&totals, day);
-        let start = self.calendar.start_of(day, 0);
-        let Some(&first) = lists.first().filter(|list| !self.has_expired(list.period(day))) else {
-            return Ok((totals, Stored::Nothing));
-        };
-        let stored = days::read_day(&self.keyspace, day, false).await?;
-        let is_detail = matches!(first, List::Detail(_));
-        totals.is_truncated |= stored.is_truncated;
-        let is_whole = [Period::day(day), first.period(day)]
-            .iter()
-            .all(|period| coverage.is_whole(*period, Period::day(day), &self.calendar));
-        let has_timings = !stored.services.is_empty();
-        let how_much = if is_whole && !(is_detail && stored.lacks_detail) {
+    async fn plan_day(
+        &self,
+        selection: &Selection,
+        grouping: Grouping,
+        day: NaiveDate,
+        coverage: &Coverage,
+    ) -> StoreResult<DayPlan> {
+        let lists = self.lists(selection, grouping, day);
+        let Some(first_list) = lists.first().copied() else { return Ok(DayPlan::default()) };
+        let first_period = first_list.period(day);
+        if self.has_expired(first_period) {
+            return Ok(DayPlan::default());
+        }
+
+        let stored_day = days::read_day(&self.keyspace, day).await?;
+        let needs_detail = matches!(first_list, List::Detail(_));
+        let lacks_needed_detail = needs_detail && stored_day.lacks_detail;
+        let has_timings = !stored_day.services.is_empty();
+        let is_whole = coverage.is_whole(Period::day(day), Period::day(day), &self.calendar)
+            && coverage.is_whole(first_period, Period::day(day), &self.calendar);
+
+        let stored = if is_whole && !lacks_needed_detail {
             Stored::All
-        } else if is_detail && has_timings && !self.has_detail(day).await? {
+        } else if needs_detail && has_timings && !self.has_detail(day).await? {
             Stored::Nothing
         } else {
-            Stored::Some
+            Stored::Part
         };
-        for service in stored.services.keys() {
-            for list in if totals.selection.has_service(service) { &lists[..] } else { &[] } {
+        Ok(DayPlan { lists, services: stored_day.services, stored, is_truncated: stored_day.is_truncated })
+    }
+
+    /// Whether the index of periods has any hour of the day.
+    async fn has_detail(&self, day: NaiveDate) -> StoreResult<bool> {
+        let hours: Vec<String> =
+            (0..MAX_HOURS_PER_DAY).map(|hour| List::Detail(hour).period(day).to_string()).collect();
+        let read_entries = redis::cmd("HMGET").arg(self.keyspace.key("periods")).arg(hours).to_owned();
+        let entries: Vec<Option<String>> = self.keyspace.redis.run(&read_entries).await?;
+        Ok(entries.iter().any(Option::is_some))
+    }
+
+    async fn add_day(&self, mut totals: Totals, day: NaiveDate, plan: &DayPlan) -> StoreResult<Totals> {
+        totals.is_truncated |= plan.is_truncated;
+        let day_start = self.calendar.start_of(day, 0);
+        for service in plan.services.keys() {
+            if !totals.selection.has_service(service) {
+                continue;
+            }
+            for list in &plan.lists {
                 let chunks = days::read_list(&self.keyspace, &list.name(day, service)).await?;
-                totals = self.add_list(totals, service, start, chunks).await?;
+                totals = self.add_list(totals, service, day_start, chunks).await?;
             }
         }
-        Ok((totals, how_much))
+        Ok(totals)
     }
 
-    async fn has_detail(&self, day: NaiveDate) -> StoreResult<bool> {
-        let hours = Vec::from_iter((0..26).map(|hour| List::Detail(hour).period(day).to_string()));
-        let listed = redis::cmd("HMGET").arg(self.keyspace.key("periods")).arg(hours).to_owned();
-        Ok(self.keyspace.redis.run::<Vec<Option<String>>>(&listed).await?.iter().any(Option::is_some))
-    }
-
-    /// Off the threads that answer requests.
     async fn add_list(
         &self,
         mut totals: Totals,
@@ -213,10 +268,18 @@ impl Reader {
         }
         let service = service.to_owned();
         let max_routes = self.settings.max_routes;
-        let adding = tokio::task::spawn_blocking(move || {
-            totals.add(&service, day_start, Chunk::sum(chunks.iter().map(|stored| Chunk::decode(stored)), max_routes)?);
+        run_blocking(move || {
+            totals.add(&service, day_start, Chunk::sum(&chunks, max_routes)?);
             Ok(totals)
-        });
-        adding.await.unwrap_or_else(|error| Err(StoreError::Transient(error.to_string())))
+        })
+        .await
+    }
+}
+
+/// Keeps `work` off the threads that answer requests.
+pub async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> StoreResult<T> + Send + 'static) -> StoreResult<T> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) => Err(StoreError::Transient(error.to_string())),
     }
 }

@@ -4,47 +4,33 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::Uri;
-use chrono::{DateTime, FixedOffset, NaiveDate};
+use chrono::{DateTime, FixedOffset};
 use serde::Serialize;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::chunk::{SLOT, SLOTS_PER_HOUR};
 use super::figures::{Figures, Heading, RecentFigures};
+use super::histogram::Histogram;
+use super::parameters::{LimitParameter, RouteParameter, SelectionParameters, route_limit};
 use super::reader::{Reader, WHOLE_DAY};
 use super::selection::Selection;
-use super::totals::Grouping;
+use super::totals::{Grouping, Totals};
 use super::{NAME, changes, gauges, objectives};
 use crate::web::{Answer, Code, Problem, Query, Routes};
 
 const MAX_POINTS: i64 = 10_000;
 
 pub fn routes(reader: &Arc<Reader>) -> Routes {
-    let all = [
-        routes!(latency_summary),
-        routes!(latency_routes),
-        routes!(latency_series),
-        routes!(latency_services),
-        routes!(changes::latency_changes),
-        routes!(objectives::latency_objectives),
-        routes!(gauges::latency_metrics),
-    ];
-    let add = |routes: Routes, route| routes.add(NAME, reader, route);
-    all.into_iter().fold(Routes::default(), add).with_schema::<Sort>()
-}
-
-#[derive(IntoParams)]
-#[into_params(parameter_in = Query)]
-#[expect(dead_code, reason = "it describes what `Selection::of` reads")]
-struct Selecting {
-    /// Today by default
-    date: Option<NaiveDate>,
-    /// In place of date: a date, or a time on a five-minute mark
-    from: Option<String>,
-    /// A date, included, or a time on a five-minute mark, excluded; today by default
-    to: Option<String>,
-    /// All by default
-    service: Option<String>,
+    Routes::default()
+        .add(NAME, reader, routes!(latency_summary))
+        .add(NAME, reader, routes!(latency_routes))
+        .add(NAME, reader, routes!(latency_series))
+        .add(NAME, reader, routes!(latency_services))
+        .add(NAME, reader, routes!(changes::latency_changes))
+        .add(NAME, reader, routes!(objectives::latency_objectives))
+        .add(NAME, reader, routes!(gauges::latency_metrics))
+        .with_schema::<Sort>()
 }
 
 #[derive(Serialize, ToSchema)]
@@ -60,7 +46,7 @@ struct LatencySummary<'a> {
 
 /// Response times, of all routes or of one
 #[utoipa::path(get, path = "/api/v1/admin/latency", tag = "latency",
-    params(Selecting, ("route" = Option<String>, Query, description = "A name as in the list of routes")),
+    params(SelectionParameters, RouteParameter),
     responses((status = 200, description = "The figures", body = LatencySummary)))]
 async fn latency_summary(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
     reader.answer(uri, summary).await
@@ -68,21 +54,34 @@ async fn latency_summary(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<
 
 async fn summary(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
     let query = Query::of(&uri);
-    let calendar = &reader.calendar;
-    let totals = reader.totals(Selection::of(&query, calendar)?.with_route(&query)?, Grouping::default()).await?;
-    let Selection { from, to, service, route } = &totals.selection;
-    let day = calendar.day_of(*from);
-    let is_one_day = (*from, *to) == (calendar.start_of(day, 0), calendar.start_of(day, 1));
-    let recent = match is_one_day && service.is_none() && route.is_none() {
-        true if totals.is_available => reader.unless_down(reader.samples(day).await)?,
-        is_wanted => is_wanted.then(Vec::new),
+    let selection = Selection::of(&query, &reader.calendar)?.with_route(&query)?;
+    let totals = reader.totals(selection, Grouping::default()).await?;
+    let recent = recent_figures(&reader, &totals).await?;
+
+    // Without a grouping there is at most one row.
+    let figures = match totals.rows().first() {
+        Some(row) => Figures::from(row.histogram),
+        None => Figures::from(&Histogram::default()),
     };
-    Ok(Answer::private(&LatencySummary {
-        heading: Heading::of(&totals, calendar),
-        route: route.as_deref(),
-        figures: totals.rows().first().map_or(&Default::default(), |row| row.histogram).into(),
-        recent: recent.map(|samples| RecentFigures::of(&samples)),
-    }))
+    let heading = Heading::of(&totals, &reader.calendar);
+    Ok(Answer::private(&LatencySummary { heading, route: totals.selection.route.as_deref(), figures, recent }))
+}
+
+/// The raw samples have no time, service or route, so they only answer a question about all of one day.
+async fn recent_figures(reader: &Reader, totals: &Totals) -> Result<Option<RecentFigures>, Problem> {
+    let calendar = &reader.calendar;
+    let selection = &totals.selection;
+    let day = calendar.day_of(selection.from);
+    let is_one_day = selection.from == calendar.start_of(day, 0) && selection.to == calendar.start_of(day, 1);
+    if !is_one_day || selection.service.is_some() || selection.route.is_some() {
+        return Ok(None);
+    }
+    if !totals.is_available {
+        return Ok(Some(RecentFigures::of(&[])));
+    }
+
+    let samples = reader.unless_down(reader.samples(day).await)?;
+    Ok(samples.as_deref().map(RecentFigures::of))
 }
 
 #[derive(Clone, Copy, ToSchema)]
@@ -97,8 +96,7 @@ enum Sort {
 }
 
 impl Sort {
-    /// Keeps the order of those that are equal.
-    fn greatest_first<T>(query: &Query<'_>, rows: &mut [T], figures: fn(&T) -> &Figures) -> Result<(), Problem> {
+    fn of(query: &Query<'_>) -> Result<Self, Problem> {
         let options = [
             ("count", Self::Count),
             ("errors", Self::Errors),
@@ -107,17 +105,23 @@ impl Sort {
             ("p99", Self::P99),
             ("max", Self::Max),
         ];
-        let sort = query.choice("sort", &options)?.unwrap_or(Self::P95);
-        let size = |figures: &Figures| match sort {
+        Ok(query.choice("sort", &options)?.unwrap_or(Self::P95))
+    }
+
+    fn key(self, figures: &Figures) -> f64 {
+        match self {
             Self::Count => figures.count as f64,
             Self::Errors => figures.error_count as f64,
             Self::Avg => figures.avg_ms.unwrap_or(0.0),
             Self::P95 => figures.p95_ms.unwrap_or(0.0),
             Self::P99 => figures.p99_ms.unwrap_or(0.0),
             Self::Max => figures.max_ms.unwrap_or(0.0),
-        };
-        rows.sort_by(|a, b| size(figures(b)).total_cmp(&size(figures(a))));
-        Ok(())
+        }
+    }
+
+    /// Equal rows keep their order.
+    fn greatest_first<T>(self, rows: &mut [T], figures_of: fn(&T) -> &Figures) {
+        rows.sort_by(|a, b| self.key(figures_of(b)).total_cmp(&self.key(figures_of(a))));
     }
 }
 
@@ -140,10 +144,10 @@ struct LatencyRoutes<'a> {
 /// The routes, the greatest first
 #[utoipa::path(get, path = "/api/v1/admin/latency/routes", tag = "latency",
     params(
-        Selecting,
+        SelectionParameters,
         ("q" = Option<String>, Query, description = "A part of the name, in any letter case"),
         ("sort" = Option<Sort>, Query, description = "p95 by default"),
-        ("limit" = Option<u32>, Query, minimum = 1, maximum = 2000, description = "50 by default"),
+        LimitParameter,
     ),
     responses((status = 200, description = "The routes", body = LatencyRoutes)))]
 async fn latency_routes(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
@@ -152,16 +156,20 @@ async fn latency_routes(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<A
 
 async fn by_route(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
     let query = Query::of(&uri);
-    let grouping = Grouping { route: true, ..Grouping::default() };
-    let limit = query.limit(50, 2000)?;
-    let part = query.text("q")?.map(str::to_lowercase);
-    let totals = reader.totals(Selection::of(&query, &reader.calendar)?, grouping).await?;
-    let rows = totals
-        .rows()
-        .into_iter()
-        .filter(|row| part.as_ref().is_none_or(|part| row.route.to_lowercase().contains(part)));
-    let mut routes = Vec::from_iter(rows.map(|row| RouteFigures { route: row.route, figures: row.histogram.into() }));
-    Sort::greatest_first(&query, &mut routes, |route| &route.figures)?;
+    let limit = route_limit(&query)?;
+    let search = query.text("q")?.map(str::to_lowercase);
+    let selection = Selection::of(&query, &reader.calendar)?;
+    let totals = reader.totals(selection, Grouping { by_route: true, ..Grouping::default() }).await?;
+
+    let mut routes = Vec::new();
+    for row in totals.rows() {
+        let is_match = search.as_ref().is_none_or(|search| row.route.to_lowercase().contains(search));
+        if is_match {
+            routes.push(RouteFigures { route: row.route, figures: row.histogram.into() });
+        }
+    }
+    Sort::of(&query)?.greatest_first(&mut routes, |route| &route.figures);
+
     let total = routes.len();
     routes.truncate(limit);
     Ok(Answer::private(&LatencyRoutes { heading: Heading::of(&totals, &reader.calendar), total, routes }))
@@ -183,7 +191,7 @@ struct LatencyServices<'a> {
 
 /// The services, the greatest first
 #[utoipa::path(get, path = "/api/v1/admin/latency/services", tag = "latency",
-    params(Selecting, ("sort" = Option<Sort>, Query, description = "p95 by default")),
+    params(SelectionParameters, ("sort" = Option<Sort>, Query, description = "p95 by default")),
     responses((status = 200, description = "The services", body = LatencyServices)))]
 async fn latency_services(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
     reader.answer(uri, by_service).await
@@ -191,12 +199,15 @@ async fn latency_services(State(reader): State<Arc<Reader>>, uri: Uri) -> Result
 
 async fn by_service(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
     let query = Query::of(&uri);
-    let grouping = Grouping { service: true, ..Grouping::default() };
-    let totals = reader.totals(Selection::of(&query, &reader.calendar)?, grouping).await?;
-    let rows = totals.rows().into_iter();
-    let mut services =
-        Vec::from_iter(rows.map(|row| ServiceFigures { service: row.service, figures: row.histogram.into() }));
-    Sort::greatest_first(&query, &mut services, |service| &service.figures)?;
+    let selection = Selection::of(&query, &reader.calendar)?;
+    let totals = reader.totals(selection, Grouping { by_service: true, ..Grouping::default() }).await?;
+
+    let mut services = Vec::new();
+    for row in totals.rows() {
+        services.push(ServiceFigures { service: row.service, figures: row.histogram.into() });
+    }
+    Sort::of(&query)?.greatest_first(&mut services, |service| &service.figures);
+
     Ok(Answer::private(&LatencyServices { heading: Heading::of(&totals, &reader.calendar), services }))
 }
 
@@ -218,8 +229,8 @@ struct LatencySeries<'a> {
 /// Response times for each step that had a request
 #[utoipa::path(get, path = "/api/v1/admin/latency/series", tag = "latency",
     params(
-        Selecting,
-        ("route" = Option<String>, Query, description = "A name as in the list of routes"),
+        SelectionParameters,
+        RouteParameter,
         ("step" = Option<String>, Query, description = "5m (the default), 1h or 1d"),
     ),
     responses((status = 200, description = "The points, in order", body = LatencySeries)))]
@@ -231,14 +242,17 @@ async fn by_step(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
     let query = Query::of(&uri);
     let calendar = &reader.calendar;
     let selection = Selection::of(&query, calendar)?.with_route(&query)?;
-    let step = query.choice("step", &[("5m", 1), ("1h", SLOTS_PER_HOUR), ("1d", WHOLE_DAY)])?.unwrap_or(1);
-    if (selection.to.0 - selection.from.0) / SLOT / i64::from(step) > MAX_POINTS {
+    let slots = query.choice("step", &[("5m", 1), ("1h", SLOTS_PER_HOUR), ("1d", WHOLE_DAY)])?.unwrap_or(1);
+    if selection.micros() / SLOT / i64::from(slots) > MAX_POINTS {
         return Err(Code::InvalidParameter.because("step gives over 10,000 points in this range; take a longer one"));
     }
-    let totals = reader.totals(selection, Grouping { step: Some(step), ..Grouping::default() }).await?;
-    let rows = totals.rows().into_iter();
-    let points = rows.map(|row| Point { start: calendar.local(row.start), figures: row.histogram.into() }).collect();
+    let totals = reader.totals(selection, Grouping { slots_per_point: Some(slots), ..Grouping::default() }).await?;
+
+    let mut points = Vec::new();
+    for row in totals.rows() {
+        points.push(Point { start: calendar.local(row.start), figures: row.histogram.into() });
+    }
+
     let heading = Heading::of(&totals, calendar);
-    let route = totals.selection.route.as_deref();
-    Ok(Answer::private(&LatencySeries { heading, route, points }))
+    Ok(Answer::private(&LatencySeries { heading, route: totals.selection.route.as_deref(), points }))
 }

@@ -7,93 +7,137 @@ use super::settings::LatencySettings;
 use super::templates::fits;
 
 const MAX_NAME_BYTES: usize = 2200;
-/// While `exclude_substrings` is unset. They match whole segments, and never the query.
+/// These apply while `exclude_substrings` is unset. They match whole segments, and never the query.
 const USUALLY_EXCLUDED: [&str; 5] =
     ["data-collection-performance", "/api/v1/admin/latency", "/actuator", "/healthz", "/readyz"];
 
 pub fn is_measured(timing: &Timing<'_>, settings: &LatencySettings) -> bool {
     let target = timing.path.or(timing.route).unwrap_or_default();
-    let starts = |prefix: &String| target.starts_with(prefix) || without_origin(target).starts_with(prefix);
-    let has = |part: &str| part.len() <= target.len() && target.contains(part);
-    let is_excluded = match &settings.exclude_substrings {
-        Some(parts) => parts.iter().any(|part| has(part)),
-        None => USUALLY_EXCLUDED.iter().any(|part| has(part) && has_segments(&bare_path(target), part)),
-    };
-    (settings.include_prefixes.is_empty() || settings.include_prefixes.iter().any(starts)) && !is_excluded
+    is_included(target, settings) && !is_excluded(target, settings)
+}
+
+fn is_included(target: &str, settings: &LatencySettings) -> bool {
+    let is_prefix = |prefix: &String| target.starts_with(prefix) || without_origin(target).starts_with(prefix);
+    settings.include_prefixes.is_empty() || settings.include_prefixes.iter().any(is_prefix)
+}
+
+fn is_excluded(target: &str, settings: &LatencySettings) -> bool {
+    let contains = |part: &str| part.len() <= target.len() && target.contains(part);
+    match &settings.exclude_substrings {
+        Some(parts) => parts.iter().any(|part| contains(part)),
+        // `contains` goes first, since `has_segments` allocates.
+        None => USUALLY_EXCLUDED.iter().any(|part| contains(part) && has_segments(&bare_path(target), part)),
+    }
 }
 
 fn has_segments(path: &str, segments: &str) -> bool {
     format!("/{path}/").contains(&format!("/{}/", segments.trim_start_matches('/')))
 }
 
-/// Appends to `name`, so that a known route costs no allocation.
+/// Writes the name of the timing's route into `name`. The caller reuses `name`, so a known route costs no allocation.
 pub fn write_route(timing: &Timing<'_>, templates: &[String], name: &mut String) {
-    let path = if timing.route.is_some() { "".into() } else { bare_path(timing.path.unwrap_or_default()) };
-    let path = path.trim_end_matches('/');
-    let route = timing.route.or_else(|| templates.iter().map(String::as_str).find(|template| fits(template, path)));
-    if route.is_none() && (timing.status == Some(404) || path == NO_PATH) {
-        return name.push_str("(unmatched)");
+    if let Some(route) = timing.route {
+        write_method(timing, name);
+        name.push_str(route);
+        return;
     }
-    if let Some(method) = &timing.method {
+
+    let path = bare_path(timing.path.unwrap_or_default());
+    let path = path.trim_end_matches('/');
+    if let Some(template) = templates.iter().find(|template| fits(template, path)) {
+        write_method(timing, name);
+        name.push_str(template);
+    } else if timing.status == Some(404) || path == NO_PATH {
+        name.push_str("(unmatched)");
+    } else {
+        write_method(timing, name);
+        write_path_without_ids(path, name);
+    }
+}
+
+fn write_method(timing: &Timing<'_>, name: &mut String) {
+    if let Some(method) = timing.method {
         name.push_str(method);
         name.make_ascii_uppercase();
         name.push(' ');
     }
-    if let Some(route) = route {
-        return name.push_str(route);
-    }
-    for (at, segment) in path.split('/').enumerate() {
-        if at > 0 || path.is_empty() {
+}
+
+fn write_path_without_ids(path: &str, name: &mut String) {
+    for (index, segment) in path.split('/').enumerate() {
+        if index > 0 || path.is_empty() {
             name.push('/');
         }
-        name.push_str(if is_id(segment.as_bytes()) || is_address(segment) { "{id}" } else { segment });
+        let is_variable = is_id(segment.as_bytes()) || is_email_address(segment);
+        name.push_str(if is_variable { "{id}" } else { segment });
     }
     name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
 }
 
-/// Without origin, query, fragment, and parameters such as `;jsessionid=…`.
+/// The path without origin, query, fragment, and parameters such as `;jsessionid=…`.
 fn bare_path(url: &str) -> Cow<'_, str> {
     let path = without_origin(url);
-    match memchr::memchr3(b'?', b'#', b';', path.as_bytes()) {
-        None => path.into(),
-        Some(at) if path.as_bytes()[at] != b';' => path[..at].into(),
-        Some(_) => {
-            let segments = path.split(['?', '#']).next().unwrap_or_default().split('/');
-            Vec::from_iter(segments.filter_map(|segment| segment.split(';').next())).join("/").into()
-        }
+    let Some(index) = memchr::memchr3(b'?', b'#', b';', path.as_bytes()) else { return path.into() };
+    if path.as_bytes()[index] != b';' {
+        return path[..index].into();
     }
+
+    // Each segment may have parameters.
+    let before_query = path.split(['?', '#']).next().unwrap_or_default();
+    let segments: Vec<&str> = before_query.split('/').filter_map(|segment| segment.split(';').next()).collect();
+    segments.join("/").into()
 }
 
 fn without_origin(url: &str) -> &str {
     if url.starts_with('/') {
         return url;
     }
-    match url.split_once("://") {
-        Some((scheme, rest)) if scheme.bytes().all(|b| b.is_ascii_alphanumeric() || b"+-.".contains(&b)) => {
-            &rest[rest.find(['/', '?', '#']).unwrap_or(rest.len())..]
-        }
-        _ => url,
+    let Some((scheme, rest)) = url.split_once("://") else { return url };
+    let is_scheme = scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
+    if !is_scheme {
+        return url;
     }
+    let host_length = rest.find(['/', '?', '#']).unwrap_or(rest.len());
+    &rest[host_length..]
 }
 
 fn is_id(segment: &[u8]) -> bool {
-    let in_uuid =
-        |(at, b): (usize, &u8)| if matches!(at, 8 | 13 | 18 | 23) { *b == b'-' } else { b.is_ascii_hexdigit() };
-    let in_ulid = |b: &u8| b.is_ascii_alphanumeric() && !b"ILOU".contains(&b.to_ascii_uppercase());
-    (!segment.is_empty() && segment.iter().all(u8::is_ascii_digit))
-        || (segment.len() >= 16 && segment.iter().all(u8::is_ascii_hexdigit))
-        || (segment.len() == 36 && segment.iter().enumerate().all(in_uuid))
-        || (segment.len() == 26 && (b'0'..=b'7').contains(&segment[0]) && segment.iter().all(in_ulid))
+    is_number(segment) || is_long_hex(segment) || is_uuid(segment) || is_ulid(segment)
 }
 
-/// An e-mail address, but not `logo@2x.png` or `react@18.2.0`.
-fn is_address(segment: &str) -> bool {
-    let parts = memchr::memchr2(b'@', b'%', segment.as_bytes())
-        .and_then(|_| segment.rsplit_once('@').or_else(|| segment.rsplit_once("%40")));
-    parts.and_then(|(user, domain)| Some((user, domain.rsplit_once('.')?))).is_some_and(|(user, (host, ending))| {
-        let is_scale = host.strip_suffix('x').is_some_and(|scale| scale.parse::<f32>().is_ok());
-        !user.is_empty() && !is_scale && ending.len() > 1 && ending.bytes().all(|b| b.is_ascii_alphabetic())
-    })
+fn is_number(segment: &[u8]) -> bool {
+    !segment.is_empty() && segment.iter().all(u8::is_ascii_digit)
+}
+
+fn is_long_hex(segment: &[u8]) -> bool {
+    segment.len() >= 16 && segment.iter().all(u8::is_ascii_hexdigit)
+}
+
+fn is_uuid(segment: &[u8]) -> bool {
+    segment.len() == 36
+        && segment.iter().enumerate().all(|(index, byte)| match index {
+            8 | 13 | 18 | 23 => *byte == b'-',
+            _ => byte.is_ascii_hexdigit(),
+        })
+}
+
+fn is_ulid(segment: &[u8]) -> bool {
+    let is_base32 = |byte: &u8| byte.is_ascii_alphanumeric() && !b"ILOU".contains(&byte.to_ascii_uppercase());
+    segment.len() == 26 && (b'0'..=b'7').contains(&segment[0]) && segment.iter().all(is_base32)
+}
+
+/// `logo@2x.png` and `react@18.2.0` are not addresses.
+fn is_email_address(segment: &str) -> bool {
+    // One fast scan rules out most segments.
+    if memchr::memchr2(b'@', b'%', segment.as_bytes()).is_none() {
+        return false;
+    }
+    let Some((user, domain)) = segment.rsplit_once('@').or_else(|| segment.rsplit_once("%40")) else { return false };
+    let Some((host, ending)) = domain.rsplit_once('.') else { return false };
+
+    let is_image_scale = host.strip_suffix('x').is_some_and(|scale| scale.parse::<f32>().is_ok());
+    let is_top_level_domain = ending.len() > 1 && ending.bytes().all(|byte| byte.is_ascii_alphabetic());
+    !user.is_empty() && !is_image_scale && is_top_level_domain
 }
 
 #[cfg(test)]
@@ -162,16 +206,16 @@ mod tests {
 
     #[test]
     fn only_a_filter_that_is_set_matches_anywhere() {
-        let set = LatencySettings { exclude_substrings: Some(vec!["/healthz".into()]), ..Default::default() };
+        let with_filter = LatencySettings { exclude_substrings: Some(vec!["/healthz".into()]), ..Default::default() };
         for (path, by_default, when_set) in [
             ("/login?next=/healthz", true, false),
             ("/healthz-report", true, false),
             ("https://a.example/app/healthz;v=1?a", false, false),
             ("/actuator/health", false, true),
         ] {
-            let measured =
-                [&Default::default(), &set].map(|rules| is_measured(&timing(None, None, Some(path), 200), rules));
-            assert_eq!(measured, [by_default, when_set], "{path}");
+            let request = timing(None, None, Some(path), 200);
+            assert_eq!(is_measured(&request, &LatencySettings::default()), by_default, "{path}");
+            assert_eq!(is_measured(&request, &with_filter), when_set, "{path}");
         }
     }
 

@@ -26,40 +26,65 @@ section!(LatencySettings {
 
 impl LatencySettings {
     pub fn take(settings: &mut Settings) -> Result<Self, UsageError> {
-        let mut taken =
-            settings.take_like(super::NAME, Self { exclude_substrings: Some(Vec::new()), ..Self::default() })?;
-        if let Some(topic) = taken.otlp_topics.iter().find(|topic| taken.topics.contains(topic)) {
+        // The example shows that `exclude_substrings` is a list, which its default cannot show.
+        let example = Self { exclude_substrings: Some(Vec::new()), ..Self::default() };
+        let mut latency = settings.take_like(super::NAME, example)?;
+        latency.check()?;
+
+        latency.routes.sort_by_key(|template| templates::segment_kinds(template));
+        Ok(latency)
+    }
+
+    /// Detail is never kept for longer than its day.
+    pub fn detail_retention_days(&self) -> u32 {
+        self.detail_days.min(self.retention_days)
+    }
+
+    fn check(&self) -> Result<(), UsageError> {
+        if let Some(topic) = self.otlp_topics.iter().find(|topic| self.topics.contains(topic)) {
             return Err(UsageError::in_settings(format_args!(
                 "latency.otlp_topics: {topic:?} is in latency.topics too"
             )));
         }
-        check_retention("latency.retention_days", taken.retention_days)?;
-        check_retention("latency.detail_days", taken.detail_days)?;
-        check_range("latency.max_services", taken.max_services, 1..=1000)?;
-        check_range("latency.max_ids", taken.max_ids, 20_000..=1_000_000_000)?;
-        let window = u32::try_from(taken.dedupe_window.as_secs()).unwrap_or(u32::MAX);
-        check_range("latency.dedupe_window, in seconds", window, 1..=86_400)?;
-        check_range("latency.objectives, in number", taken.objectives.len() as u32, 0..=100)?;
-        for (name, objective) in &taken.objectives {
-            let wrong = |cause: &str| {
-                UsageError::in_settings(format_args!("latency.objectives.{}.{cause}", name.escape_debug()))
-            };
-            objective.check(taken.retention_days).map_err(wrong)?;
-        }
-        check_range("latency.max_samples", taken.max_samples, 1..=100_000)?;
-        check_range("latency.max_routes", taken.max_routes, 1..=10_000)?;
-        if taken.exclude_substrings.iter().flatten().any(String::is_empty) {
+
+        check_retention("latency.retention_days", self.retention_days)?;
+        check_retention("latency.detail_days", self.detail_days)?;
+        check_range("latency.max_services", self.max_services, 1..=1000)?;
+        check_range("latency.max_ids", self.max_ids, 20_000..=1_000_000_000)?;
+        let window_seconds = u32::try_from(self.dedupe_window.as_secs()).unwrap_or(u32::MAX);
+        check_range("latency.dedupe_window, in seconds", window_seconds, 1..=86_400)?;
+        self.check_objectives()?;
+        check_range("latency.max_samples", self.max_samples, 1..=100_000)?;
+        check_range("latency.max_routes", self.max_routes, 1..=10_000)?;
+
+        if self.exclude_substrings.iter().flatten().any(String::is_empty) {
             return Err(UsageError::in_settings(
                 "latency.exclude_substrings: an empty text would exclude every request",
             ));
         }
-        check_range("latency.routes, in number", taken.routes.len() as u32, 0..=1000)?;
-        if let Some(wrong) = taken.routes.iter().find(|template| !templates::is_template(template)) {
+        self.check_templates()
+    }
+
+    fn check_objectives(&self) -> Result<(), UsageError> {
+        check_range("latency.objectives, in number", self.objectives.len() as u32, 0..=100)?;
+        for (name, objective) in &self.objectives {
+            if let Err(cause) = objective.check(self.retention_days) {
+                return Err(UsageError::in_settings(format_args!(
+                    "latency.objectives.{}.{cause}",
+                    name.escape_debug()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_templates(&self) -> Result<(), UsageError> {
+        check_range("latency.routes, in number", self.routes.len() as u32, 0..=1000)?;
+        if let Some(wrong) = self.routes.iter().find(|template| !templates::is_template(template)) {
             return Err(UsageError::in_settings(format_args!(
                 "latency.routes: {wrong:?} must be a path in which whole segments are {{name}}, or the last is {{*name}}"
             )));
         }
-        taken.routes.sort_by_key(|template| templates::vagueness(template));
-        Ok(taken)
+        Ok(())
     }
 }

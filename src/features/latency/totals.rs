@@ -3,25 +3,29 @@
 use foldhash::HashMap;
 use indexmap::IndexSet;
 
-use super::chunk::{Chunk, SLOT};
+use super::chunk::{Chunk, slot_start};
 use super::histogram::Histogram;
 use super::keys::OTHER;
 use super::selection::Selection;
 use crate::calendar::Moment;
 
-/// Of one answer. Further routes count under `(other)`.
+/// Once an answer has this many rows, further routes count under `(other)`.
 const MAX_ROWS: usize = 50_000;
 
-/// What is told apart.
+/// The indexes of the two names that [`Totals::names`] starts with.
+const EMPTY_NAME: usize = 0;
+const OTHER_NAME: usize = 1;
+
+/// What an answer's rows are grouped by.
 #[derive(Clone, Copy, Default)]
 pub struct Grouping {
-    pub service: bool,
-    pub route: bool,
-    /// So many slots of a day make a point.
-    pub step: Option<u16>,
+    pub by_service: bool,
+    pub by_route: bool,
+    /// Groups by time: this many slots of a day make one point.
+    pub slots_per_point: Option<u16>,
 }
 
-/// What is not told apart is empty, or 0.
+/// A field that the rows are not grouped by is empty, or 0.
 pub struct Row<'a> {
     pub service: &'a str,
     pub route: &'a str,
@@ -29,63 +33,91 @@ pub struct Row<'a> {
     pub histogram: &'a Histogram,
 }
 
+/// `service` and `route` are indexes into [`Totals::names`].
+#[derive(PartialEq, Eq, Hash)]
+struct RowKey {
+    service: usize,
+    route: usize,
+    start: Moment,
+}
+
 pub struct Totals {
     pub selection: Selection,
-    pub grouping: Grouping,
+    grouping: Grouping,
     pub is_available: bool,
     pub is_complete: bool,
     pub is_truncated: bool,
     pub is_stale: bool,
-    /// Of services and routes.
+    /// The names of services and routes.
     names: IndexSet<String>,
-    cells: HashMap<(usize, usize, Moment), Histogram>,
+    histograms: HashMap<RowKey, Histogram>,
 }
 
 impl Totals {
-    /// As they are while Redis is unavailable.
+    /// Empty totals, which are also the answer while Redis is unavailable.
     pub fn new(selection: Selection, grouping: Grouping) -> Self {
-        let (is_available, is_complete, is_truncated, cells) = Default::default();
-        let names = IndexSet::from([String::new(), OTHER.into()]);
-        Self { selection, grouping, is_available, is_complete, is_truncated, is_stale: false, names, cells }
-    }
-
-    /// `sum` is that of one of the service's lists. One that is not by five minutes must lie wholly within.
-    pub fn add(&mut self, service: &str, day_start: Moment, sum: Chunk) {
-        self.is_truncated |= service == OTHER || sum.is_truncated();
-        let service = if self.grouping.service { self.names.insert_full(service.into()).0 } else { 0 };
-        let place = |name: String| match &self.selection.route {
-            Some(wanted) if *wanted != name => None,
-            _ if !self.grouping.route => Some(0),
-            _ if self.cells.len() < MAX_ROWS => Some(self.names.insert_full(name).0),
-            _ => Some(self.names.get_index_of(&name).unwrap_or_else(|| {
-                self.is_truncated = true;
-                1
-            })),
-        };
-        let routes: Vec<Option<usize>> = sum.names.into_iter().map(place).collect();
-        let start = |slot: u16| Moment(day_start.0 + i64::from(slot) * SLOT);
-        for cell in
-            sum.cells.into_iter().filter(|cell| (self.selection.from..self.selection.to).contains(&start(cell.slot)))
-        {
-            if let Some(Some(route)) = routes.get(cell.name as usize) {
-                let point = self.grouping.step.map_or(Moment(0), |step| start(cell.slot / step * step));
-                self.cells.entry((service, *route, point)).or_default().absorb(cell.histogram);
-            }
+        Self {
+            selection,
+            grouping,
+            is_available: false,
+            is_complete: false,
+            is_truncated: false,
+            is_stale: false,
+            names: IndexSet::from([String::new(), OTHER.into()]),
+            histograms: HashMap::default(),
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.cells.is_empty()
+    /// Adds the sum of one of the service's lists. If the list is not by five minutes, its whole day must lie
+    /// within the selection.
+    pub fn add(&mut self, service: &str, day_start: Moment, sum: Chunk) {
+        self.is_truncated |= service == OTHER || sum.is_truncated();
+        let service = if self.grouping.by_service { self.names.insert_full(service.into()).0 } else { EMPTY_NAME };
+        let routes: Vec<Option<usize>> = sum.names.into_iter().map(|route| self.route_index(route)).collect();
+
+        for cell in sum.cells {
+            if !self.selection.has_time(slot_start(day_start, cell.slot)) {
+                continue;
+            }
+            let Some(route) = routes.get(cell.name as usize).copied().flatten() else { continue };
+            let start = match self.grouping.slots_per_point {
+                Some(slots) => slot_start(day_start, cell.slot / slots * slots),
+                None => Moment(0),
+            };
+            self.histograms.entry(RowKey { service, route, start }).or_default().absorb(cell.histogram);
+        }
     }
 
-    /// By service, route and start.
+    /// The index of the name under which the route counts. `None` if the route is not selected.
+    fn route_index(&mut self, route: String) -> Option<usize> {
+        if !self.selection.has_route(&route) {
+            return None;
+        }
+        if !self.grouping.by_route {
+            return Some(EMPTY_NAME);
+        }
+        if self.histograms.len() < MAX_ROWS {
+            return Some(self.names.insert_full(route).0);
+        }
+        if let Some(index) = self.names.get_index_of(&route) {
+            return Some(index);
+        }
+        self.is_truncated = true;
+        Some(OTHER_NAME)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.histograms.is_empty()
+    }
+
+    /// Sorted by service, route and start.
     pub fn rows(&self) -> Vec<Row<'_>> {
-        let mut rows = Vec::from_iter(self.cells.iter().map(|((service, route, start), histogram)| Row {
-            service: &self.names[*service],
-            route: &self.names[*route],
-            start: *start,
-            histogram,
-        }));
+        let mut rows = Vec::with_capacity(self.histograms.len());
+        for (key, histogram) in &self.histograms {
+            let service = &self.names[key.service];
+            let route = &self.names[key.route];
+            rows.push(Row { service, route, start: key.start, histogram });
+        }
         rows.sort_unstable_by_key(|row| (row.service, row.route, row.start));
         rows
     }
