@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use super::fields::SegmentField;
 use super::rules::DeclaredRules;
 use crate::boards::{Contribution, Label};
-use crate::decode::{Decimal, Fields, Id, Value};
+use crate::decode::{Cause, Decimal, Fields, Id, Value};
 
-/// Nine such lines still fit in a score.
+/// A line's weight stays below this limit. Nine lines of that weight still fit in a score.
 const MAX_UNITS: u128 = 10u128.pow(15);
 const TOO_LARGE: &str = "is too large: a line must stay below 10^15 units of the last decimal";
 const HAS_FRACTION: &str = "has a fraction; set `decimals` to the number of decimals to keep, such as 2 for cents";
 
 const MAX_LABEL_BYTES: usize = 2048;
-const MAX_SEGMENT_BYTES: usize = 256;
+const MAX_SEGMENT_VALUE_BYTES: usize = 256;
 const MAX_SEGMENT_VALUES: usize = 100;
-const MAX_SEGMENTS_BYTES: usize = 32 << 10;
+const MAX_SEGMENT_BYTES_PER_LINE: usize = 32 << 10;
 
 impl DeclaredRules {
     #[inline]
@@ -37,7 +38,7 @@ impl DeclaredRules {
         })
     }
 
-    /// In units of the last decimal.
+    /// The product of the weight and the multiplier, in units of the last decimal. Without either, a line weighs 1.
     #[inline]
     fn weight(&self, line: Fields<'_>) -> Result<i64, String> {
         let decimals = self.decimals.unwrap_or(0);
@@ -45,59 +46,84 @@ impl DeclaredRules {
         let too_large = || line.wrong(first_factor, TOO_LARGE);
 
         let mut product = Decimal::ONE;
-        let mut fractional = None;
+        let mut field_with_fraction = None;
         for field in &self.fields.factors {
             let factor = line.required(*field, Value::exact)?;
             product = product.times(factor).ok_or_else(too_large)?;
             if self.decimals.is_none() && !factor.is_whole() {
-                fractional = Some(*field);
+                field_with_fraction = Some(*field);
             }
         }
-        if let Some(field) = fractional.filter(|_| !product.is_whole()) {
+        if let Some(field) = field_with_fraction
+            && !product.is_whole()
+        {
             return Err(line.wrong(field, HAS_FRACTION));
         }
-        let units = product.units(decimals).filter(|units| units.unsigned_abs() < MAX_UNITS).ok_or_else(too_large)?;
-        Ok(units as i64)
+
+        match product.units(decimals) {
+            Some(units) if units.unsigned_abs() < MAX_UNITS => Ok(units as i64),
+            _ => Err(too_large()),
+        }
     }
 
+    /// The line's segments, each as `field:value` with a NUL after it.
     #[inline]
     fn segments(&self, line: Fields<'_>) -> Result<String, String> {
         let mut segments = String::new();
-        for (name, field) in &self.fields.segments {
+        for SegmentField { name, field } in &self.fields.segments {
             let Some(value) = line.optional(*field, Ok)? else { continue };
             if !value.may_be_array() {
-                let text = value.category(MAX_SEGMENT_BYTES).map_err(|cause| line.wrong(*field, cause))?;
-                segments.reserve(name.len() + text.len() + 2);
-                segments.extend([name, ":", text, "\0"]);
+                let text = value.category(MAX_SEGMENT_VALUE_BYTES).map_err(|cause| line.wrong(*field, cause))?;
+                push_segment(&mut segments, name, text);
                 continue;
             }
 
-            let mut texts = BTreeSet::new();
-            let read = value.for_each_element(|element| {
-                texts.insert(element.category(MAX_SEGMENT_BYTES)?.to_owned());
-                if texts.len() > MAX_SEGMENT_VALUES { Err("has more than 100 values".into()) } else { Ok(()) }
-            });
-            read.map_err(|cause| line.wrong(*field, cause))?;
-            texts.iter().for_each(|text| segments.extend([name, ":", text, "\0"]));
-            if segments.len() > MAX_SEGMENTS_BYTES {
+            let texts = distinct_elements(value).map_err(|cause| line.wrong(*field, cause))?;
+            for text in &texts {
+                push_segment(&mut segments, name, text);
+            }
+            if segments.len() > MAX_SEGMENT_BYTES_PER_LINE {
                 return Err(line.wrong(*field, "takes a line's segments past 32 KiB"));
             }
         }
         Ok(segments)
     }
 
-    /// On change data a row is a whole state, so a row without a label has the empty one.
+    /// On change data a row is a whole state, so a row without a label has an empty label.
     #[inline]
     pub(super) fn label_text<'a>(&self, line: Fields<'a>) -> Result<Option<&'a str>, String> {
         let Some(field) = self.fields.label else { return Ok(None) };
-        let text = line.optional(field, |value| value.word(MAX_LABEL_BYTES))?;
-        let is_cleared = || line.is_change_data() && !line.is_delete() && !line.is_unchanged(field);
-        Ok(text.or_else(|| is_cleared().then_some("")))
+        if let Some(text) = line.optional(field, |value| value.word(MAX_LABEL_BYTES))? {
+            return Ok(Some(text));
+        }
+
+        let is_cleared = line.is_change_data() && !line.is_delete() && !line.is_unchanged(field);
+        Ok(if is_cleared { Some("") } else { None })
     }
 
-    /// For a line that counts nothing, and so is not rejected for a label that cannot be read.
+    /// The label of a line that counts nothing. Such a line is not rejected for a label that cannot be read.
     pub(super) fn readable_label<'a>(&self, line: Fields<'a>) -> Option<Label<'a>> {
-        let text = self.label_text(line).ok()??;
-        Some(Label { time: line.event_time(&self.fields.time).ok()?, item: self.item(line).ok()?, text })
+        let Ok(Some(text)) = self.label_text(line) else { return None };
+        let time = line.event_time(&self.fields.time).ok()?;
+        let item = self.item(line).ok()?;
+        Some(Label { time, item, text })
     }
+}
+
+#[inline]
+fn push_segment(segments: &mut String, name: &str, value: &str) {
+    segments.reserve(name.len() + value.len() + 2);
+    segments.extend([name, ":", value, "\0"]);
+}
+
+fn distinct_elements(array: Value<'_>) -> Result<BTreeSet<String>, Cause> {
+    let mut texts = BTreeSet::new();
+    array.for_each_element(|element| {
+        texts.insert(element.category(MAX_SEGMENT_VALUE_BYTES)?.to_owned());
+        if texts.len() > MAX_SEGMENT_VALUES {
+            return Err("has more than 100 values".into());
+        }
+        Ok(())
+    })?;
+    Ok(texts)
 }

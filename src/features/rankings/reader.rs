@@ -1,4 +1,4 @@
-//! Answers for declared rankings, and the last ones for when Redis is down.
+//! Answers questions about declared rankings. Each question's last read is kept for when Redis is down.
 
 use std::sync::Arc;
 
@@ -15,6 +15,11 @@ use crate::pipeline::periods::{Definition, Layout};
 use crate::stores::{Outage, StoreResult};
 use crate::web::{Answer, CacheMeter, Code, Origin, Problem, Recent, Tokens};
 
+/// The size of the cache of last reads. An entry counts as twice its answer's size, plus an overhead.
+const MAX_LAST_READ_BYTES: u64 = 32 << 20;
+const LAST_READ_OVERHEAD_BYTES: usize = 1024;
+
+/// A declared ranking, as the routes read it.
 pub struct Declared {
     pub name: String,
     pub spans: Vec<Span>,
@@ -22,36 +27,44 @@ pub struct Declared {
     pub definition: Definition,
     pub boards: boards::Reader,
     pub liveness: Liveness,
-    /// `None` without `id`.
+    /// `None` for a ranking without `id`.
     pub explainer: Option<Arc<Explainer>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Question {
-    /// Its place in [`Reader::rankings`].
-    pub ranking: usize,
+    /// An index into [`Reader::rankings`].
+    pub ranking_index: usize,
     pub interval: Interval,
-    pub asks: Asks,
+    pub subject: Subject,
 }
 
+/// What a question asks for.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Asks {
+pub enum Subject {
     Rows { segment: Option<String>, slice: Slice },
     Segments { offset: usize, limit: usize },
 }
 
-/// What Redis said.
+/// What was read from Redis for one question.
 #[derive(Default)]
 struct Content {
     read_at: Option<DateTime<FixedOffset>>,
     is_stale: bool,
-    /// The figures may be of another declaration, which was not public.
+    /// The figures may belong to another declaration, which was not public.
     was_private: bool,
-    complete: bool,
-    truncated: bool,
+    is_complete: bool,
+    is_truncated: bool,
     total: Option<u64>,
     rows: Vec<Row>,
     segments: Vec<SegmentSize>,
+}
+
+/// A question's last successful read. It is served while Redis is down or a window is being built.
+#[derive(Clone, Default)]
+struct LastRead {
+    content: Arc<Content>,
+    answer_bytes: usize,
 }
 
 struct Fetched {
@@ -64,131 +77,158 @@ pub struct Reader {
     pub rankings: Vec<Declared>,
     pub tokens: Tokens,
     recent: Recent<Question, Fetched>,
-    /// Each with the size of its answer.
-    last: Cache<Question, (Arc<Content>, usize)>,
+    last_reads: Cache<Question, LastRead>,
     meter: CacheMeter,
     outage: Outage,
 }
 
 impl Reader {
     pub fn new(rankings: Vec<Declared>, tokens: Tokens) -> Arc<Self> {
-        let weigh =
-            |_: &Question, (_, size): &(Arc<Content>, usize)| u32::try_from(1024 + 2 * size).unwrap_or(u32::MAX);
-        let last = Cache::builder()
-            .max_capacity(32 << 20)
+        let weigh = |_: &Question, read: &LastRead| {
+            u32::try_from(LAST_READ_OVERHEAD_BYTES + 2 * read.answer_bytes).unwrap_or(u32::MAX)
+        };
+        let last_reads = Cache::builder()
+            .max_capacity(MAX_LAST_READ_BYTES)
             .weigher(weigh)
             .eviction_policy(moka::policy::EvictionPolicy::lru())
             .build();
-        let recent = Recent::new(|fetched: &Fetched| fetched.answer.size());
-        let meter = CacheMeter::new(super::NAME);
-        Arc::new(Self { rankings, tokens, recent, last, meter, outage: Outage::new("reading a ranking") })
+        Arc::new(Self {
+            rankings,
+            tokens,
+            recent: Recent::new(|fetched: &Fetched| fetched.answer.size()),
+            last_reads,
+            meter: CacheMeter::new(super::NAME),
+            outage: Outage::new("reading a ranking"),
+        })
     }
 
     pub async fn answer(self: &Arc<Self>, question: Question, headers: &HeaderMap) -> Result<Answer, Problem> {
-        let name = self.rankings[question.ranking].name.as_str();
+        let name = self.rankings[question.ranking_index].name.as_str();
         let fetched = self.recent.get(question, |question| self.clone().fetch(question.clone())).await?;
         if fetched.was_private {
             self.tokens.grant(headers)?.require(super::NAME, Some(name))?;
         }
+
         self.meter.count(&fetched.origin);
         Ok(fetched.answer.clone())
     }
 
     async fn fetch(self: Arc<Self>, question: Question) -> Result<Fetched, Problem> {
-        let ranking = &self.rankings[question.ranking];
+        let ranking = &self.rankings[question.ranking_index];
         if !ranking.boards.is_kept(question.interval) {
             let days = ranking.declaration.retention_days;
-            return Err(
-                Code::OutOfRetention.because(format!("this ranking keeps a period for {days} days after its end"))
-            );
+            let cause = format!("this ranking keeps a period for {days} days after its end");
+            return Err(Code::OutOfRetention.because(cause));
         }
-        let state = match ranking.read(&question).await {
+
+        match ranking.read(&question).await {
             Ok(Some(content)) => {
                 self.outage.end();
-                let answer = ranking.render(
-                    &question,
-                    if content.is_stale { BoardState::Stale } else { BoardState::Ok },
-                    &content,
-                );
-                let was_private = content.was_private;
-                self.last.insert(question, (content.into(), answer.size())).await;
-                return Ok(Fetched { answer, was_private, origin: Origin::new(true) });
+                Ok(self.serve_and_remember(question, content).await)
             }
-            Ok(None) => BoardState::Building,
+            Ok(None) => Ok(self.serve_last_read(&question, BoardState::Building).await),
             Err(error) => {
                 self.outage.begin(Problem::unless_overloaded(error)?);
-                BoardState::Unavailable
+                Ok(self.serve_last_read(&question, BoardState::Unavailable).await)
             }
-        };
-        let (last, _) = self.last.get(&question).await.unwrap_or_default();
-        let answer = ranking.render(&question, state, &last);
+        }
+    }
+
+    async fn serve_and_remember(&self, question: Question, content: Content) -> Fetched {
+        let state = if content.is_stale { BoardState::Stale } else { BoardState::Ok };
+        let answer = self.rankings[question.ranking_index].render(&question, state, &content);
+        let was_private = content.was_private;
+
+        let read = LastRead { content: Arc::new(content), answer_bytes: answer.size() };
+        self.last_reads.insert(question, read).await;
+        Fetched { answer, was_private, origin: Origin::new(true) }
+    }
+
+    /// Without a last read, the answer is empty.
+    async fn serve_last_read(&self, question: &Question, state: BoardState) -> Fetched {
+        let content = self.last_reads.get(question).await.unwrap_or_default().content;
+        let answer = self.rankings[question.ranking_index].render(question, state, &content);
         let origin = if state == BoardState::Unavailable { Origin::fallback() } else { Origin::new(true) };
-        Ok(Fetched { answer, was_private: last.was_private, origin })
+        Fetched { answer, was_private: content.was_private, origin }
     }
 }
 
 impl Declared {
     /// `None` while a window is being built.
-    async fn read(&self, Question { interval, asks, .. }: &Question) -> StoreResult<Option<Content>> {
-        let mut content = Content { read_at: Some(self.boards.calendar.stamp()), complete: true, ..Content::default() };
-        let description = match asks {
-            Asks::Rows { segment, slice } => {
+    async fn read(&self, question: &Question) -> StoreResult<Option<Content>> {
+        let interval = question.interval;
+        let read_at = Some(self.boards.calendar.stamp());
+        let mut content = Content { read_at, is_complete: true, ..Content::default() };
+
+        let description = match &question.subject {
+            Subject::Rows { segment, slice } => {
                 let (description, rows) =
-                    self.boards.rows(*interval, segment.as_deref().unwrap_or_default(), slice).await?;
+                    self.boards.rows(interval, segment.as_deref().unwrap_or_default(), slice).await?;
                 let Some((total, rows)) = rows else { return Ok(None) };
                 content.total = Some(total);
                 content.rows = rows;
-                if let Some(segment) = segment.as_ref().filter(|_| description.truncated) {
-                    content.complete = self.boards.has_segment(*interval, segment).await?;
+
+                // A period that has reached `max_segments` may have left this segment out.
+                if description.truncated
+                    && let Some(segment) = segment
+                {
+                    content.is_complete = self.boards.has_segment(interval, segment).await?;
                 }
                 description
             }
-            Asks::Segments { offset, limit } => {
-                let (description, segments) = self.boards.segments(*interval, *offset, *limit).await?;
+            Subject::Segments { offset, limit } => {
+                let (description, segments) = self.boards.segments(interval, *offset, *limit).await?;
                 let Some(segments) = segments else { return Ok(None) };
                 content.segments =
                     segments.into_iter().map(|(segment, total)| SegmentSize { segment, total }).collect();
                 description
             }
         };
-        let stored = description.coverage.layout.as_ref().and_then(|layout| layout.definition.as_ref());
-        let has_other_definition = stored.is_some_and(|stored| !stored.agrees_with(&self.definition));
-        let is_swapping = description.coverage.layout.as_ref().is_some_and(Layout::is_swapping);
+
+        let layout = description.coverage.layout.as_ref();
+        let stored_definition = layout.and_then(|layout| layout.definition.as_ref());
+        let has_other_definition = stored_definition.is_some_and(|stored| !stored.agrees_with(&self.definition));
+        let is_swapping = layout.is_some_and(Layout::is_swapping);
+
         content.was_private = (has_other_definition || is_swapping) && !description.coverage.is_public;
         content.is_stale = has_other_definition || self.liveness.is_stale().await;
-        content.complete = content.complete && description.complete;
-        content.truncated = description.truncated;
+        content.is_complete &= description.complete;
+        content.is_truncated = description.truncated;
         Ok(Some(content))
     }
 
-    fn render(&self, Question { interval, asks, .. }: &Question, state: BoardState, content: &Content) -> Answer {
+    fn heading(&self, interval: Interval, state: BoardState, content: &Content) -> BoardHeading<'_> {
         let calendar = &self.boards.calendar;
-        let bounds = [calendar.start(interval.first(calendar)), calendar.end(interval.last)];
-        let [from, to] = bounds.map(|moment| (interval.last.unit != Unit::All).then(|| calendar.local(moment)));
-        let heading = BoardHeading {
+        let has_bounds = interval.last.unit != Unit::All;
+        BoardHeading {
             ranking: &self.name,
             period: interval.span.to_string(),
             state,
-            complete: content.complete && state == BoardState::Ok,
-            from,
-            to,
+            complete: content.is_complete && state == BoardState::Ok,
+            from: has_bounds.then(|| calendar.local(calendar.start(interval.first(calendar)))),
+            to: has_bounds.then(|| calendar.local(calendar.end(interval.last))),
             calculated_at: content.read_at.unwrap_or_else(|| calendar.stamp()),
-        };
-        let answer = match asks {
-            Asks::Segments { .. } => {
-                Answer::private(&SegmentList { heading, truncated: content.truncated, segments: &content.segments })
+        }
+    }
+
+    fn render(&self, question: &Question, state: BoardState, content: &Content) -> Answer {
+        let heading = self.heading(question.interval, state, content);
+        let answer = match &question.subject {
+            Subject::Segments { .. } => {
+                Answer::private(&SegmentList { heading, truncated: content.is_truncated, segments: &content.segments })
             }
-            Asks::Rows { segment, slice } => {
+            Subject::Rows { segment, slice } => {
                 let board = Board { heading, segment: segment.as_deref(), total: content.total, items: &content.rows };
                 match slice {
                     Slice::Page { .. } => Answer::private(&board),
-                    Slice::Around(item, _) => Answer::private(&BoardStanding {
-                        board,
-                        standing: content.rows.iter().find(|row| row.item == *item),
-                    }),
+                    Slice::Around(item, _) => {
+                        let standing = content.rows.iter().find(|row| row.item == *item);
+                        Answer::private(&BoardStanding { board, standing })
+                    }
                 }
             }
         };
+
         if self.declaration.public && state == BoardState::Ok { answer.made_public() } else { answer }
     }
 }

@@ -10,18 +10,22 @@ use super::fields::DeclaredFields;
 use super::keyed::{check_plain_tombstone, read_id};
 use super::settings::Declaration;
 use crate::boards::{Action, Change, Contribution, Identity, Label, Rules, TieRule, Version, line_bytes};
-use crate::decode::Takes;
-use crate::decode::{Amount, Cause, Content, Fields, Id, Inspected, MAX_LINE_BYTES, RowKey, Schema, Value};
+use crate::decode::{Amount, Cause, Content, Fields, Id, Inspected, MAX_LINE_BYTES, RowKey, Schema, Takes, Value};
 
 const TRUNCATED: &str = "the table was truncated, and its rows are still counted, since a truncation does not name \
     them; delete rows with DELETE, or count the table anew in a ranking of another name";
 
+/// A version is counted in millionths, so that a time and its epoch seconds are the same version.
+const VERSION_DECIMALS: u8 = 6;
+const MAX_VERSION_UNITS: u128 = 1 << 86;
+
 pub struct DeclaredRules {
     pub(super) fields: DeclaredFields,
-    /// `None`: a fraction is rejected.
+    /// With `None`, a weight that has a fraction is rejected.
     pub(super) decimals: Option<u8>,
-    /// `version = "log:"`
+    /// The declaration has `version = "log:"`.
     follows_log: bool,
+    /// The digest of the label's sources.
     label_source: Option<u32>,
 }
 
@@ -35,45 +39,55 @@ enum Reason<'r> {
     Tombstone,
 }
 
-/// A record that is not rejected. One that counts nothing may still change an id or a label.
+/// What becomes of a record that is not rejected. An ignored record may still change an id or a label.
 struct Judgement<'r, 'a> {
     change: Option<Change<'a>>,
     ignored: Option<Reason<'r>>,
 }
 
-impl<'r> From<Reason<'r>> for Judgement<'r, '_> {
-    fn from(reason: Reason<'r>) -> Self {
+impl<'r, 'a> Judgement<'r, 'a> {
+    #[inline]
+    fn applied(change: Change<'a>) -> Self {
+        Self { change: Some(change), ignored: None }
+    }
+
+    fn ignored(reason: Reason<'r>) -> Self {
         Self { change: None, ignored: Some(reason) }
+    }
+
+    fn ignored_with_change(reason: Reason<'r>, change: Change<'a>) -> Self {
+        Self { change: Some(change), ignored: Some(reason) }
     }
 }
 
-/// What a record's lines come to.
+/// What has been read of a record's lines.
 #[derive(Default)]
 struct Lines<'r, 'a> {
     counted: SmallVec<[Contribution<'a>; 1]>,
     labels: Vec<Label<'a>>,
-    /// Why the last line that was left out was.
+    /// The reason for the last line that was left out.
     left_out: Option<Reason<'r>>,
 }
 
 impl DeclaredRules {
     /// `declaration` has been checked.
-    pub fn compile(declaration: &Declaration) -> (Arc<Self>, Schema) {
-        let follows_log = declaration.follows_log();
-        let rules = Arc::new(Self {
-            fields: DeclaredFields::new(declaration, !follows_log),
+    pub fn new(declaration: &Declaration) -> Self {
+        Self {
+            fields: DeclaredFields::new(declaration),
             decimals: declaration.decimals.map(|decimals| decimals as u8),
-            follows_log,
+            follows_log: declaration.follows_log(),
             label_source: declaration.label_digest(),
-        });
-        let inspecting = rules.clone();
-        let schema = Schema {
-            fields: rules.fields.specs.clone(),
-            takes: Takes::EveryRecord { required: rules.fields.required() },
-            structure: rules.fields.structure(),
-            inspect: Box::new(move |record| inspecting.inspect(record)),
-        };
-        (rules, schema)
+        }
+    }
+
+    pub fn schema(self: &Arc<Self>) -> Schema {
+        let rules = Arc::clone(self);
+        Schema {
+            fields: self.fields.specs.clone(),
+            takes: Takes::EveryRecord { required: self.fields.required() },
+            structure: self.fields.structure(),
+            inspect: Box::new(move |record| rules.inspect(record)),
+        }
     }
 
     #[inline]
@@ -82,27 +96,39 @@ impl DeclaredRules {
         match content {
             Content::Truncation => return Err(TRUNCATED.into()),
             Content::Tombstone if !record.is_change_data() => {
-                self.fields.id.map_or(Ok(()), |id| check_plain_tombstone(record, id))?;
-                return Ok(Reason::Tombstone.into());
+                if let Some(field) = self.fields.id {
+                    check_plain_tombstone(record, field)?;
+                }
+                return Ok(Judgement::ignored(Reason::Tombstone));
             }
-            Content::Tombstone if matches!(record.row_key(), RowKey::Absent) => return Ok(Reason::Tombstone.into()),
+            Content::Tombstone if matches!(record.row_key(), RowKey::Absent) => {
+                return Ok(Judgement::ignored(Reason::Tombstone));
+            }
             _ => {}
         }
-        let retract = &self.fields.retract;
-        if record.is_delete() || (!retract.is_empty() && first_unmet(retract, record)?.is_none()) {
+
+        if record.is_delete() || self.meets_retract_conditions(record)? {
             return self.retraction(record);
         }
 
-        // A batch without elements has only what lies beside them.
-        let testable = self.fields.only.iter().filter(|condition| content == Content::Event || condition.is_outer);
+        // A batch without elements has only the values outside its array, so only those can be tested.
+        let testable =
+            self.fields.record_conditions.iter().filter(|condition| content == Content::Event || condition.is_outer);
         if let Some(unmet) = first_unmet(testable, record)? {
             return self.exclusion(record, Reason::Where(unmet));
         }
+
         match content {
             Content::MissingElements => Err(record.rules.missing_elements()),
             Content::NoElements => self.exclusion(record, Reason::NoLines),
             _ => self.count(record),
         }
+    }
+
+    #[inline]
+    fn meets_retract_conditions(&self, record: Fields<'_>) -> Result<bool, String> {
+        let conditions = &self.fields.retract_conditions;
+        Ok(!conditions.is_empty() && first_unmet(conditions, record)?.is_none())
     }
 
     #[inline]
@@ -116,33 +142,43 @@ impl DeclaredRules {
             return Ok(Some(Version::Log));
         }
         let Some(field) = self.fields.version else { return Ok(None) };
-        Ok(record.optional(field, |value| read_version(value, record))?.map(Version::Number))
+        let number = record.optional(field, |value| read_version(value, record))?;
+        Ok(number.map(Version::Number))
     }
 
     fn retraction<'a>(&self, record: Fields<'a>) -> Result<Judgement<'_, 'a>, String> {
-        let Some(field) = self.fields.id else { return Ok(Reason::DeleteWithoutId.into()) };
+        let Some(field) = self.fields.id else { return Ok(Judgement::ignored(Reason::DeleteWithoutId)) };
         let identity = Identity::Id(self.required_id(record, field)?);
+        let labels = self.labels_of_retraction(record);
+        let version = self.version(record)?;
+        Ok(Judgement::applied(Change { identity, version, action: Action::Retract(None), labels }))
+    }
 
-        // A retraction needs only its id, so nothing else that it has is a reason to reject it.
-        let mut labels = Vec::new();
-        let passes = |conditions: &[Condition], fields: Fields<'_>| matches!(first_unmet(conditions, fields), Ok(None));
-        if self.fields.label.is_some() && passes(&self.fields.only, record) {
-            let lines = record.lines().into_iter().flatten().filter(|line| passes(&self.fields.only_lines, *line));
-            labels.extend(lines.filter_map(|line| self.readable_label(line)));
+    /// A retraction needs only its id, so a condition, a line or a label that cannot be read does not reject it.
+    fn labels_of_retraction<'a>(&self, record: Fields<'a>) -> Vec<Label<'a>> {
+        let meets = |conditions: &[Condition], fields: Fields<'_>| matches!(first_unmet(conditions, fields), Ok(None));
+        if self.fields.label.is_none() || !meets(&self.fields.record_conditions, record) {
+            return Vec::new();
         }
-        let change = Change { identity, version: self.version(record)?, action: Action::Retract(None), labels };
-        Ok(Judgement { change: Some(change), ignored: None })
+
+        let Ok(lines) = record.lines() else { return Vec::new() };
+        lines
+            .filter(|line| meets(&self.fields.line_conditions, *line))
+            .filter_map(|line| self.readable_label(line))
+            .collect()
     }
 
     /// A record that counts nothing still replaces its id's earlier versions.
     fn exclusion<'r, 'a>(&'r self, record: Fields<'a>, reason: Reason<'r>) -> Result<Judgement<'r, 'a>, String> {
-        let (Some(field), Some(version)) = (self.fields.id, self.version(record)?) else { return Ok(reason.into()) };
+        let Some(version) = self.version(record)? else { return Ok(Judgement::ignored(reason)) };
+        let Some(field) = self.fields.id else { return Ok(Judgement::ignored(reason)) };
         let id = match read_id(record, field) {
             Ok(Some(id)) => id,
-            Err(why) if record.is_change_data() => return Err(why),
-            // Nothing can have counted under such an id.
-            Ok(None) | Err(_) => return Ok(reason.into()),
+            Err(error) if record.is_change_data() => return Err(error),
+            // Nothing can have counted under an id that is missing or cannot be read.
+            Ok(None) | Err(_) => return Ok(Judgement::ignored(reason)),
         };
+
         let item = if self.fields.lines.is_none() { self.item(record).ok() } else { None };
         let change = Change {
             identity: Identity::Id(id),
@@ -150,67 +186,86 @@ impl DeclaredRules {
             action: Action::Exclude(item),
             labels: Vec::new(),
         };
-        Ok(Judgement { change: Some(change), ignored: Some(reason) })
+        Ok(Judgement::ignored_with_change(reason, change))
     }
 
     #[inline]
     fn count<'a>(&self, record: Fields<'a>) -> Result<Judgement<'_, 'a>, String> {
-        let id = self.fields.id.map(|field| self.required_id(record, field)).transpose()?;
+        let identity = match self.fields.id {
+            Some(field) => Identity::Id(self.required_id(record, field)?),
+            None => Identity::None,
+        };
         let version = self.version(record)?;
-        if let (Some(field), None) = (self.fields.version, version) {
+        if let Some(field) = self.fields.version
+            && version.is_none()
+        {
             return Err(record.wrong(field, "is missing"));
         }
 
         let mut lines = Lines::default();
         match self.fields.lines {
             None => self.add_line(record, &mut lines)?,
-            Some(field) => {
-                let elements = record.lines().map_err(|cause| record.wrong(field, cause))?;
-                lines.counted.reserve_exact(elements.len());
-                for (index, line) in elements.enumerate() {
-                    self.add_line(line, &mut lines).map_err(|why| format!("in its line {}: {why}", index + 1))?;
-                }
-                if bytes_of(&lines.counted) > MAX_LINE_BYTES {
-                    return Err(record.wrong(field, "has over 4 MiB of items and segments"));
-                }
-            }
+            Some(field) => self.add_array_of_lines(record, field, &mut lines)?,
         }
 
         let Lines { counted, labels, left_out } = lines;
         if !counted.is_empty() {
-            let identity = id.map_or(Identity::None, Identity::Id);
-            return Ok(Judgement {
-                change: Some(Change { identity, version, action: Action::Count(counted), labels }),
-                ignored: None,
-            });
+            return Ok(Judgement::applied(Change { identity, version, action: Action::Count(counted), labels }));
         }
-        let identity = id.filter(|_| version.is_some()).map_or(Identity::None, Identity::Id);
+
+        // No line counts. Without a version the record replaces nothing, and only its labels matter.
+        let identity = if version.is_some() { identity } else { Identity::None };
         let change = Change { identity, version, action: Action::Exclude(None), labels };
-        Ok(Judgement { change: Some(change), ignored: left_out.or(Some(Reason::NoLines)) })
+        Ok(Judgement::ignored_with_change(left_out.unwrap_or(Reason::NoLines), change))
+    }
+
+    #[inline]
+    fn add_array_of_lines<'r, 'a>(
+        &'r self,
+        record: Fields<'a>,
+        field: usize,
+        lines: &mut Lines<'r, 'a>,
+    ) -> Result<(), String> {
+        let elements = record.lines().map_err(|cause| record.wrong(field, cause))?;
+        lines.counted.reserve_exact(elements.len());
+        for (index, line) in elements.enumerate() {
+            self.add_line(line, lines).map_err(|why| format!("in its line {}: {why}", index + 1))?;
+        }
+
+        if bytes_of(&lines.counted) > MAX_LINE_BYTES {
+            return Err(record.wrong(field, "has over 4 MiB of items and segments"));
+        }
+        Ok(())
     }
 
     #[inline]
     fn add_line<'r, 'a>(&'r self, line: Fields<'a>, lines: &mut Lines<'r, 'a>) -> Result<(), String> {
-        if let Some(unmet) = first_unmet(&self.fields.only_lines, line)? {
+        if let Some(unmet) = first_unmet(&self.fields.line_conditions, line)? {
             lines.left_out = Some(Reason::Where(unmet));
             return Ok(());
         }
-        let distinct = self.fields.distinct.map(|field| line.optional(field, Value::whole_id)).transpose()?;
-        if matches!(distinct, Some(None)) {
+
+        let distinct = match self.fields.distinct {
+            Some(field) => line.optional(field, Value::whole_id)?,
+            None => None,
+        };
+        if self.fields.distinct.is_some() && distinct.is_none() {
             lines.left_out = Some(Reason::NoDistinctValue);
-            lines.labels.extend(self.readable_label(line));
+            if let Some(label) = self.readable_label(line) {
+                lines.labels.push(label);
+            }
             return Ok(());
         }
 
-        let counted = self.contribution(line, distinct.flatten())?;
+        let contribution = self.contribution(line, distinct)?;
         if let Some(text) = self.label_text(line)? {
-            lines.labels.push(Label { time: counted.time, item: counted.item.clone(), text });
+            lines.labels.push(Label { time: contribution.time, item: contribution.item.clone(), text });
         }
-        lines.counted.push(counted);
+        lines.counted.push(contribution);
         Ok(())
     }
 
-    fn in_words(&self, reason: Reason<'_>, record: Fields<'_>) -> String {
+    fn describe(&self, reason: Reason<'_>, record: Fields<'_>) -> String {
         match reason {
             Reason::Where(unmet) => format!("where: {} has none of its values", unmet.source),
             Reason::NoDistinctValue => record.wrong(self.fields.distinct.unwrap_or_default(), "has no value"),
@@ -221,23 +276,25 @@ impl DeclaredRules {
     }
 
     fn inspect<'a>(&self, record: Fields<'a>) -> Result<Inspected<'a>, String> {
-        let judgement = self.judge(record)?;
-        let (Some(change), None) = (judgement.change, judgement.ignored) else {
-            let ignored = judgement.ignored.map(|reason| self.in_words(reason, record));
-            return Ok(Inspected { time: None, key: None, json: Box::new(|| "null".into()), ignored, bytes: 0 });
-        };
+        let Judgement { change, ignored } = self.judge(record)?;
+        match change {
+            Some(change) if ignored.is_none() => Ok(self.inspect_change(change)),
+            _ => {
+                let ignored = ignored.map(|reason| self.describe(reason, record));
+                Ok(Inspected { time: None, key: None, json: Box::new(|| "null".into()), ignored, bytes: 0 })
+            }
+        }
+    }
+
+    fn inspect_change<'a>(&self, change: Change<'a>) -> Inspected<'a> {
         let lines = if let Action::Count(lines) = &change.action { lines.as_slice() } else { &[] };
         let time = lines.iter().map(|line| line.time).max();
         let bytes = bytes_of(lines);
+
         let decimals = self.decimals.unwrap_or(0);
         let has_lines = self.fields.lines.is_some();
-        Ok(Inspected {
-            time,
-            key: None,
-            ignored: None,
-            bytes,
-            json: Box::new(move || preview(&change, decimals, has_lines)),
-        })
+        let json = Box::new(move || preview(&change, decimals, has_lines));
+        Inspected { time, key: None, ignored: None, bytes, json }
     }
 }
 
@@ -249,28 +306,35 @@ fn bytes_of(lines: &[Contribution<'_>]) -> usize {
 fn preview(change: &Change<'_>, decimals: u8, has_lines: bool) -> String {
     let id = if let Identity::Id(id) = &change.identity { Some(id) } else { None };
     let Action::Count(lines) = &change.action else { return json!({ "id": id, "retracted": true }).to_string() };
-    let shown = |Contribution { time, item, weight, segments, .. }: &Contribution<'_>| {
-        let weight = Amount { units: (*weight).into(), decimals };
-        json!({ "item": item, "time": time, "weight": weight, "segments": Vec::from_iter(segments.split_terminator('\0')) })
-    };
+
     let mut record = match lines.first() {
-        Some(line) if !has_lines => shown(line),
-        _ => json!({ "lines": Vec::from_iter(lines.iter().map(shown)) }),
+        Some(line) if !has_lines => preview_line(line, decimals),
+        _ => {
+            let previews: Vec<serde_json::Value> = lines.iter().map(|line| preview_line(line, decimals)).collect();
+            json!({ "lines": previews })
+        }
     };
     record["id"] = json!(id);
     record.to_string()
 }
 
-/// In millionths, so that a time and its epoch seconds are the same version.
+fn preview_line(line: &Contribution<'_>, decimals: u8) -> serde_json::Value {
+    let weight = Amount { units: line.weight.into(), decimals };
+    let segments: Vec<&str> = line.segments.split_terminator('\0').collect();
+    json!({ "item": line.item, "time": line.time, "weight": weight, "segments": segments })
+}
+
+/// A version is a number or a time.
 fn read_version(value: Value<'_>, record: Fields<'_>) -> Result<i128, Cause> {
-    match value.exact() {
-        Ok(number) => number.units(6).filter(|units| units.unsigned_abs() < 1 << 86).ok_or("is too large".into()),
-        Err(_) => record
-            .rules
-            .times
-            .read(&value)
-            .map(|time| time.0.into())
-            .map_err(|cause| format!("is no number, and {cause}").into()),
+    if let Ok(number) = value.exact() {
+        return match number.units(VERSION_DECIMALS) {
+            Some(units) if units.unsigned_abs() < MAX_VERSION_UNITS => Ok(units),
+            _ => Err("is too large".into()),
+        };
+    }
+    match record.rules.times.read(&value) {
+        Ok(time) => Ok(time.0.into()),
+        Err(cause) => Err(format!("is no number, and {cause}").into()),
     }
 }
 
@@ -279,7 +343,8 @@ impl Rules for DeclaredRules {
         match (self.fields.id, self.fields.lines) {
             (Some(_), Some(_)) => Some(TieRule::WholeRecord),
             (Some(_), None) => Some(TieRule::ByItem),
-            (None, _) => self.fields.distinct.map(|_| TieRule::OneLine),
+            (None, _) if self.fields.distinct.is_some() => Some(TieRule::OneLine),
+            (None, _) => None,
         }
     }
 
