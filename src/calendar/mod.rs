@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Datelike, Days, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Utc};
 use chrono_tz::Tz;
-pub use period::{Period, Unit};
+pub use period::{Period, Unit, hour_of_day};
 use serde::{Deserialize, Serialize};
 pub use time_span::TimeSpan;
 
@@ -28,7 +28,7 @@ impl Moment {
     pub const EARLIEST: Self = Self(946_684_800 * Self::SECOND);
     /// 10000-01-02T00:00:00Z, which leaves room for 9999-12-31 as "never" in any zone.
     pub const LATEST: Self = Self(253_402_387_200 * Self::SECOND);
-    /// 9999-12-31T00:00:00Z. A later time is written as this one, since RFC 3339 has no year 10000.
+    /// 9999-12-31T00:00:00Z. A later time is written as this time, since RFC 3339 has no year 10000.
     pub const LAST_WRITTEN: Self = Self(Self::LATEST.0 - 2 * Self::DAY);
 
     pub fn now() -> Self {
@@ -80,7 +80,7 @@ impl Calendar {
         DateTime::<Utc>::from(moment.min(Moment::LAST_WRITTEN)).with_timezone(&self.zone).fixed_offset()
     }
 
-    /// Now, to the second, as answers give it.
+    /// The current time in whole seconds, as answers give it.
     pub fn stamp(&self) -> DateTime<FixedOffset> {
         self.local(Moment(self.now().seconds() * Moment::SECOND))
     }
@@ -91,32 +91,44 @@ impl Calendar {
 
     /// The first instant of the day that lies `days` after `day`.
     pub fn start_of(&self, day: NaiveDate, days: u32) -> Moment {
-        day.checked_add_days(Days::new(days.into()))
-            .map_or(Moment::LATEST, |day| in_zone(day.and_time(NaiveTime::MIN), self.zone))
+        let Some(day) = day.checked_add_days(Days::new(days.into())) else { return Moment::LATEST };
+        in_zone(day.and_time(NaiveTime::MIN), self.zone)
     }
 }
 
-/// A wall-clock time as an instant. When clocks change, a repeated time is the earlier one and a
-/// skipped one moves forward by the length of the gap.
+/// A wall-clock time as an instant. When clocks change, a repeated time means the earlier instant, and a skipped time
+/// moves forward by the length of the gap.
 pub fn in_zone(time: NaiveDateTime, zone: Tz) -> Moment {
     let offset = zone.offset_from_local_datetime(&time).earliest().unwrap_or_else(|| {
+        // The time is skipped, so the offset from before the gap applies.
         let day_before = time.checked_sub_days(Days::new(1)).unwrap_or(time);
         zone.offset_from_utc_datetime(&day_before)
     });
-    Moment(time.and_utc().timestamp_micros() - i64::from(offset.fix().local_minus_utc()) * Moment::SECOND)
+    let offset_micros = i64::from(offset.fix().local_minus_utc()) * Moment::SECOND;
+    Moment(time.and_utc().timestamp_micros() - offset_micros)
 }
 
 pub fn monday_of(day: NaiveDate) -> NaiveDate {
-    day.checked_sub_days(Days::new(day.weekday().num_days_from_monday().into())).unwrap_or(day)
+    let days_since_monday = day.weekday().num_days_from_monday();
+    day.checked_sub_days(Days::new(days_since_monday.into())).unwrap_or(day)
 }
 
 /// Reads exactly `YYYY-MM-DD`.
 pub fn parse_date(text: &str) -> Result<NaiveDate, &'static str> {
-    let shaped = text.len() == 10 && text.bytes().enumerate().all(|(at, b)| b.is_ascii_digit() != matches!(at, 4 | 7));
-    text.parse().ok().filter(|_| shaped).ok_or("must be a date that exists, written YYYY-MM-DD")
+    match text.parse::<NaiveDate>() {
+        Ok(date) if has_date_shape(text) => Ok(date),
+        _ => Err("must be a date that exists, written YYYY-MM-DD"),
+    }
 }
 
-/// An inclusive range of days, open at either end.
+/// Whether the text has digits just where `YYYY-MM-DD` has letters. Chrono alone also reads forms such as `2026-2-8`.
+fn has_date_shape(text: &str) -> bool {
+    let shape = "YYYY-MM-DD";
+    text.len() == shape.len()
+        && text.bytes().zip(shape.bytes()).all(|(byte, wanted)| byte.is_ascii_digit() == wanted.is_ascii_alphabetic())
+}
+
+/// An inclusive range of days. Either end may be open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DateRange {
     pub since: Option<NaiveDate>,
@@ -132,14 +144,20 @@ impl DateRange {
         self.since.is_none_or(|since| since <= day) && self.until.is_none_or(|until| day <= until)
     }
 
-    /// The days that both hold, if there are any.
+    /// The days that both ranges hold, if there are any.
     pub fn shared_with(self, other: Self) -> Option<Self> {
         let since = self.since.max(other.since);
-        let until = self.until.into_iter().chain(other.until).min();
-        since.zip(until).is_none_or(|(since, until)| since <= until).then_some(Self { since, until })
+        let until = [self.until, other.until].into_iter().flatten().min();
+        if let Some(first) = since
+            && let Some(last) = until
+            && first > last
+        {
+            return None;
+        }
+        Some(Self { since, until })
     }
 
-    /// From the first instant of its first day to the last instant of its last day.
+    /// From the first instant of the range's first day to the last instant of its last day.
     pub fn span(self, calendar: &Calendar) -> TimeSpan {
         TimeSpan {
             first: self.since.map_or(Moment(0), |day| calendar.start_of(day, 0)),
@@ -149,9 +167,14 @@ impl DateRange {
 
     /// As the options `--since` and `--until`.
     pub fn options(self) -> Vec<String> {
-        let since = self.since.map(|day| ["--since".into(), day.to_string()]);
-        let until = self.until.map(|day| ["--until".into(), day.to_string()]);
-        since.into_iter().chain(until).flatten().collect()
+        let mut options = Vec::new();
+        if let Some(day) = self.since {
+            options.extend(["--since".to_owned(), day.to_string()]);
+        }
+        if let Some(day) = self.until {
+            options.extend(["--until".to_owned(), day.to_string()]);
+        }
+        options
     }
 }
 

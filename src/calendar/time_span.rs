@@ -15,15 +15,16 @@ impl TimeSpan {
         Self { first: time, last: time }
     }
 
-    /// The shortest span that holds both.
+    /// The shortest span that holds both spans.
     #[inline]
     pub fn joined(self, other: Option<Self>) -> Self {
-        other.map_or(self, |other| Self { first: self.first.min(other.first), last: self.last.max(other.last) })
+        let Some(other) = other else { return self };
+        Self { first: self.first.min(other.first), last: self.last.max(other.last) }
     }
 
-    /// The shortest span that holds all of these; `None` if there are none.
+    /// The shortest span that holds all `spans`; `None` if there is no span.
     pub fn around(spans: impl IntoIterator<Item = Self>) -> Option<Self> {
-        spans.into_iter().reduce(|all, span| span.joined(Some(all)))
+        spans.into_iter().reduce(|joined, span| span.joined(Some(joined)))
     }
 
     /// Widens `span`, or begins it, so that it holds `time`.
@@ -36,10 +37,10 @@ impl TimeSpan {
         self.first <= other.first && other.last <= self.last
     }
 
-    /// The time that both hold, if there is any.
+    /// The time that both spans hold, if there is any.
     pub fn shared_with(self, other: Self) -> Option<Self> {
         let shared = Self { first: self.first.max(other.first), last: self.last.min(other.last) };
-        (shared.first <= shared.last).then_some(shared)
+        if shared.first <= shared.last { Some(shared) } else { None }
     }
 
     pub fn overlaps(self, other: Self) -> bool {
@@ -47,7 +48,8 @@ impl TimeSpan {
     }
 
     pub fn describe(self, calendar: &Calendar) -> String {
-        let [first, last] = [self.first, self.last].map(|time| calendar.local(time).format("%F %T"));
+        let first = calendar.local(self.first).format("%F %T");
+        let last = calendar.local(self.last).format("%F %T");
         format!("{first} to {last}")
     }
 }
