@@ -1,7 +1,7 @@
--- Commits a batch: appends its records, and moves the checkpoints. It looks at no id.
+-- Commits a batch: appends its records, and advances the checkpoints. The script looks at no id.
 --
 -- KEYS: the inbox, the journal
--- ARGV: the inbox's record and the journal's ('' for none), then the length at which a list takes no more
+-- ARGV: the inbox's record and the journal's record ('' for none), then the length at which a list is full
 -- Returns 'done', or 'conflict' or 'held' having written nothing.
 
 local refused = refusal()
@@ -9,11 +9,17 @@ if refused then
   return refused
 end
 
-local INBOX, JOURNAL = key(), key()
-local entries, sums, max_length = arg(), arg(), tonumber(arg())
+local INBOX = key()
+local JOURNAL = key()
+local entries = arg()
+local sums = arg()
+local max_length = tonumber(arg())
+
 expect(INBOX, 'list')
 expect(JOURNAL, 'list')
--- A settler fills the journal from the inbox in many records, so a batch with entries goes by the inbox alone.
+
+-- A settler turns the inbox into many records of the journal. So only the inbox's length holds back a batch with
+-- entries.
 if entries ~= '' and redis.call('LLEN', INBOX) >= max_length then
   return 'held'
 end

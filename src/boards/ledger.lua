@@ -1,13 +1,19 @@
 -- Writes buckets that were merged in Rust, and appends the changes of their lines to the journal.
 --
 -- KEYS: the ledger, the journal; with the last buckets of a merge, also the key that the entries came from
--- ARGV: the ledger's header as it was read; the journal's record ('' for none); the fields to set after their
---       number, as name and value; the fields to remove after their number; then what to take out of the last key:
---       'LTRIM', the number of records and the last record's token, or another command and its members
+-- ARGV: the ledger's header as it was read
+--       the journal's record ('' for none)
+--       the number of fields to set, then each field's name and value
+--       the number of fields to remove, then their names
+--       what to take out of the third key: 'LTRIM', the number of records and the last record's token; or another
+--       command and its members
 -- Returns 'done', or 'outdated' or 'overtaken' having written nothing.
 
-local LEDGER, JOURNAL, source = key(), key(), key()
-local header, record = arg(), arg()
+local LEDGER = key()
+local JOURNAL = key()
+local source = key()
+local header = arg()
+local record = arg()
 local first_set, last_set = span(2)
 local first_removed, last_removed = span(1)
 local command = arg()
@@ -30,6 +36,7 @@ if command == 'LTRIM' then
 elseif command then
   call_chunked(command, source, ARGV, args_read + 1, #ARGV)
 end
+
 call_chunked('HSET', LEDGER, ARGV, first_set, last_set)
 call_chunked('HDEL', LEDGER, ARGV, first_removed, last_removed)
 expire(LEDGER, SHARED_EXPIRY)

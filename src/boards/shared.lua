@@ -11,6 +11,7 @@ local function capped(score)
   return score > 0 and MAX_SCORE or -MAX_SCORE
 end
 
+-- A capped score stays capped, whatever is added.
 local function capped_sum(score, amount)
   if is_capped(score) then
     return score
@@ -35,8 +36,9 @@ local function append(list, record)
   end
 end
 
--- Whether the last of a list's first `count` records has this token (see queue.rs).
+-- Whether the last of a list's first `count` records starts with this token (see queue.rs).
 local function ends_with_token(list, count, token)
-  return (redis.call('LINDEX', list, count - 1) or ''):sub(1, #token) == token
+  local record = redis.call('LINDEX', list, count - 1) or ''
+  return record:sub(1, #token) == token
 end
 
