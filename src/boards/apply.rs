@@ -1,8 +1,8 @@
-//! Nets the journal's first records, and adds the sums and labels to the boards, a step in each script.
+//! Nets the journal's first records, and adds the sums and labels to the boards. Each script adds one step.
 //!
 //! The records stay in the journal until the last step. Meanwhile the key `applied` says how many records the pass
-//! has, and how far it has got. The same records always give the same order of scores, so any process can net them
-//! again and go on from there.
+//! has, and how far the pass has got. The same records always give the same order of scores, so any process can net
+//! the records again and go on from there.
 
 use std::sync::LazyLock;
 
@@ -10,8 +10,8 @@ use super::journal::NetChanges;
 use super::lease::{Backlog, Lease};
 use super::queue::QueueReader;
 use super::script::{Interruption, Settling, script, while_waiting};
-use super::steps::{BoardSums, Cursor, MAX_COST, OpenPeriod, Step, Steps, Sum};
-use super::window::{Registry, Window};
+use super::steps::{BoardSums, Cursor, MAX_COST, OpenPeriod, PeriodSums, RelatedWindow, Steps, Sum};
+use super::window::{Registry, Relation};
 use super::{keys, label};
 use crate::calendar::Period;
 use crate::stores::StoreResult;
@@ -20,19 +20,22 @@ use crate::util::unique_token;
 
 static APPLY: LazyLock<Script> = LazyLock::new(|| script("", include_str!("apply.lua")));
 
-/// A pass takes no further records once it has so much in memory.
+/// A new pass takes no further records once its net changes reach one of these limits.
 const MAX_NET_CHANGES: usize = 200_000;
 const MAX_NET_BYTES: usize = 8 << 20;
-/// In changes of a score.
+/// In the unit of [`MAX_COST`].
 const LABEL_COST: usize = 3;
 const LABELS_AT_ONCE: usize = 1000;
-/// As in `shared.lua`.
+/// The same as `MAX_SCORE` in `shared.lua`.
 const MAX_SCORE: u128 = 1 << 53;
 
-/// An item, and its label as it is stored.
-type ItemLabel = (String, Vec<u8>);
+struct ItemLabel {
+    item: String,
+    /// As it is stored.
+    label: Vec<u8>,
+}
 
-/// The value of the key `applied`.
+/// The value of the key `applied`: a token, the number of records, and the two parts of the cursor if there is one.
 struct Applied {
     records: usize,
     cursor: Option<Cursor>,
@@ -40,15 +43,16 @@ struct Applied {
 
 impl Applied {
     fn parse(text: &str) -> Option<Self> {
-        let words = Vec::from_iter(text.split(' '));
-        let cursor = match words[..] {
-            [_, _, period, scores] => Some(Cursor { period: Period::parse(period)?, scores: scores.parse().ok()? }),
+        let words: Vec<&str> = text.split(' ').collect();
+        let [_token, records, cursor_words @ ..] = words.as_slice() else { return None };
+        let cursor = match cursor_words {
+            [period, scores] => Some(Cursor { period: Period::parse(period)?, scores: scores.parse().ok()? }),
             _ => None,
         };
-        Some(Self { records: words.get(1)?.parse().ok()?, cursor })
+        Some(Self { records: records.parse().ok()?, cursor })
     }
 
-    /// The token makes each value differ from all before it.
+    /// The token makes each value differ from all earlier values.
     fn text(&self) -> String {
         let cursor = self.cursor.map(|cursor| format!(" {} {}", cursor.period, cursor.scores));
         format!("{} {}{}", unique_token(), self.records, cursor.unwrap_or_default())
@@ -60,74 +64,95 @@ struct Pass<'a> {
     backlog: &'a Backlog,
     reader: QueueReader<'a>,
     steps: Steps<'a>,
-    /// They follow the sums. A pass that is taken over finds the labels that are done no longer newer.
+    /// The labels that are yet to be written. They follow the sums. They need no cursor, because a settler that takes
+    /// the pass over finds that the written labels are no longer newer than the stored labels.
     labels: &'a [ItemLabel],
     /// What the key `applied` holds after the steps so far; `None` once the last step has been made.
     applied: Option<String>,
 }
 
-/// Puts the journal's first records on the boards, and returns how many.
+/// Puts the journal's first records on the boards, and returns their number.
 pub async fn apply_pass(lease: &Lease<'_>, backlog: &Backlog) -> Settling<usize> {
     let begun = Applied::parse(&backlog.applied);
     let count = begun.as_ref().map_or(backlog.journal_records, |begun| begun.records);
     let mut reader = QueueReader::new(&lease.store.keyspace, keys::JOURNAL);
     let mut net = NetChanges::new(lease.layout);
-    while reader.records < count && (begun.is_some() || (net.len() < MAX_NET_CHANGES && net.bytes < MAX_NET_BYTES)) {
-        for record in reader.next_page(count).await?.ok_or(Interruption::Overtaken)? {
+    // A pass that has begun must have the same records again, however large they are.
+    while reader.records < count && (begun.is_some() || has_room(&net)) {
+        let page = reader.next_page(count).await?.ok_or(Interruption::Overtaken)?;
+        for record in page {
             net.add_record(&record)?;
         }
     }
 
-    let mut sums: Vec<Sum> = Vec::from_iter(net.sums);
-    sums.sort_unstable_by(|(left, _), (right, _)| left.as_slice().cmp(right));
-    let labels = newer_labels(lease, Vec::from_iter(net.labels)).await?;
-    let windows = Registry::parse(&backlog.windows, lease.layout, backlog.now).0;
+    let mut sums: Vec<Sum> = net.sums.into_iter().map(|(key, amount)| Sum { key, amount }).collect();
+    sums.sort_unstable_by(|left, right| left.key.as_slice().cmp(right.key.as_slice()));
+    let labels: Vec<ItemLabel> = net.labels.into_iter().map(|(item, label)| ItemLabel { item, label }).collect();
+    let labels = newer_labels(lease, labels).await?;
+
+    let windows = Registry::parse(&backlog.windows, lease.layout, backlog.now).windows;
     let cursor = begun.and_then(|begun| begun.cursor);
     let steps = Steps::new(lease.store, lease.layout, &sums, &windows, backlog.now, cursor).await?;
 
+    // Each call is made while Redis runs the previous call.
     let mut pass = Pass { lease, backlog, reader, steps, labels: &labels, applied: Some(backlog.applied.clone()) };
-    let mut next = pass.next_call();
-    while let Some(call) = next {
+    let mut next_call = pass.next_call();
+    while let Some(call) = next_call {
         lease.renew().await?;
-        let result;
-        (result, next) = while_waiting(run(lease, &call), || pass.next_call()).await;
+        let (result, following_call) = while_waiting(run(lease, &call), || pass.next_call()).await;
         result?;
+        next_call = following_call;
     }
     Ok(pass.reader.records)
 }
 
+fn has_room(net: &NetChanges) -> bool {
+    net.len() < MAX_NET_CHANGES && net.bytes < MAX_NET_BYTES
+}
+
 async fn run(lease: &Lease<'_>, call: &Call) -> Settling<()> {
-    let (reply, filled): (String, Vec<String>) = lease.store.keyspace.run(&APPLY, call).await?;
-    for period in filled {
+    let (reply, filled_periods): (String, Vec<String>) = lease.store.keyspace.run(&APPLY, call).await?;
+    for period in filled_periods {
         let name = &lease.store.name;
         tracing::warn!("{name}: {period} has reached max_segments, so its further segments count only overall");
     }
     Interruption::check(&reply)
 }
 
-/// Those of the labels that replace the stored ones.
+/// Keeps only the labels that replace their item's stored label.
 async fn newer_labels(lease: &Lease<'_>, mut labels: Vec<ItemLabel>) -> StoreResult<Vec<ItemLabel>> {
     let keyspace = &lease.store.keyspace;
     let mut newer = Vec::new();
     while !labels.is_empty() {
-        let offered = labels.split_off(labels.len().saturating_sub(LABELS_AT_ONCE));
+        let offers = labels.split_off(labels.len().saturating_sub(LABELS_AT_ONCE));
         let mut command = redis::cmd("HMGET");
-        command.arg(keyspace.key(keys::LABELS)).arg(Vec::from_iter(offered.iter().map(|(item, _)| item)));
+        command.arg(keyspace.key(keys::LABELS));
+        for offer in &offers {
+            command.arg(&offer.item);
+        }
+
         let stored: Vec<Vec<u8>> = keyspace.redis.run(&command).await?;
-        for (label, known) in offered.into_iter().zip(stored) {
-            newer.extend(label::replaces(&label.1, &known).then_some(label));
+        for (offer, known) in offers.into_iter().zip(stored) {
+            if label::replaces(&offer.label, &known) {
+                newer.push(offer);
+            }
         }
     }
     Ok(newer)
 }
 
 impl Pass<'_> {
+    /// The call of `apply.lua` for the next step; `None` after the last step.
     fn next_call(&mut self) -> Option<Call> {
         let applied_before = self.applied.take()?;
         let step = self.steps.next_step();
-        let room = if self.steps.is_done() { MAX_COST.saturating_sub(step.cost) / LABEL_COST } else { 0 };
-        let labels = self.labels.split_off(..room.min(self.labels.len())).unwrap_or_default();
-        if !self.steps.is_done() || !self.labels.is_empty() {
+
+        let label_room = if self.steps.is_done() { MAX_COST.saturating_sub(step.cost) / LABEL_COST } else { 0 };
+        let (labels, later_labels) = self.labels.split_at(label_room.min(self.labels.len()));
+        self.labels = later_labels;
+
+        let is_last_step = self.steps.is_done() && self.labels.is_empty();
+        if !is_last_step {
             self.applied = Some(Applied { records: self.reader.records, cursor: self.steps.cursor }.text());
         }
 
@@ -137,36 +162,51 @@ impl Pass<'_> {
         call.key(keyspace.key(keys::JOURNAL)).key(keyspace.key(keys::APPLIED)).key(keyspace.key(keys::LABELS));
         call.arg(&self.backlog.windows).arg(self.reader.records).arg(&self.reader.last_token);
         call.arg(applied_before).arg(self.applied.as_deref().unwrap_or_default());
-        call.arg(unique_token()).arg(engine.max_segments).arg(labels.len()).arg(labels);
-        self.write_periods(step, &mut call);
+        call.arg(unique_token()).arg(engine.max_segments);
+
+        call.arg(labels.len());
+        for ItemLabel { item, label } in labels {
+            call.arg(item).arg(label);
+        }
+
+        call.arg(step.periods.len());
+        for period in &step.periods {
+            self.add_period(&mut call, period);
+        }
         Some(call)
     }
 
-    fn write_periods(&self, step: Step<'_>, call: &mut Call) {
+    fn add_period(&self, call: &mut Call, sums: &PeriodSums<'_>) {
         let keyspace = &self.lease.store.keyspace;
-        call.arg(step.periods.len());
-        for (OpenPeriod { period, expiry, windows, born, total }, boards) in step.periods {
-            call.key(keyspace.key(keys::segments(period)));
-            call.arg(period.to_string()).arg(expiry_arg(expiry)).arg(format!("{born}:{total}"));
-            call.arg(windows.len());
-            for (window, covers) in &windows {
-                call.key(keyspace.key(keys::window_progress(&window.token))).arg(expiry_arg(window.expiry)).arg(covers);
-            }
+        let OpenPeriod { period, expiry, first_generation, total, .. } = sums.open;
+        call.key(keyspace.key(keys::segments(period)));
+        call.arg(period.to_string()).arg(expiry_arg(expiry)).arg(format!("{first_generation}:{total}"));
 
-            call.arg(boards.len());
-            for BoardSums { segment, sums } in boards {
-                let segment = String::from_utf8_lossy(segment);
-                call.key(keyspace.key(self.lease.engine.board(period, &segment)));
-                for (Window { token, .. }, _) in &windows {
-                    call.key(keyspace.key(keys::window_board(token, &segment)));
-                    call.key(keyspace.key(keys::window_dirty(token, &segment)));
-                }
-                let are_exact = sums.iter().all(|(sum, _)| sum.unsigned_abs() < MAX_SCORE);
-                call.arg(segment.as_ref()).arg(are_exact).arg(sums.len());
-                for (sum, item) in sums.iter().rev() {
-                    call.arg(sum).arg(item);
-                }
-            }
+        call.arg(sums.open.windows.len());
+        for RelatedWindow { window, relation } in &sums.open.windows {
+            call.key(keyspace.key(keys::window_progress(&window.token)));
+            call.arg(expiry_arg(window.expiry)).arg(*relation == Relation::Covers);
+        }
+
+        call.arg(sums.boards.len());
+        for board in &sums.boards {
+            self.add_board(call, &sums.open, board);
+        }
+    }
+
+    fn add_board(&self, call: &mut Call, open: &OpenPeriod<'_>, board: &BoardSums<'_>) {
+        let keyspace = &self.lease.store.keyspace;
+        let segment = String::from_utf8_lossy(board.segment);
+        call.key(keyspace.key(self.lease.engine.board(open.period, &segment)));
+        for RelatedWindow { window, .. } in &open.windows {
+            call.key(keyspace.key(keys::window_board(&window.token, &segment)));
+            call.key(keyspace.key(keys::window_dirty(&window.token, &segment)));
+        }
+
+        let are_exact = board.sums.iter().all(|sum| sum.amount.unsigned_abs() < MAX_SCORE);
+        call.arg(segment.as_ref()).arg(are_exact).arg(board.sums.len());
+        for sum in board.sums.iter().rev() {
+            call.arg(sum.amount).arg(sum.item);
         }
     }
 }

@@ -8,10 +8,11 @@ use super::settler::RETRY_AFTER;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::{StoreError, StoreResult};
 
+/// How urgently the writer wants its commits settled.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Demand {
     None,
-    /// More records are coming.
+    /// More records are coming, so the settler lets them gather.
     Soon,
     Now,
 }
@@ -24,11 +25,11 @@ pub struct BackgroundSettler {
 
 fn raise(demand: &watch::Sender<Demand>, wanted: Demand) {
     demand.send_if_modified(|current| {
-        let rises = wanted > *current;
-        if rises {
+        let is_higher = wanted > *current;
+        if is_higher {
             *current = wanted;
         }
-        rises
+        is_higher
     });
 }
 
@@ -55,7 +56,10 @@ impl BackgroundSettler {
         if !self.task.is_finished() {
             return Ok(self);
         }
-        Err(self.task.await.unwrap_or_else(|error| StoreError::Transient(format!("settling has stopped: {error}"))))
+        match self.task.await {
+            Ok(error) => Err(error),
+            Err(error) => Err(StoreError::Transient(format!("settling has stopped: {error}"))),
+        }
     }
 }
 
@@ -64,21 +68,28 @@ async fn rises_to(changes: &mut watch::Receiver<Demand>, level: Demand) {
     changes.wait_for(|current| *current >= level).await.ok();
 }
 
+/// Waits until the engine's gather time has passed since the last round, or until the demand is `Now`.
+async fn gather(engine: &Engine, changes: &mut watch::Receiver<Demand>) {
+    // The process's other writers settle too, so the time left is worked out again after each wait.
+    while let Some(time_left) = engine.gather_time().checked_sub(engine.settler.idle_time().await) {
+        let is_urgent = tokio::time::timeout(time_left, rises_to(changes, Demand::Now)).await.is_ok();
+        if is_urgent {
+            break;
+        }
+    }
+}
+
 async fn run(engine: Engine, store: PeriodStore, layout: Layout, demand: watch::Sender<Demand>) -> StoreError {
     let mut changes = demand.subscribe();
     loop {
         rises_to(&mut changes, Demand::Soon).await;
-        // The process's other writers settle too, so the time left is asked for again after each wait.
-        while let Some(left) = engine.gather_time().checked_sub(engine.settler.idle_time().await) {
-            if tokio::time::timeout(left, rises_to(&mut changes, Demand::Now)).await.is_ok() {
-                break;
-            }
-        }
+        gather(&engine, &mut changes).await;
 
         let served = demand.send_replace(Demand::None);
         match engine.try_settle(&store, &layout).await {
             Ok(true) => {}
             Ok(false) => {
+                // Another process was in the way, so the demand still stands.
                 raise(&demand, served);
                 tokio::time::timeout(engine.gather_time(), rises_to(&mut changes, Demand::Now)).await.ok();
                 tokio::time::sleep(RETRY_AFTER).await;

@@ -8,18 +8,18 @@ use super::entry::{self, IdHash, IdHasher};
 use super::journal::NetChanges;
 use super::label::{LabelOrigin, StoredLabel};
 use super::merge::LineChange;
-use super::state::{IdState, Line, Precedence, StoredVersion, Worth, day_number, hour_of};
+use super::state::{IdState, Line, Precedence, StoredVersion, Worth, day_number};
 use super::{Action, Change, Contribution, Identity, Label, Rules, TieRule, Version};
-use crate::calendar::{Calendar, Moment};
+use crate::calendar::{Calendar, Moment, hour_of_day};
 use crate::pipeline::periods::Layout;
 use crate::pipeline::{Outcome, Place, When};
 
-/// These keep a commit within a millisecond or two.
+/// These limits keep a commit within a millisecond or two.
 const MAX_ENTRY_BYTES: usize = 256 << 10;
 const MAX_SUMS: usize = 20_000;
 const MAX_SUM_BYTES: usize = 2 << 20;
 
-/// The day that the latest time fell in, which the next time mostly shares.
+/// A cached day. Successive times mostly fall in the same day, so most of them need no calendar.
 #[derive(Default)]
 struct Day {
     span: Range<i64>,
@@ -28,16 +28,16 @@ struct Day {
 }
 
 impl Day {
-    /// Returns whether that is another day.
+    /// Becomes the day of `time`, and returns whether the day has changed.
     #[inline]
     fn update_to(&mut self, time: Moment, calendar: &Calendar) -> bool {
-        let is_other = !self.span.contains(&time.0);
-        if is_other {
-            let date = calendar.day_of(time);
-            let span = calendar.start_of(date, 0).0..calendar.start_of(date, 1).0;
-            *self = Self { span, date, number: day_number(date) };
+        if self.span.contains(&time.0) {
+            return false;
         }
-        is_other
+        let date = calendar.day_of(time);
+        let span = calendar.start_of(date, 0).0..calendar.start_of(date, 1).0;
+        *self = Self { span, date, number: day_number(date) };
+        true
     }
 }
 
@@ -47,7 +47,7 @@ pub struct Arrival {
     pub place: Place,
     /// When the record counts as read.
     pub now: Moment,
-    /// The record is a batch of events, of which this is one.
+    /// The record is a batch of events, and the change comes from one of its elements.
     pub is_element: bool,
 }
 
@@ -58,10 +58,12 @@ pub struct Batch {
     tie_rule: TieRule,
     label_source: Option<u32>,
     entries: Vec<u8>,
-    /// Entries of the latest record's elements, which are yet to be joined, and the record's place.
+    /// The entries of the latest record's elements, which are yet to be joined.
     elements: Vec<u8>,
+    /// The place of the record that `elements` came from.
     elements_place: Place,
     pub sums_and_labels: NetChanges,
+    /// The day of the latest line or label.
     day: Day,
     today: Day,
     /// An event of an earlier day has expired.
@@ -101,7 +103,7 @@ impl Batch {
         self.sums_and_labels.clear();
     }
 
-    /// Is called only between two records.
+    /// Call this only between two records, because it joins the latest record's elements.
     pub fn entries(&mut self) -> &[u8] {
         self.join_elements();
         &self.entries
@@ -115,9 +117,11 @@ impl Batch {
         for label in &change.labels {
             self.add_label(label, change.version, arrival.place);
         }
+
         match (&change.identity, &change.action) {
             (Identity::Id(id) | Identity::IdByDay(id), _) => {
-                self.add_state(self.hasher.hash(id.as_str().as_bytes()), change, arrival)
+                let hash = self.hasher.hash(id.as_str().as_bytes());
+                self.add_with_id(hash, change, arrival)
             }
             (Identity::None, Action::Count(lines)) => {
                 lines.iter().map(|line| self.add_without_id(line)).max().unwrap_or(Outcome::Ignored)
@@ -131,6 +135,7 @@ impl Batch {
         if self.day.date < self.horizon {
             return;
         }
+
         let version = if let Some(Version::Number(number)) = version { Some(number) } else { None };
         let stored = StoredLabel {
             day: self.day.number,
@@ -138,6 +143,7 @@ impl Batch {
             text: label.text.as_bytes(),
             origin: Some(LabelOrigin { source: self.label_source, version, place }),
         };
+
         self.scratch.clear();
         stored.write(&mut self.scratch);
         self.sums_and_labels.add_label(label.item.as_str(), &self.scratch);
@@ -150,8 +156,8 @@ impl Batch {
         let time = line.time.0 - self.day.span.start;
         Worth {
             day: self.day.number,
-            time: keeps_time.then_some(time),
-            hour: hour_of(time),
+            time: if keeps_time { Some(time) } else { None },
+            hour: hour_of_day(time),
             weight: line.weight,
             segments: &line.segments,
         }
@@ -171,6 +177,7 @@ impl Batch {
         if outcome == Outcome::Expired {
             return outcome;
         }
+
         let item = line.item.as_str();
         let generation = self.layout.generation;
         let Some(value) = &line.distinct else {
@@ -178,67 +185,58 @@ impl Batch {
             return outcome;
         };
 
+        // A distinct value counts once for its day and item, so the three together serve as an id.
         self.scratch.clear();
-        for part in [&worth.day.to_be_bytes(), item.as_bytes(), b"\0", value.as_str().as_bytes()] {
-            self.scratch.extend_from_slice(part);
-        }
+        self.scratch.extend_from_slice(&worth.day.to_be_bytes());
+        self.scratch.extend_from_slice(item.as_bytes());
+        self.scratch.push(0);
+        self.scratch.extend_from_slice(value.as_str().as_bytes());
+
         let lines = [Line { item, worth: Some(worth), place: Place::Unknown }].into();
         let state = IdState { tie_rule: self.tie_rule, lines, generation, last_day: worth.day, ..IdState::default() };
         entry::write(&mut self.entries, &self.hasher.hash(&self.scratch), &state);
         outcome
     }
 
-    fn add_state(&mut self, id: IdHash, change: &Change<'_>, arrival: Arrival) -> Outcome {
+    fn add_with_id(&mut self, id: IdHash, change: &Change<'_>, arrival: Arrival) -> Outcome {
         let is_declared = matches!(change.identity, Identity::Id(_));
-        let is_retraction = matches!(change.action, Action::Retract(_));
-        let mut precedence = Precedence { is_retraction, ..Precedence::default() };
-        match change.version {
-            Some(Version::Number(number)) => precedence.version = StoredVersion::Number(number),
-            Some(Version::Log) => precedence.log = arrival.place,
-            None if is_retraction => precedence.version = StoredVersion::Final,
-            None => {}
-        }
-        // Only records of one version need their places to tell which is later.
-        let place = (is_declared && matches!(change.version, Some(Version::Number(_)))).then_some(arrival.place);
+        // Only records of one version need their places to tell which record is later.
+        let keeps_place = is_declared && matches!(change.version, Some(Version::Number(_)));
+        let place = if keeps_place { arrival.place } else { Place::Unknown };
 
-        // What counts in no period is remembered for as long as an event that is a day ahead.
         let mut state = IdState {
-            precedence,
+            precedence: precedence_of(change, arrival.place),
             tie_rule: self.tie_rule,
-            floor: place,
+            floor: if keeps_place { Some(place) } else { None },
             generation: self.layout.generation,
+            // A state that counts in no period is remembered for as long as an event of tomorrow.
             last_day: self.today.number.saturating_add(1),
             ..IdState::default()
         };
+
         let outcome = match &change.action {
             Action::Retract(Some(time)) if self.calendar.day_of(*time) < self.horizon => return Outcome::Expired,
             Action::Retract(_) => Outcome::Applied(None),
-            Action::Exclude(item) => {
-                let excluded = item.as_ref().map(|item| item.as_str());
-                state.lines.extend(excluded.map(|item| Line { item, worth: None, place: place.unwrap_or_default() }));
+            Action::Exclude(None) => Outcome::Ignored,
+            Action::Exclude(Some(item)) => {
+                state.lines.push(Line { item: item.as_str(), worth: None, place });
                 Outcome::Ignored
             }
             Action::Count(lines) => {
-                let mut outcome = Outcome::Expired;
-                state.lines.reserve_exact(lines.len());
-                for line in lines {
-                    let worth = Some(self.worth_of(line, is_declared && change.version.is_none()));
-                    state.lines.push(Line { item: line.item.as_str(), worth, place: place.unwrap_or_default() });
-                    outcome = outcome.max(self.outcome_at(line.time));
-                }
-                state.lines.sort_unstable();
-                match outcome {
-                    Outcome::Applied(_) => state.last_day = state.latest_day(),
-                    // A version that has expired still replaces an older one.
-                    _ if change.version.is_some() => {}
-                    _ => return outcome,
-                }
-                outcome
+                let keeps_time = is_declared && change.version.is_none();
+                self.count_lines(&mut state, lines, keeps_time, place)
             }
         };
+        // An expired record is kept only if it has a version, because that version still replaces older versions.
+        if outcome == Outcome::Expired && change.version.is_none() {
+            return outcome;
+        }
+
+        // Under this rule a record with lines speaks only for its items, and not for the whole id.
         if self.tie_rule == TieRule::ByItem && !state.lines.is_empty() {
             state.floor = None;
         }
+        debug_assert!(state.is_well_formed(), "a record gives a well-formed state");
 
         if !arrival.is_element || arrival.place != self.elements_place {
             self.join_elements();
@@ -252,54 +250,105 @@ impl Batch {
         outcome
     }
 
-    /// Makes one entry of a record's elements that share an id and a version.
+    /// Gives `state` its lines. The outcome is `Expired` only if all lines have expired.
+    #[inline]
+    fn count_lines<'a>(
+        &mut self,
+        state: &mut IdState<'a>,
+        lines: &'a [Contribution<'_>],
+        keeps_time: bool,
+        place: Place,
+    ) -> Outcome {
+        let mut outcome = Outcome::Expired;
+        state.lines.reserve_exact(lines.len());
+        for line in lines {
+            let worth = self.worth_of(line, keeps_time);
+            state.lines.push(Line { item: line.item.as_str(), worth: Some(worth), place });
+            outcome = outcome.max(self.outcome_at(line.time));
+        }
+        state.lines.sort_unstable();
+
+        if outcome != Outcome::Expired {
+            state.last_day = state.latest_day();
+        }
+        outcome
+    }
+
+    /// Moves the latest record's elements to the batch's entries.
     #[inline]
     fn join_elements(&mut self) {
         if self.elements.is_empty() {
             return;
         }
-        let mut states: Vec<(&IdHash, IdState<'_>)> = Vec::new();
-        // These entries were written just now, so each can be read.
-        for element in entry::entries(&self.elements).unwrap_or_default() {
-            states.extend(element.state().ok().map(|state| (element.id(), state)));
-        }
-        states.sort_by_key(|(id, state)| (*id, state.precedence));
-
-        for alike in states.chunk_by(|left, right| left.0 == right.0 && left.1.precedence == right.1.precedence) {
-            let id = alike[0].0;
-            let alike = alike.iter().map(|(_, state)| state);
-            match self.tie_rule {
-                TieRule::ByItem => entry::write(&mut self.entries, id, &as_lines_of_one_record(alike)),
-                // Each element is a whole record, and the later one wins a tie of versions.
-                _ => {
-                    let mut alike = alike.peekable();
-                    while let Some(state) = alike.next() {
-                        if state.precedence == Precedence::default() || alike.peek().is_none() {
-                            entry::write(&mut self.entries, id, state);
-                        }
-                    }
-                }
-            }
-        }
-        drop(states);
+        write_joined(&mut self.entries, &self.elements, self.tie_rule);
         self.elements.clear();
     }
 }
 
-/// All the elements' lines count, also two of one item. An item is excluded only if no element counts it.
-fn as_lines_of_one_record<'s, 'a: 's>(elements: impl Iterator<Item = &'s IdState<'a>>) -> IdState<'a> {
+#[inline]
+fn precedence_of(change: &Change<'_>, place: Place) -> Precedence {
+    let is_retraction = matches!(change.action, Action::Retract(_));
+    let mut precedence = Precedence { is_retraction, ..Precedence::default() };
+    match change.version {
+        Some(Version::Number(number)) => precedence.version = StoredVersion::Number(number),
+        Some(Version::Log) => precedence.log = place,
+        None if is_retraction => precedence.version = StoredVersion::Final,
+        None => {}
+    }
+    precedence
+}
+
+/// One event of a record that is a batch of events.
+struct Element<'a> {
+    id: &'a IdHash,
+    state: IdState<'a>,
+}
+
+/// Appends the entries of one record's elements to `out`, and joins the elements that share an id and a version.
+fn write_joined(out: &mut Vec<u8>, element_entries: &[u8], tie_rule: TieRule) {
+    let mut elements = Vec::new();
+    // These entries were written just now, so each can be read.
+    for entry in entry::entries(element_entries).unwrap_or_default() {
+        if let Ok(state) = entry.state() {
+            elements.push(Element { id: entry.id(), state });
+        }
+    }
+    elements.sort_by_key(|element| (element.id, element.state.precedence));
+
+    for tied in elements.chunk_by(|left, right| left.id == right.id && left.state.precedence == right.state.precedence)
+    {
+        let last = &tied[tied.len() - 1];
+        if tie_rule == TieRule::ByItem {
+            entry::write(out, last.id, &as_lines_of_one_record(tied));
+        } else if last.state.precedence == Precedence::default() {
+            // Each element is a whole record. Without a version, the merge chooses among them.
+            for element in tied {
+                entry::write(out, element.id, &element.state);
+            }
+        } else {
+            // The last element wins a tie of versions.
+            entry::write(out, last.id, &last.state);
+        }
+    }
+}
+
+/// All the elements' lines count, even two lines of one item. An item is excluded only if no element counts it.
+fn as_lines_of_one_record<'a>(elements: &[Element<'a>]) -> IdState<'a> {
     let mut joined = IdState::default();
-    for element in elements {
-        joined.precedence = element.precedence;
-        joined.generation = element.generation;
-        joined.floor = joined.floor.max(element.floor);
-        joined.last_day = joined.last_day.max(element.last_day);
-        joined.lines.extend_from_slice(&element.lines);
+    for Element { state, .. } in elements {
+        joined.precedence = state.precedence;
+        joined.generation = state.generation;
+        joined.floor = joined.floor.max(state.floor);
+        joined.last_day = joined.last_day.max(state.last_day);
+        joined.lines.extend_from_slice(&state.lines);
     }
     joined.lines.sort_unstable();
-    // An item's exclusions sort before its lines, and `dedup_by` keeps the first of two.
+
+    // An item's exclusions sort before its lines, and `dedup_by` keeps the first of two. So it runs in reverse order.
     joined.lines.reverse();
     joined.lines.dedup_by(|line, kept| line.worth.is_none() && line.item == kept.item);
     joined.lines.reverse();
+
+    debug_assert!(joined.is_well_formed(), "joined elements give a well-formed state");
     joined
 }

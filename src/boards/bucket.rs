@@ -7,12 +7,23 @@ use super::merge::{changed_lines, merge};
 use crate::pipeline::periods::Layout;
 use crate::stores::StoreResult;
 
-/// The ledger grows by linear hashing: the buckets below a split point have been halved once more.
-pub fn bucket_of(id: &[u8], buckets: u32) -> u32 {
+/// The number of an id's bucket. The ledger grows by linear hashing: its buckets are split in turn, so the buckets
+/// below the split point have been halved once more than the others.
+pub fn bucket_of(id: &[u8], bucket_count: u32) -> u32 {
+    let bucket_count = bucket_count.max(1);
     let hash = id.first_chunk().copied().map_or(0, u32::from_be_bytes);
-    let level = 1 << buckets.max(1).ilog2();
-    let address = hash % (2 * level);
-    if address < buckets.max(1) { address } else { address - level }
+    let level = level_of(bucket_count);
+
+    let number_once_split = hash % (2 * level);
+    let number = if number_once_split < bucket_count { number_once_split } else { number_once_split - level };
+    debug_assert!(number < bucket_count, "an id's bucket exists");
+    number
+}
+
+/// The greatest power of two up to `bucket_count`. Splitting the bucket `n` adds the bucket `n + level`.
+#[inline]
+pub fn level_of(bucket_count: u32) -> u32 {
+    1 << bucket_count.ilog2()
 }
 
 /// An entry on its way into the ledger.
@@ -24,7 +35,7 @@ pub struct Incoming<'a> {
     pub bucket: u32,
 }
 
-/// What changing buckets does outside them.
+/// What a change of buckets means for the journal and for the conflicts.
 pub struct Effects {
     pub journal: JournalRecord,
     pub conflicts: FoundConflicts,
@@ -39,54 +50,80 @@ impl Effects {
     }
 }
 
-/// Returns the new bucket. `incoming` is sorted by id.
-pub fn merge_into(mut stored: &[u8], incoming: &[Incoming<'_>], effects: &mut Effects) -> StoreResult<Vec<u8>> {
-    debug_assert!(incoming.is_sorted_by_key(|each| each.entry.id()));
-    let incoming_bytes: usize = incoming.iter().map(|each| each.entry.bytes().len()).sum();
+/// Returns the bucket `stored` with the incoming entries merged in. `incoming` is sorted by id.
+pub fn merge_into(stored: &[u8], incoming: &[Incoming<'_>], effects: &mut Effects) -> StoreResult<Vec<u8>> {
+    debug_assert!(incoming.is_sorted_by_key(|offer| offer.entry.id()), "the incoming entries are sorted by id");
+    let incoming_bytes: usize = incoming.iter().map(|offer| offer.entry.bytes().len()).sum();
     let mut merged = Vec::with_capacity(stored.len() + incoming_bytes);
 
-    for of_one_id in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {
-        let id = of_one_id[0].entry.id();
-        let before = copy_up_to(of_one_id[0].entry.order(), &mut stored, &mut merged)?.map(Entry::state).transpose()?;
-
-        let is_new = before.is_none();
-        let mut offers = of_one_id.iter();
-        let mut after = match &before {
-            Some(before) => before.clone(),
-            None => offers.next().map(|first| first.entry.state()).transpose()?.unwrap_or_default(),
-        };
-        for each in offers {
-            if let Some(clash) = merge(&mut after, each.entry.state()?) {
-                effects.conflicts.add(each.writer, &clash);
-            }
-        }
-
-        let before = before.unwrap_or_default();
-        changed_lines(&before, &after, |change| effects.journal.add_line(change));
-        effects.ids_in_conflict += i64::from(after.in_conflict) - i64::from(before.in_conflict);
-        match of_one_id {
-            [only] if is_new => merged.extend_from_slice(only.entry.bytes()),
-            _ => entry::write(&mut merged, id, &after),
-        }
+    let mut rest = stored;
+    for offers in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {
+        let known = copy_up_to(offers[0].entry.sort_key(), &mut rest, &mut merged)?;
+        merge_id(known, offers, effects, &mut merged)?;
     }
-    merged.extend_from_slice(stored);
+    merged.extend_from_slice(rest);
+
+    debug_assert!(is_well_formed(&merged) || !is_well_formed(stored), "a merge keeps a bucket well formed");
     Ok(merged)
 }
 
-/// Moves the entries before `id` from `stored` to `merged`, and takes that id's entry if it is the next.
-fn copy_up_to<'a>(id: u128, stored: &mut &'a [u8], merged: &mut Vec<u8>) -> StoreResult<Option<Entry<'a>>> {
+/// Whether a bucket has whole entries, sorted by id, and no id twice. A damaged bucket may not.
+fn is_well_formed(bucket: &[u8]) -> bool {
+    let Ok(entries) = entry::entries(bucket) else { return false };
+    entries.is_sorted_by(|left, right| left.id() < right.id())
+}
+
+/// Merges the offers for one id with the id's stored entry, and appends the resulting entry to `merged`.
+#[inline]
+fn merge_id<'a>(
+    known: Option<Entry<'a>>,
+    offers: &[Incoming<'a>],
+    effects: &mut Effects,
+    merged: &mut Vec<u8>,
+) -> StoreResult<()> {
+    let is_new = known.is_none();
+    let before = known.map(Entry::state).transpose()?.unwrap_or_default();
+
+    // A new id starts from its first offer.
+    let first_offer = offers[0].entry;
+    let mut after = if is_new { first_offer.state()? } else { before.clone() };
+    let further_offers = if is_new { &offers[1..] } else { offers };
+    for offer in further_offers {
+        if let Some(clash) = merge(&mut after, offer.entry.state()?) {
+            effects.conflicts.add(offer.writer, &clash);
+        }
+    }
+
+    changed_lines(&before, &after, |change| effects.journal.add_line(change));
+    effects.ids_in_conflict += i64::from(after.is_in_conflict) - i64::from(before.is_in_conflict);
+
+    if further_offers.is_empty() {
+        merged.extend_from_slice(first_offer.bytes());
+    } else {
+        entry::write(merged, first_offer.id(), &after);
+    }
+    Ok(())
+}
+
+/// Moves the entries that sort before `sort_key` from `stored` to `merged`. If the next entry has that very key, it is
+/// taken off `stored` too, and returned.
+fn copy_up_to<'a>(sort_key: u128, stored: &mut &'a [u8], merged: &mut Vec<u8>) -> StoreResult<Option<Entry<'a>>> {
     let mut rest = *stored;
-    let mut passed = 0;
+    let mut earlier_bytes = 0;
     let mut found = None;
     while let Some(entry) = Entry::take(&mut rest)? {
-        if entry.order() >= id {
-            found = Some(entry).filter(|entry| entry.order() == id);
+        if entry.sort_key() >= sort_key {
+            if entry.sort_key() == sort_key {
+                found = Some(entry);
+            }
             break;
         }
-        passed += entry.bytes().len();
+        earlier_bytes += entry.bytes().len();
     }
-    merged.extend_from_slice(&stored[..passed]);
-    *stored = &stored[passed + found.map_or(0, |entry| entry.bytes().len())..];
+
+    merged.extend_from_slice(&stored[..earlier_bytes]);
+    let found_bytes = found.map_or(0, |entry| entry.bytes().len());
+    *stored = &stored[earlier_bytes + found_bytes..];
     Ok(found)
 }
 
@@ -98,18 +135,18 @@ pub fn without_expired(stored: &[u8], horizon: u16, effects: &mut Effects) -> St
         if state.last_day >= horizon {
             kept.extend_from_slice(entry.bytes());
         } else {
-            effects.ids_in_conflict -= i64::from(state.in_conflict);
+            effects.ids_in_conflict -= i64::from(state.is_in_conflict);
         }
     }
     Ok(kept)
 }
 
-/// The entries that belong in the bucket `number` of a ledger with so many `buckets`.
-pub fn share_of(stored: &[u8], number: u32, buckets: u32) -> StoreResult<Vec<u8>> {
+/// The entries of `stored` that belong in the bucket `number` of a ledger with `bucket_count` buckets.
+pub fn share_of(stored: &[u8], number: u32, bucket_count: u32) -> StoreResult<Vec<u8>> {
     let mut share = Vec::with_capacity(stored.len());
     let mut rest = stored;
     while let Some(entry) = Entry::take(&mut rest)? {
-        if bucket_of(entry.id(), buckets) == number {
+        if bucket_of(entry.id(), bucket_count) == number {
             share.extend_from_slice(entry.bytes());
         }
     }

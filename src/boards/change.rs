@@ -20,7 +20,7 @@ pub trait Rules: Send + Sync {
         None
     }
 
-    /// `None`: the record is ignored.
+    /// Returns `None` if the record is ignored, and an error if it is rejected.
     fn read<'a>(&self, record: Fields<'a>) -> Result<Option<Change<'a>>, String>;
 }
 
@@ -50,10 +50,10 @@ pub enum Version {
 pub enum Action<'a> {
     /// Holds at least one line.
     Count(SmallVec<[Contribution<'a>; 1]>),
-    /// Without a version a retraction is final; with a version it wins a tie. If the record tells the time of
-    /// what it retracts, the record expires with that time.
+    /// A retraction without a version is final. A retraction with a version wins a tie. If the record tells the time
+    /// of the event that it retracts, the record expires with that time.
     Retract(Option<Moment>),
-    /// At this version the item does not count; without an item, no earlier line does.
+    /// At this version the item does not count. Without an item, no earlier line counts.
     Exclude(Option<Id<'a>>),
 }
 
@@ -63,7 +63,7 @@ pub struct Contribution<'a> {
     pub item: Id<'a>,
     /// In units of the last decimal.
     pub weight: i64,
-    /// Each as `field:value`, with a NUL after it.
+    /// Each segment is written as `field:value`, followed by a NUL.
     pub segments: String,
     pub distinct: Option<Id<'a>>,
 }

@@ -1,4 +1,4 @@
-//! Conflicts in words, and the log of the latest, which the ledger keeps.
+//! Puts conflicts in words. The ledger keeps a log of the latest conflicts.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -13,9 +13,9 @@ const MAX_VALUE_CHARS: usize = 200;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct ConflictLog {
-    /// Each with its writer, the newest last.
+    /// Each conflict with its writer's number. The newest comes last.
     latest: Vec<(u32, Conflict)>,
-    /// How many conflicts each of the latest writers has brought, the newest last.
+    /// How many conflicts each of the latest writers has brought. The newest writer comes last.
     counts: IndexMap<u32, u64>,
 }
 
@@ -35,31 +35,33 @@ impl ConflictLog {
 
     pub fn extend(&mut self, newer: Self) {
         self.latest.extend(newer.latest);
-        self.latest.drain(..self.latest.len().saturating_sub(Conflicts::MAX_LATEST));
+        let surplus_conflicts = self.latest.len().saturating_sub(Conflicts::MAX_LATEST);
+        self.latest.drain(..surplus_conflicts);
 
         for (writer, count) in newer.counts {
             let earlier = self.counts.shift_remove(&writer).unwrap_or(0);
             self.counts.insert(writer, earlier + count);
         }
-        self.counts.drain(..self.counts.len().saturating_sub(MAX_WRITERS));
+        let surplus_writers = self.counts.len().saturating_sub(MAX_WRITERS);
+        self.counts.drain(..surplus_writers);
     }
 
     /// The conflicts that one writer's records have brought.
     pub fn of_writer(&self, writer: u32) -> Conflicts {
-        let own = self.latest.iter().rev().filter(|(by, _)| *by == writer);
+        let newest_first = self.latest.iter().rev().filter(|(number, _)| *number == writer);
         Conflicts {
             count: self.counts.get(&writer).copied().unwrap_or(0),
-            latest: own.map(|(_, conflict)| conflict.clone()).collect(),
+            latest: newest_first.map(|(_, conflict)| conflict.clone()).collect(),
         }
     }
 
-    /// The newest first.
+    /// The newest conflict comes first.
     pub fn latest(self) -> Vec<Conflict> {
         self.latest.into_iter().rev().map(|(_, conflict)| conflict).collect()
     }
 }
 
-/// Counts every conflict of a step, and puts the first few in words.
+/// Counts every conflict of one write, and puts the first few in words.
 pub struct FoundConflicts {
     decimals: u8,
     pub log: ConflictLog,
@@ -83,7 +85,9 @@ impl FoundConflicts {
             Clash::Differs { item, counted, other } => (*item, counted.as_slice(), other),
             Clash::TooLarge { item, other } => (*item, [].as_slice(), other),
         };
-        let date = day_of_number(counted.iter().chain(other).next().map_or(0, |worth| worth.day));
+        let first_worth = counted.first().or(other.first());
+        let date = day_of_number(first_worth.map_or(0, |worth| worth.day));
+
         let counted = self.in_words(counted);
         let other = self.in_words(other);
         let message = match clash {
@@ -105,12 +109,15 @@ impl FoundConflicts {
         if worths.is_empty() {
             return "nothing".into();
         }
+
         let mut lines = Vec::new();
         for worth in worths.iter().take(MAX_VALUE_CHARS) {
             let weight = Amount { units: worth.weight.into(), decimals: self.decimals };
-            let segments = Vec::from_iter(worth.segments.split_terminator('\0')).join(", ");
+            let segments: Vec<&str> = worth.segments.split_terminator('\0').collect();
+            let segments = segments.join(", ");
             lines.push(if segments.is_empty() { weight.to_string() } else { format!("{weight} in {segments}") });
         }
+
         let text = lines.join(" + ");
         match text.char_indices().nth(MAX_VALUE_CHARS) {
             Some((end, _)) => format!("{}…", &text[..end]),

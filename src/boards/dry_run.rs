@@ -17,8 +17,9 @@ use crate::pipeline::periods::Layout;
 use crate::pipeline::{Conflicts, DryRunReport};
 use crate::stores::StoreResult;
 
+/// The number of a dry run's only writer.
 const WRITER: u32 = 0;
-const LEADERS: usize = 10;
+const MAX_LEADERS: usize = 10;
 
 #[derive(Serialize)]
 pub struct Leader {
@@ -41,7 +42,7 @@ pub struct DryRun {
     layout: Layout,
     /// Each id has a bucket of its own.
     ledger: HashMap<IdHash, Vec<u8>>,
-    pub totals: NetChanges,
+    totals: NetChanges,
     conflicts: ConflictLog,
 }
 
@@ -56,12 +57,14 @@ impl DryRun {
     }
 
     pub fn commit(&mut self, batch: &mut Batch) -> StoreResult<()> {
+        // In a ledger of one bucket, the part `0..1` has all entries.
         let mut incoming = MergePass::of(WRITER, batch.entries()).sorted(1, 0..1)?;
-        incoming.sort_by_key(|each| each.entry.id());
+        incoming.sort_by_key(|offer| offer.entry.id());
+
         let mut effects = Effects::new(&self.layout);
-        for of_one_id in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {
-            let stored = self.ledger.entry(*of_one_id[0].entry.id()).or_default();
-            *stored = bucket::merge_into(stored, of_one_id, &mut effects)?;
+        for offers in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {
+            let stored = self.ledger.entry(*offers[0].entry.id()).or_default();
+            *stored = bucket::merge_into(stored, offers, &mut effects)?;
             stored.shrink_to_fit();
         }
 
@@ -76,27 +79,41 @@ impl DryRun {
         self.conflicts.of_writer(WRITER)
     }
 
-    /// The top of the board of all days together.
+    /// The top of a board that sums all days.
     pub fn leaders(&self, label_source: Option<u32>) -> Vec<Leader> {
-        let mut scores = HashMap::<&[u8], i128>::default();
-        for (key, sum) in &self.totals.sums {
-            if let Some(key) = SumKey::parse(key) {
-                *scores.entry(key.item).or_default() += sum;
-            }
-        }
-        let mut ranked = Vec::from_iter(scores.into_iter().filter(|(_, sum)| *sum != 0).map(|(item, sum)| (sum, item)));
-        ranked.sort_unstable_by_key(|row| Reverse(*row));
-
-        let mut rows = Vec::new();
-        for (units, item) in ranked.iter().take(LEADERS) {
-            let item = String::from_utf8_lossy(item).into_owned();
-            rows.push(Leader {
-                rank: ranked.partition_point(|(other, _)| other > units) as u64 + 1,
+        let ranked = self.ranked_scores();
+        let mut leaders = Vec::new();
+        for score in ranked.iter().take(MAX_LEADERS) {
+            let item = String::from_utf8_lossy(score.item).into_owned();
+            let greater_scores = ranked.partition_point(|other| other.units > score.units);
+            leaders.push(Leader {
+                rank: greater_scores as u64 + 1,
                 label: self.totals.labels.get(&item).and_then(|stored| label::text_under(stored, label_source)),
                 item,
-                score: Amount { units: *units, decimals: self.layout.decimals() },
+                score: Amount { units: score.units, decimals: self.layout.decimals() },
             });
         }
-        rows
+        leaders
     }
+
+    /// Each item's score over all days, the greatest first. A score of 0 is left out.
+    fn ranked_scores(&self) -> Vec<ItemScore<'_>> {
+        let mut by_item = HashMap::<&[u8], i128>::default();
+        for (key, sum) in &self.totals.sums {
+            if let Some(key) = SumKey::parse(key) {
+                *by_item.entry(key.item).or_default() += sum;
+            }
+        }
+        by_item.retain(|_, units| *units != 0);
+
+        let mut ranked: Vec<ItemScore<'_>> =
+            by_item.into_iter().map(|(item, units)| ItemScore { item, units }).collect();
+        ranked.sort_unstable_by_key(|score| Reverse((score.units, score.item)));
+        ranked
+    }
+}
+
+struct ItemScore<'a> {
+    item: &'a [u8],
+    units: i128,
 }

@@ -7,25 +7,27 @@ use super::{Rules, keys};
 use crate::calendar::Period;
 use crate::util::unique_token;
 
+const MIN_GATHER_TIME: Duration = Duration::from_secs(1);
+const GATHER_TIME_PER_RANKING: Duration = Duration::from_millis(200);
+
 #[derive(Clone)]
 pub struct Engine {
     pub rules: Arc<dyn Rules>,
     /// The key of a period's overall board, without its prefix.
     pub board_name: fn(Period) -> String,
     pub max_segments: u32,
-    /// As in "reservations in the week of 2026-08-24".
+    /// What a period's total counts, such as "reservations" in "reservations in the week of 2026-08-24".
     pub total_of: String,
-    /// How many rankings read its topics, this one included.
+    /// How many rankings read the same topics, including this ranking.
     pub rankings_of_topics: u32,
     pub(super) settler: Arc<Settler>,
 }
 
 impl Engine {
     pub fn new(rules: Arc<dyn Rules>, total_of: &str) -> Self {
-        let board_name = |period: Period| period.to_string();
         Self {
             rules,
-            board_name,
+            board_name: |period: Period| period.to_string(),
             max_segments: 0,
             rankings_of_topics: 1,
             total_of: total_of.into(),
@@ -33,13 +35,13 @@ impl Engine {
         }
     }
 
-    /// While a backlog drains, records gather for this long, so that many share a bucket and a score. Rankings of the
-    /// same topics drain together, and so share the time that Redis has for settling.
+    /// While a backlog drains, records gather for this long, so that many records share a bucket and a score.
+    /// Rankings of the same topics drain together, and so share the time that Redis has for settling.
     pub(super) fn gather_time(&self) -> Duration {
-        Duration::from_millis(200) * self.rankings_of_topics.max(5)
+        MIN_GATHER_TIME.max(GATHER_TIME_PER_RANKING * self.rankings_of_topics)
     }
 
-    /// `segment` is empty for the overall board.
+    /// A board's key, without its prefix. `segment` is empty for the overall board.
     pub(super) fn board(&self, period: Period, segment: &str) -> String {
         if segment.is_empty() { (self.board_name)(period) } else { keys::segment_board(period, segment) }
     }
@@ -47,6 +49,7 @@ impl Engine {
 
 /// What the threads of one process share about settling one ranking.
 pub struct Settler {
+    /// Names this process as the holder of the lease.
     pub token: String,
     /// Locked during a round. Holds the time at which the last round that had work ended.
     pub turn: tokio::sync::Mutex<Instant>,
@@ -59,7 +62,7 @@ impl Default for Settler {
 }
 
 impl Settler {
-    /// Waits for a round that is under way, and says for how long this process has then had no work.
+    /// Waits for a round that is under way, and then returns the time since the last round that had work.
     pub async fn idle_time(&self) -> Duration {
         self.turn.lock().await.elapsed()
     }

@@ -12,33 +12,43 @@
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher13;
 
-use super::state::{IdState, Line, Precedence, TieRule, Worth, hour_of};
+use super::state::{IdState, Line, Precedence, TieRule, Worth};
+use crate::calendar::hour_of_day;
 use crate::pipeline::Place;
 use crate::stores::{StoreError, StoreResult};
 
+// The flags of a state.
 const TIE_RULE_BITS: u8 = 0b11;
 const HAS_PRECEDENCE: u8 = 1 << 2;
 const HAS_FLOOR: u8 = 1 << 3;
 const HAS_GENERATION: u8 = 1 << 4;
 const HAS_LAST_DAY: u8 = 1 << 5;
-const IN_CONFLICT: u8 = 1 << 6;
+const IS_IN_CONFLICT: u8 = 1 << 6;
 
+// The flags of a line.
 const IS_EXCLUDED: u8 = 1;
 const HAS_PLACE: u8 = 1 << 1;
 const HAS_TIME: u8 = 1 << 2;
 const HAS_WEIGHT: u8 = 1 << 3;
 const HAS_SEGMENTS: u8 = 1 << 4;
 
+/// In place of a state's size, this byte says that the size follows in four bytes.
 const LONG_SIZE: u8 = u8::MAX;
+const SHORT_SIZE_BYTES: usize = 1;
+const LONG_SIZE_BYTES: usize = 5;
+
+const ID_BYTES: usize = 12;
+const USUAL_WEIGHT: i64 = 1;
 
 /// 96 bits: a billion ids collide with a chance of one in 10^11.
-pub type IdHash = [u8; 12];
+pub type IdHash = [u8; ID_BYTES];
 
 pub struct IdHasher(SipHasher13);
 
 impl IdHasher {
     pub fn new(salt: &str) -> Self {
-        Self(SipHasher13::new_with_key(&u128::from_str_radix(salt, 16).unwrap_or(0).to_be_bytes()))
+        let key = u128::from_str_radix(salt, 16).unwrap_or(0);
+        Self(SipHasher13::new_with_key(&key.to_be_bytes()))
     }
 
     pub fn hash(&self, id: &[u8]) -> IdHash {
@@ -58,13 +68,13 @@ pub fn time_bytes(micros: i64) -> [u8; 5] {
 }
 
 pub fn time_of_bytes(bytes: [u8; 5]) -> i64 {
-    bytes.into_iter().fold(0, |micros, byte| micros << 8 | i64::from(byte))
+    bytes.into_iter().fold(0, |micros, byte| (micros << 8) | i64::from(byte))
 }
 
 /// Appends a value in postcard's encoding.
 #[inline]
 pub fn put(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
-    // A vector takes every write.
+    // A write to a vector cannot fail.
     postcard::to_io(value, out).ok();
 }
 
@@ -83,7 +93,7 @@ pub fn take_array<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     Some(*array)
 }
 
-/// Appends the value unless it is the usual one, and returns the flag if it did.
+/// Appends `value` and returns `flag`. For the usual value it appends nothing and returns 0.
 #[inline]
 fn put_unless<T: Serialize + PartialEq>(out: &mut Vec<u8>, value: T, usual: T, flag: u8) -> u8 {
     if value == usual {
@@ -93,58 +103,71 @@ fn put_unless<T: Serialize + PartialEq>(out: &mut Vec<u8>, value: T, usual: T, f
     flag
 }
 
+/// The reverse of [`put_unless`]: takes a value if `flag` is set, and otherwise returns the usual value.
 #[inline]
 fn take_or<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8], flag: u8, usual: T) -> Option<T> {
     if flag == 0 { Some(usual) } else { take(bytes) }
 }
 
+/// Appends an entry.
 pub fn write(out: &mut Vec<u8>, id: &IdHash, state: &IdState<'_>) {
+    let start = out.len();
     out.extend_from_slice(id);
-    let size_at = out.len();
+
+    // The size and the flags are filled in once they are known.
+    let size_index = out.len();
+    let flags_index = size_index + SHORT_SIZE_BYTES;
     out.extend_from_slice(&[0, 0]);
 
     let mut flags = state.tie_rule as u8;
+    debug_assert!(flags <= TIE_RULE_BITS, "the tie rule fits in its bits");
     flags |= put_unless(out, state.precedence, Precedence::default(), HAS_PRECEDENCE);
     flags |= put_unless(out, state.floor, None, HAS_FLOOR);
     flags |= put_unless(out, state.generation, 0, HAS_GENERATION);
     flags |= put_unless(out, state.last_day, state.latest_day(), HAS_LAST_DAY);
-    flags |= if state.in_conflict { IN_CONFLICT } else { 0 };
-    out[size_at + 1] = flags;
+    if state.is_in_conflict {
+        flags |= IS_IN_CONFLICT;
+    }
+    out[flags_index] = flags;
+
     for line in &state.lines {
         write_line(out, line, state.floor.unwrap_or_default());
     }
 
-    let size = out.len() - size_at - 1;
+    let size = out.len() - flags_index;
     if size < LONG_SIZE.into() {
-        out[size_at] = size as u8;
+        out[size_index] = size as u8;
     } else {
-        out[size_at] = LONG_SIZE;
-        out.splice(size_at + 1..size_at + 1, (size as u32).to_be_bytes());
+        out[size_index] = LONG_SIZE;
+        out.splice(flags_index..flags_index, (size as u32).to_be_bytes());
     }
+    debug_assert_eq!(first_entry_length(&out[start..]), Some(out.len() - start), "an entry states its own size");
 }
 
 fn write_line(out: &mut Vec<u8>, line: &Line<'_>, usual_place: Place) {
-    let flags_at = out.len();
+    // The flags are filled in last.
+    let flags_index = out.len();
     out.push(0);
+
     put(out, line.item);
     let mut flags = put_unless(out, line.place, usual_place, HAS_PLACE);
     let Some(worth) = line.worth else {
-        out[flags_at] = flags | IS_EXCLUDED;
+        out[flags_index] = flags | IS_EXCLUDED;
         return;
     };
 
     out.extend_from_slice(&worth.day.to_be_bytes());
     match worth.time {
         Some(time) => {
-            debug_assert_eq!(worth.hour, hour_of(time));
+            // A reader derives the hour from the time.
             flags |= HAS_TIME;
             out.extend_from_slice(&time_bytes(time));
         }
         None => out.push(worth.hour),
     }
-    flags |= put_unless(out, worth.weight, 1, HAS_WEIGHT);
+    flags |= put_unless(out, worth.weight, USUAL_WEIGHT, HAS_WEIGHT);
     flags |= put_unless(out, worth.segments, "", HAS_SEGMENTS);
-    out[flags_at] = flags;
+    out[flags_index] = flags;
 }
 
 fn read_state(mut bytes: &[u8]) -> Option<IdState<'_>> {
@@ -159,12 +182,14 @@ fn read_state(mut bytes: &[u8]) -> Option<IdState<'_>> {
         floor: take_or(&mut bytes, flags & HAS_FLOOR, None)?,
         generation: take_or(&mut bytes, flags & HAS_GENERATION, 0)?,
         last_day: take_or(&mut bytes, flags & HAS_LAST_DAY, 0)?,
-        in_conflict: flags & IN_CONFLICT != 0,
+        is_in_conflict: flags & IS_IN_CONFLICT != 0,
         lines: Default::default(),
     };
+
     while !bytes.is_empty() {
         state.lines.push(read_line(&mut bytes, state.floor.unwrap_or_default())?);
     }
+
     if flags & HAS_LAST_DAY == 0 {
         state.last_day = state.latest_day();
     }
@@ -182,44 +207,54 @@ fn read_line<'a>(bytes: &mut &'a [u8], usual_place: Place) -> Option<Line<'a>> {
     let day = u16::from_be_bytes(take_array(bytes)?);
     let time = if flags & HAS_TIME != 0 { Some(time_of_bytes(take_array(bytes)?)) } else { None };
     let hour = match time {
-        Some(time) => hour_of(time),
+        Some(time) => hour_of_day(time),
         None => u8::from_be_bytes(take_array(bytes)?),
     };
-    let weight = take_or(bytes, flags & HAS_WEIGHT, 1)?;
+    let weight = take_or(bytes, flags & HAS_WEIGHT, USUAL_WEIGHT)?;
     let segments = take_or(bytes, flags & HAS_SEGMENTS, "")?;
     Some(Line { item, worth: Some(Worth { day, time, hour, weight, segments }), place })
 }
 
-/// One whole entry.
+/// The length that the first entry of `bytes` claims to have; `None` if the bytes end before its size.
+#[inline]
+fn first_entry_length(bytes: &[u8]) -> Option<usize> {
+    match bytes.get(ID_BYTES..)? {
+        [LONG_SIZE, rest @ ..] => {
+            let size = u32::from_be_bytes(*rest.first_chunk()?);
+            Some(ID_BYTES + LONG_SIZE_BYTES + size as usize)
+        }
+        [size, ..] => Some(ID_BYTES + SHORT_SIZE_BYTES + usize::from(*size)),
+        [] => None,
+    }
+}
+
+/// The bytes of one whole entry.
 #[derive(Clone, Copy)]
 pub struct Entry<'a>(&'a [u8]);
 
 impl<'a> Entry<'a> {
-    /// Takes the first entry off `bytes`. Returns `None` at their end.
+    /// Takes the first entry off `bytes`. Returns `None` if `bytes` is empty.
     #[inline]
     pub fn take(bytes: &mut &'a [u8]) -> StoreResult<Option<Self>> {
         if bytes.is_empty() {
             return Ok(None);
         }
-        let length = match bytes.get(size_of::<IdHash>()..) {
-            Some([LONG_SIZE, a, b, c, d, ..]) => 5 + u32::from_be_bytes([*a, *b, *c, *d]) as usize,
-            Some([size, ..]) => 1 + usize::from(*size),
-            _ => return Err(damaged()),
-        };
-        let entry = bytes.split_off(..size_of::<IdHash>() + length).ok_or_else(damaged)?;
+        let length = first_entry_length(bytes).ok_or_else(damaged)?;
+        let entry = bytes.split_off(..length).ok_or_else(damaged)?;
         Ok(Some(Self(entry)))
     }
 
     #[inline]
     pub fn id(self) -> &'a IdHash {
-        self.0.first_chunk().unwrap_or(&[0; 12])
+        debug_assert!(self.0.len() > ID_BYTES, "an entry has an id and a size");
+        self.0.first_chunk().unwrap_or(&[0; ID_BYTES])
     }
 
-    /// The id as a number, which sorts as its bytes do, and faster.
+    /// The id as a number. The numbers sort as the ids' bytes do, and are faster to compare.
     #[inline]
-    pub fn order(self) -> u128 {
+    pub fn sort_key(self) -> u128 {
         let mut bytes = [0; 16];
-        bytes[..size_of::<IdHash>()].copy_from_slice(self.id());
+        bytes[..ID_BYTES].copy_from_slice(self.id());
         u128::from_be_bytes(bytes)
     }
 
@@ -228,7 +263,7 @@ impl<'a> Entry<'a> {
     }
 
     pub fn state(self) -> StoreResult<IdState<'a>> {
-        let state = match &self.0[size_of::<IdHash>()..] {
+        let state = match &self.0[ID_BYTES..] {
             [LONG_SIZE, _, _, _, _, state @ ..] | [_, state @ ..] => read_state(state),
             [] => None,
         };
@@ -238,9 +273,9 @@ impl<'a> Entry<'a> {
 
 /// The entries that lie one after another, as in a bucket.
 pub fn entries(mut bytes: &[u8]) -> StoreResult<Vec<Entry<'_>>> {
-    let mut all = Vec::new();
+    let mut entries = Vec::new();
     while let Some(entry) = Entry::take(&mut bytes)? {
-        all.push(entry);
+        entries.push(entry);
     }
-    Ok(all)
+    Ok(entries)
 }

@@ -100,7 +100,7 @@ pub struct Explainer {
     pub keyspace: Keyspace,
     pub calendar: Calendar,
     pub topics: Vec<String>,
-    /// Gives an id as the ranking's records do.
+    /// Brings an id into the form that the ranking's records give it.
     pub normalise: fn(&str) -> &str,
 }
 
@@ -117,9 +117,11 @@ impl Explainer {
             lines: Vec::new(),
             decided_by: None,
         };
+
         let (format, layout): (Option<u32>, Option<String>) = self.keyspace.run(&READ_LAYOUT, &Call::default()).await?;
         let layout = match layout.as_deref().map(Layout::parse).transpose()? {
             Some(layout) if layout.is_ready() => layout,
+            // No writer has opened the keyspace. Format 1 had ids, but no layout.
             None if format != Some(1) => return Ok(explanation),
             _ => {
                 return Err(StoreError::Transient(
@@ -133,10 +135,12 @@ impl Explainer {
             Some(2) => format_2::unmigrated_entries(&self.keyspace, &hash).await?,
             _ => self.bucket_with(&hash).await?,
         };
-        let horizon = day_number(layout.retention.horizon(self.calendar.today()));
         let found = entry::entries(&stored)?.into_iter().find(|entry| *entry.id() == hash);
-        let state = found.map(entry::Entry::state).transpose()?;
-        if let Some(state) = state.filter(|state| state.last_day >= horizon) {
+        let Some(found) = found else { return Ok(explanation) };
+
+        let state = found.state()?;
+        let horizon = day_number(layout.retention.horizon(self.calendar.today()));
+        if state.last_day >= horizon {
             self.describe(&state, &layout, horizon, &mut explanation).await?;
         }
         Ok(explanation)
@@ -146,10 +150,12 @@ impl Explainer {
         loop {
             let ledger = LedgerView::open(&self.keyspace).await?;
             let number = bucket_of(id, ledger.header.buckets);
-            let latest = read_buckets(&self.keyspace, vec![number]).await?;
-            // The bucket may just have been split.
-            if bucket_of(id, Header::parse(&latest.header)?.buckets) == number {
-                return Ok(latest.buckets.concat());
+            let snapshot = read_buckets(&self.keyspace, vec![number]).await?;
+
+            // A split between the two reads may have moved the id to another bucket.
+            let header = Header::parse(&snapshot.header)?;
+            if bucket_of(id, header.buckets) == number {
+                return Ok(snapshot.buckets.concat());
             }
         }
     }
@@ -161,12 +167,18 @@ impl Explainer {
         horizon: u16,
         explanation: &mut Explanation,
     ) -> StoreResult<()> {
-        let places =
-            Vec::from_iter(state.lines.iter().map(|line| line.place).chain(state.floor).chain([state.precedence.log]));
+        let mut places: Vec<Place> = state.lines.iter().map(|line| line.place).collect();
+        if let Some(floor) = state.floor {
+            places.push(floor);
+        }
+        places.push(state.precedence.log);
         let files = file_names(&self.keyspace, &places).await?;
 
         for line in &state.lines {
-            let Some(worth) = line.worth.filter(|worth| worth.day >= horizon) else { continue };
+            let Some(worth) = line.worth else { continue };
+            if worth.day < horizon {
+                continue;
+            }
             explanation.lines.push(ExplainedLine {
                 item: line.item.into(),
                 date: day_of_number(worth.day),
@@ -179,6 +191,7 @@ impl Explainer {
         let time_of = |line: &Line<'_>| line.worth.map(|worth| (worth.day, worth.time));
         let latest = state.lines.iter().max_by_key(|line| (line.place, time_of(line)));
         explanation.decided_by = Some(self.deciding_record(state, latest, &files));
+
         match explanation.lines.first() {
             Some(first) => {
                 explanation.state = Verdict::Counted;
@@ -186,8 +199,8 @@ impl Explainer {
                 explanation.date = Some(first.date);
                 explanation.weight = Some(first.weight);
             }
-            None if state.counted().next().is_none() => explanation.state = Verdict::Retracted,
-            // All its lines have expired.
+            None if state.counts_nothing() => explanation.state = Verdict::Retracted,
+            // All the id's lines have expired.
             None => explanation.decided_by = None,
         }
         Ok(())
@@ -205,16 +218,16 @@ impl Explainer {
             StoredVersion::Number(units) => Some(Amount { units, decimals: VERSION_DECIMALS }),
             StoredVersion::None | StoredVersion::Final => None,
         };
-        let rule = match version {
-            _ if precedence.is_retraction => DecidingRule::Retraction,
-            _ if follows_log => DecidingRule::Log,
-            Some(_) => DecidingRule::Version,
-            None => DecidingRule::Earliest,
+        let rule = if precedence.is_retraction {
+            DecidingRule::Retraction
+        } else if follows_log {
+            DecidingRule::Log
+        } else if version.is_some() {
+            DecidingRule::Version
+        } else {
+            DecidingRule::Earliest
         };
-        let time = line.and_then(|line| line.worth).and_then(|worth| {
-            let midnight = self.calendar.start_of(day_of_number(worth.day), 0);
-            Some(self.calendar.local(Moment(midnight.0 + worth.time?)))
-        });
+        let time = line.and_then(|line| self.local_time(line));
 
         let mut deciding = DecidingRecord {
             rule,
@@ -226,6 +239,7 @@ impl Explainer {
             file: None,
             record: None,
         };
+
         let place = if follows_log { Some(precedence.log) } else { line.map(|line| line.place).or(state.floor) };
         match place.unwrap_or_default() {
             Place::Kafka { topic, partition, offset, .. } => {
@@ -240,6 +254,14 @@ impl Explainer {
             Place::Unknown => {}
         }
         deciding
+    }
+
+    /// `None` if the line has not kept its time.
+    fn local_time(&self, line: &Line<'_>) -> Option<DateTime<FixedOffset>> {
+        let worth = line.worth?;
+        let since_midnight = worth.time?;
+        let midnight = self.calendar.start_of(day_of_number(worth.day), 0);
+        Some(self.calendar.local(Moment(midnight.0 + since_midnight)))
     }
 }
 

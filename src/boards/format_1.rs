@@ -1,9 +1,11 @@
 //! Converts the reservations that format 1 remembered.
 //!
-//! It had a hash `reservations:<Monday>` for each week. A field's name is ids without their last byte, and
-//! its value has for each of them a line feed, that byte, and either `x` for cancelled or the weekday
-//! from 1 to 7 and the accommodation's id. The sorted set `cancellations` had those that came alone, by the
-//! Unix time of their arrival.
+//! Format 1 had a hash `reservations:<Monday>` for each week. A field's name is a stem: what some ids share before
+//! their last byte. For each of those ids the field's value has a line feed, the last byte, and then either `x` for a
+//! cancelled reservation, or the weekday from 1 to 7 and the accommodation's id.
+//!
+//! The sorted set `cancellations` had the cancellations that came without their reservation. Their score is the Unix
+//! time of their arrival.
 
 use chrono::NaiveDate;
 
@@ -30,6 +32,7 @@ pub async fn migrate(store: &PeriodStore, layout: &Layout, mondays: &[NaiveDate]
         };
         drain(store, layout, Source::hash(&format!("reservations:{monday}")), convert).await?;
     }
+
     let convert = |id: &[u8], time: &[u8], out: &mut Vec<u8>| {
         migration.cancellation(id, time, out);
         Ok(())
@@ -47,14 +50,16 @@ impl Migration<'_> {
         IdState { precedence, ..self.state(last_day) }
     }
 
-    /// Appends the entries to `out`.
+    /// Appends an entry to `out` for each id of one field.
     fn reservations(&self, monday: NaiveDate, stem: &[u8], lines: &[u8], out: &mut Vec<u8>) {
-        for (last_byte, place) in lines.split(|byte| *byte == b'\n').filter_map(<[u8]>::split_first) {
+        for (last_byte, reservation) in lines.split(|byte| *byte == b'\n').filter_map(<[u8]>::split_first) {
             let id = self.hasher.hash(&[stem, &[*last_byte]].concat());
-            let [weekday @ b'1'..=b'7', item @ ..] = place else {
-                entry::write(out, &id, &self.cancelled(day_number(monday) + 6));
+            let [weekday @ b'1'..=b'7', item @ ..] = reservation else {
+                let sunday = day_number(monday) + 6;
+                entry::write(out, &id, &self.cancelled(sunday));
                 continue;
             };
+
             let day = day_number(monday) + u16::from(weekday - b'1');
             let worth = Some(Worth { day, time: None, hour: UNKNOWN_HOUR, weight: 1, segments: "" });
             let line = Line { item: std::str::from_utf8(item).unwrap_or_default(), worth, place: Place::Unknown };
@@ -62,6 +67,7 @@ impl Migration<'_> {
         }
     }
 
+    /// Appends the entry of a cancellation that came without its reservation.
     fn cancellation(&self, id: &[u8], time: &[u8], out: &mut Vec<u8>) {
         let seconds: Option<i64> = std::str::from_utf8(time).ok().and_then(|time| time.parse().ok());
         let arrival =

@@ -9,7 +9,7 @@
 //! ```
 //!
 //! The hash `ledger` had buckets of entries, and their number in the field `buckets`. A label had no origin, and a
-//! period no total.
+//! period had no total.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -31,12 +31,18 @@ use crate::stores::redis::{Keyspace, Script};
 use crate::util::unique_token;
 
 const OLD_LEDGER: &str = "ledger";
+/// A bucket's field is named by its number, in this many bytes.
+const BUCKET_NAME_BYTES: usize = 4;
 
+// The kinds of state. Any other value is ABSENT.
 const RETRACTED: u8 = 0;
 const VERSIONED: u8 = 1;
 const TIMED: u8 = 2;
 const DATED: u8 = 3;
+
 const VERSION_BYTES: usize = 11;
+/// A version was stored as this number minus the version.
+const VERSION_BASE: i128 = 1 << (VERSION_BYTES * 8 - 1);
 
 /// Runs `HSET` or `LSET` for each pair of arguments. Nothing else writes during a migration.
 static REWRITE: LazyLock<Script> = LazyLock::new(|| {
@@ -55,13 +61,12 @@ fn take_entry<'a>(bytes: &mut &'a [u8], tie_rule: TieRule) -> Option<(IdHash, Id
     let mut old = bytes.split_off(..usize::from(size))?;
     let mut state = IdState { tie_rule, generation, last_day, ..IdState::default() };
 
-    let [mut kind] = take_array(&mut old)?;
+    let mut kind = u8::from_be_bytes(take_array(&mut old)?);
     if kind == VERSIONED {
-        let inverted: [u8; VERSION_BYTES] = take_array(&mut old)?;
-        let inverted = inverted.into_iter().fold(0, |number, byte| number << 8 | i128::from(byte));
-        state.precedence.version = StoredVersion::Number((1 << (VERSION_BYTES * 8 - 1)) - inverted);
-        [kind] = take_array(&mut old)?;
+        state.precedence.version = StoredVersion::Number(take_version(&mut old)?);
+        kind = u8::from_be_bytes(take_array(&mut old)?);
     }
+
     match kind {
         RETRACTED => {
             state.precedence.is_retraction = true;
@@ -70,16 +75,25 @@ fn take_entry<'a>(bytes: &mut &'a [u8], tie_rule: TieRule) -> Option<(IdHash, Id
             }
         }
         TIMED | DATED => state.lines.push(read_line(old, kind == TIMED)?),
-        _ => state.floor = (tie_rule == TieRule::ByItem).then_some(Place::Unknown),
+        // ABSENT: the id has no line at this version.
+        _ if tie_rule == TieRule::ByItem => state.floor = Some(Place::Unknown),
+        _ => {}
     }
     Some((id, state))
+}
+
+fn take_version(old: &mut &[u8]) -> Option<i128> {
+    let bytes: [u8; VERSION_BYTES] = take_array(old)?;
+    let inverted = bytes.into_iter().fold(0, |number: i128, byte| (number << 8) | i128::from(byte));
+    Some(VERSION_BASE - inverted)
 }
 
 fn read_line(mut old: &[u8], has_time: bool) -> Option<Line<'_>> {
     let day = u16::from_be_bytes(take_array(&mut old)?);
     let time = if has_time { Some(time_of_bytes(take_array(&mut old)?)) } else { None };
-    let item = std::str::from_utf8(old.split_off(..memchr::memchr(0, old)?)?).ok()?;
-    let [_, hour] = take_array(&mut old)?;
+    let item_length = memchr::memchr(0, old)?;
+    let item = std::str::from_utf8(old.split_off(..item_length)?).ok()?;
+    let [_nul, hour] = take_array(&mut old)?;
     let weight = if old.is_empty() { 1 } else { take(&mut old)? };
     let segments = std::str::from_utf8(old).ok()?;
     Some(Line { item, worth: Some(Worth { day, time, hour, weight, segments }), place: Place::Unknown })
@@ -93,12 +107,13 @@ fn convert_bucket(mut old: &[u8], tie_rule: TieRule, out: &mut Vec<u8>) -> Store
     Ok(())
 }
 
-/// The entries among which an id is, if no migration has reached it yet.
+/// The converted entries of the id's bucket in the old ledger; empty once a migration has drained that bucket.
 pub async fn unmigrated_entries(keyspace: &Keyspace, id: &IdHash) -> StoreResult<Vec<u8>> {
     let key = keyspace.key(OLD_LEDGER);
-    let buckets: Option<u32> = keyspace.redis.run(redis::cmd("HGET").arg(&key).arg("buckets")).await?;
-    let number = bucket_of(id, buckets.unwrap_or(1));
+    let bucket_count: Option<u32> = keyspace.redis.run(redis::cmd("HGET").arg(&key).arg("buckets")).await?;
+    let number = bucket_of(id, bucket_count.unwrap_or(1));
     let old: Vec<u8> = keyspace.redis.run(redis::cmd("HGET").arg(&key).arg(&number.to_be_bytes())).await?;
+
     let mut entries = Vec::new();
     convert_bucket(&old, TieRule::ByItem, &mut entries)?;
     Ok(entries)
@@ -112,16 +127,16 @@ struct Migration<'a> {
 
 pub async fn migrate(engine: &Engine, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
     let tie_rule = engine.rules.tie_rule().unwrap_or_default();
-    let convert = |name: &[u8], bucket: &[u8], out: &mut Vec<u8>| match name.len() {
-        4 => convert_bucket(bucket, tie_rule, out),
-        _ => Ok(()),
+    let convert = |name: &[u8], bucket: &[u8], out: &mut Vec<u8>| {
+        let is_bucket = name.len() == BUCKET_NAME_BYTES;
+        if is_bucket { convert_bucket(bucket, tie_rule, out) } else { Ok(()) }
     };
     drain(store, layout, Source::hash(OLD_LEDGER), convert).await?;
 
     let migration = Migration { engine, store, layout };
-    migration.journal().await?;
-    migration.labels().await?;
-    migration.totals().await
+    migration.convert_journal().await?;
+    migration.convert_labels().await?;
+    migration.add_totals().await
 }
 
 impl Migration<'_> {
@@ -131,8 +146,8 @@ impl Migration<'_> {
         self.store.keyspace.run(&REWRITE, &call).await
     }
 
-    /// Takes the label to be from the source that the settings name now.
-    fn label(&self, old: &[u8]) -> Vec<u8> {
+    /// Assumes that the label comes from the source that the settings name now.
+    fn converted_label(&self, old: &[u8]) -> Vec<u8> {
         let mut new = Vec::new();
         if let Some(mut label) = StoredLabel::parse(old) {
             label.origin.get_or_insert(LabelOrigin { source: self.engine.rules.label_source(), ..Default::default() });
@@ -141,57 +156,71 @@ impl Migration<'_> {
         new
     }
 
-    async fn journal(&self) -> StoreResult<()> {
+    async fn convert_journal(&self) -> StoreResult<()> {
         let keyspace = &self.store.keyspace;
         for index in 0usize.. {
             let old: Option<Vec<u8>> =
                 keyspace.redis.run(redis::cmd("LINDEX").arg(keyspace.key(keys::JOURNAL)).arg(index)).await?;
             let Some(old) = old else { break };
-            if queue::body_of(&old).is_err() {
-                let new = self.journal_record(&old).ok_or_else(damaged)?;
+
+            let is_converted = queue::body_of(&old).is_ok();
+            if !is_converted {
+                let new = self.converted_record(&old).ok_or_else(damaged)?;
                 self.rewrite(keys::JOURNAL, "LSET", &[(index.to_string().into(), new)]).await?;
             }
         }
         Ok(())
     }
 
-    fn journal_record(&self, old: &[u8]) -> Option<Vec<u8>> {
+    fn converted_record(&self, old: &[u8]) -> Option<Vec<u8>> {
         let mut old = old.get(queue::HEAD_BYTES..)?;
         let mut new = JournalRecord::new(self.layout);
-        for (key, amount) in take::<Vec<(&[u8], i128)>>(&mut old)? {
+
+        let sums: Vec<(&[u8], i128)> = take(&mut old)?;
+        for (key, amount) in sums {
             new.add_sum(key, amount);
         }
-        for (item, label) in take::<Vec<(&str, &[u8])>>(&mut old)? {
-            new.add_label(item, &self.label(label));
+
+        let labels: Vec<(&str, &[u8])> = take(&mut old)?;
+        for (item, label) in labels {
+            new.add_label(item, &self.converted_label(label));
         }
+
         while !old.is_empty() {
             let (_, loser) = take_entry(&mut old, TieRule::ByItem)?;
             changed_lines(&loser, &IdState::default(), |change| new.add_line(change));
         }
+
+        // A record without a change still needs its head, since it keeps its place in the list.
         Some(if new.size() == 0 { queue::record_of(&[]) } else { new.bytes() })
     }
 
-    async fn labels(&self) -> StoreResult<()> {
+    async fn convert_labels(&self) -> StoreResult<()> {
         let mut cursor = 0;
         loop {
-            let mut page: Vec<(Vec<u8>, Vec<u8>)>;
-            (cursor, page) = self.store.keyspace.scan_page("HSCAN", keys::LABELS, cursor).await?;
-            page.iter_mut().for_each(|(_, label)| *label = self.label(label));
+            let (next_cursor, mut page) =
+                self.store.keyspace.scan_page::<Vec<u8>, Vec<u8>>("HSCAN", keys::LABELS, cursor).await?;
+            for (_, label) in &mut page {
+                *label = self.converted_label(label);
+            }
             self.rewrite(keys::LABELS, "HSET", &page).await?;
-            if cursor == 0 {
+
+            if next_cursor == 0 {
                 return Ok(());
             }
+            cursor = next_cursor;
         }
     }
 
-    async fn totals(&self) -> StoreResult<()> {
+    async fn add_totals(&self) -> StoreResult<()> {
         for (name, info) in self.store.index().await? {
             let Some(period) = Period::parse(&name) else { continue };
-            let PeriodInfo { born, is_full, .. } = PeriodInfo::parse(&info);
+            let PeriodInfo { first_generation, is_full, .. } = PeriodInfo::parse(&info);
             let scores: HashMap<Vec<u8>, f64> =
                 self.store.keyspace.scan("ZSCAN", &self.engine.board(period, "")).await?;
             let total: i128 = scores.values().map(|score| *score as i128).sum();
-            let info = format!("{born}:{total}:{}:{}", u8::from(is_full), unique_token());
+
+            let info = format!("{first_generation}:{total}:{}:{}", u8::from(is_full), unique_token());
             self.rewrite("periods", "HSET", &[(name.into(), info.into())]).await?;
         }
         Ok(())

@@ -5,51 +5,67 @@ use std::fmt::{self, Display, Formatter};
 use crate::calendar::{Calendar, Moment, Period, Unit};
 use crate::pipeline::periods::Retention;
 
+const MAX_WINDOW_HOURS: u32 = 168;
+const MAX_WINDOW_DAYS: u32 = 90;
+/// When clocks go forward, a day has only 23 hours.
+const MIN_HOURS_IN_DAY: u32 = 23;
+
 /// An entry of the setting `periods`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Span {
     Calendar(Unit),
+    /// A window of this many hours or days.
     Rolling(Unit, u32),
 }
 
 impl Span {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let length = |suffix: char, most: u32| {
-            text.strip_suffix(suffix)?
-                .parse()
-                .ok()
-                .filter(|n: &u32| (1..=most).contains(n) && format!("{n}{suffix}") == text)
-        };
-        let rolling = length('h', 168)
-            .map(|n| Self::Rolling(Unit::Hour, n))
-            .or(length('d', 90).map(|n| Self::Rolling(Unit::Day, n)));
-        Unit::named(text)
-            .map(Self::Calendar)
-            .or(rolling)
-            .ok_or_else(|| format!("{text:?} is none of hour, day, week, month, year, all, 1h to 168h and 1d to 90d"))
+        if let Some(unit) = Unit::named(text) {
+            return Ok(Self::Calendar(unit));
+        }
+        if let Some(hours) = window_length(text, 'h', MAX_WINDOW_HOURS) {
+            return Ok(Self::Rolling(Unit::Hour, hours));
+        }
+        if let Some(days) = window_length(text, 'd', MAX_WINDOW_DAYS) {
+            return Ok(Self::Rolling(Unit::Day, days));
+        }
+        Err(format!("{text:?} is none of hour, day, week, month, year, all, 1h to 168h and 1d to 90d"))
     }
 
-    /// Without repeats.
+    /// Leaves out repeated spans.
     pub fn parse_all(texts: &[String]) -> Result<Vec<Self>, String> {
         let spans: indexmap::IndexSet<Self> = texts.iter().map(|text| Self::parse(text)).collect::<Result<_, _>>()?;
         Ok(spans.into_iter().collect())
     }
 
-    /// The one that a request names, in any letter case; or else the names of all.
+    /// The span among `spans` that a request names, in any letter case. The error lists the names of all `spans`.
     pub fn among(spans: &[Self], text: &str) -> Result<Self, String> {
-        let found = Self::parse(&text.to_ascii_lowercase()).ok().filter(|span| spans.contains(span));
-        found.ok_or_else(|| spans.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
+        if let Ok(span) = Self::parse(&text.to_ascii_lowercase())
+            && spans.contains(&span)
+        {
+            return Ok(span);
+        }
+        let names: Vec<String> = spans.iter().map(Self::to_string).collect();
+        Err(names.join(", "))
     }
 
     pub fn unit(self) -> Unit {
-        let (Self::Calendar(unit) | Self::Rolling(unit, _)) = self;
-        unit
+        match self {
+            Self::Calendar(unit) | Self::Rolling(unit, _) => unit,
+        }
     }
 
-    /// Whether there are others than the current one to ask for.
+    /// Whether a request can ask for another period than the current period.
     pub fn is_dated(self) -> bool {
         matches!(self, Self::Calendar(unit) if unit != Unit::All)
     }
+}
+
+/// The number in a text such as `24h`. The number must have no sign and no leading zero.
+fn window_length(text: &str, suffix: char, max_length: u32) -> Option<u32> {
+    let length: u32 = text.strip_suffix(suffix)?.parse().ok()?;
+    let is_valid = (1..=max_length).contains(&length) && format!("{length}{suffix}") == text;
+    if is_valid { Some(length) } else { None }
 }
 
 impl Display for Span {
@@ -61,15 +77,14 @@ impl Display for Span {
     }
 }
 
-/// A window keeps its hours or days for as long as it, and the window before it, need them.
+/// A window keeps its hours or days for as long as the window itself and the previous window need them.
 pub fn retention_for(spans: &[Span], days: u32) -> Retention {
     let mut retention = Retention::default();
     for span in spans {
         let days = match *span {
             Span::Calendar(Unit::All) => 0,
             Span::Calendar(_) => days,
-            // A day may have only 23 hours.
-            Span::Rolling(Unit::Hour, length) => length.div_ceil(23),
+            Span::Rolling(Unit::Hour, length) => length.div_ceil(MIN_HOURS_IN_DAY),
             Span::Rolling(_, length) => length,
         };
         retention.raise(span.unit(), days);
@@ -89,7 +104,7 @@ impl Interval {
         Self { span, last: calendar.period_at(span.unit(), moment) }
     }
 
-    /// The latest first.
+    /// The latest period comes first.
     pub fn periods(self, calendar: &Calendar) -> impl Iterator<Item = Period> + '_ {
         let length = if let Span::Rolling(_, length) = self.span { length } else { 1 };
         std::iter::successors(Some(self.last), |period| Some(calendar.before(*period))).take(length as usize)
@@ -101,7 +116,10 @@ impl Interval {
 
     /// The period before, or the window that ended an hour or a day earlier.
     pub fn previous(self, calendar: &Calendar) -> Option<Self> {
-        (self.last.unit != Unit::All).then(|| Self { last: calendar.before(self.last), ..self })
+        if self.last.unit == Unit::All {
+            return None;
+        }
+        Some(Self { last: calendar.before(self.last), ..self })
     }
 
     pub fn next(self, calendar: &Calendar) -> Self {

@@ -12,13 +12,15 @@ use crate::calendar::Unit;
 use crate::pipeline::periods::Layout;
 use crate::stores::StoreResult;
 
-const SUM: u8 = 0;
-const LABEL: u8 = 1;
+const SUM_TAG: u8 = 0;
+const LABEL_TAG: u8 = 1;
 
-/// A sum's key. Most are short enough to lie in the map itself, which saves a cache miss on each look-up.
+/// The bytes of a [`SumKey`]. Most keys are short enough to lie in the map itself, which saves a cache miss on each
+/// look-up.
 pub type KeyBytes = SmallVec<[u8; 32]>;
 
-/// What a sum is of: item, NUL, day, hour, generation, segments. So sums sort by item.
+/// What a sum belongs to. It is stored as item, NUL, day, hour, generation and segments, so that sums sort by item.
+#[derive(PartialEq)]
 pub struct SumKey<'a> {
     pub item: &'a [u8],
     pub day: u16,
@@ -29,8 +31,9 @@ pub struct SumKey<'a> {
 
 impl<'a> SumKey<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let (item, mut rest) = bytes.split_at(bytes.iter().position(|byte| *byte == 0)?);
-        let [_, day_high, day_low, hour, generation_high, generation_low] = take_array(&mut rest)?;
+        let item_length = bytes.iter().position(|byte| *byte == 0)?;
+        let (item, mut rest) = bytes.split_at(item_length);
+        let [_nul, day_high, day_low, hour, generation_high, generation_low] = take_array(&mut rest)?;
         Some(Self {
             item,
             day: u16::from_be_bytes([day_high, day_low]),
@@ -39,34 +42,49 @@ impl<'a> SumKey<'a> {
             segments: rest,
         })
     }
+
+    /// Replaces the contents of `out` with this key.
+    #[inline]
+    fn write(&self, out: &mut Vec<u8>) {
+        let [day_high, day_low] = self.day.to_be_bytes();
+        let [generation_high, generation_low] = self.generation.to_be_bytes();
+        out.clear();
+        out.extend_from_slice(self.item);
+        out.extend_from_slice(&[0, day_high, day_low, self.hour, generation_high, generation_low]);
+        out.extend_from_slice(self.segments);
+
+        // An item that was read from damaged bytes can hold a NUL.
+        debug_assert!(SumKey::parse(out).as_ref() == Some(self) || self.item.contains(&0), "a key reads back");
+    }
 }
 
 /// Makes the keys of sums.
 struct KeyWriter {
     /// Without periods of an hour, the hours of a day share a sum.
-    by_hour: bool,
-    key: Vec<u8>,
+    has_hours: bool,
+    buffer: Vec<u8>,
 }
 
 impl KeyWriter {
     fn new(layout: &Layout) -> Self {
-        Self { by_hour: layout.retention.days.contains_key(&Unit::Hour), key: Vec::new() }
+        Self { has_hours: layout.retention.days.contains_key(&Unit::Hour), buffer: Vec::new() }
     }
 
     #[inline]
     fn key_of(&mut self, change: LineChange<'_>) -> &[u8] {
-        let [day_high, day_low] = change.worth.day.to_be_bytes();
-        let [generation_high, generation_low] = change.generation.to_be_bytes();
-        let hour = if self.by_hour { change.worth.hour } else { 0 };
-        self.key.clear();
-        self.key.extend_from_slice(change.item.as_bytes());
-        self.key.extend_from_slice(&[0, day_high, day_low, hour, generation_high, generation_low]);
-        self.key.extend_from_slice(change.worth.segments.as_bytes());
-        &self.key
+        let key = SumKey {
+            item: change.item.as_bytes(),
+            day: change.worth.day,
+            hour: if self.has_hours { change.worth.hour } else { 0 },
+            generation: change.generation,
+            segments: change.worth.segments.as_bytes(),
+        };
+        key.write(&mut self.buffer);
+        &self.buffer
     }
 }
 
-/// Postcard writes a slice of bytes one by one, and reads this as one.
+/// Appends a slice in postcard's encoding with one copy. Postcard itself would write the bytes one by one.
 #[inline]
 fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put(out, &bytes.len());
@@ -75,7 +93,7 @@ fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 
 #[inline]
 fn put_sum(out: &mut Vec<u8>, key: &[u8], amount: i128) {
-    out.push(SUM);
+    out.push(SUM_TAG);
     put_bytes(out, key);
     put(out, &amount);
 }
@@ -105,27 +123,31 @@ impl JournalRecord {
     }
 
     pub fn add_label(&mut self, item: &str, label: &[u8]) {
-        self.body.push(LABEL);
+        self.body.push(LABEL_TAG);
         put(&mut self.body, item);
         put_bytes(&mut self.body, label);
     }
 
-    /// Empty if the record has no change.
+    /// The record as it is stored; empty if the record has no change.
     pub fn bytes(&self) -> Vec<u8> {
-        if self.body.is_empty() { Vec::new() } else { queue::record_of(&[&self.body]) }
+        if self.body.is_empty() {
+            return Vec::new();
+        }
+        queue::record_of(&[&self.body])
     }
 }
 
-/// Net changes. A sum of 0 stays, since its period must begin even so.
+/// Net changes. A sum of 0 is kept, because its period must still begin.
 pub struct NetChanges {
     keys: KeyWriter,
     pub sums: HashMap<KeyBytes, i128>,
-    /// By item, as they are stored.
+    /// Each item's label, as it is stored.
     pub labels: HashMap<String, Vec<u8>>,
-    /// What the keys and the labels take.
+    /// The size of the keys and the labels.
     pub bytes: usize,
 }
 
+/// Returns how many bytes of keys the map has gained.
 #[inline]
 fn add_sum(sums: &mut HashMap<KeyBytes, i128>, key: &[u8], amount: i128) -> usize {
     if let Some(sum) = sums.get_mut(key) {
@@ -167,14 +189,15 @@ impl NetChanges {
         }
     }
 
-    /// An empty record has no change.
+    /// Adds the changes of a stored record. An empty record has no change.
     pub fn add_record(&mut self, record: &[u8]) -> StoreResult<()> {
         if record.is_empty() {
             return Ok(());
         }
+
         let mut body = queue::body_of(record)?;
         while let Some([tag]) = take_array(&mut body) {
-            if tag == SUM {
+            if tag == SUM_TAG {
                 let (key, amount) = take(&mut body).ok_or_else(damaged)?;
                 self.bytes += add_sum(&mut self.sums, key, amount);
             } else {
@@ -185,10 +208,17 @@ impl NetChanges {
         Ok(())
     }
 
+    /// All changes as one stored record; empty if there is no change.
     pub fn record(&self, layout: &Layout) -> Vec<u8> {
         let mut record = JournalRecord::new(layout);
-        self.sums.iter().for_each(|(key, sum)| record.add_sum(key, *sum));
-        self.labels.iter().for_each(|(item, label)| record.add_label(item, label));
+        for (key, sum) in &self.sums {
+            record.add_sum(key, *sum);
+        }
+        for (item, label) in &self.labels {
+            record.add_label(item, label);
+        }
+
+        debug_assert!(record.size() >= self.len(), "every change is recorded, even a sum of 0");
         record.bytes()
     }
 }

@@ -1,4 +1,4 @@
-//! A ranking's keys, without their prefix. A board's own name comes from the engine, since it is published.
+//! A ranking's keys, without their prefix. The overall board's name is published, so it comes from the engine.
 
 use crate::calendar::Period;
 
@@ -15,7 +15,7 @@ pub const LABELS: &str = "labels";
 /// The token of the process that is settling.
 pub const LEASE: &str = "settler";
 
-/// Sorted set of a period's segments. The score is 0, or 1 for one whose board is empty.
+/// Sorted set of a period's segments. The score is 1 if the segment's board is empty, and otherwise 0.
 pub fn segments(period: Period) -> String {
     format!("segments:{period}")
 }
@@ -24,7 +24,8 @@ pub fn segment_board(period: Period, segment: &str) -> String {
     format!("segment:{period}:{segment}")
 }
 
-/// Hash: for each segment of a rolling window ("" overall), `ready` or how far its board is built.
+/// Hash with a field for each segment of a rolling window, and the field "" for the overall board. A value is `ready`,
+/// or says how far the board is built.
 pub fn window_progress(token: &str) -> String {
     format!("window:{token}")
 }
@@ -33,7 +34,7 @@ pub fn window_board(token: &str, segment: &str) -> String {
     format!("window:{token}:board:{segment}")
 }
 
-/// Set of the items that changed while the board was being built and lacked them.
+/// Set of the items that changed while the window's board was being built and did not have them yet.
 pub fn window_dirty(token: &str, segment: &str) -> String {
     format!("window:{token}:dirty:{segment}")
 }

@@ -28,10 +28,13 @@ impl<'a> StoredLabel<'a> {
     pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
         let day = u16::from_be_bytes(take_array(&mut bytes)?);
         let time = time_of_bytes(take_array(&mut bytes)?);
+
         let Some(end) = memchr::memchr(0, bytes) else {
             return Some(Self { day, time, text: bytes, origin: None });
         };
-        Some(Self { day, time, text: &bytes[..end], origin: Some(take(&mut &bytes[end + 1..])?) })
+        let mut after_text = &bytes[end + 1..];
+        let origin = take(&mut after_text)?;
+        Some(Self { day, time, text: &bytes[..end], origin: Some(origin) })
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
@@ -43,20 +46,21 @@ impl<'a> StoredLabel<'a> {
     }
 }
 
-/// Whether `offered` takes the place of `known`: by time, then version, then place in the log. A label from
-/// another source is replaced at once.
+/// Whether `offered` replaces `known`. Labels are compared by time, then by version, then by place in the log. A label
+/// from another source is replaced at once.
 pub fn replaces(offered: &[u8], known: &[u8]) -> bool {
-    let (Some(offered), Some(known)) = (StoredLabel::parse(offered), StoredLabel::parse(known)) else {
-        return true;
-    };
+    let Some(offered) = StoredLabel::parse(offered) else { return true };
+    let Some(known) = StoredLabel::parse(known) else { return true };
+
     let offered_origin = offered.origin.unwrap_or_default();
     let known_origin = known.origin.unwrap_or_default();
     if offered_origin.source != known_origin.source {
         return true;
     }
-    // A migrated label has lost its version.
-    let known_version =
-        if known_origin.place == Place::Unknown { offered_origin.version } else { known_origin.version };
+
+    // A migrated label has lost its version, so the versions do not decide.
+    let is_migrated = known_origin.place == Place::Unknown;
+    let known_version = if is_migrated { offered_origin.version } else { known_origin.version };
     (offered.day, offered.time, offered_origin.version, offered_origin.place, offered.text)
         > (known.day, known.time, known_version, known_origin.place, known.text)
 }
@@ -65,5 +69,8 @@ pub fn replaces(offered: &[u8], known: &[u8]) -> bool {
 pub fn text_under(stored: &[u8], source: Option<u32>) -> Option<String> {
     let label = StoredLabel::parse(stored)?;
     let is_from_source = source.is_some() && label.origin.is_none_or(|origin| origin.source == source);
-    (is_from_source && !label.text.is_empty()).then(|| String::from_utf8_lossy(label.text).into())
+    if !is_from_source || label.text.is_empty() {
+        return None;
+    }
+    Some(String::from_utf8_lossy(label.text).into_owned())
 }

@@ -1,5 +1,5 @@
-//! A lease keeps settlers from wasting each other's work. Nothing else rests on the lease: each script checks that
-//! what it changes is still what its settler read.
+//! A lease keeps settlers from wasting each other's work. Correctness does not rest on the lease: each script checks
+//! that the data it changes has not changed since the settler read it.
 
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
@@ -34,6 +34,12 @@ pub struct Backlog {
     pub now: Moment,
 }
 
+impl Backlog {
+    pub fn records(&self) -> usize {
+        self.inbox_records + self.journal_records
+    }
+}
+
 /// This process's turn at settling a ranking.
 pub struct Lease<'a> {
     pub engine: &'a Engine,
@@ -55,6 +61,7 @@ impl<'a> Lease<'a> {
         self.store.keyspace.run::<()>(&RELEASE, &call).await.ok();
     }
 
+    /// Takes or renews the lease, and reads the backlog. With `is_forced` it takes the lease from another process.
     pub async fn take(&self, is_forced: bool) -> Settling<Backlog> {
         let keyspace = &self.store.keyspace;
         let mut call = self.layout.call(&self.store.calendar);
@@ -62,17 +69,25 @@ impl<'a> Lease<'a> {
             call.key(keyspace.key(name));
         }
         call.arg(&self.engine.settler.token).arg(LEASE_MILLIS).arg(is_forced);
+
         let (reply, inbox_records, journal_records, applied, windows, seconds): (String, _, _, _, _, i64) =
             keyspace.run(&HEAD, &call).await?;
         Interruption::check(&reply)?;
+
         *lock(&self.renewed_at) = Instant::now();
         Ok(Backlog { inbox_records, journal_records, applied, windows, now: self.store.earlier_now(seconds) })
     }
 
+    /// Renews the lease now, and reads the backlog again.
+    pub async fn refresh(&self) -> Settling<Backlog> {
+        self.take(false).await
+    }
+
+    /// Renews the lease, unless it was renewed a short while ago.
     pub async fn renew(&self) -> Settling<()> {
         let is_due = lock(&self.renewed_at).elapsed() >= RENEW_AFTER;
         if is_due {
-            self.take(false).await?;
+            self.refresh().await?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
-//! The ledger in Redis: a hash whose fields are buckets, named by their number, since a field costs Redis some 60
-//! bytes. Buckets are read with plain commands, because Redis hashes every byte that enters Lua.
+//! The ledger in Redis: a hash whose fields are buckets, named by their number. Ids share a bucket because a field
+//! costs Redis some 60 bytes. Buckets are read with plain commands, because Redis hashes every byte that enters Lua.
 //!
-//! The field `header` changes with every write, and a write is refused unless the header is the one that was read.
+//! The field `header` changes with every write. A write is refused if the header has changed since it was read.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ use crate::stores::redis::Keyspace;
 pub const HEADER: &str = "header";
 pub const CONFLICTS: &str = "conflicts";
 
-/// These keep a read under about 5 ms.
+/// These limits keep a read under about 5 ms.
 const MAX_BUCKETS_AT_ONCE: usize = 1000;
 const MAX_READ_BYTES: usize = 8 << 20;
 const LARGE_BUCKET_BYTES: usize = MAX_READ_BYTES / MAX_BUCKETS_AT_ONCE;
@@ -25,10 +25,10 @@ pub struct Header {
     pub bytes: u64,
     /// The part of `bytes` that is in large buckets.
     large_bytes: usize,
-    /// No bucket has been larger since there last was no large one.
+    /// An upper bound on a bucket's size. It returns to 0 whenever the ledger has no large bucket.
     largest_bucket: usize,
     pub ids_in_conflict: u64,
-    /// Makes each header differ from all before it, also after Redis has gone back in time.
+    /// Makes each header differ from all earlier headers, also after Redis has gone back in time.
     stamp: u64,
 }
 
@@ -37,29 +37,37 @@ impl Header {
         Self { buckets, bytes: 0, large_bytes: 0, largest_bucket: 0, ids_in_conflict: 0, stamp: 0 }
     }
 
+    /// A ledger without a header has one empty bucket.
     pub fn parse(bytes: &[u8]) -> StoreResult<Self> {
-        if bytes.is_empty() { Ok(Self::new(1)) } else { postcard::from_bytes(bytes).map_err(|_| damaged()) }
+        if bytes.is_empty() {
+            return Ok(Self::new(1));
+        }
+        postcard::from_bytes(bytes).map_err(|_| damaged())
     }
 
+    /// The header as it is stored, with a new stamp.
     pub fn stamped(&self) -> Vec<u8> {
         let stamp = uuid::Uuid::new_v4().as_u64_pair().1;
         postcard::to_stdvec(&Self { stamp, ..self.clone() }).unwrap_or_default()
     }
 
+    /// Accounts for a change of one bucket's size.
     pub fn note_change(&mut self, old_bytes: usize, new_bytes: usize) {
         self.bytes = (self.bytes + new_bytes as u64).saturating_sub(old_bytes as u64);
-        let if_large = |bytes: usize| if bytes > LARGE_BUCKET_BYTES { bytes } else { 0 };
-        self.large_bytes = (self.large_bytes + if_large(new_bytes)).saturating_sub(if_large(old_bytes));
+
+        let large_part = |bytes: usize| if bytes > LARGE_BUCKET_BYTES { bytes } else { 0 };
+        self.large_bytes = (self.large_bytes + large_part(new_bytes)).saturating_sub(large_part(old_bytes));
         self.largest_bucket = if self.large_bytes == 0 { 0 } else { self.largest_bucket.max(new_bytes) };
     }
 }
 
+/// Some buckets, and the stored header that was read in the same command.
 pub struct Snapshot {
     pub buckets: Vec<Vec<u8>>,
     pub header: Vec<u8>,
 }
 
-/// The ledger as it was when this was opened.
+/// The ledger's header and conflicts, as they were when the view was opened.
 pub struct LedgerView {
     pub header: Header,
     pub stored_header: Vec<u8>,
@@ -73,6 +81,7 @@ impl LedgerView {
         Ok(Self { header: Header::parse(&stored_header)?, stored_header, conflicts: ConflictLog::parse(&conflicts) })
     }
 
+    /// How many buckets one command may read.
     pub fn buckets_at_once(&self) -> usize {
         if self.header.large_bytes <= MAX_READ_BYTES {
             return MAX_BUCKETS_AT_ONCE;
@@ -81,14 +90,16 @@ impl LedgerView {
     }
 }
 
-/// The buckets as they are now, and the header that goes with them.
 pub async fn read_buckets(keyspace: &Keyspace, numbers: Vec<u32>) -> StoreResult<Snapshot> {
+    debug_assert!(numbers.len() <= MAX_BUCKETS_AT_ONCE, "a read is short");
     let mut command = redis::cmd("HMGET");
     command.arg(keyspace.key(keys::LEDGER));
     for number in numbers {
         command.arg(&number.to_be_bytes());
     }
-    let mut buckets: Vec<Vec<u8>> = keyspace.redis.run(command.arg(HEADER)).await?;
+    command.arg(HEADER);
+
+    let mut buckets: Vec<Vec<u8>> = keyspace.redis.run(&command).await?;
     let header = buckets.pop().unwrap_or_default();
     Ok(Snapshot { buckets, header })
 }

@@ -11,27 +11,30 @@ use super::pass::MergePass;
 use super::script::{Interruption, Settling, script, while_waiting};
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
-use crate::stores::redis::{Call, Script};
+use crate::stores::redis::{Call, Keyspace, Script};
 
 static WRITE: LazyLock<Script> = LazyLock::new(|| script("", include_str!("ledger.lua")));
 /// For a write that only shrinks the ledger, which a full Redis must allow.
 static SHRINK: LazyLock<Script> = LazyLock::new(|| script("allow-oom", include_str!("ledger.lua")));
 
-/// A bucket's mean size. Larger buckets save memory, and smaller ones save copying.
+/// A bucket's mean size. Larger buckets save memory, and smaller buckets save copying.
 const BUCKET_BYTES: u64 = 512;
+const MAX_BUCKETS: u64 = 1 << 30;
+/// Buckets are split in runs. The ledger may lack an eighth of its buckets before a run, but no more than this many.
+const MAX_DEFERRED_SPLITS: u32 = 4000;
 /// Keeps a write under about 5 ms.
 const MAX_WRITE_BYTES: usize = 768 << 10;
 /// How much of a pass is sorted at once.
 const PART_BYTES: usize = 6 << 20;
 
-/// What merged entries came from. The script that writes the last of them removes it.
+/// The source of merged entries. The script that writes the last entries also removes their source.
 pub enum Consumed<'a> {
     Nothing,
     Inbox {
         records: usize,
         last_token: &'a [u8],
     },
-    /// In a migration: members of a key, and the command that removes them. The boards count them already.
+    /// In a migration: members of a key, and the command that removes them. The boards count these members already.
     Members {
         name: &'a str,
         command: &'a str,
@@ -39,214 +42,284 @@ pub enum Consumed<'a> {
     },
 }
 
-/// What one script writes.
-struct Update {
-    /// An empty bucket is removed.
-    buckets: Vec<(u32, Vec<u8>)>,
-    bytes: usize,
+struct ChangedBucket {
+    number: u32,
+    /// A bucket without entries is removed.
+    entries: Vec<u8>,
+}
+
+/// What one script is to write.
+struct PendingWrite {
+    buckets: Vec<ChangedBucket>,
+    bucket_bytes: usize,
     effects: Effects,
 }
 
-impl Update {
+impl PendingWrite {
     fn new(layout: &Layout) -> Self {
-        Self { buckets: Vec::new(), bytes: 0, effects: Effects::new(layout) }
+        Self { buckets: Vec::new(), bucket_bytes: 0, effects: Effects::new(layout) }
     }
 
     fn is_full(&self) -> bool {
-        self.bytes + self.effects.journal.size() >= MAX_WRITE_BYTES
+        self.bucket_bytes + self.effects.journal.size() >= MAX_WRITE_BYTES
     }
 }
 
-/// The entries of some buckets, each bucket's together.
+/// The incoming entries of some buckets, grouped by bucket.
 type Slice<'i, 'e> = Vec<&'i mut [Incoming<'e>]>;
 
 /// Changes the ledger, for as long as no other process does.
+///
+/// Changes gather in `pending`. `seal` turns the pending changes into a call, and `flush` sends the calls.
 pub struct LedgerWriter<'a> {
     store: &'a PeriodStore,
     layout: &'a Layout,
-    /// Renewed with each write. A migration has none.
+    /// Renewed with each write. A migration has no lease.
     lease: Option<&'a Lease<'a>>,
     /// Includes the writes that are yet to be sent.
     pub view: LedgerView,
-    update: Update,
+    pending: PendingWrite,
     unsent: Vec<Call>,
-    /// The header that was read, and those of this writer's writes. Any other shows that another process has written.
-    own_headers: Vec<Vec<u8>>,
+    /// The header that was read, and the headers of this writer's writes. Any other header shows that another process
+    /// has written.
+    expected_headers: Vec<Vec<u8>>,
 }
 
 impl<'a> LedgerWriter<'a> {
     pub async fn open(store: &'a PeriodStore, layout: &'a Layout, lease: Option<&'a Lease<'a>>) -> StoreResult<Self> {
         let view = LedgerView::open(&store.keyspace).await?;
-        let own_headers = vec![view.stored_header.clone()];
-        Ok(Self { store, layout, lease, view, update: Update::new(layout), unsent: Vec::new(), own_headers })
+        let expected_headers = vec![view.stored_header.clone()];
+        Ok(Self {
+            store,
+            layout,
+            lease,
+            view,
+            pending: PendingWrite::new(layout),
+            unsent: Vec::new(),
+            expected_headers,
+        })
     }
 
     /// Merges the entries, in the order of their buckets, so that entries which share a bucket share its read and its
     /// write. Merging an entry twice changes nothing, so an interrupted merge is simply done again.
     pub async fn merge(&mut self, pass: &MergePass<'_>, consumed: Consumed<'_>) -> Settling<()> {
         self.grow(pass.bytes() as u64).await?;
-        let buckets = self.view.header.buckets;
-        let is_counted = matches!(consumed, Consumed::Members { .. });
-        for part in pass.parts(buckets, PART_BYTES) {
-            self.merge_part(pass.sorted(buckets, part)?, is_counted).await?;
+
+        let bucket_count = self.view.header.buckets;
+        let is_on_boards = matches!(consumed, Consumed::Members { .. });
+        for part in pass.parts(bucket_count, PART_BYTES) {
+            self.merge_part(pass.sorted(bucket_count, part)?, is_on_boards).await?;
         }
+
         self.seal(&consumed);
         self.flush(&WRITE).await
     }
 
-    /// Leaves the last slice's changes in the update.
-    async fn merge_part(&mut self, mut incoming: Vec<Incoming<'_>>, is_counted: bool) -> Settling<()> {
-        let mut waiting = Vec::from_iter(incoming.chunk_by_mut(|left, right| left.bucket == right.bucket)).into_iter();
-
-        // While a slice is merged, Redis reads the next one and writes the one before. No two share a bucket.
+    /// Leaves the last slice's changes pending.
+    async fn merge_part(&mut self, mut incoming: Vec<Incoming<'_>>, is_on_boards: bool) -> Settling<()> {
+        let by_bucket: Slice<'_, '_> = incoming.chunk_by_mut(|left, right| left.bucket == right.bucket).collect();
+        let mut waiting = by_bucket.into_iter();
         let mut slice: Slice<'_, '_> = waiting.by_ref().take(self.view.buckets_at_once()).collect();
         let mut stored = self.read(numbers_of(&slice)).await?;
+
+        // While a slice is merged, Redis reads the next slice and writes the previous slice. No two slices share a
+        // bucket.
         while waiting.len() > 0 {
             let next_slice: Slice<'_, '_> = waiting.by_ref().take(self.view.buckets_at_once()).collect();
             let reading = read_buckets(&self.store.keyspace, numbers_of(&next_slice));
             let writing = send(self.store, self.lease, &WRITE, std::mem::take(&mut self.unsent));
-            let merging = || self.merge_slice(slice, stored, is_counted).map(|()| self.seal(&Consumed::Nothing));
+            let merging = || -> StoreResult<()> {
+                self.merge_slice(slice, stored, is_on_boards)?;
+                self.seal(&Consumed::Nothing);
+                Ok(())
+            };
             let ((snapshot, written), merged) =
                 while_waiting(futures_util::future::join(reading, writing), merging).await;
+
             written?;
             merged?;
-            stored = self.own_buckets(snapshot?)?;
+            stored = self.unless_overtaken(snapshot?)?;
             slice = next_slice;
         }
-        Ok(self.merge_slice(slice, stored, is_counted)?)
+        Ok(self.merge_slice(slice, stored, is_on_boards)?)
     }
 
-    fn merge_slice(&mut self, slice: Slice<'_, '_>, stored: Vec<Vec<u8>>, is_counted: bool) -> StoreResult<()> {
-        let mut discarded = is_counted.then(|| Effects::new(self.layout));
-        for (entries, old) in slice.into_iter().zip(stored) {
-            entries.sort_by_key(|each| each.entry.order());
-            let new = bucket::merge_into(&old, entries, discarded.as_mut().unwrap_or(&mut self.update.effects))?;
-            self.replace(entries[0].bucket, &old, new);
+    /// If the boards count the entries already (`is_on_boards`), the merge's effects are discarded.
+    fn merge_slice(&mut self, slice: Slice<'_, '_>, stored: Vec<Vec<u8>>, is_on_boards: bool) -> StoreResult<()> {
+        let mut discarded = Effects::new(self.layout);
+        for (offers, old) in slice.into_iter().zip(stored) {
+            offers.sort_by_key(|offer| offer.entry.sort_key());
+            let effects = if is_on_boards { &mut discarded } else { &mut self.pending.effects };
+            let new = bucket::merge_into(&old, offers, effects)?;
+            self.replace(offers[0].bucket, &old, new);
             self.seal_if_full();
         }
         Ok(())
     }
 
-    /// Splits buckets in turn, until the ledger has room for so many more bytes.
+    /// Splits buckets in turn, until the ledger has room for `more_bytes`.
     async fn grow(&mut self, more_bytes: u64) -> Settling<()> {
-        let wanted = ((self.view.header.bytes + more_bytes) / BUCKET_BYTES).min(1 << 30) as u32;
-        if self.view.header.bytes == 0 {
-            self.view.header.buckets = self.view.header.buckets.max(wanted);
+        let header = &mut self.view.header;
+        let wanted = ((header.bytes + more_bytes) / BUCKET_BYTES).min(MAX_BUCKETS) as u32;
+        // An empty ledger has nothing to split.
+        if header.bytes == 0 {
+            header.buckets = header.buckets.max(wanted);
         }
+
         // Splitting in runs lets a bucket's mean size swing by an eighth.
-        if wanted <= self.view.header.buckets + (self.view.header.buckets / 8).min(4000) {
+        let deferred_splits = (header.buckets / 8).min(MAX_DEFERRED_SPLITS);
+        if wanted <= header.buckets + deferred_splits {
             return Ok(());
         }
+
         while self.view.header.buckets < wanted {
-            let buckets = self.view.header.buckets;
-            let level = 1 << buckets.ilog2();
-            let splits = (wanted.min(2 * level) - buckets).min(self.view.buckets_at_once() as u32);
-            let numbers = buckets - level..buckets - level + splits;
-            for (number, old) in numbers.clone().zip(self.read(numbers.collect()).await?) {
-                self.view.header.buckets += 1;
-                let buckets = self.view.header.buckets;
-                self.replace(number, &old, bucket::share_of(&old, number, buckets)?);
-                self.replace(number + level, &[], bucket::share_of(&old, number + level, buckets)?);
-                self.seal_if_full();
-            }
-            self.seal(&Consumed::Nothing);
-            self.flush(&WRITE).await?;
+            self.split_next_buckets(wanted).await?;
         }
         Ok(())
+    }
+
+    /// Splits as many buckets as one read brings, but stops at `wanted` buckets and at the next power of two.
+    async fn split_next_buckets(&mut self, wanted: u32) -> Settling<()> {
+        let old_count = self.view.header.buckets;
+        let level = bucket::level_of(old_count);
+        let splits = (wanted.min(2 * level) - old_count).min(self.view.buckets_at_once() as u32);
+        let first = old_count - level;
+        let numbers = first..first + splits;
+
+        let stored = self.read(numbers.clone().collect()).await?;
+        for (number, old) in numbers.zip(stored) {
+            let new_number = number + level;
+            debug_assert_eq!(new_number, self.view.header.buckets, "a split adds the next bucket");
+            self.view.header.buckets += 1;
+
+            let bucket_count = self.view.header.buckets;
+            self.replace(number, &old, bucket::share_of(&old, number, bucket_count)?);
+            self.replace(new_number, &[], bucket::share_of(&old, new_number, bucket_count)?);
+            self.seal_if_full();
+        }
+
+        self.seal(&Consumed::Nothing);
+        self.flush(&WRITE).await
     }
 
     /// Drops the ids of these buckets whose last day lies before `horizon`.
     pub async fn sweep(&mut self, numbers: Range<u32>, horizon: u16) -> Settling<()> {
-        for (number, old) in numbers.clone().zip(self.read(numbers.collect()).await?) {
-            let new = bucket::without_expired(&old, horizon, &mut self.update.effects)?;
+        let stored = self.read(numbers.clone().collect()).await?;
+        for (number, old) in numbers.zip(stored) {
+            let new = bucket::without_expired(&old, horizon, &mut self.pending.effects)?;
             self.replace(number, &old, new);
             self.seal_if_full();
         }
+
         self.seal(&Consumed::Nothing);
         self.flush(&SHRINK).await
     }
 
     async fn read(&self, numbers: Vec<u32>) -> Settling<Vec<Vec<u8>>> {
-        self.own_buckets(read_buckets(&self.store.keyspace, numbers).await?)
+        self.unless_overtaken(read_buckets(&self.store.keyspace, numbers).await?)
     }
 
-    fn own_buckets(&self, snapshot: Snapshot) -> Settling<Vec<Vec<u8>>> {
-        let is_own = self.own_headers.iter().rev().any(|header| *header == snapshot.header);
-        if is_own { Ok(snapshot.buckets) } else { Err(Interruption::Overtaken) }
+    /// The snapshot's buckets, unless its header shows that another process has written.
+    fn unless_overtaken(&self, snapshot: Snapshot) -> Settling<Vec<Vec<u8>>> {
+        let is_expected = self.expected_headers.iter().rev().any(|header| *header == snapshot.header);
+        if is_expected { Ok(snapshot.buckets) } else { Err(Interruption::Overtaken) }
     }
 
     fn replace(&mut self, number: u32, old: &[u8], new: Vec<u8>) {
         if new != old {
             self.view.header.note_change(old.len(), new.len());
-            self.update.bytes += new.len();
-            self.update.buckets.push((number, new));
+            self.pending.bucket_bytes += new.len();
+            self.pending.buckets.push(ChangedBucket { number, entries: new });
         }
     }
 
     fn seal_if_full(&mut self) {
-        if self.update.is_full() {
+        if self.pending.is_full() {
             self.seal(&Consumed::Nothing);
         }
     }
 
-    /// Makes a call of the update, which expects the header of the call before it.
+    /// Turns the pending changes into a call of `ledger.lua`. The call expects the header of the previous call.
     fn seal(&mut self, consumed: &Consumed<'_>) {
-        let Update { buckets, effects, .. } = std::mem::replace(&mut self.update, Update::new(self.layout));
-        let found = effects.conflicts.log;
-        if buckets.is_empty() && found.is_empty() && matches!(consumed, Consumed::Nothing) {
+        debug_assert!(self.expected_headers.last() == Some(&self.view.stored_header), "the calls form a chain");
+        let PendingWrite { buckets, effects, .. } =
+            std::mem::replace(&mut self.pending, PendingWrite::new(self.layout));
+        debug_assert!(!buckets.is_empty() || effects.journal.size() == 0, "a line changes only with its bucket");
+
+        let new_conflicts = effects.conflicts.log;
+        if buckets.is_empty() && new_conflicts.is_empty() && matches!(consumed, Consumed::Nothing) {
             return;
         }
 
         let header = &mut self.view.header;
         header.ids_in_conflict = header.ids_in_conflict.saturating_add_signed(effects.ids_in_conflict);
         let new_header = header.stamped();
-        let mut fields = vec![(HEADER, new_header.clone())];
-        if !found.is_empty() {
-            self.view.conflicts.extend(found);
-            fields.push((CONFLICTS, self.view.conflicts.bytes()));
+        let mut named_fields = vec![(HEADER, new_header.clone())];
+        if !new_conflicts.is_empty() {
+            self.view.conflicts.extend(new_conflicts);
+            named_fields.push((CONFLICTS, self.view.conflicts.bytes()));
         }
 
         let keyspace = &self.store.keyspace;
         let mut call = self.layout.call(&self.store.calendar);
         call.key(keyspace.key(keys::LEDGER)).key(keyspace.key(keys::JOURNAL));
         call.arg(&self.view.stored_header).arg(effects.journal.bytes());
-        let (emptied, filled): (Vec<_>, Vec<_>) = buckets.iter().partition(|(_, bucket)| bucket.is_empty());
-        call.arg(fields.len() + filled.len()).arg(fields);
-        for (number, bucket) in filled {
-            call.arg(&number.to_be_bytes()).arg(bucket);
-        }
-        call.arg(emptied.len());
-        for (number, _) in emptied {
-            call.arg(&number.to_be_bytes());
-        }
-        match consumed {
-            Consumed::Nothing => &mut call,
-            Consumed::Inbox { records, last_token } => {
-                call.key(keyspace.key(keys::INBOX)).arg("LTRIM").arg(records).arg(last_token)
-            }
-            Consumed::Members { name, command, members } => call.key(keyspace.key(name)).arg(command).arg(members),
-        };
+        add_fields(&mut call, &named_fields, &buckets);
+        add_consumed(&mut call, keyspace, consumed);
 
         self.unsent.push(call);
-        self.own_headers.push(new_header.clone());
+        self.expected_headers.push(new_header.clone());
         self.view.stored_header = new_header;
     }
 
-    /// Sends all calls. A read after this must see the last of them.
+    /// Sends all sealed calls. A later read must see the header of the last call.
     async fn flush(&mut self, script: &Script) -> Settling<()> {
-        self.own_headers = vec![self.view.stored_header.clone()];
+        debug_assert!(self.pending.buckets.is_empty(), "all changes are sealed before a flush");
+        self.expected_headers = vec![self.view.stored_header.clone()];
         send(self.store, self.lease, script, std::mem::take(&mut self.unsent)).await
     }
 }
 
-fn numbers_of(slice: &Slice<'_, '_>) -> Vec<u32> {
-    slice.iter().map(|entries| entries[0].bucket).collect()
+/// Adds the fields that the script sets, and then the fields that it removes.
+fn add_fields(call: &mut Call, named_fields: &[(&str, Vec<u8>)], buckets: &[ChangedBucket]) {
+    let (emptied, filled): (Vec<&ChangedBucket>, Vec<&ChangedBucket>) =
+        buckets.iter().partition(|bucket| bucket.entries.is_empty());
+
+    call.arg(named_fields.len() + filled.len()).arg(named_fields);
+    for bucket in filled {
+        call.arg(&bucket.number.to_be_bytes()).arg(&bucket.entries);
+    }
+
+    call.arg(emptied.len());
+    for bucket in emptied {
+        call.arg(&bucket.number.to_be_bytes());
+    }
 }
 
+/// Adds the key that the entries came from, and what the script takes out of that key.
+fn add_consumed(call: &mut Call, keyspace: &Keyspace, consumed: &Consumed<'_>) {
+    match consumed {
+        Consumed::Nothing => {}
+        Consumed::Inbox { records, last_token } => {
+            call.key(keyspace.key(keys::INBOX)).arg("LTRIM").arg(records).arg(last_token);
+        }
+        Consumed::Members { name, command, members } => {
+            call.key(keyspace.key(name)).arg(command).arg(members);
+        }
+    }
+}
+
+fn numbers_of(slice: &Slice<'_, '_>) -> Vec<u32> {
+    slice.iter().map(|offers| offers[0].bucket).collect()
+}
+
+/// Runs the calls in order, and then renews the lease.
 async fn send(store: &PeriodStore, lease: Option<&Lease<'_>>, script: &Script, calls: Vec<Call>) -> Settling<()> {
     for call in calls {
-        Interruption::check(&store.keyspace.run::<String>(script, &call).await?)?;
+        let reply: String = store.keyspace.run(script, &call).await?;
+        Interruption::check(&reply)?;
     }
+
     match lease {
         Some(lease) => lease.renew().await,
         None => Ok(()),

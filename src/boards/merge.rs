@@ -1,11 +1,12 @@
-//! The one rule for what an id counts for. It is pure, and neither the order of an id's states nor their repetition
-//! changes its result.
+//! The one rule for what an id counts for. The merge is pure, and neither the order of an id's states nor their
+//! repetition changes its result.
 
 use std::cmp::{Ordering, Reverse};
 use std::ops::Range;
 
-use super::state::{IdState, Line, Precedence, TieRule, Worth, line_bytes};
+use super::state::{CountedLine, IdState, Line, Precedence, TieRule, Worth, line_bytes};
 use crate::decode::{MAX_LINE_BYTES, MAX_LINES};
+use crate::pipeline::Place;
 
 /// Records of one id that cannot all be right.
 pub enum Clash<'a> {
@@ -17,7 +18,7 @@ pub enum Clash<'a> {
 
 /// Merges `other` into `state`.
 pub fn merge<'a>(state: &mut IdState<'a>, other: IdState<'a>) -> Option<Clash<'a>> {
-    debug_assert!(state.lines.is_sorted() && other.lines.is_sorted());
+    let were_well_formed = cfg!(debug_assertions) && state.is_well_formed() && other.is_well_formed();
     let generation = state.generation.max(other.generation);
     let last_day = state.last_day.max(other.last_day);
 
@@ -32,106 +33,166 @@ pub fn merge<'a>(state: &mut IdState<'a>, other: IdState<'a>) -> Option<Clash<'a
 
     state.generation = generation;
     state.last_day = last_day;
-    debug_assert!(!state.precedence.is_retraction || state.lines.is_empty());
+    debug_assert!(!were_well_formed || state.is_well_formed(), "a merge keeps a state well formed");
     clash
 }
 
 fn settle_tie<'a>(state: &mut IdState<'a>, other: IdState<'a>) -> Option<Clash<'a>> {
+    let floor = state.floor.max(other.floor);
     state.tie_rule = state.tie_rule.max(other.tie_rule);
-    state.in_conflict |= other.in_conflict;
+    state.is_in_conflict |= other.is_in_conflict;
+
     let clash = match state.tie_rule {
         TieRule::ByItem => unite(state, other),
         TieRule::WholeRecord | TieRule::OneLine => choose_record(state, other),
     };
-    state.in_conflict |= clash.is_some();
+
+    state.is_in_conflict |= clash.is_some();
+    debug_assert_eq!(state.floor, floor, "a tie ends with the later floor");
     clash
 }
 
+/// How a record's lines rank in a tie. The least claim wins, and the fields are compared in order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Claim<'l, 'a> {
+    /// The later place in the log wins, where places are kept.
+    place: Reverse<Option<Place>>,
+    counts_nothing: bool,
+    /// The earliest day and time wins.
+    earliest: Option<(u16, Option<i64>)>,
+    /// The most lines win, as for an order whose file has grown.
+    line_count: Reverse<usize>,
+    /// A fixed order of the contents decides the remaining ties.
+    lines: &'l [Line<'a>],
+}
+
+impl<'l, 'a> Claim<'l, 'a> {
+    fn new(place: Option<Place>, lines: &'l [Line<'a>]) -> Self {
+        let earliest = lines.iter().filter_map(|line| line.worth).map(|worth| (worth.day, worth.time)).min();
+        Self {
+            place: Reverse(place),
+            counts_nothing: earliest.is_none(),
+            earliest,
+            line_count: Reverse(lines.len()),
+            lines,
+        }
+    }
+}
+
+/// Keeps the lines of the state whose claim wins.
 fn choose_record<'a>(state: &mut IdState<'a>, mut other: IdState<'a>) -> Option<Clash<'a>> {
-    if (Reverse(other.floor), claim(&other.lines)) < (Reverse(state.floor), claim(&state.lines)) {
+    if Claim::new(other.floor, &other.lines) < Claim::new(state.floor, &state.lines) {
         state.floor = other.floor;
         std::mem::swap(&mut state.lines, &mut other.lines);
     }
+
     if state.tie_rule == TieRule::OneLine {
         return None;
     }
     difference(state.precedence, &state.lines, &other.lines)
 }
 
+/// Keeps the items of both states. For an item that both have, it keeps the lines whose claim wins.
 fn unite<'a>(state: &mut IdState<'a>, other: IdState<'a>) -> Option<Clash<'a>> {
-    if let Some(floor) = other.floor.filter(|_| other.floor > state.floor) {
+    if let Some(floor) = other.floor
+        && other.floor > state.floor
+    {
         state.floor = Some(floor);
         state.lines.retain(|line| line.place >= floor);
     }
 
-    let mut clash = None;
+    let mut first_clash = None;
     for offered in other.lines.chunk_by(|left, right| left.item == right.item) {
-        if Some(offered[0].place) < state.floor {
+        let offered_place = Some(offered[0].place);
+        if offered_place < state.floor {
             continue;
         }
+
         let range = range_of(&state.lines, offered[0].item);
         let known = &state.lines[range.clone()];
         if !known.is_empty() {
-            if (Reverse(known[0].place), claim(known)) <= (Reverse(offered[0].place), claim(offered)) {
-                clash = clash.or_else(|| difference(state.precedence, known, offered));
+            if Claim::new(Some(known[0].place), known) <= Claim::new(offered_place, offered) {
+                first_clash = first_clash.or_else(|| difference(state.precedence, known, offered));
                 continue;
             }
-            clash = clash.or_else(|| difference(state.precedence, offered, known));
+            first_clash = first_clash.or_else(|| difference(state.precedence, offered, known));
         }
+
         state.lines.drain(range.clone());
         state.lines.insert_from_slice(range.start, offered);
     }
-    keep_within_limits(state).or(clash)
+
+    keep_within_limits(state).or(first_clash)
 }
 
-/// Leaves out the bytewise greatest items of an id that has more lines than one record may, so that writing an id
+/// Leaves out the bytewise greatest items of an id that has more lines than one record may have. Writing an id then
 /// holds Redis for a few milliseconds at most.
 fn keep_within_limits<'a>(state: &mut IdState<'a>) -> Option<Clash<'a>> {
-    let mut bytes = 0;
-    let first_surplus = state.lines.iter().enumerate().position(|(index, line)| {
-        bytes += line_bytes(line.item, line.worth.map_or("", |worth| worth.segments));
-        index >= MAX_LINES || bytes > MAX_LINE_BYTES
-    })?;
+    let first_surplus = first_surplus_line(&state.lines)?;
     let item = state.lines[first_surplus].item;
-    let other = worths(&state.lines, item);
-    state.lines.truncate(range_of(&state.lines, item).start);
+    let other = worths_of(&state.lines, item);
+
+    let kept_lines = range_of(&state.lines, item).start;
+    debug_assert!(kept_lines <= first_surplus || !state.lines.is_sorted(), "no surplus line is kept");
+    state.lines.truncate(kept_lines);
     Some(Clash::TooLarge { item, other })
 }
 
-/// Of two records' lines the least claim wins: the earliest time; then the most lines, as of an order whose file has
-/// grown; then a fixed order of the contents.
-fn claim<'l, 'a>(lines: &'l [Line<'a>]) -> impl Ord + use<'l, 'a> {
-    let earliest = lines.iter().filter_map(|line| line.worth).map(|worth| (worth.day, worth.time)).min();
-    (earliest.is_none(), earliest, Reverse(lines.len()), lines)
+/// The index of the first line that lies beyond the limit on lines or on bytes.
+fn first_surplus_line(lines: &[Line<'_>]) -> Option<usize> {
+    let mut bytes = 0;
+    for (index, line) in lines.iter().enumerate() {
+        bytes += line_bytes(line.item, line.worth.map_or("", |worth| worth.segments));
+        if index >= MAX_LINES || bytes > MAX_LINE_BYTES {
+            return Some(index);
+        }
+    }
+    None
 }
 
+/// Where an item's lines lie among sorted lines.
 fn range_of(lines: &[Line<'_>], item: &str) -> Range<usize> {
-    lines.partition_point(|line| line.item < item)..lines.partition_point(|line| line.item <= item)
+    let start = lines.partition_point(|line| line.item < item);
+    let end = lines.partition_point(|line| line.item <= item);
+    start..end
 }
 
-fn worths<'a>(lines: &[Line<'a>], item: &str) -> Vec<Worth<'a>> {
+fn worths_of<'a>(lines: &[Line<'a>], item: &str) -> Vec<Worth<'a>> {
     lines[range_of(lines, item)].iter().filter_map(|line| line.worth).collect()
 }
 
-/// Records without a version must agree in all but their times.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct TimelessLine<'a> {
+    item: &'a str,
+    weight: i64,
+    segments: &'a str,
+}
+
+/// The lines that count, sorted and without their times.
+fn without_times<'a>(lines: &[Line<'a>]) -> Vec<TimelessLine<'a>> {
+    let mut timeless = Vec::new();
+    for line in lines {
+        if let Some(worth) = line.worth {
+            timeless.push(TimelessLine { item: line.item, weight: worth.weight, segments: worth.segments });
+        }
+    }
+    timeless.sort_unstable();
+    timeless
+}
+
+/// Records without a version must agree in all but their times. The clash names the first item in which they differ.
 fn difference<'a>(precedence: Precedence, counted: &[Line<'a>], other: &[Line<'a>]) -> Option<Clash<'a>> {
     if precedence != Precedence::default() || counted == other {
         return None;
     }
-    let timeless = |lines: &[Line<'a>]| {
-        let mut values = Vec::new();
-        for line in lines {
-            values.extend(line.worth.map(|worth| (line.item, worth.weight, worth.segments)));
-        }
-        values.sort_unstable();
-        values
-    };
-    let counted_values = timeless(counted);
-    let other_values = timeless(other);
 
-    let shared = counted_values.iter().zip(&other_values).take_while(|(left, right)| left == right).count();
-    let (item, ..) = *counted_values.get(shared).into_iter().chain(other_values.get(shared)).min()?;
-    Some(Clash::Differs { item, counted: worths(counted, item), other: worths(other, item) })
+    let counted_lines = without_times(counted);
+    let other_lines = without_times(other);
+    let shared = counted_lines.iter().zip(&other_lines).take_while(|(left, right)| left == right).count();
+
+    let first_unshared = [counted_lines.get(shared), other_lines.get(shared)];
+    let item = first_unshared.into_iter().flatten().min()?.item;
+    Some(Clash::Differs { item, counted: worths_of(counted, item), other: worths_of(other, item) })
 }
 
 /// A line that the boards must gain, or lose if its weight has been negated.
@@ -142,22 +203,36 @@ pub struct LineChange<'a> {
     pub generation: u16,
 }
 
+impl<'a> LineChange<'a> {
+    #[inline]
+    fn gain(line: CountedLine<'a>, generation: u16) -> Self {
+        Self { item: line.item, worth: line.worth, generation }
+    }
+
+    #[inline]
+    fn loss(line: CountedLine<'a>, generation: u16) -> Self {
+        Self { item: line.item, worth: Worth { weight: -line.worth.weight, ..line.worth }, generation }
+    }
+}
+
 /// Reports the lines that left and the lines that came between two states of an id. In a new generation every
 /// line leaves and comes again, and so enters the periods that have begun since.
 pub fn changed_lines<'a>(before: &IdState<'a>, after: &IdState<'a>, mut report: impl FnMut(LineChange<'a>)) {
     let is_same_generation = before.generation == after.generation;
-    let mut came = after.counted().peekable();
-    let gain = |(item, worth): (&'a str, Worth<'a>)| LineChange { item, worth, generation: after.generation };
+    let mut new_lines = after.counted().peekable();
 
+    // The lines of both states are sorted, so one walk pairs the equal lines.
     for old in before.counted() {
-        while let Some(new) = came.next_if(|new| *new < old) {
-            report(gain(new));
+        while let Some(new) = new_lines.next_if(|new| *new < old) {
+            report(LineChange::gain(new, after.generation));
         }
-        if is_same_generation && came.next_if_eq(&old).is_some() {
-            continue;
+        let is_unchanged = is_same_generation && new_lines.next_if_eq(&old).is_some();
+        if !is_unchanged {
+            report(LineChange::loss(old, before.generation));
         }
-        let (item, worth) = old;
-        report(LineChange { item, worth: Worth { weight: -worth.weight, ..worth }, generation: before.generation });
     }
-    came.map(gain).for_each(report);
+
+    for new in new_lines {
+        report(LineChange::gain(new, after.generation));
+    }
 }

@@ -1,10 +1,13 @@
-//! Moves the ids of an earlier format into the ledger. The boards count them already.
+//! Moves the ids of an earlier format into the ledger. The boards count these ids already.
 
 use super::ledger_writer::{Consumed, LedgerWriter};
 use super::pass::MergePass;
 use super::script::Interruption;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
+
+/// A migration's conflicts are discarded, so its entries need no real writer.
+const NO_WRITER: u32 = 0;
 
 /// A key that holds ids, and the commands that read and remove its members.
 pub struct Source<'a> {
@@ -23,8 +26,8 @@ impl<'a> Source<'a> {
     }
 }
 
-/// `convert` appends the entries of a member and its value. The script that writes a page's last entries also removes
-/// the page, so the key is gone when all is done.
+/// Moves the source's members into the ledger, a page at a time. `convert` gets a member and its value, and appends
+/// their entries. The script that writes a page's last entries also removes the page, so in the end the key is gone.
 pub async fn drain(
     store: &PeriodStore,
     layout: &Layout,
@@ -34,8 +37,9 @@ pub async fn drain(
     let keyspace = &store.keyspace;
     let mut cursor = 0;
     while keyspace.redis.run(redis::cmd("EXISTS").arg(keyspace.key(source.name))).await? {
-        let page: Vec<(Vec<u8>, Vec<u8>)>;
-        (cursor, page) = keyspace.scan_page(source.scan, source.name, cursor).await?;
+        let (next_cursor, page) = keyspace.scan_page::<Vec<u8>, Vec<u8>>(source.scan, source.name, cursor).await?;
+        cursor = next_cursor;
+
         let mut entries = Vec::new();
         for (member, value) in &page {
             convert(member, value, &mut entries)?;
@@ -43,7 +47,9 @@ pub async fn drain(
 
         let members = page.iter().map(|(member, _)| member.as_slice()).collect();
         let consumed = Consumed::Members { name: source.name, command: source.remove, members };
-        match LedgerWriter::open(store, layout, None).await?.merge(&MergePass::of(0, &entries), consumed).await {
+        let mut ledger = LedgerWriter::open(store, layout, None).await?;
+        let result = ledger.merge(&MergePass::of(NO_WRITER, &entries), consumed).await;
+        match result {
             // The scan comes round to an overtaken page again.
             Ok(()) | Err(Interruption::Overtaken) => {}
             // Another process has finished the migration.

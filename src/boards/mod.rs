@@ -1,5 +1,5 @@
-//! The ranking engine, under both the accommodation ranking and those that users declare. Rust decides, and Lua
-//! only checks and writes.
+//! The ranking engine, under both the accommodation ranking and the rankings that users declare. Rust decides,
+//! and Lua only checks and writes.
 //!
 //! ```text
 //! writers ──append + checkpoint──▶ inbox ──settler──▶ ledger + journal ──settler──▶ boards
@@ -7,7 +7,7 @@
 //!
 //! 1. A feature's [`Rules`] turn a record into a [`Change`].
 //! 2. A `writer` packs each change as an `entry`, and appends a batch of entries to the **inbox** in the script
-//!    that moves the checkpoints. A ranking without ids appends its sums straight to the journal.
+//!    that advances the checkpoints. A ranking without ids appends its sums straight to the journal.
 //! 3. The `settler` merges a large part of the inbox into the **ledger**, which holds each id's state. The lines that
 //!    left and the lines that came go to the **journal**. `merge` is the one rule for what an id counts for.
 //! 4. The settler nets the journal, and `apply` adds the sums to the **boards**, a sorted set for each period and

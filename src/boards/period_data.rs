@@ -1,4 +1,4 @@
-//! One ranking's keys, as a keyspace of periods needs to know them.
+//! What a keyspace of periods needs to know about one ranking.
 
 use std::collections::HashMap;
 
@@ -8,13 +8,16 @@ use chrono::NaiveDate;
 use super::ledger::LedgerView;
 use super::period_info::PeriodInfo;
 use super::writer::Writer;
-use super::{Engine, format_1, format_2, keys, range_merge};
+use super::{Engine, format_1, format_2, keys, queue, range_merge};
 use crate::calendar::{DateRange, Period, Unit};
 use crate::decode::Amount;
 use crate::pipeline::periods::{CappedScore, FILE_ORDER, Layout, PeriodData, PeriodStore, StagedKeys};
 use crate::pipeline::{Conflicts, Projection};
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
+
+/// A rebuild compares the totals of all time, and of the first of these kinds of period that the ranking has.
+const COMPARED_UNITS: [Unit; 5] = [Unit::Week, Unit::Day, Unit::Month, Unit::Year, Unit::Hour];
 
 #[async_trait]
 impl PeriodData for Engine {
@@ -32,8 +35,10 @@ impl PeriodData for Engine {
 
     async fn keys(&self, keyspace: &Keyspace, period: Period) -> StoreResult<Vec<String>> {
         let segments: HashMap<String, u8> = keyspace.scan("ZSCAN", &keys::segments(period)).await?;
-        let boards = segments.keys().map(String::as_str).chain([""]).map(|segment| self.board(period, segment));
-        Ok(boards.chain([keys::segments(period)]).collect())
+        let mut names: Vec<String> = segments.keys().map(|segment| self.board(period, segment)).collect();
+        names.push(self.board(period, ""));
+        names.push(keys::segments(period));
+        Ok(names)
     }
 
     fn shared_keys(&self) -> &'static [&'static str] {
@@ -46,35 +51,37 @@ impl PeriodData for Engine {
         layout: &Layout,
         period: Period,
     ) -> StoreResult<Option<(String, Amount)>> {
-        let in_order = [Unit::Week, Unit::Day, Unit::Month, Unit::Year, Unit::Hour];
-        let compared = in_order.into_iter().find(|unit| layout.retention.days.contains_key(unit));
-        let what = match period.unit {
+        let compared_unit = COMPARED_UNITS.into_iter().find(|unit| layout.retention.days.contains_key(unit));
+        let description = match period.unit {
             Unit::All => format!("{} of all time", self.total_of),
-            unit if Some(unit) != compared => return Ok(None),
+            unit if Some(unit) != compared_unit => return Ok(None),
             Unit::Hour => format!("{} in hour {:02} of {}", self.total_of, period.hour, period.first_day),
             unit => format!("{} in the {} of {}", self.total_of, unit.name(), period.first_day),
         };
-        let info = PeriodInfo::read(&store.keyspace, &[period]).await?.pop().flatten().unwrap_or_default();
-        Ok(Some((what, Amount { units: info.total, decimals: layout.decimals() })))
+
+        let mut infos = PeriodInfo::read(&store.keyspace, &[period]).await?;
+        let units = infos.pop().flatten().map_or(0, |info| info.total);
+        Ok(Some((description, Amount { units, decimals: layout.decimals() })))
     }
 
     async fn conflicts(&self, store: &PeriodStore) -> StoreResult<Option<Conflicts>> {
         if !self.has_ids() {
             return Ok(None);
         }
+
         let ledger = LedgerView::open(&store.keyspace).await?;
-        Ok(Some(match ledger.header.ids_in_conflict {
-            0 => Conflicts::default(),
-            count => Conflicts { count, latest: ledger.conflicts.latest() },
-        }))
+        let count = ledger.header.ids_in_conflict;
+        if count == 0 {
+            return Ok(Some(Conflicts::default()));
+        }
+        Ok(Some(Conflicts { count, latest: ledger.conflicts.latest() }))
     }
 
     async fn capped_scores(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<Vec<CappedScore>> {
         let mut capped = Vec::new();
         for (name, info) in store.index().await? {
-            let (Some(period), Some(item)) = (Period::parse(&name), PeriodInfo::parse(&info).capped_item) else {
-                continue;
-            };
+            let Some(period) = Period::parse(&name) else { continue };
+            let Some(item) = PeriodInfo::parse(&info).capped_item else { continue };
             if layout.retention.expiry(&store.calendar, period) > store.calendar.now() {
                 capped.push(CappedScore { item, period });
             }
@@ -88,14 +95,13 @@ impl PeriodData for Engine {
     }
 
     async fn is_settled(&self, keyspace: &Keyspace) -> StoreResult<bool> {
-        let lists = [keys::INBOX, keys::JOURNAL].map(|name| keyspace.key(name));
-        let filled_lists: usize = keyspace.redis.run(redis::cmd("EXISTS").arg(&lists)).await?;
-        Ok(filled_lists == 0)
+        queue::are_empty(keyspace).await
     }
 
-    /// It also settles what a killed process has left.
+    /// Sweeps, and also settles what a killed process has left.
     async fn tidy(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
         self.sweep(store, layout).await?;
+
         // While this process's writers have work, they choose when to settle.
         if self.settler.idle_time().await > self.gather_time() * 3 / 2 {
             self.try_settle(store, layout).await?;
@@ -113,7 +119,9 @@ impl PeriodData for Engine {
     }
 
     fn periods_in_format_1(&self, monday: NaiveDate) -> Vec<Period> {
-        monday.iter_days().take(7).map(Period::day).chain([Period::of(Unit::Week, monday, 0)]).collect()
+        let mut periods: Vec<Period> = monday.iter_days().take(7).map(Period::day).collect();
+        periods.push(Period::of(Unit::Week, monday, 0));
+        periods
     }
 
     async fn migrate(&self, store: &PeriodStore, layout: &Layout, mondays: &[NaiveDate]) -> StoreResult<()> {

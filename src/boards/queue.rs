@@ -1,30 +1,34 @@
-//! The inbox and the journal are Redis lists of records. Each record starts with a token that no other has, so a
-//! script that finds a token in its place knows that the records up to it are those that were read.
+//! The inbox and the journal are Redis lists of records. Each record starts with a unique token. A script that finds
+//! a token at the expected index therefore knows that the list still starts with the records that were read.
 
 use std::sync::LazyLock;
 
-use super::FORMAT;
 use super::entry::damaged;
 use super::script::script;
+use super::{FORMAT, keys};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Keyspace, Script};
 
-pub const TOKEN_BYTES: usize = 16;
-/// A record's token is followed by the format, by which a migration tells the records that it has converted.
+const TOKEN_BYTES: usize = 16;
+/// A record's token is followed by the format. The format tells a migration which records are converted already.
 pub const HEAD_BYTES: usize = TOKEN_BYTES + 1;
 
-/// What one `LRANGE` is meant to bring.
+/// How much one `LRANGE` is meant to bring.
 const PAGE_BYTES: usize = 2 << 20;
 const FIRST_PAGE_RECORDS: usize = 4;
 const MAX_PAGE_RECORDS: usize = 64;
 
 pub static APPEND: LazyLock<Script> = LazyLock::new(|| script("", include_str!("append.lua")));
 
+/// A new record whose body is the parts, one after another.
 pub fn record_of(parts: &[&[u8]]) -> Vec<u8> {
-    let mut record = Vec::with_capacity(HEAD_BYTES + parts.iter().map(|part| part.len()).sum::<usize>());
+    let body_bytes: usize = parts.iter().map(|part| part.len()).sum();
+    let mut record = Vec::with_capacity(HEAD_BYTES + body_bytes);
     record.extend_from_slice(uuid::Uuid::new_v4().as_bytes());
     record.push(FORMAT as u8);
-    parts.iter().for_each(|part| record.extend_from_slice(part));
+    for part in parts {
+        record.extend_from_slice(part);
+    }
     record
 }
 
@@ -35,15 +39,24 @@ pub fn body_of(record: &[u8]) -> StoreResult<&[u8]> {
     }
 }
 
-pub fn token_of(record: &[u8]) -> &[u8] {
+fn token_of(record: &[u8]) -> &[u8] {
     record.get(..TOKEN_BYTES).unwrap_or(record)
+}
+
+/// Whether the inbox and the journal are both empty.
+pub async fn are_empty(keyspace: &Keyspace) -> StoreResult<bool> {
+    let lists = [keys::INBOX, keys::JOURNAL].map(|name| keyspace.key(name));
+    let filled_lists: usize = keyspace.redis.run(redis::cmd("EXISTS").arg(&lists)).await?;
+    Ok(filled_lists == 0)
 }
 
 /// Reads a list's first records, a page at a time.
 pub struct QueueReader<'a> {
     keyspace: &'a Keyspace,
     key: String,
+    /// How many records have been read.
     pub records: usize,
+    /// The size of the records that have been read.
     pub bytes: usize,
     pub last_token: Vec<u8>,
 }
@@ -53,24 +66,34 @@ impl<'a> QueueReader<'a> {
         Self { keyspace, key: keyspace.key(name), records: 0, bytes: 0, last_token: Vec::new() }
     }
 
-    /// The next records among the first `count`. `None`: the list has been trimmed or replaced meanwhile.
+    /// The next records among the first `count`. Returns `None` if the list has been trimmed or replaced meanwhile.
     pub async fn next_page(&mut self, count: usize) -> StoreResult<Option<Vec<Vec<u8>>>> {
-        let wanted = match self.records {
-            0 => FIRST_PAGE_RECORDS,
-            read => (PAGE_BYTES / (self.bytes / read).max(1)).clamp(1, MAX_PAGE_RECORDS),
-        };
-        // Pages overlap by a record, which shows that they are of one list.
+        debug_assert!(self.records < count, "a record is left to read");
+
+        // Pages overlap by a record, which shows that they come from the same list.
         let start = self.records.saturating_sub(1);
-        let end = count.min(self.records + wanted);
+        let end = count.min(self.records + self.page_records());
         let mut page: Vec<Vec<u8>> =
             self.keyspace.redis.run(redis::cmd("LRANGE").arg(&self.key).arg(start).arg(end - 1)).await?;
-        if page.len() != end - start || (self.records > 0 && token_of(&page.remove(0)) != self.last_token) {
+        if page.len() != end - start {
             return Ok(None);
+        }
+        if self.records > 0 {
+            let overlap = page.remove(0);
+            if token_of(&overlap) != self.last_token {
+                return Ok(None);
+            }
         }
 
         self.records = end;
         self.bytes += page.iter().map(Vec::len).sum::<usize>();
         self.last_token = page.last().map(|record| token_of(record).to_vec()).unwrap_or_default();
         Ok(Some(page))
+    }
+
+    /// How many records the next page should have, judging by the records so far.
+    fn page_records(&self) -> usize {
+        let Some(mean_bytes) = self.bytes.checked_div(self.records) else { return FIRST_PAGE_RECORDS };
+        (PAGE_BYTES / mean_bytes.max(1)).clamp(1, MAX_PAGE_RECORDS)
     }
 }

@@ -13,7 +13,7 @@ use super::window::Windows;
 use super::{Engine, Interval, Span, keys, label};
 use crate::calendar::Calendar;
 use crate::decode::Amount;
-use crate::pipeline::periods::{Coverage, Retention};
+use crate::pipeline::periods::{Coverage, Layout, Retention};
 use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
@@ -24,6 +24,13 @@ static DESCRIBE: LazyLock<Script> = LazyLock::new(|| {
         redis.call('HMGET', PERIODS, unpack(ARGV, args_read + 1)) }";
     Script::new("no-writes", body)
 });
+
+/// How often a read is tried while the ranking's layout keeps changing.
+const MAX_ATTEMPTS: usize = 5;
+
+/// A row as `page.lua` returns it: item, score, rank, previous rank and label. The outer tuple keeps the Redis client
+/// from reading a list of rows as one flat list of values.
+type RowReply = ((String, f64, u64, Option<u64>, Vec<u8>),);
 
 #[derive(Clone, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -45,7 +52,7 @@ pub enum Slice {
         offset: usize,
         limit: usize,
     },
-    /// An item, and so many neighbours on each side.
+    /// An item, and the number of its neighbours on each side.
     Around(String, usize),
 }
 
@@ -53,17 +60,24 @@ pub enum Slice {
 pub struct Description {
     pub coverage: Coverage,
     pub complete: bool,
-    /// One of its periods has left a segment out.
+    /// One of the interval's periods has left a segment out.
     pub truncated: bool,
-    /// Differs whenever its boards may.
+    /// Changes whenever the interval's boards may have changed.
     pub version: String,
+}
+
+struct Page {
+    board_size: u64,
+    /// Whether any score of the whole board is capped.
+    has_capped_score: bool,
+    rows: Vec<Row>,
 }
 
 pub struct Reader {
     engine: Engine,
     pub keyspace: Keyspace,
     pub calendar: Calendar,
-    /// That of the settings, which is what may be asked for.
+    /// The retention in the settings, which limits what may be asked for.
     retention: Retention,
     windows: Arc<Windows>,
     segment_lists: SegmentLists,
@@ -85,9 +99,11 @@ impl Reader {
         let (meta, incarnation, infos): (_, String, Vec<Option<String>>) =
             self.keyspace.run(&DESCRIBE, Call::default().arg(names)).await?;
         let coverage = Coverage::parse(meta);
-        // Without a layout nothing stamps the boards, which a worker of format 1 may be writing.
+
+        // Without a layout nothing stamps the boards, although a worker of format 1 may be writing them.
         let revision = coverage.layout.as_ref().map_or_else(unique_token, |layout| layout.revision.clone());
         let stamps = xxhash_rust::xxh3::xxh3_128(format!("{infos:?}").as_bytes());
+
         let infos: Vec<PeriodInfo> = infos.iter().flatten().map(|info| PeriodInfo::parse(info)).collect();
         let truncated = infos.iter().any(|info| info.is_full);
         let is_exact = infos.iter().all(|info| info.capped_item.is_none());
@@ -100,14 +116,15 @@ impl Reader {
         })
     }
 
-    /// The interval before, if that gives previous ranks.
+    /// The previous interval, if it is whole and so can give previous ranks.
     pub fn previous(&self, interval: Interval, coverage: &Coverage) -> Option<Interval> {
-        let is_whole = |before: &Interval| coverage.is_whole(before.first(&self.calendar), before.last, &self.calendar);
-        interval.previous(&self.calendar).filter(is_whole)
+        let previous = interval.previous(&self.calendar)?;
+        let is_whole = coverage.is_whole(previous.first(&self.calendar), previous.last, &self.calendar);
+        if is_whole { Some(previous) } else { None }
     }
 
-    /// The board's key, without its prefix; `None` while a window's is being built. `segment` is empty for
-    /// the overall one.
+    /// The board's key, without its prefix; `None` while a window's board is being built. `segment` is empty for
+    /// the overall board.
     pub async fn board(
         &self,
         interval: Interval,
@@ -120,7 +137,7 @@ impl Reader {
         }
     }
 
-    /// Whether the segment has been counted, although the interval has left some out.
+    /// Whether the segment has been counted, although the interval has left some segments out.
     pub async fn has_segment(&self, interval: Interval, segment: &str) -> StoreResult<bool> {
         let key = self.keyspace.key(keys::segments(interval.last));
         let score: Option<u8> = self.keyspace.redis.run(redis::cmd("ZSCORE").arg(key).arg(segment)).await?;
@@ -135,36 +152,50 @@ impl Reader {
         slice: &Slice,
     ) -> StoreResult<(Description, Option<(u64, Vec<Row>)>)> {
         let started = Instant::now();
-        for _ in 0..5 {
+        for _ in 0..MAX_ATTEMPTS {
             let mut description = self.describe(interval).await?;
             let Some(board) = self.board(interval, segment, started).await? else { return Ok((description, None)) };
-            let before = match self.previous(interval, &description.coverage) {
+            let previous_board = match self.previous(interval, &description.coverage) {
                 Some(previous) => self.board(previous, segment, started).await?,
                 None => Some(keys::NO_BOARD.into()),
             };
-            let (Some(before), Some(layout)) = (&before, &description.coverage.layout) else {
-                return Ok((description, before.map(|_| (0, Vec::new()))));
-            };
-            let mut call = layout.call(&self.calendar);
-            call.key(self.keyspace.key(board)).key(self.keyspace.key(before)).key(self.keyspace.key(keys::LABELS));
-            match slice {
-                Slice::Page { offset, limit } => call.arg("").arg(offset).arg(offset + limit - 1),
-                Slice::Around(item, around) => call.arg(item).arg(around).arg(0),
-            };
-            type Stored = (String, f64, u64, Option<u64>, Vec<u8>);
-            let page: Option<(u64, bool, Vec<(Stored,)>)> = self.keyspace.run(&PAGE, &call).await?;
-            let Some((total, has_capped_score, rows)) = page else { continue };
-            // A window's score can be capped although none of its periods' is.
-            description.complete &= !has_capped_score;
-            let label_source = self.engine.rules.label_source();
-            let row = |((item, score, rank, previous_rank, label),): (Stored,)| {
-                let score = Amount { units: score as i128, decimals: layout.decimals() };
-                Row { rank, item, label: label::text_under(&label, label_source), score, previous_rank }
-            };
-            let rows = rows.into_iter().map(row).collect();
-            return Ok((description, Some((total, rows))));
+            let Some(previous_board) = previous_board else { return Ok((description, None)) };
+            let Some(layout) = &description.coverage.layout else { return Ok((description, Some((0, Vec::new())))) };
+
+            let Some(page) = self.read_page(layout, &board, &previous_board, slice).await? else { continue };
+            // A window's score can be capped although no score of its periods is capped.
+            description.complete &= !page.has_capped_score;
+            return Ok((description, Some((page.board_size, page.rows))));
         }
-        Err(StoreError::Overloaded("the ranking keeps being replaced".into()))
+        Err(keeps_being_replaced())
+    }
+
+    /// Returns `None` if the keyspace has another layout by now.
+    async fn read_page(
+        &self,
+        layout: &Layout,
+        board: &str,
+        previous_board: &str,
+        slice: &Slice,
+    ) -> StoreResult<Option<Page>> {
+        let keyspace = &self.keyspace;
+        let mut call = layout.call(&self.calendar);
+        call.key(keyspace.key(board)).key(keyspace.key(previous_board)).key(keyspace.key(keys::LABELS));
+        match slice {
+            Slice::Page { offset, limit } => call.arg("").arg(offset).arg(offset + limit - 1),
+            Slice::Around(item, neighbours) => call.arg(item).arg(neighbours).arg(0),
+        };
+
+        let reply: Option<(u64, bool, Vec<RowReply>)> = keyspace.run(&PAGE, &call).await?;
+        let Some((board_size, has_capped_score, row_replies)) = reply else { return Ok(None) };
+
+        let label_source = self.engine.rules.label_source();
+        let mut rows = Vec::with_capacity(row_replies.len());
+        for ((item, score, rank, previous_rank, label),) in row_replies {
+            let score = Amount { units: score as i128, decimals: layout.decimals() };
+            rows.push(Row { rank, item, label: label::text_under(&label, label_source), score, previous_rank });
+        }
+        Ok(Some(Page { board_size, has_capped_score, rows }))
     }
 
     /// A page of the segments that have a score; `None` while a window's boards are being built.
@@ -174,15 +205,20 @@ impl Reader {
         offset: usize,
         limit: usize,
     ) -> StoreResult<(Description, Option<SegmentSizes>)> {
-        for _ in 0..5 {
+        for _ in 0..MAX_ATTEMPTS {
             let description = self.describe(interval).await?;
             let page = SegmentPage { interval, offset, limit, version: description.version.clone() };
             let sizes = self.segment_lists.read(page).await?;
-            // Otherwise a rebuild was swapped in meanwhile, whose segments may be private.
+
+            // Another revision means that a rebuild was swapped in meanwhile. The rebuild's segments may be private.
             if Coverage::read(&self.keyspace).await?.revision() == description.coverage.revision() {
                 return Ok((description, sizes));
             }
         }
-        Err(StoreError::Overloaded("the ranking keeps being replaced".into()))
+        Err(keeps_being_replaced())
     }
+}
+
+fn keeps_being_replaced() -> StoreError {
+    StoreError::Overloaded("the ranking keeps being replaced".into())
 }

@@ -8,7 +8,7 @@ pub fn script(flags: &str, body: &str) -> Script {
     Script::new(flags, &[include_str!("shared.lua"), body].concat())
 }
 
-/// Does `work` while Redis runs what `waiting` sends, so that neither waits for the other.
+/// Does `work` while Redis runs the commands that `waiting` sends, so that neither waits for the other.
 pub async fn while_waiting<A, B>(waiting: impl Future<Output = A>, work: impl FnOnce() -> B) -> (A, B) {
     let working = async {
         // The connection's own task has to run before a command leaves.
@@ -20,7 +20,7 @@ pub async fn while_waiting<A, B>(waiting: impl Future<Output = A>, work: impl Fn
 
 /// Why a settler stops short.
 pub enum Interruption {
-    /// Another process is settling, or has changed what this one read.
+    /// Another process is settling, or has changed what this process read.
     Overtaken,
     /// The keyspace has another layout by now.
     Outdated,
@@ -46,7 +46,7 @@ impl Interruption {
     }
 }
 
-/// Whether work is finished, or has to be tried again. Under a changed layout there is nothing left to do.
+/// Returns `false` if the work has to be tried again. Under a changed layout there is nothing left to do.
 pub fn is_finished(result: Settling<()>) -> StoreResult<bool> {
     match result {
         Ok(()) | Err(Interruption::Outdated) => Ok(true),

@@ -27,12 +27,16 @@ static SIZES: LazyLock<Script> = LazyLock::new(|| {
 });
 
 const NAMES_PER_COMMAND: usize = 1000;
-const MAX_KEPT_BYTES: u64 = 4 << 20;
-/// For the turn to list a window.
-const PATIENCE: Duration = Duration::from_secs(2);
-const KEPT_FOR: Duration = Duration::from_secs(60);
+/// How long a reader waits for its turn to list a window.
+const TURN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// In bytewise order, each segment with the size of its board.
+const MAX_CACHE_BYTES: u64 = 4 << 20;
+const CACHE_TTL: Duration = Duration::from_secs(60);
+/// What a cached page, and each segment in it, is taken to cost beyond the segments' names.
+const PAGE_OVERHEAD_BYTES: u32 = 512;
+const SEGMENT_OVERHEAD_BYTES: u32 = 48;
+
+/// Segments in bytewise order, each with the size of its board.
 pub type SegmentSizes = Vec<(String, u64)>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -40,7 +44,7 @@ pub struct SegmentPage {
     pub interval: Interval,
     pub offset: usize,
     pub limit: usize,
-    /// Of the interval's boards.
+    /// The version of the interval's boards.
     pub version: String,
 }
 
@@ -48,53 +52,61 @@ pub struct SegmentLists {
     keyspace: Keyspace,
     calendar: Calendar,
     windows: Arc<Windows>,
-    kept: Cache<SegmentPage, SegmentSizes>,
-    /// One window is listed at a time, so that other readers do not queue behind many.
+    cache: Cache<SegmentPage, SegmentSizes>,
+    /// One window is listed at a time, so that other readers do not queue behind many listings.
     window_turn: tokio::sync::Mutex<()>,
 }
 
 impl SegmentLists {
     pub fn new(keyspace: &Keyspace, calendar: &Calendar, windows: &Arc<Windows>) -> Self {
         let weigh = |_: &SegmentPage, sizes: &SegmentSizes| {
-            sizes.iter().fold(512, |bytes, (name, _)| bytes + 48 + name.len() as u32)
+            let segment_bytes: u32 = sizes.iter().map(|(name, _)| SEGMENT_OVERHEAD_BYTES + name.len() as u32).sum();
+            PAGE_OVERHEAD_BYTES + segment_bytes
         };
         Self {
             keyspace: keyspace.clone(),
             calendar: calendar.clone(),
             windows: windows.clone(),
-            kept: Cache::builder().time_to_live(KEPT_FOR).max_capacity(MAX_KEPT_BYTES).weigher(weigh).build(),
+            cache: Cache::builder().time_to_live(CACHE_TTL).max_capacity(MAX_CACHE_BYTES).weigher(weigh).build(),
             window_turn: Default::default(),
         }
     }
 
     /// `None` while a window's boards are being built.
     pub async fn read(&self, page: SegmentPage) -> StoreResult<Option<SegmentSizes>> {
-        if let Some(sizes) = self.kept.get(&page).await {
+        if let Some(sizes) = self.cache.get(&page).await {
             return Ok(Some(sizes));
         }
+
         let ranks = page.offset..page.offset + page.limit;
-        let (names, boards) = match page.interval.span {
+        let names;
+        let boards: Vec<String> = match page.interval.span {
             Span::Calendar(_) => {
-                let names = self.names(page.interval.last, ranks).await?;
-                let boards = names.iter().map(|name| keys::segment_board(page.interval.last, name)).collect();
-                (names, boards)
+                names = self.names(page.interval.last, ranks).await?;
+                names.iter().map(|name| keys::segment_board(page.interval.last, name)).collect()
             }
             Span::Rolling(..) => {
-                let Ok(_turn) = tokio::time::timeout(PATIENCE, self.window_turn.lock()).await else { return Ok(None) };
-                let names = self.window_names(page.interval, ranks).await?;
+                let Ok(_turn) = tokio::time::timeout(TURN_TIMEOUT, self.window_turn.lock()).await else {
+                    return Ok(None);
+                };
+                names = self.window_names(page.interval, ranks).await?;
                 let Some(boards) = self.windows.boards(page.interval, &names).await? else { return Ok(None) };
-                (names, boards)
+                boards
             }
         };
 
+        let sizes = self.board_sizes(boards).await?;
+        let sizes: SegmentSizes = names.into_iter().zip(sizes).filter(|(_, size)| *size > 0).collect();
+        self.cache.insert(page, sizes.clone()).await;
+        Ok(Some(sizes))
+    }
+
+    async fn board_sizes(&self, boards: Vec<String>) -> StoreResult<Vec<u64>> {
         let mut call = Call::default();
         for board in boards {
             call.key(self.keyspace.key(board));
         }
-        let sizes: Vec<u64> = self.keyspace.run(&SIZES, &call).await?;
-        let sizes: SegmentSizes = names.into_iter().zip(sizes).filter(|(_, size)| *size > 0).collect();
-        self.kept.insert(page, sizes.clone()).await;
-        Ok(Some(sizes))
+        self.keyspace.run(&SIZES, &call).await
     }
 
     async fn names(&self, period: Period, ranks: Range<usize>) -> StoreResult<Vec<String>> {
@@ -106,7 +118,8 @@ impl SegmentLists {
     /// A window's first names are among the first names of its periods.
     async fn window_names(&self, interval: Interval, ranks: Range<usize>) -> StoreResult<Vec<String>> {
         let mut first_names = BTreeSet::new();
-        for period in Vec::from_iter(interval.periods(&self.calendar)) {
+        let periods: Vec<Period> = interval.periods(&self.calendar).collect();
+        for period in periods {
             for start in (0..ranks.end).step_by(NAMES_PER_COMMAND) {
                 let names = self.names(period, start..ranks.end.min(start + NAMES_PER_COMMAND)).await?;
                 let has_ended = names.len() < NAMES_PER_COMMAND;
@@ -115,6 +128,7 @@ impl SegmentLists {
                     break;
                 }
             }
+
             while first_names.len() > ranks.end {
                 first_names.pop_last();
             }

@@ -11,37 +11,45 @@ use super::{Engine, apply, inbox};
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::{StoreError, StoreResult};
 
-/// A process that must see its records settled takes the lease from another after this long.
+/// A process that must see its records settled takes the lease from another process after this long.
 const FORCE_AFTER: Duration = Duration::from_secs(5);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 pub const RETRY_AFTER: Duration = Duration::from_millis(10);
 
-/// A round with more records than this takes one of the process's permits, which bound its memory however many
-/// rankings it has.
+/// A round with more records than this takes a permit from `LARGE_ROUNDS`. The permits bound the process's memory,
+/// however many rankings the process has.
 const SMALL_ROUND_RECORDS: usize = 4;
 static LARGE_ROUNDS: Semaphore = Semaphore::const_new(2);
 
+#[derive(Clone, Copy)]
+enum Work {
+    Settle,
+    Sweep(Progress),
+}
+
 impl Lease<'_> {
-    /// Settles all that waited when the lease was taken.
+    /// Settles all records that waited when the lease was taken.
     async fn settle(&self, mut backlog: Backlog) -> Settling<()> {
-        let is_large = backlog.inbox_records + backlog.journal_records > SMALL_ROUND_RECORDS;
+        let is_large = backlog.records() > SMALL_ROUND_RECORDS;
         let _permit = if is_large { LARGE_ROUNDS.acquire().await.ok() } else { None };
         if is_large {
-            backlog = self.take(false).await?;
+            // The wait for a permit may have been long.
+            backlog = self.refresh().await?;
         }
 
         // The whole inbox goes first, so that its changes are netted together.
         let mut inbox_left = backlog.inbox_records;
         while inbox_left > 0 {
             inbox_left -= inbox::merge_pass(self, inbox_left).await?;
-            backlog = self.take(false).await?;
+            backlog = self.refresh().await?;
         }
 
         let mut journal_left = backlog.journal_records;
         while journal_left > 0 {
-            journal_left = journal_left.saturating_sub(apply::apply_pass(self, &backlog).await?);
+            let applied_records = apply::apply_pass(self, &backlog).await?;
+            journal_left = journal_left.saturating_sub(applied_records);
             if journal_left > 0 {
-                backlog = self.take(false).await?;
+                backlog = self.refresh().await?;
                 journal_left = journal_left.min(backlog.journal_records);
             }
         }
@@ -55,7 +63,7 @@ impl Engine {
         let mut last_round_end = self.settler.turn.lock().await;
         let lease = Lease::new(self, store, layout);
         let backlog = lease.take(is_forced).await?;
-        let has_backlog = backlog.inbox_records + backlog.journal_records > 0;
+        let has_backlog = backlog.records() > 0;
 
         let result = match work {
             Work::Settle => lease.settle(backlog).await,
@@ -72,15 +80,17 @@ impl Engine {
     /// One step of the sweep, if a sweep is due.
     pub(super) async fn sweep(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
         let Some(progress) = sweep::next_progress(store, layout).await? else { return Ok(()) };
-        is_finished(self.with_lease(store, layout, false, Work::Sweep(progress)).await).map(drop)
+        // A step that is overtaken is done again by a later call.
+        is_finished(self.with_lease(store, layout, false, Work::Sweep(progress)).await)?;
+        Ok(())
     }
 
-    /// One try at settling all that is committed. Returns `false` if another process was in the way.
+    /// Tries once to settle all committed records. Returns `false` if another process was in the way.
     pub(super) async fn try_settle(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<bool> {
         is_finished(self.with_lease(store, layout, false, Work::Settle).await)
     }
 
-    /// Returns once all that is committed by now is on the boards.
+    /// Returns once all records that are committed by now are on the boards.
     pub(super) async fn settle_all(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
         let started = Instant::now();
         let mut waiting_since = started;
@@ -89,6 +99,7 @@ impl Engine {
             if is_finished(self.with_lease(store, layout, is_forced, Work::Settle).await)? {
                 return Ok(());
             }
+
             if is_forced {
                 waiting_since = Instant::now();
             }
@@ -96,10 +107,4 @@ impl Engine {
         }
         Err(StoreError::Transient("other processes have kept this one from settling the ranking for a minute".into()))
     }
-}
-
-#[derive(Clone, Copy)]
-enum Work {
-    Settle,
-    Sweep(Progress),
 }

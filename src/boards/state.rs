@@ -1,32 +1,32 @@
-//! What an id counts for. A record says a state, and the ledger holds the merge of all the states of an id.
+//! What an id counts for. Each record gives a state, and the ledger holds the merge of all the states of an id.
 
 use chrono::{Days, NaiveDate};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::calendar::{FIRST_DAY, Moment};
+use crate::calendar::FIRST_DAY;
 use crate::pipeline::Place;
 
-/// The hour of what format 1 counted. Any known hour wins over it.
+/// The hour of the lines that format 1 counted. Any known hour wins over this value.
 pub const UNKNOWN_HOUR: u8 = u8::MAX;
+
+/// What a line counts for beyond its item and its segments.
+const LINE_OVERHEAD_BYTES: usize = 32;
 
 /// What a line counts towards the limit on a record's or an id's bytes.
 pub fn line_bytes(item: &str, segments: &str) -> usize {
-    item.len() + segments.len() + 32
+    item.len() + segments.len() + LINE_OVERHEAD_BYTES
 }
 
-/// Days since the first; the last is in 2179.
+/// Days since [`FIRST_DAY`]. The greatest number is a day in 2179.
 pub fn day_number(day: NaiveDate) -> u16 {
-    (day - FIRST_DAY).num_days().clamp(0, u16::MAX.into()) as u16
+    let number = (day - FIRST_DAY).num_days().clamp(0, u16::MAX.into()) as u16;
+    debug_assert!(number == 0 || number == u16::MAX || day_of_number(number) == day, "a number names its day");
+    number
 }
 
 pub fn day_of_number(number: u16) -> NaiveDate {
     FIRST_DAY + Days::new(number.into())
-}
-
-/// `time` is in microseconds since the start of a day.
-pub fn hour_of(time: i64) -> u8 {
-    (time / Moment::HOUR).clamp(0, 47) as u8
 }
 
 /// How two states of equal precedence are settled.
@@ -50,7 +50,7 @@ pub enum StoredVersion {
     Final,
 }
 
-/// A state of greater precedence replaces a state of less. The fields are compared in order.
+/// A state of greater precedence replaces a state of less precedence. The fields are compared in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Precedence {
     /// The record's place where the log's order is the version, and otherwise [`Place::Unknown`].
@@ -79,6 +79,13 @@ pub struct Line<'a> {
     pub place: Place,
 }
 
+/// A line whose item is not excluded.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CountedLine<'a> {
+    pub item: &'a str,
+    pub worth: Worth<'a>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct IdState<'a> {
     pub precedence: Precedence,
@@ -91,17 +98,26 @@ pub struct IdState<'a> {
     pub generation: u16,
     /// The id is forgotten once no period holds this day.
     pub last_day: u16,
-    pub in_conflict: bool,
+    pub is_in_conflict: bool,
 }
 
 impl<'a> IdState<'a> {
-    /// The lines that count, each as its item and worth.
-    pub fn counted(&self) -> impl Iterator<Item = (&'a str, Worth<'a>)> + '_ {
-        self.lines.iter().filter_map(|line| Some((line.item, line.worth?)))
+    pub fn counted(&self) -> impl Iterator<Item = CountedLine<'a>> + '_ {
+        self.lines.iter().filter_map(|line| Some(CountedLine { item: line.item, worth: line.worth? }))
     }
 
-    /// The day of the latest line that counts; 0 if none does.
+    pub fn counts_nothing(&self) -> bool {
+        self.counted().next().is_none()
+    }
+
+    /// The day of the latest line that counts; 0 if no line counts.
     pub fn latest_day(&self) -> u16 {
-        self.counted().map(|(_, worth)| worth.day).max().unwrap_or(0)
+        self.counted().map(|line| line.worth.day).max().unwrap_or(0)
+    }
+
+    /// Whether the lines are sorted, and a retraction has no line. Every state that a record gives is well formed, but
+    /// a state that was read from damaged bytes may not be.
+    pub fn is_well_formed(&self) -> bool {
+        if self.precedence.is_retraction { self.lines.is_empty() } else { self.lines.is_sorted() }
     }
 }

@@ -5,18 +5,17 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::keys;
 use super::label::StoredLabel;
 use super::lease::Lease;
 use super::ledger_writer::LedgerWriter;
 use super::script::Settling;
-
-use super::keys;
 use super::state::day_number;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
 use crate::stores::redis::Script;
 
-/// Stores the progress, and removes each label that is still the one that was read.
+/// Stores the progress, and removes each expired label that has not changed since it was read.
 static END_STEP: LazyLock<Script> = LazyLock::new(|| {
     let body = "if layout_changed() then return end
         local labels = key()
@@ -33,7 +32,7 @@ static END_STEP: LazyLock<Script> = LazyLock::new(|| {
 pub struct Progress {
     /// The number of the first day that is kept.
     horizon: u16,
-    /// A split moves ids only to later buckets, so a sweep in rising order misses none.
+    /// A split moves ids only to later buckets, so a sweep in rising order misses no id.
     next_bucket: Option<u32>,
     label_cursor: Option<u64>,
 }
@@ -45,33 +44,36 @@ pub async fn next_progress(store: &PeriodStore, layout: &Layout) -> StoreResult<
     let mut progress: Progress = serde_json::from_slice(&stored).unwrap_or_default();
     let horizon = day_number(layout.retention.horizon(store.calendar.day_of(store.safe_now().await?)));
 
-    if progress.next_bucket.is_none() && progress.label_cursor.is_none() {
+    let has_ended = progress.next_bucket.is_none() && progress.label_cursor.is_none();
+    if has_ended {
         if progress.horizon == horizon {
             return Ok(None);
         }
         progress = Progress { horizon, next_bucket: Some(0), label_cursor: Some(0) };
     }
+
     // The retention may have been raised since the sweep began.
     progress.horizon = progress.horizon.min(horizon);
     Ok(Some(progress))
 }
 
+/// Sweeps some buckets and a page of labels, and stores the progress.
 pub async fn step(lease: &Lease<'_>, mut progress: Progress) -> Settling<()> {
     let keyspace = &lease.store.keyspace;
     if let Some(first) = progress.next_bucket {
         let mut ledger = LedgerWriter::open(lease.store, lease.layout, Some(lease)).await?;
-        let buckets = ledger.view.header.buckets;
-        let end = buckets.min(first + ledger.view.buckets_at_once() as u32);
+        let bucket_count = ledger.view.header.buckets;
+        let end = bucket_count.min(first + ledger.view.buckets_at_once() as u32);
         ledger.sweep(first..end, progress.horizon).await?;
-        progress.next_bucket = (end < buckets).then_some(end);
+        progress.next_bucket = if end < bucket_count { Some(end) } else { None };
     }
 
     let mut expired: Vec<(Vec<u8>, Vec<u8>)> = Vec::new();
     if let Some(cursor) = progress.label_cursor {
-        let next_cursor;
-        (next_cursor, expired) = keyspace.scan_page("HSCAN", keys::LABELS, cursor).await?;
+        let (next_cursor, labels) = keyspace.scan_page("HSCAN", keys::LABELS, cursor).await?;
+        expired = labels;
         expired.retain(|(_, label)| StoredLabel::parse(label).is_none_or(|label| label.day < progress.horizon));
-        progress.label_cursor = (next_cursor != 0).then_some(next_cursor);
+        progress.label_cursor = if next_cursor == 0 { None } else { Some(next_cursor) };
     }
 
     let mut call = lease.layout.call(&lease.store.calendar);

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::batch::{Arrival, Batch};
 use super::bucket::{self, Effects};
-use super::entry::{self, Entry};
+use super::entry;
 use super::journal::{NetChanges, SumKey};
 use super::pass::MergePass;
 use super::state::day_number;
@@ -15,6 +15,7 @@ use crate::calendar::{Calendar, Moment, Unit};
 use crate::decode::{Fields, Id};
 use crate::pipeline::Place;
 use crate::pipeline::periods::{Layout, Retention};
+use crate::stores::StoreResult;
 
 const NOW: Moment = Moment(1_790_000_000 * Moment::SECOND);
 const SEEDS: u64 = 300;
@@ -67,12 +68,16 @@ struct Record {
 }
 
 impl Record {
+    fn is_refund(&self) -> bool {
+        matches!(self.says, Says::Refund)
+    }
+
     fn sales(&self) -> &[Sale] {
         if let Says::Sales(sales) = &self.says { sales } else { &[] }
     }
 }
 
-/// Few ids, items and versions, so that most records meet. No two share a time or a place.
+/// Few ids, items and versions, so that most records meet. No two records share a time or a place.
 fn records(mode: Mode, rng: &mut Rng) -> Vec<Record> {
     let item = |rng: &mut Rng| ["lamp", "mug", "mug!", "찻잔"][rng.usize(..4)];
     let sale = |rng: &mut Rng| Sale {
@@ -80,13 +85,16 @@ fn records(mode: Mode, rng: &mut Rng) -> Vec<Record> {
         weight: [1, 1, 1, 2, -3, 0, 10i64.pow(15) - 1][rng.usize(..7)],
         segments: ["", "", "shop:a\0", "shop:a\0tag:b\0"][rng.usize(..4)],
     };
+
     let mut records: Vec<Record> = Vec::new();
     for serial in 0..rng.u64(1..40) {
         let line_count = if rng.u8(..30) == 0 { 40 } else { rng.usize(1..4) };
         let says = match rng.u8(..12) {
             0 => Says::Refund,
             1 | 2 if mode.versions != Versions::None => {
-                Says::FailsWhere(Some(item(rng)).filter(|_| !mode.has_lines && rng.bool()))
+                let item = item(rng);
+                let names_item = !mode.has_lines && rng.bool();
+                Says::FailsWhere(if names_item { Some(item) } else { None })
             }
             3..6 if serial > 0 => records[rng.usize(..records.len())].says.clone(),
             _ => Says::Sales((0..line_count).map(|_| sale(rng)).collect()),
@@ -101,6 +109,7 @@ fn records(mode: Mode, rng: &mut Rng) -> Vec<Record> {
                 offset: serial,
             },
         };
+
         records.push(Record {
             id: rng.u32(..6),
             version: (mode.versions == Versions::Numbers && !is_final).then(|| rng.i128(-1..2)),
@@ -112,9 +121,14 @@ fn records(mode: Mode, rng: &mut Rng) -> Vec<Record> {
     records
 }
 
-/// Each sale that counts, with its record's time. `records` are one id's, in the order of the log.
-fn counted(mode: Mode, records: &[&Record]) -> Vec<(Sale, Moment)> {
-    let is_refund = |record: &&Record| matches!(record.says, Says::Refund);
+struct CountedSale {
+    sale: Sale,
+    /// The time of the sale's record.
+    time: Moment,
+}
+
+/// The sales that count for one id. `records` are the id's records, in the order of the log.
+fn counted(mode: Mode, records: &[&Record]) -> Vec<CountedSale> {
     let mut deciding = records.to_vec();
     match mode.versions {
         Versions::Log => deciding = vec![records[records.len() - 1]],
@@ -123,60 +137,68 @@ fn counted(mode: Mode, records: &[&Record]) -> Vec<(Sale, Moment)> {
             let greatest = records.iter().map(|record| rank(record)).max();
             deciding.retain(|record| Some(rank(record)) == greatest);
         }
-        // The earliest is taken last, and so stays.
+        // The earliest record is taken last, and so stays.
         Versions::None => deciding.sort_by_key(|record| std::cmp::Reverse(record.time)),
     }
-    if deciding.iter().any(is_refund) {
+    if deciding.iter().any(|record| record.is_refund()) {
         return Vec::new();
     }
 
-    let mut lines: Vec<(Sale, Moment)> = Vec::new();
+    let mut lines: Vec<CountedSale> = Vec::new();
     for record in deciding {
         match &record.says {
-            Says::FailsWhere(Some(item)) => lines.retain(|(sale, _)| sale.item != *item),
+            Says::FailsWhere(Some(item)) => lines.retain(|line| line.sale.item != *item),
             Says::Sales(sales) if !mode.has_lines => {
-                lines.retain(|(old, _)| sales.iter().all(|new| new.item != old.item))
+                lines.retain(|line| sales.iter().all(|sale| sale.item != line.sale.item))
             }
             _ => lines.clear(),
         }
-        lines.extend(record.sales().iter().map(|sale| (sale.clone(), record.time)));
+        lines.extend(record.sales().iter().map(|sale| CountedSale { sale: sale.clone(), time: record.time }));
     }
     lines
 }
 
 fn is_in_conflict(mode: Mode, records: &[&Record]) -> bool {
-    if mode.versions != Versions::None || records.iter().any(|record| matches!(record.says, Says::Refund)) {
+    if mode.versions != Versions::None || records.iter().any(|record| record.is_refund()) {
         return false;
     }
+
+    // With `lines` a record makes one claim, and otherwise a claim for each item.
     let mut claims: BTreeMap<&str, BTreeSet<Vec<&Sale>>> = BTreeMap::new();
     for record in records {
-        let mut sales = Vec::from_iter(record.sales());
+        let mut sales: Vec<&Sale> = record.sales().iter().collect();
         sales.sort();
         for claim in sales.chunk_by(|left, right| mode.has_lines || left.item == right.item) {
-            claims.entry(if mode.has_lines { "" } else { claim[0].item }).or_default().insert(claim.into());
+            let subject = if mode.has_lines { "" } else { claim[0].item };
+            claims.entry(subject).or_default().insert(claim.into());
         }
     }
     claims.values().any(|different| different.len() > 1)
 }
 
-/// By item, day and segments; and the number of ids in conflict.
-type Figures = (BTreeMap<(String, u16, String), i128>, i64);
+#[derive(Debug, Default, PartialEq)]
+struct Figures {
+    /// By item, day and segments.
+    sums: BTreeMap<(String, u16, String), i128>,
+    ids_in_conflict: i64,
+}
 
 fn model(mode: Mode, records: &[Record], calendar: &Calendar) -> Figures {
     let mut by_id: BTreeMap<u32, Vec<&Record>> = BTreeMap::new();
     for record in records {
         by_id.entry(record.id).or_default().push(record);
     }
+
     let mut figures = Figures::default();
     for mut records in by_id.into_values() {
         records.sort_by_key(|record| record.place);
-        for (sale, time) in counted(mode, &records) {
+        for CountedSale { sale, time } in counted(mode, &records) {
             let key = (sale.item.into(), day_number(calendar.day_of(time)), sale.segments.into());
-            *figures.0.entry(key).or_default() += i128::from(sale.weight);
+            *figures.sums.entry(key).or_default() += i128::from(sale.weight);
         }
-        figures.1 += i64::from(is_in_conflict(mode, &records));
+        figures.ids_in_conflict += i64::from(is_in_conflict(mode, &records));
     }
-    figures.0.retain(|_, sum| *sum != 0);
+    figures.sums.retain(|_, sum| *sum != 0);
     figures
 }
 
@@ -194,6 +216,7 @@ fn fold(mode: Mode, record: &Record, batch: &mut Batch) {
         Says::Refund => vec![Action::Retract(None)],
         Says::FailsWhere(item) => vec![Action::Exclude(item.map(|item| Id::new(item).unwrap()))],
     };
+
     let arrival = Arrival { place: record.place, now: NOW, is_element: actions.len() > 1 };
     for action in actions {
         let version =
@@ -203,7 +226,7 @@ fn fold(mode: Mode, record: &Record, batch: &mut Batch) {
     }
 }
 
-/// A ledger in memory, and all that its journal has had.
+/// A ledger in memory, and the net of all the changes that went to its journal.
 struct Store<'a> {
     layout: &'a Layout,
     buckets: Vec<Vec<u8>>,
@@ -222,19 +245,20 @@ impl<'a> Store<'a> {
         let mut effects = Effects::new(self.layout);
         for part in pass.parts(count, 100) {
             let mut incoming = pass.sorted(count, part).unwrap();
-            for own in incoming.chunk_by_mut(|left, right| left.bucket == right.bucket) {
-                own.sort_by_key(|each| each.entry.id());
-                let stored = &mut self.buckets[own[0].bucket as usize];
-                *stored = bucket::merge_into(stored, own, &mut effects).unwrap();
+            for offers in incoming.chunk_by_mut(|left, right| left.bucket == right.bucket) {
+                offers.sort_by_key(|offer| offer.entry.id());
+                let stored = &mut self.buckets[offers[0].bucket as usize];
+                *stored = bucket::merge_into(stored, offers, &mut effects).unwrap();
             }
         }
+
         self.sums.add_record(&effects.journal.bytes()).unwrap();
         self.ids_in_conflict += effects.ids_in_conflict;
     }
 
     fn split_a_bucket(&mut self) {
         let new = self.buckets.len() as u32;
-        let old = new - (1 << new.ilog2());
+        let old = new - bucket::level_of(new);
         let stored = std::mem::take(&mut self.buckets[old as usize]);
         self.buckets[old as usize] = bucket::share_of(&stored, old, new + 1).unwrap();
         self.buckets.push(bucket::share_of(&stored, new, new + 1).unwrap());
@@ -252,12 +276,11 @@ impl<'a> Store<'a> {
         let mut sums = BTreeMap::new();
         for (key, sum) in self.sums.sums.iter().filter(|(_, sum)| **sum != 0) {
             let key = SumKey::parse(key).unwrap();
-            sums.insert(
-                (String::from_utf8(key.item.into()).unwrap(), key.day, String::from_utf8(key.segments.into()).unwrap()),
-                *sum,
-            );
+            let item = String::from_utf8(key.item.into()).unwrap();
+            let segments = String::from_utf8(key.segments.into()).unwrap();
+            sums.insert((item, key.day, segments), *sum);
         }
-        (sums, self.ids_in_conflict)
+        Figures { sums, ids_in_conflict: self.ids_in_conflict }
     }
 }
 
@@ -271,10 +294,17 @@ fn layout() -> Layout {
     layout
 }
 
-/// In any order, with repeats, in batches of any size, of which some are merged twice, while the ledger grows.
+/// Stores the records in a random order, with repeats, and in batches of random size. Some batches are merged twice,
+/// and the ledger grows meanwhile.
 fn store_in_disorder<'a>(mode: Mode, records: &[Record], layout: &'a Layout, rng: &mut Rng) -> Store<'a> {
-    let mut sent = Vec::from_iter(records.iter().chain(records.iter().filter(|_| rng.bool())));
+    let mut sent: Vec<&Record> = records.iter().collect();
+    for record in records {
+        if rng.bool() {
+            sent.push(record);
+        }
+    }
     rng.shuffle(&mut sent);
+
     let mut store = Store::new(layout);
     let mut batch = Batch::new(&mode, &calendar(), layout);
     let mut inbox = Vec::new();
@@ -295,6 +325,7 @@ fn store_in_disorder<'a>(mode: Mode, records: &[Record], layout: &'a Layout, rng
             _ => {}
         }
     }
+
     inbox.extend_from_slice(batch.entries());
     store.merge(&inbox);
     store
@@ -347,7 +378,15 @@ fn a_sweep_forgets_an_id_only_after_the_last_day_of_any_of_its_records() {
 
     let last_day = day_number(calendar().today()) - 2;
     let swept = |horizon: u16| bucket::without_expired(&stored, horizon, &mut Effects::new(&layout)).unwrap();
-    assert_eq!([swept(last_day), swept(last_day + 1)], [stored.clone(), Vec::new()]);
+    assert_eq!(swept(last_day), stored);
+    assert!(swept(last_day + 1).is_empty());
+}
+
+fn read_every_state(bytes: &[u8]) -> StoreResult<()> {
+    for entry in entry::entries(bytes)? {
+        entry.state()?;
+    }
+    Ok(())
 }
 
 #[test]
@@ -358,12 +397,10 @@ fn damaged_entries_are_an_error_and_no_panic() {
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
         let mut bytes = store_in_disorder(mode, &records(mode, &mut rng), &layout, &mut rng).buckets.concat();
-        let at = rng.usize(..bytes.len());
-        bytes[at] = rng.u8(..);
-        bytes.truncate(rng.usize(at..=bytes.len()));
-        let states =
-            entry::entries(&bytes).and_then(|all| all.into_iter().try_for_each(|entry| Entry::state(entry).map(drop)));
-        errors += u64::from(states.is_err());
+        let index = rng.usize(..bytes.len());
+        bytes[index] = rng.u8(..);
+        bytes.truncate(rng.usize(index..=bytes.len()));
+        errors += u64::from(read_every_state(&bytes).is_err());
     }
     assert!(errors > SEEDS / 2, "only {errors} were noticed");
 }

@@ -1,5 +1,5 @@
 //! Rolling windows. A window's board is built from its hours or days, in slices, when it is first read.
-//! From then on writers keep it up, and the next window is derived from it.
+//! From then on settlers keep the board up to date, and the next window's board is derived from it.
 
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -13,97 +13,153 @@ use crate::calendar::{Calendar, Moment, Period, Unit};
 use crate::pipeline::periods::Layout;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::CompareAndSet;
-use crate::stores::redis::{Keyspace, Script, expiry_arg};
+use crate::stores::redis::{Call, Keyspace, Script, expiry_arg};
 use crate::util::{lock, unique_token};
 
 static BUILD: LazyLock<Script> = LazyLock::new(|| script("", include_str!("window.lua")));
-/// It does not wait for a hold: a swap or a change of retention voids every window anyway.
+/// Registering does not wait for a hold, because a swap or a change of retention voids every window anyway.
 static REGISTER: LazyLock<Script> =
     LazyLock::new(|| Script::new("", "if not (layout_changed() or updates_conflict()) then apply_updates() end"));
 
-/// How long a reader waits for a board. The building goes on without it.
-const READER_WAITS: Duration = Duration::from_secs(2);
-const BACKGROUND_LASTS: Duration = Duration::from_secs(600);
-const MAX_IN_BACKGROUND: usize = 16;
-/// A window that is read this close to its end has the next one built ahead.
+/// How long a reader waits for a board. After that the building goes on in the background.
+const READER_TIMEOUT: Duration = Duration::from_secs(2);
+const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_BACKGROUND_JOBS: usize = 16;
+/// If a window is read this close to its end, the next window is built ahead.
 const BUILD_AHEAD: i64 = 300 * Moment::SECOND;
+/// Allows for clocks that differ, and for the time that building takes.
+const EXPIRY_MARGIN: i64 = 2 * BUILD_AHEAD;
 
-/// One that writers keep up.
+/// The progress of a board that is completely built.
+const READY: &str = "ready";
+/// The name of the plan that sums a window's hours or days.
+const FROM_PERIODS: &str = "periods";
+
+/// A window whose boards settlers keep up to date.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Window {
     unit: Unit,
     from: Moment,
     to: Moment,
-    /// Names its keys.
+    /// Names the window's keys.
     pub token: String,
     pub expiry: Moment,
-    /// That of the layout which it was begun under.
+    /// The revision of the layout under which the window was begun.
     revision: String,
 }
 
+/// How a window lies to a period of its unit.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Relation {
+    Covers,
+    /// The period lies just before or just after the window.
+    Borders,
+}
+
 impl Window {
-    /// `Some(true)` if it covers the period, and `Some(false)` if it borders on it.
-    pub fn relation(&self, period: Period, calendar: &Calendar) -> Option<bool> {
-        let (start, end) = (period.unit == self.unit).then(|| (calendar.start(period), calendar.end(period)))?;
-        (start <= self.to && end >= self.from).then_some(start >= self.from && end <= self.to)
+    /// `None` if the window neither covers the period nor borders on it.
+    pub fn relation(&self, period: Period, calendar: &Calendar) -> Option<Relation> {
+        if period.unit != self.unit {
+            return None;
+        }
+
+        let start = calendar.start(period);
+        let end = calendar.end(period);
+        if start > self.to || end < self.from {
+            return None;
+        }
+        if start >= self.from && end <= self.to { Some(Relation::Covers) } else { Some(Relation::Borders) }
     }
 }
 
 /// The meta hash's field `windows`.
-pub struct Registry(pub Vec<Window>);
+pub struct Registry {
+    pub windows: Vec<Window>,
+}
 
 impl Registry {
-    /// Those that are still of use.
+    /// Leaves out the windows that have expired or belong to another layout.
     pub fn parse(text: &str, layout: &Layout, now: Moment) -> Self {
         let mut windows: Vec<Window> = serde_json::from_str(text).unwrap_or_default();
         windows.retain(|window| window.revision == layout.revision && window.expiry > now);
-        Self(windows)
+        Self { windows }
     }
 
     fn find(&self, interval: Interval, calendar: &Calendar) -> Option<&Window> {
-        let wanted = (interval.last.unit, calendar.start(interval.first(calendar)), calendar.end(interval.last));
-        self.0.iter().find(|window| (window.unit, window.from, window.to) == wanted)
+        let from = calendar.start(interval.first(calendar));
+        let to = calendar.end(interval.last);
+        self.windows.iter().find(|window| window.unit == interval.last.unit && window.from == from && window.to == to)
     }
+}
+
+/// The fields of the meta hash that windows depend on.
+struct Meta {
+    layout: Layout,
+    /// The registry as it is stored.
+    registry_text: String,
+}
+
+/// A board that is being built in the background.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Job {
+    interval: Interval,
+    segment: String,
+}
+
+/// The boards whose sum is a window's board.
+struct Plan<'a> {
+    name: &'static str,
+    sources: Vec<Source>,
+    /// The token of the neighbouring window, if that window's board is the first source.
+    neighbour: Option<&'a str>,
+}
+
+struct Source {
+    board: String,
+    /// 1 to add the board, or -1 to subtract it.
+    sign: i8,
 }
 
 pub struct Windows {
     engine: Engine,
     keyspace: Keyspace,
     calendar: Calendar,
-    /// One step at a time, so that building leaves Redis to others in between.
-    stepping: tokio::sync::Mutex<()>,
-    in_background: Mutex<HashSet<(Interval, String)>>,
+    /// Only one step runs at a time, so that building leaves Redis to other clients in between.
+    step_turn: tokio::sync::Mutex<()>,
+    background_jobs: Mutex<HashSet<Job>>,
 }
 
 impl Windows {
     pub fn new(engine: Engine, keyspace: Keyspace, calendar: Calendar) -> Arc<Self> {
-        Arc::new(Self { engine, keyspace, calendar, stepping: Default::default(), in_background: Mutex::default() })
+        Arc::new(Self { engine, keyspace, calendar, step_turn: Default::default(), background_jobs: Mutex::default() })
     }
 
-    /// The name of the window's board; `None` while that is being built.
+    /// The name of the window's board; `None` while the board is being built.
     pub async fn board(
         self: &Arc<Self>,
         interval: Interval,
         segment: &str,
         waiting_since: Instant,
     ) -> StoreResult<Option<String>> {
-        let board = self.build(interval, segment, waiting_since + READER_WAITS).await?;
-        let left = self.calendar.end(interval.last).0 - self.calendar.now().0;
-        match board {
-            None => self.build_in_background(interval, segment),
-            Some(_) if (0..BUILD_AHEAD).contains(&left) => {
-                self.build_in_background(interval.next(&self.calendar), segment)
-            }
-            Some(_) => {}
+        let board = self.build(interval, segment, waiting_since + READER_TIMEOUT).await?;
+
+        let time_left = self.calendar.end(interval.last).0 - self.calendar.now().0;
+        if board.is_none() {
+            self.build_in_background(interval, segment);
+        } else if (0..BUILD_AHEAD).contains(&time_left) {
+            self.build_in_background(interval.next(&self.calendar), segment);
         }
         Ok(board)
     }
 
-    /// The boards of several segments; `None` while one is being built. Those that are ready cost one look together.
+    /// The boards of several segments; `None` while any of them is being built. The boards that are ready share one
+    /// look-up.
     pub async fn boards(self: &Arc<Self>, interval: Interval, segments: &[String]) -> StoreResult<Option<Vec<String>>> {
         let started = Instant::now();
+        let ready_boards = self.ready_boards(interval, segments).await?;
+
         let mut boards = Vec::new();
-        for (segment, ready) in segments.iter().zip(self.ready_boards(interval, segments).await?) {
+        for (segment, ready) in segments.iter().zip(ready_boards) {
             let board = if ready.is_some() { ready } else { self.board(interval, segment, started).await? };
             let Some(board) = board else { return Ok(None) };
             boards.push(board);
@@ -111,128 +167,173 @@ impl Windows {
         Ok(Some(boards))
     }
 
+    /// For each segment, the name of its board if the board is ready.
     async fn ready_boards(&self, interval: Interval, segments: &[String]) -> StoreResult<Vec<Option<String>>> {
-        let registry = self.stored().await?.map(|(layout, text)| Registry::parse(&text, &layout, self.calendar.now()));
-        let window = registry.as_ref().and_then(|registry| registry.find(interval, &self.calendar));
-        let Some(window) = window.filter(|_| !segments.is_empty()) else { return Ok(vec![None; segments.len()]) };
-        let progress = self.keyspace.key(keys::window_progress(&window.token));
-        let states: Vec<Option<String>> =
-            self.keyspace.redis.run(redis::cmd("HMGET").arg(progress).arg(segments)).await?;
-        let board = |(segment, state): (&String, Option<String>)| {
-            (state? == "ready").then(|| keys::window_board(&window.token, segment))
-        };
-        Ok(segments.iter().zip(states).map(board).collect())
+        let Some(meta) = self.read_meta().await? else { return Ok(vec![None; segments.len()]) };
+        let registry = Registry::parse(&meta.registry_text, &meta.layout, self.calendar.now());
+        let Some(window) = registry.find(interval, &self.calendar) else { return Ok(vec![None; segments.len()]) };
+        if segments.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let progress_key = self.keyspace.key(keys::window_progress(&window.token));
+        let progresses: Vec<Option<String>> =
+            self.keyspace.redis.run(redis::cmd("HMGET").arg(progress_key).arg(segments)).await?;
+
+        let mut boards = Vec::with_capacity(segments.len());
+        for (segment, progress) in segments.iter().zip(progresses) {
+            let is_ready = progress.as_deref() == Some(READY);
+            boards.push(is_ready.then(|| keys::window_board(&window.token, segment)));
+        }
+        Ok(boards)
     }
 
-    /// The layout and the registry's text; `None` if no writer has opened the keyspace.
-    async fn stored(&self) -> StoreResult<Option<(Layout, String)>> {
-        let stored = redis::cmd("HMGET").arg(self.keyspace.key("meta")).arg("layout").arg("windows").to_owned();
-        let (layout, text): (Option<String>, Option<String>) = self.keyspace.redis.run(&stored).await?;
-        Ok(layout.as_deref().map(Layout::parse).transpose()?.map(|layout| (layout, text.unwrap_or_default())))
+    /// Returns `None` if no writer has opened the keyspace.
+    async fn read_meta(&self) -> StoreResult<Option<Meta>> {
+        let mut command = redis::cmd("HMGET");
+        command.arg(self.keyspace.key("meta")).arg("layout").arg("windows");
+        let (layout, registry): (Option<String>, Option<String>) = self.keyspace.redis.run(&command).await?;
+
+        let Some(layout) = layout else { return Ok(None) };
+        Ok(Some(Meta { layout: Layout::parse(&layout)?, registry_text: registry.unwrap_or_default() }))
     }
 
     fn build_in_background(self: &Arc<Self>, interval: Interval, segment: &str) {
-        let job = (interval, segment.to_owned());
-        let mut jobs = lock(&self.in_background);
-        if jobs.len() < MAX_IN_BACKGROUND && jobs.insert(job.clone()) {
-            let windows = self.clone();
-            tokio::spawn(async move {
-                // The next reader meets any error itself.
-                windows.build(job.0, &job.1, Instant::now() + BACKGROUND_LASTS).await.ok();
-                lock(&windows.in_background).remove(&job);
-            });
+        let job = Job { interval, segment: segment.to_owned() };
+        let mut jobs = lock(&self.background_jobs);
+        if jobs.len() >= MAX_BACKGROUND_JOBS {
+            return;
         }
+        let is_new = jobs.insert(job.clone());
+        if !is_new {
+            return;
+        }
+
+        let windows = self.clone();
+        tokio::spawn(async move {
+            // The next reader meets any error itself.
+            windows.build(job.interval, &job.segment, Instant::now() + BACKGROUND_TIMEOUT).await.ok();
+            lock(&windows.background_jobs).remove(&job);
+        });
     }
 
+    /// Registers the window if need be, and builds its board step by step. Returns the board's name, or `None` if the
+    /// board is not ready by the deadline or the keyspace is not ready.
     async fn build(&self, interval: Interval, segment: &str, deadline: Instant) -> StoreResult<Option<String>> {
         let keyspace = &self.keyspace;
-        let calendar = &self.calendar;
         let mut may_derive = true;
         loop {
-            let Some((layout, text)) = self.stored().await? else { return Ok(Some(keys::NO_BOARD.into())) };
+            let Some(meta) = self.read_meta().await? else { return Ok(Some(keys::NO_BOARD.into())) };
             let is_late = Instant::now() >= deadline;
-            let registry = Registry::parse(&text, &layout, calendar.now());
-            let Some(window) = registry.find(interval, calendar) else {
-                if is_late || !layout.is_ready() {
+            let registry = Registry::parse(&meta.registry_text, &meta.layout, self.calendar.now());
+            let Some(window) = registry.find(interval, &self.calendar) else {
+                if is_late || !meta.layout.is_ready() {
                     return Ok(None);
                 }
-                self.register(interval, registry, &text, &layout).await?;
+                self.register(interval, registry, &meta).await?;
                 continue;
             };
-            let progress = keyspace.key(keys::window_progress(&window.token));
-            let mut state: Option<String> = keyspace.redis.run(redis::cmd("HGET").arg(&progress).arg(segment)).await?;
-            if !matches!(state.as_deref(), Some("ready")) {
-                let turn = tokio::time::timeout_at(deadline.into(), self.stepping.lock()).await;
-                let Some(_turn) = turn.ok().filter(|_| !is_late) else { return Ok(None) };
-                let mut call = layout.call(calendar);
-                call.key(progress).key(keyspace.key(keys::window_board(&window.token, segment)));
-                call.key(keyspace.key(keys::window_dirty(&window.token, segment)));
-                let plan = self.plan(interval, segment, Some(&registry).filter(|_| may_derive), &layout);
-                call.arg(&text).arg(segment).arg(expiry_arg(window.expiry)).arg(plan.name);
-                for (name, sign) in plan.sources {
-                    call.key(keyspace.key(name)).arg(sign);
+
+            let progress_key = keyspace.key(keys::window_progress(&window.token));
+            let mut progress: Option<String> =
+                keyspace.redis.run(redis::cmd("HGET").arg(&progress_key).arg(segment)).await?;
+            if progress.as_deref() != Some(READY) {
+                let turn = tokio::time::timeout_at(deadline.into(), self.step_turn.lock()).await;
+                let Ok(_turn) = turn else { return Ok(None) };
+                if is_late {
+                    return Ok(None);
                 }
-                if let Some(token) = plan.neighbour {
-                    call.key(keyspace.key(keys::window_progress(token)));
-                }
-                state = keyspace.run(&BUILD, &call).await?;
+
+                let derived =
+                    if may_derive { self.derived_plan(interval, segment, &registry, &meta.layout) } else { None };
+                let plan = derived.unwrap_or_else(|| self.plan_from_periods(interval, segment));
+                let call = self.step_call(&meta, window, segment, plan);
+                progress = keyspace.run(&BUILD, &call).await?;
             }
-            match state.as_deref() {
-                Some("ready") => return Ok(Some(keys::window_board(&window.token, segment))),
+
+            match progress.as_deref() {
+                Some(READY) => return Ok(Some(keys::window_board(&window.token, segment))),
                 Some("empty") => return Ok(Some(keys::NO_BOARD.into())),
-                Some("periods") => may_derive = false,
+                Some(FROM_PERIODS) => may_derive = false,
                 _ => {}
             }
         }
     }
 
-    async fn register(
-        &self,
-        interval: Interval,
-        mut registry: Registry,
-        text: &str,
-        layout: &Layout,
-    ) -> StoreResult<()> {
+    /// The call of `window.lua` for one step.
+    fn step_call(&self, meta: &Meta, window: &Window, segment: &str, plan: Plan<'_>) -> Call {
+        let keyspace = &self.keyspace;
+        let mut call = meta.layout.call(&self.calendar);
+        call.key(keyspace.key(keys::window_progress(&window.token)));
+        call.key(keyspace.key(keys::window_board(&window.token, segment)));
+        call.key(keyspace.key(keys::window_dirty(&window.token, segment)));
+        call.arg(&meta.registry_text).arg(segment).arg(expiry_arg(window.expiry)).arg(plan.name);
+
+        for Source { board, sign } in plan.sources {
+            call.key(keyspace.key(board)).arg(sign);
+        }
+        if let Some(token) = plan.neighbour {
+            call.key(keyspace.key(keys::window_progress(token)));
+        }
+        call
+    }
+
+    /// Adds the window to the stored registry, unless the registry or the layout has changed since it was read.
+    async fn register(&self, interval: Interval, mut registry: Registry, meta: &Meta) -> StoreResult<()> {
         let calendar = &self.calendar;
-        registry.0.push(Window {
+        // The window lasts until the next window ends, because it gives the next window its previous ranks.
+        let next_end = calendar.end(calendar.after(interval.last));
+        registry.windows.push(Window {
             unit: interval.last.unit,
             from: calendar.start(interval.first(calendar)),
             to: calendar.end(interval.last),
             token: unique_token(),
-            // It gives the next window its previous ranks. The margin is for clocks that differ.
-            expiry: Moment(calendar.end(calendar.after(interval.last)).0 + 2 * BUILD_AHEAD),
-            revision: layout.revision.clone(),
+            expiry: Moment(next_end.0 + EXPIRY_MARGIN),
+            revision: meta.layout.revision.clone(),
         });
-        let step = CompareAndSet::new("windows", text, serde_json::to_vec(&registry.0).unwrap_or_default());
-        self.keyspace.run(&REGISTER, layout.call(calendar).compare_and_set(&self.keyspace.key("meta"), &[step])).await
+
+        let new_text = serde_json::to_vec(&registry.windows).unwrap_or_default();
+        let update = CompareAndSet::new("windows", meta.registry_text.as_str(), new_text);
+        let mut call = meta.layout.call(calendar);
+        call.compare_and_set(&self.keyspace.key("meta"), &[update]);
+        self.keyspace.run(&REGISTER, &call).await
     }
 
-    /// From a neighbouring window if there is one: that, less the period that only it has, plus the one it lacks.
-    fn plan<'a>(&self, interval: Interval, segment: &str, registry: Option<&'a Registry>, layout: &Layout) -> Plan<'a> {
+    /// A plan that starts from a neighbouring window's board, if there is such a window. The plan subtracts the period
+    /// that only the neighbour has, and adds the period that the neighbour lacks.
+    fn derived_plan<'a>(
+        &self,
+        interval: Interval,
+        segment: &str,
+        registry: &'a Registry,
+        layout: &Layout,
+    ) -> Option<Plan<'a>> {
         let calendar = &self.calendar;
-        let first = interval.first(&self.calendar);
-        let board = |period: Period| self.engine.board(period, segment);
-        let derived = |name: &'static str, other: Option<Interval>, only_there: Period, only_here: Period| {
-            // What has expired, or does so while this is built, cannot be taken out.
-            let lasts = layout.retention.expiry(calendar, only_there).0 > calendar.now().0 + 2 * BUILD_AHEAD;
-            let token = registry.filter(|_| lasts)?.find(other?, calendar)?.token.as_str();
-            let sources = vec![(keys::window_board(token, segment), 1), (board(only_there), -1), (board(only_here), 1)];
+        let derive = |name: &'static str, neighbour: Interval, subtracted: Period, added: Period| -> Option<Plan<'a>> {
+            // A period cannot be subtracted if it has expired, or if it expires while the board is being built.
+            if layout.retention.expiry(calendar, subtracted).0 <= calendar.now().0 + EXPIRY_MARGIN {
+                return None;
+            }
+            let token = registry.find(neighbour, calendar)?.token.as_str();
+            let sources = vec![
+                Source { board: keys::window_board(token, segment), sign: 1 },
+                Source { board: self.engine.board(subtracted, segment), sign: -1 },
+                Source { board: self.engine.board(added, segment), sign: 1 },
+            ];
             Some(Plan { name, sources, neighbour: Some(token) })
         };
-        derived("earlier", interval.previous(calendar), calendar.before(first), interval.last)
-            .or_else(|| derived("later", Some(interval.next(calendar)), calendar.after(interval.last), first))
-            .unwrap_or_else(|| Plan {
-                name: "periods",
-                sources: interval.periods(calendar).map(|period| (board(period), 1)).collect(),
-                neighbour: None,
-            })
-    }
-}
 
-/// The boards whose sum is a window's, each with its sign.
-struct Plan<'a> {
-    name: &'static str,
-    sources: Vec<(String, i8)>,
-    /// The token of the window whose board is the first source.
-    neighbour: Option<&'a str>,
+        let first = interval.first(calendar);
+        if let Some(previous) = interval.previous(calendar)
+            && let Some(plan) = derive("earlier", previous, calendar.before(first), interval.last)
+        {
+            return Some(plan);
+        }
+        derive("later", interval.next(calendar), calendar.after(interval.last), first)
+    }
+
+    fn plan_from_periods(&self, interval: Interval, segment: &str) -> Plan<'static> {
+        let source = |period: Period| Source { board: self.engine.board(period, segment), sign: 1 };
+        Plan { name: FROM_PERIODS, sources: interval.periods(&self.calendar).map(source).collect(), neighbour: None }
+    }
 }

@@ -10,13 +10,12 @@ use super::queue::APPEND;
 use super::{Engine, inbox, keys};
 use crate::calendar::Moment;
 use crate::decode::Fields;
-use crate::pipeline::DryRunReport;
 use crate::pipeline::periods::{Layout, PeriodStore};
-use crate::pipeline::{Conflicts, Outcome, Place, Projection};
+use crate::pipeline::{Conflicts, DryRunReport, Outcome, Place, Projection};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 
-/// Writers wait while the inbox or the journal has so many records, which is about 25 MB of entries.
+/// Writers wait while the inbox or the journal has this many records, which is about 25 MB of entries.
 const MAX_WAITING_RECORDS: usize = 96;
 
 pub struct Writer {
@@ -49,7 +48,7 @@ impl Writer {
         }
     }
 
-    /// Fails if settling has, so that what cannot be settled does not grow.
+    /// Fails if the settler has failed, so that a backlog which cannot be settled does not grow.
     async fn check_settler(&mut self) -> StoreResult<()> {
         if let Some(settler) = self.settler.take() {
             self.settler = Some(settler.check().await?);
@@ -69,6 +68,7 @@ impl Projection for Writer {
         self.settler = None;
         self.layout = self.store.open().await?;
         self.batch = Batch::new(self.engine.rules.as_ref(), &self.store.calendar, &self.layout);
+
         // A ranking that cannot be settled does not open, and so is reported as stopped.
         let is_settled = self.engine.try_settle(&self.store, &self.layout).await?;
         self.ask_settler(if is_settled { Demand::None } else { Demand::Soon });
@@ -99,6 +99,7 @@ impl Projection for Writer {
         if is_empty && updates.is_empty() {
             return Ok(Commit::Done);
         }
+
         self.check_settler().await?;
         self.has_entries |= !entries.is_empty();
 
@@ -107,6 +108,7 @@ impl Projection for Writer {
         call.key(keyspace.key(keys::INBOX)).key(keyspace.key(keys::JOURNAL));
         call.arg(entries).arg(sums_and_labels).arg(MAX_WAITING_RECORDS);
         let commit = keyspace.commit(&APPEND, &call).await?;
+
         match commit {
             Commit::Done if !is_empty => {
                 self.batch.clear();
@@ -119,7 +121,9 @@ impl Projection for Writer {
     }
 
     fn has_caught_up(&mut self) {
-        self.settler.iter().for_each(BackgroundSettler::hurry);
+        if let Some(settler) = &self.settler {
+            settler.hurry();
+        }
     }
 
     async fn tick(&mut self) -> StoreResult<()> {
@@ -139,13 +143,14 @@ impl Projection for Writer {
     }
 
     async fn conflicts(&mut self) -> StoreResult<Conflicts> {
-        match &self.dry_run {
-            Some(dry_run) => Ok(dry_run.conflicts()),
-            None if self.has_entries => {
-                Ok(LedgerView::open(&self.store.keyspace).await?.conflicts.of_writer(self.number))
-            }
-            None => Ok(Conflicts::default()),
+        if let Some(dry_run) = &self.dry_run {
+            return Ok(dry_run.conflicts());
         }
+        if !self.has_entries {
+            return Ok(Conflicts::default());
+        }
+        let ledger = LedgerView::open(&self.store.keyspace).await?;
+        Ok(ledger.conflicts.of_writer(self.number))
     }
 
     fn commit_dry_run(&mut self) -> StoreResult<()> {
