@@ -1,4 +1,4 @@
-//! Records of one id that cannot all be right, as they are reported.
+//! Reports of records that share an id and contradict each other.
 
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};

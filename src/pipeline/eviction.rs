@@ -1,5 +1,5 @@
-//! Evicts what was cached from the database whenever that changes. How far evictions have come is a
-//! checkpoint in Redis, so a Redis that went back in time gets them again.
+//! Evicts cache entries whenever the database changes. The progress of evictions is a checkpoint in Redis, so a Redis
+//! that has gone back in time gets the evictions again.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::LazyLock;
@@ -19,14 +19,17 @@ use crate::util::unique_token;
 
 static EVICT: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("evict.lua")));
 
+/// The most ids in one eviction.
 const MAX_IDS: usize = 500;
+/// The hash that holds the checkpoints of evictions.
+const CHECKPOINTS: &str = "evictions";
 
 #[derive(Clone)]
 pub struct Evictor {
     pub keyspace: Keyspace,
     /// In external mode, the id that an event says has changed.
     pub id_of: fn(Fields<'_>) -> Result<String, String>,
-    /// An id's keys in the keyspace, without prefix. With `None`, the cache lies in the API processes, which
+    /// An id's keys in the keyspace, without the prefix. `None` if the cache lies in the API processes, which
     /// follow [`Self::CHANGES`].
     pub keys: Option<fn(&str) -> Vec<String>>,
     /// In external mode, a key of the keyspace that only this kind of event deletes.
@@ -44,55 +47,105 @@ struct Changed {
 /// Other programs' cache entries.
 #[derive(Clone)]
 pub struct TheirKeys {
-    /// The setting that names them.
+    /// The setting that names the entries.
     pub setting: &'static str,
     pub patterns: Vec<String>,
-    /// What stands for the id in those.
+    /// The text that stands for the id in the patterns.
     pub placeholder: &'static str,
-    /// A connection of their own, so that trouble with their shards does not open the keyspace's breaker.
+    /// A separate connection, so that trouble with these entries' shards does not open the keyspace's breaker.
     pub redis: Redis,
 }
 
 impl TheirKeys {
-    /// One by one: in a cluster they lie in other slots, where a script cannot reach.
+    /// Deletes the keys one by one. In a cluster the keys lie in other slots, which a script cannot reach.
     async fn delete(&self, ids: &BTreeSet<String>) -> StoreResult<()> {
-        let keys = ids.iter().flat_map(|id| self.patterns.iter().map(|key| key.replace(self.placeholder, id)));
-        let deletions: Vec<redis::Cmd> = keys.map(|key| redis::cmd("UNLINK").arg(key).to_owned()).collect();
+        let mut deletions: Vec<redis::Cmd> = Vec::new();
+        for id in ids {
+            for pattern in &self.patterns {
+                let key = pattern.replace(self.placeholder, id);
+                deletions.push(redis::cmd("UNLINK").arg(key).to_owned());
+            }
+        }
+
         let deleted = try_join_all(deletions.iter().map(|deletion| self.redis.run::<()>(deletion))).await;
-        deleted.map(drop).map_err(|error| StoreError::Transient(format!("{}: {error}", self.setting)))
+        match deleted {
+            Ok(_) => Ok(()),
+            Err(error) => Err(StoreError::Transient(format!("{}: {error}", self.setting))),
+        }
     }
 }
 
 impl Evictor {
-    /// A list, described in `evict.lua`.
+    /// The key of the log of changed ids. The log is a list, which `evict.lua` describes.
     pub const CHANGES: &str = "changes";
 
     async fn checkpoints(&self) -> StoreResult<Checkpoints> {
-        self.keyspace.checkpoints("evictions").await
+        self.keyspace.checkpoints(CHECKPOINTS).await
     }
 
-    async fn evict(&self, Changed { ids, further_keys }: &Changed, updates: &[CompareAndSet]) -> StoreResult<Commit> {
-        let deleted = match &self.theirs {
-            Some(theirs) => theirs.delete(ids).await,
+    async fn evict(&self, changed: &Changed, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+        let their_deletion = match &self.theirs {
+            Some(theirs) => theirs.delete(&changed.ids).await,
             None => Ok(()),
         };
-        // If that failed, tallyd's own keys still go, and the checkpoint waits.
+
+        // If other programs' keys could not be deleted, tallyd's own keys are still deleted, but the checkpoint stays.
+        let updates: &[CompareAndSet] = if their_deletion.is_ok() { updates } else { &[] };
+        let call = self.eviction_call(changed, updates);
+        let commit = self.keyspace.commit(&EVICT, &call).await?;
+
+        their_deletion?;
+        Ok(commit)
+    }
+
+    /// The keys and arguments of `evict.lua`.
+    fn eviction_call(&self, changed: &Changed, updates: &[CompareAndSet]) -> Call {
         let mut call = Call::default();
-        call.compare_and_set(&self.keyspace.key("evictions"), if deleted.is_ok() { updates } else { &[] });
-        call.key(self.keyspace.key(Self::CHANGES));
-        match self.keys {
-            None if !ids.is_empty() => {
-                call.arg(unique_token()).arg(String::from_iter(ids.iter().flat_map(|id| ["\n", id])))
+        call.compare_and_set(&self.keyspace.key(CHECKPOINTS), updates);
+
+        let mut stamp = String::new();
+        let mut logged_ids = String::new();
+        if self.keys.is_none() && !changed.ids.is_empty() {
+            stamp = unique_token();
+            for id in &changed.ids {
+                logged_ids.push('\n');
+                logged_ids.push_str(id);
             }
-            _ => call.arg("").arg(""),
-        };
-        for key in
-            self.keys.iter().flat_map(|keys| ids.iter().flat_map(|id| keys(id))).chain(further_keys.iter().cloned())
-        {
+        }
+        call.key(self.keyspace.key(Self::CHANGES)).arg(stamp).arg(logged_ids);
+
+        if let Some(keys_of) = self.keys {
+            for id in &changed.ids {
+                for key in keys_of(id) {
+                    call.key(self.keyspace.key(key));
+                }
+            }
+        }
+        for key in &changed.further_keys {
             call.key(self.keyspace.key(key));
         }
-        let commit = self.keyspace.commit(&EVICT, &call).await?;
-        deleted.map(|()| commit)
+        call
+    }
+}
+
+/// A row of `tallyd_changes`: the commit with the number `seq` has changed `id`.
+struct NotedChange {
+    seq: i64,
+    id: String,
+}
+
+impl NotedChange {
+    const SEQ_COLUMN: usize = 0;
+    const ID_COLUMN: usize = 1;
+
+    /// A missing or damaged checkpoint lies before every change.
+    fn from_checkpoint(text: &str) -> Self {
+        let (seq, id): (i64, String) = serde_json::from_str(text).unwrap_or_default();
+        Self { seq, id }
+    }
+
+    fn to_checkpoint(&self) -> String {
+        serde_json::json!([self.seq, self.id]).to_string()
     }
 }
 
@@ -104,46 +157,69 @@ pub struct Invalidator {
 }
 
 impl Invalidator {
+    /// The field of the checkpoint, which holds the last change that was evicted.
+    const FIELD: &str = "changes";
+
     /// Returns once every change so far is evicted.
     pub async fn drain(&self) -> StoreResult<()> {
-        while self.step().await? {}
+        while self.evict_next_changes().await? {}
         Ok(())
     }
 
-    /// Returns whether there may be more.
-    async fn step(&self) -> StoreResult<bool> {
-        let from = self.evictor.checkpoints().await?.remove("changes").unwrap_or_default();
-        let (seq, id): (i64, String) = serde_json::from_str(&from).unwrap_or_default();
-        let name = Param::text(self.name);
+    /// Returns whether there may be more changes.
+    async fn evict_next_changes(&self) -> StoreResult<bool> {
+        let checkpoint = self.evictor.checkpoints().await?.remove(Self::FIELD).unwrap_or_default();
+        let last_evicted = NotedChange::from_checkpoint(&checkpoint);
+        let changes = self.changes_after(&last_evicted).await?;
+        let Some(last_change) = changes.last() else {
+            return Ok(false);
+        };
+
+        let update = CompareAndSet::new(Self::FIELD, checkpoint, last_change.to_checkpoint());
+        let is_full_page = changes.len() == MAX_IDS;
+        let changed = Changed { ids: changes.into_iter().map(|change| change.id).collect(), ..Changed::default() };
+        let commit = self.evictor.evict(&changed, &[update]).await?;
+        Ok(is_full_page || commit != Commit::Done)
+    }
+
+    /// The next page of changes. If the database has gone back in time, the changes are read from the start.
+    async fn changes_after(&self, last_evicted: &NotedChange) -> StoreResult<Vec<NotedChange>> {
         let read = async |mut connection: Connection| {
-            let went_back = last_seq(&mut connection, self.name).await? < seq;
-            let (seq, id) = if went_back { (0, "") } else { (seq, id.as_str()) };
+            let has_gone_back = last_seq(&mut connection, self.name).await? < last_evicted.seq;
+            let after_seq = if has_gone_back { 0 } else { last_evicted.seq };
+            let after_id = if has_gone_back { "" } else { last_evicted.id.as_str() };
+
             let sql = format!(
                 "select seq, id from tallyd_changes where projection = $1 and (seq, id) > ($2, $3) \
                 order by seq, id limit {MAX_IDS}"
             );
-            let change = |row: &dyn Row| Ok((row.int(0)?.unwrap_or(0), row.text(1)?.unwrap_or_default().to_owned()));
-            let changes = connection.all(&sql, &[name.clone(), Param::int(seq), Param::text(id)], change).await?;
+            let params = [Param::text(self.name), Param::int(after_seq), Param::text(after_id)];
+            let read_change = |row: &dyn Row| {
+                let seq = row.int(NotedChange::SEQ_COLUMN)?.unwrap_or(0);
+                let id = row.text(NotedChange::ID_COLUMN)?.unwrap_or_default().to_owned();
+                Ok(NotedChange { seq, id })
+            };
+            let changes = connection.all(&sql, &params, read_change).await?;
             connection.finish(changes)
         };
-        let changes = self.database.read(read).await?;
-        let Some(last) = changes.last() else {
-            return Ok(false);
-        };
-        let step = CompareAndSet::new("changes", from, serde_json::json!(last).to_string());
-        let full = changes.len() == MAX_IDS;
-        let changed = Changed { ids: changes.into_iter().map(|(_, id)| id).collect(), ..Changed::default() };
-        let commit = self.evictor.evict(&changed, &[step]).await?;
-        Ok(full || commit != Commit::Done)
+        self.database.read(read).await
     }
 }
 
-/// External mode: follows the topics. Producers publish before they commit and replicas lag, so each
-/// eviction is repeated after a while, and only the repeat moves the stored checkpoint.
+/// External mode: follows the topics. Producers publish before they commit, and replicas lag, so each eviction is
+/// repeated after a while. Only the repeat advances the stored checkpoint.
 pub struct TopicEvictions {
     evictor: Evictor,
     batch: Changed,
-    repeats: VecDeque<(Instant, Changed, Vec<CompareAndSet>)>,
+    /// Oldest first.
+    repeats: VecDeque<Repeat>,
+}
+
+/// An eviction that waits to be made a second time.
+struct Repeat {
+    due_at: Instant,
+    changed: Changed,
+    updates: Vec<CompareAndSet>,
 }
 
 impl TopicEvictions {
@@ -164,7 +240,9 @@ impl Projection for TopicEvictions {
 
     fn fold(&mut self, event: Fields<'_>, _: Place) -> Result<Outcome, String> {
         self.batch.ids.insert((self.evictor.id_of)(event)?);
-        self.batch.further_keys.extend((self.evictor.further_key)(event));
+        if let Some(key) = (self.evictor.further_key)(event) {
+            self.batch.further_keys.insert(key);
+        }
         Ok(Outcome::Applied(None))
     }
 
@@ -176,19 +254,19 @@ impl Projection for TopicEvictions {
         self.batch = Changed::default();
     }
 
-    /// As they will be once the waiting repeats are made. Repeats that no longer follow on from what
-    /// is stored are dropped, so that the worker seeks.
+    /// The checkpoints as they will be after the waiting repeats. If the repeats no longer follow on from the stored
+    /// checkpoints, the repeats are dropped, so that the worker seeks.
     async fn checkpoints(&mut self) -> StoreResult<Checkpoints> {
         let stored = self.evictor.checkpoints().await?;
-        let mut coming = stored.clone();
-        for step in self.repeats.iter().flat_map(|(_, _, updates)| updates) {
-            if !step.starts_at(&coming) {
+        let mut after_repeats = stored.clone();
+        for update in self.repeats.iter().flat_map(|repeat| &repeat.updates) {
+            if !update.starts_at(&after_repeats) {
                 self.repeats.clear();
                 return Ok(stored);
             }
-            coming.insert(step.field.clone(), step.text());
+            after_repeats.insert(update.field.clone(), update.text());
         }
-        Ok(coming)
+        Ok(after_repeats)
     }
 
     async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
@@ -199,18 +277,26 @@ impl Projection for TopicEvictions {
         if !self.batch.ids.is_empty() {
             self.evictor.evict(&self.batch, &[]).await?;
         }
-        let ids = std::mem::take(&mut self.batch);
+
+        let changed = std::mem::take(&mut self.batch);
         if !updates.is_empty() {
-            self.repeats.push_back((Instant::now() + Self::REPEAT_AFTER, ids, updates.to_vec()));
+            let due_at = Instant::now() + Self::REPEAT_AFTER;
+            self.repeats.push_back(Repeat { due_at, changed, updates: updates.to_vec() });
         }
+        debug_assert!(self.repeats.len() <= Self::MAX_REPEATS, "the queue of repeats is bounded");
         Ok(Commit::Done)
     }
 
     async fn tick(&mut self) -> StoreResult<()> {
-        while let Some((_, ids, updates)) = self.repeats.front().filter(|(due, ..)| *due <= Instant::now()) {
-            match self.evictor.evict(ids, updates).await? {
-                Commit::Done => drop(self.repeats.pop_front()),
-                _ => self.repeats.clear(),
+        while let Some(repeat) = self.repeats.front() {
+            if repeat.due_at > Instant::now() {
+                break;
+            }
+            let commit = self.evictor.evict(&repeat.changed, &repeat.updates).await?;
+            if commit == Commit::Done {
+                self.repeats.pop_front();
+            } else {
+                self.repeats.clear();
             }
         }
         Ok(())

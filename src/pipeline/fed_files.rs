@@ -1,4 +1,4 @@
-//! What a store remembers of the files that it was fed: enough to know each file again, to tell when another source
+//! What a store remembers of the files that it was fed: enough to recognise each file, to tell when another source
 //! covers the same time, and to say how to rebuild.
 
 use std::collections::{BTreeMap, HashMap};
@@ -14,11 +14,11 @@ use crate::stores::checkpoint::{Checkpoints, CompareAndSet, Shelf};
 use crate::stores::{StoreError, StoreResult};
 use crate::terminal::shell_line;
 
-/// A field among a period store's checkpoints, which changes whenever the files do.
+/// A field among a period store's checkpoints, which changes whenever the list of fed files changes.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stamp {
-    /// It only rises, so a store that has gone back in time has a lower one.
+    /// Only ever rises, so a store that has gone back in time has a lower number.
     pub number: i64,
     /// `false` only if the store certainly holds nothing from a file.
     pub has_files: bool,
@@ -26,12 +26,14 @@ pub struct Stamp {
 
 impl Stamp {
     pub const FIELD: &str = "fed-files";
-    /// For a store that may hold files which it does not list.
+    /// The stamp of a store that may hold figures from files which it does not list.
     pub const UNKNOWN_FILES: Self = Self { number: 0, has_files: true };
 
     pub fn of(stored: &Checkpoints) -> Self {
-        let parse = |text: &String| serde_json::from_str(text).unwrap_or(Self::UNKNOWN_FILES);
-        stored.get(Self::FIELD).map(parse).unwrap_or_default()
+        let Some(text) = stored.get(Self::FIELD) else {
+            return Self::default();
+        };
+        serde_json::from_str(text).unwrap_or(Self::UNKNOWN_FILES)
     }
 
     pub fn text(self) -> String {
@@ -42,11 +44,13 @@ impl Stamp {
         Self { number: Moment::now().0.max(self.number.saturating_add(1)), has_files }
     }
 
+    /// The update that replaces the stored stamp with this stamp.
     pub fn replacing(self, stored: &Checkpoints) -> CompareAndSet {
-        CompareAndSet::new(Self::FIELD, stored.get(Self::FIELD).cloned().unwrap_or_default(), self.text())
+        let stored_text = stored.get(Self::FIELD).cloned().unwrap_or_default();
+        CompareAndSet::new(Self::FIELD, stored_text, self.text())
     }
 
-    /// The move that gives the store a later stamp.
+    /// The update that gives the store a later stamp.
     pub fn renew(stored: &Checkpoints, has_files: bool) -> CompareAndSet {
         Self::of(stored).later(has_files).replacing(stored)
     }
@@ -55,27 +59,27 @@ impl Stamp {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FedFile {
-    /// As it was last given on a command line.
+    /// The file's name, as it was last given on a command line.
     pub name: String,
-    /// Absolute; `None` for a pipe.
+    /// The absolute path. `None` for a pipe.
     pub path: Option<String>,
-    /// Those that it was read with, such as `--mapping nginx`.
+    /// The options that the file was read with, such as `--mapping nginx`.
     pub options: Vec<String>,
-    /// As far as it was read.
+    /// Identifies the part of the file that was read.
     pub content: Prefix,
-    /// What each replay of it asked for.
+    /// The dates that each replay of the file asked for.
     pub dates: Vec<DateRange>,
-    /// Of the events that count in a period.
+    /// The time span of the events that count in a period.
     pub span: Option<TimeSpan>,
-    /// Its records were said to differ from all others, by `--add`.
+    /// The file was replayed with `--add`, which says that its records differ from all other records.
     pub is_added: bool,
-    /// It was replayed with `--complete`.
+    /// The file was replayed with `--complete`.
     pub is_complete: bool,
     pub first_fed_at: Moment,
 }
 
 impl FedFile {
-    pub fn parse(text: &str) -> StoreResult<Self> {
+    fn parse(text: &str) -> StoreResult<Self> {
         serde_json::from_str(text).map_err(|_| StoreError::Transient("the list of replayed files is damaged".into()))
     }
 
@@ -88,7 +92,7 @@ impl FedFile {
         serde_json::to_string(self).unwrap_or_default()
     }
 
-    /// `false` if its events all lie before `horizon`.
+    /// `false` if the file's events all lie before `horizon`.
     pub fn reaches(&self, horizon: Moment) -> bool {
         self.span.map_or(self.first_fed_at, |span| span.last) >= horizon
     }
@@ -102,22 +106,37 @@ impl FedFile {
         }
     }
 
-    /// Keeps what another replay of the same file has stored. The longer copy gives its name and its content.
+    /// Keeps what another replay of the same file has stored. The name and the content come from the longer copy.
     pub fn merged_with(&self, stored: &Self) -> Self {
         let longer = if stored.content.records > self.content.records { stored } else { self };
         let mut merged = Self {
             dates: stored.dates.clone(),
-            span: TimeSpan::around(self.span.into_iter().chain(stored.span)),
+            span: TimeSpan::around([self.span, stored.span].into_iter().flatten()),
             is_complete: self.is_complete || stored.is_complete,
             first_fed_at: self.first_fed_at.min(stored.first_fed_at),
             ..longer.clone()
         };
-        self.dates.iter().for_each(|dates| merged.add_dates(*dates));
+        for dates in &self.dates {
+            merged.add_dates(*dates);
+        }
         merged
+    }
+
+    /// The options that replay the file for these dates.
+    fn replay_options(&self, dates: DateRange) -> Vec<String> {
+        let mut options = self.options.clone();
+        options.extend(dates.options());
+        if self.is_added {
+            options.push("--add".into());
+        }
+        if self.is_complete {
+            options.push("--complete".into());
+        }
+        options
     }
 }
 
-/// By their names on the shelf.
+/// Each file under the name of its entry on the shelf.
 #[derive(Clone, Default)]
 pub struct FedFiles(pub BTreeMap<String, FedFile>);
 
@@ -130,6 +149,7 @@ impl FedFiles {
         Ok(Self(files))
     }
 
+    /// Drops the files whose events all lie before `horizon`.
     pub fn since(mut self, horizon: Moment) -> Self {
         self.0.retain(|_, file| file.reaches(horizon));
         self
@@ -143,11 +163,11 @@ impl FedFiles {
 
     pub fn names(&self) -> String {
         let names: IndexSet<&str> = self.0.values().map(|file| file.name.as_str()).collect();
-        Vec::from_iter(names).join(", ")
+        let names: Vec<&str> = names.into_iter().collect();
+        names.join(", ")
     }
 
-    /// Oldest first.
-    fn in_order(&self) -> Vec<&FedFile> {
+    fn oldest_first(&self) -> Vec<&FedFile> {
         let mut files: Vec<&FedFile> = self.0.values().collect();
         files.sort_by_key(|file| file.first_fed_at);
         files
@@ -163,65 +183,83 @@ impl FedFiles {
         FilesByPath(by_path)
     }
 
-    /// The commands that replay these files once more. Those with the same options share one, since they may overlap.
+    /// The commands that replay these files once more. Files with the same options share a command, since the files
+    /// may overlap.
     pub fn replay_commands(&self) -> Vec<String> {
-        let mut files_by_options: IndexMap<Vec<String>, IndexSet<String>> = IndexMap::new();
         let by_path = self.by_path();
-        for file in self.in_order() {
+        let mut files_by_options: IndexMap<Vec<String>, IndexSet<String>> = IndexMap::new();
+        for file in self.oldest_first() {
             for dates in &file.dates {
-                let mut options = [file.options.clone(), dates.options()].concat();
-                options.extend(file.is_added.then(|| "--add".into()));
-                options.extend(file.is_complete.then(|| "--complete".into()));
-                files_by_options.entry(options).or_default().insert(by_path.word_for(file));
+                files_by_options.entry(file.replay_options(*dates)).or_default().insert(by_path.argument_for(file));
             }
         }
-        let command = |(options, files): (Vec<String>, IndexSet<String>)| {
-            shell_line(&Vec::from_iter(["tallyd".into(), "replay".into()].into_iter().chain(files).chain(options)))
-        };
-        files_by_options.into_iter().map(command).collect()
+
+        let mut commands = Vec::new();
+        for (options, files) in files_by_options {
+            let mut words = vec!["tallyd".to_owned(), "replay".to_owned()];
+            words.extend(files);
+            words.extend(options);
+            commands.push(shell_line(&words));
+        }
+        commands
     }
 
-    /// The command that rebuilds a projection with these files. One rebuild reads all its files alike, so further
-    /// commands follow for the files that were read with other options.
+    /// The command that rebuilds a projection with these files. A rebuild reads all its files with the same options,
+    /// so further commands follow for the files that were read with other options than the oldest file.
     pub fn rebuild_command(&self, projection: &str, options: &[&str]) -> String {
-        let reading = self.in_order().first().map(|file| file.options.clone()).unwrap_or_default();
-        let together = self.only(|_, file| file.options == reading);
-        let apart = self.only(|_, file| file.options != reading);
+        let read_options = self.oldest_first().first().map(|file| file.options.clone()).unwrap_or_default();
+        let in_rebuild = self.only(|_, file| file.options == read_options);
+        let after_rebuild = self.only(|_, file| file.options != read_options);
 
         let by_path = self.by_path();
+        let file_arguments: IndexSet<String> =
+            in_rebuild.oldest_first().into_iter().map(|file| by_path.argument_for(file)).collect();
+
         let mut words = Vec::from(["tallyd", "replay", "--rebuild", "--only", projection].map(String::from));
-        words.extend(IndexSet::<String>::from_iter(together.in_order().into_iter().map(|file| by_path.word_for(file))));
-        words.extend(reading);
+        words.extend(file_arguments);
+        words.extend(read_options);
         words.extend(options.iter().map(|option| option.to_string()));
-        if !apart.0.is_empty() && !options.contains(&"--yes") {
+        if !after_rebuild.0.is_empty() && !options.contains(&"--yes") {
             words.push("--yes".into());
         }
-        [vec![shell_line(&words)], apart.replay_commands()].concat().join("; ")
+        after_rebuild.replayed_after(shell_line(&words))
     }
 
-    /// The commands that rebuild a projection with these files, but take the `cut` ones only for some dates.
+    /// The commands that rebuild a projection with these files, but replay the files in `cut` only for `dates`.
     pub fn cutting_command(&self, projection: &str, cut: &Self, dates: DateRange, options: &[&str]) -> String {
-        let whole = self.only(|key, _| !cut.0.contains_key(key));
+        let uncut = self.only(|key, _| !cut.0.contains_key(key));
         let mut cut = cut.clone();
         for file in cut.0.values_mut() {
-            file.dates = file.dates.iter().filter_map(|own| own.shared_with(dates)).collect();
+            file.dates = file.dates.iter().filter_map(|replayed| replayed.shared_with(dates)).collect();
         }
-        let rebuild = whole.rebuild_command(projection, &[options, &["--yes"]].concat());
-        [vec![rebuild], cut.replay_commands()].concat().join("; ")
+
+        let rebuild = uncut.rebuild_command(projection, &[options, &["--yes"]].concat());
+        cut.replayed_after(rebuild)
+    }
+
+    /// One line for a shell: `first_command`, and then the commands that replay these files.
+    fn replayed_after(&self, first_command: String) -> String {
+        let mut commands = vec![first_command];
+        commands.extend(self.replay_commands());
+        commands.join("; ")
     }
 }
 
 struct FilesByPath<'a>(HashMap<&'a str, Vec<&'a FedFile>>);
 
 impl FilesByPath<'_> {
-    /// What names a file in a command. Where its records cannot be found again, these are words for the user to
-    /// replace, so that the command fails and does not drop the file's figures.
-    fn word_for(&self, file: &FedFile) -> String {
+    /// The argument that names a file in a command. If the file's records cannot be found again, the argument is a
+    /// placeholder for the user to replace. The command then fails, and does not drop the file's figures.
+    fn argument_for(&self, file: &FedFile) -> String {
         let day = DateTime::<Utc>::from(file.first_fed_at).date_naive();
-        let Some(path) = &file.path else { return format!("THE FILE THAT WAS PIPED IN ON {day}") };
-        let mut at_same_path = self.0.get(path.as_str()).into_iter().flatten();
-        if at_same_path.any(|other| other.first_fed_at > file.first_fed_at && !other.content.starts_like(&file.content))
-        {
+        let Some(path) = &file.path else {
+            return format!("THE FILE THAT WAS PIPED IN ON {day}");
+        };
+
+        let mut files_at_path = self.0.get(path.as_str()).into_iter().flatten();
+        let is_overwritten = files_at_path
+            .any(|other| other.first_fed_at > file.first_fed_at && !other.content.starts_like(&file.content));
+        if is_overwritten {
             return format!("THE FILE THAT WAS {path} ON {day}");
         }
         path.clone()

@@ -10,7 +10,8 @@ use crate::stores::StoreResult;
 use crate::stores::kafka::Partition;
 use crate::stores::redis::{Call, Keyspace, Script};
 
-/// The roster lists a partition for a minute after a worker last knew of it, whichever worker reads it.
+/// Stores the heartbeats and updates the roster. The roster lists a partition for a minute after any worker last named
+/// the partition, even if another worker reads it.
 static SEND: LazyLock<Script> = LazyLock::new(|| {
     let body = "local roster, now = key(), now_seconds()
         while keys_read < #KEYS do redis.call('SET', key(), arg(), 'EX', 8) end
@@ -36,22 +37,28 @@ pub enum PartitionState {
 
 impl PartitionState {
     pub fn name(self) -> &'static str {
-        ["reading", "behind", "stalled", "stopped", "unknown"][self as usize]
+        match self {
+            Self::Reading => "reading",
+            Self::Behind => "behind",
+            Self::Stalled => "stalled",
+            Self::Stopped => "stopped",
+            Self::Unknown => "unknown",
+        }
     }
 }
 
-/// A state, and its cause unless it is `Reading`.
+/// A partition's state and the cause of that state. The cause is empty for `Reading`.
 pub type Beat = (PartitionState, String);
 
 pub const NO_WORKER: &str = "no worker is reading it";
 /// Starts the cause of a partition that is `Behind` through no fault of the worker's.
 pub const OPEN_TRANSACTION: &str = "an open transaction";
 
-fn key(keyspace: &Keyspace, pipeline: &str, partition: &Partition) -> String {
-    keyspace.key(format_args!("{}:{partition}", pipeline))
+fn beat_key(keyspace: &Keyspace, pipeline: &str, partition: &Partition) -> String {
+    keyspace.key(format_args!("{pipeline}:{partition}"))
 }
 
-/// Sorted set: the partitions of the pipeline's topics, by when a worker last named them.
+/// Sorted set: the partitions of the pipeline's topics. Each score is the time when a worker last named the partition.
 fn roster_key(keyspace: &Keyspace, pipeline: &str) -> String {
     keyspace.key(format_args!("partitions:{pipeline}"))
 }
@@ -63,7 +70,32 @@ pub async fn roster(keyspace: &Keyspace, pipeline: &str) -> StoreResult<Vec<Part
     Ok(names.iter().filter_map(|name| Partition::parse(name)).collect())
 }
 
-/// Stores nothing but the cause of a `Stopped` partition, and `STATE: cause` for one that waits otherwise.
+/// A heartbeat as it is stored: empty for `Reading`, only the cause for `Stopped`, and otherwise `STATE: cause`.
+fn encode_beat(state: PartitionState, cause: &str) -> String {
+    match state {
+        PartitionState::Reading | PartitionState::Stopped => cause.to_owned(),
+        _ => format!("{}: {cause}", state.name()),
+    }
+}
+
+/// The reverse of [`encode_beat`]. A partition without a stored heartbeat has no worker.
+fn decode_beat(stored: Option<String>) -> Beat {
+    let Some(text) = stored else {
+        return (PartitionState::Stopped, NO_WORKER.to_owned());
+    };
+    if text.is_empty() {
+        return (PartitionState::Reading, text);
+    }
+    for state in [PartitionState::Behind, PartitionState::Stalled] {
+        if let Some(rest) = text.strip_prefix(state.name())
+            && let Some(cause) = rest.strip_prefix(": ")
+        {
+            return (state, cause.to_owned());
+        }
+    }
+    (PartitionState::Stopped, text)
+}
+
 pub async fn send(
     keyspace: &Keyspace,
     pipeline: &str,
@@ -73,10 +105,7 @@ pub async fn send(
     let mut call = Call::default();
     call.key(roster_key(keyspace, pipeline));
     for (partition, (state, cause)) in beats {
-        call.key(key(keyspace, pipeline, partition)).arg(match state {
-            PartitionState::Reading | PartitionState::Stopped => cause.clone(),
-            state => format!("{}: {cause}", state.name()),
-        });
+        call.key(beat_key(keyspace, pipeline, partition)).arg(encode_beat(*state, cause));
     }
     for partition in all_partitions {
         call.arg(partition.to_string());
@@ -85,18 +114,16 @@ pub async fn send(
 }
 
 pub async fn read(keyspace: &Keyspace, pipeline: &str, partitions: &[Partition]) -> Vec<Beat> {
-    use PartitionState::*;
     if partitions.is_empty() {
         return Vec::new();
     }
-    let keys: Vec<String> = partitions.iter().map(|partition| key(keyspace, pipeline, partition)).collect();
-    let parse = |text: Option<String>| {
-        let text = text.unwrap_or(NO_WORKER.into());
-        let named = |state: PartitionState| Some((state, text.strip_prefix(state.name())?.strip_prefix(": ")?.into()));
-        named(Behind).or(named(Stalled)).unwrap_or((if text.is_empty() { Reading } else { Stopped }, text))
-    };
+
+    let keys: Vec<String> = partitions.iter().map(|partition| beat_key(keyspace, pipeline, partition)).collect();
     match keyspace.redis.run::<Vec<Option<String>>>(redis::cmd("MGET").arg(keys)).await {
-        Ok(texts) => texts.into_iter().map(parse).collect(),
-        Err(error) => vec![(Unknown, format!("the workers' heartbeats cannot be read: {error}")); partitions.len()],
+        Ok(texts) => texts.into_iter().map(decode_beat).collect(),
+        Err(error) => {
+            let cause = format!("the workers' heartbeats cannot be read: {error}");
+            vec![(PartitionState::Unknown, cause); partitions.len()]
+        }
     }
 }

@@ -9,13 +9,16 @@ use crate::stores::StoreResult;
 
 /// How long commits wait for a holder that has died.
 const HOLD_MILLIS: i64 = 5000;
+const RENEW_EVERY: Duration = Duration::from_secs(1);
 
 /// Holds a projection's live commits back.
 #[async_trait]
 pub trait Hold: Send + Sync {
-    /// For `millis` from now; 0 ends it. `false` while another has the hold, and for a `renewal` also if it
-    /// has lapsed, since something may have been committed unnoticed.
-    async fn set(&self, millis: i64, renewal: bool) -> StoreResult<bool>;
+    /// Makes the hold last for `millis` from now. A `millis` of 0 ends the hold.
+    ///
+    /// Returns `false` while another owner has the hold. A renewal also returns `false` if the hold has lapsed, since
+    /// something may have been committed unnoticed.
+    async fn set(&self, millis: i64, is_renewal: bool) -> StoreResult<bool>;
 
     async fn take(&self) -> StoreResult<bool> {
         self.set(HOLD_MILLIS, false).await
@@ -26,14 +29,16 @@ pub trait Hold: Send + Sync {
     }
 
     async fn release(&self) -> StoreResult<()> {
-        self.set(0, true).await.map(drop)
+        self.set(0, true).await?;
+        Ok(())
     }
 }
 
-/// Renews the hold until it is dropped. Whoever relies on the hold finds out if that failed.
+/// Renews the hold until this future is dropped. A failed renewal is ignored here, because the write that relies on
+/// the hold checks the hold itself.
 pub async fn keep_holding(hold: Arc<dyn Hold>) -> std::convert::Infallible {
     loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(RENEW_EVERY).await;
         hold.renew().await.ok();
     }
 }

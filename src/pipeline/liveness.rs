@@ -1,10 +1,11 @@
-//! Tells a reader whether a pipeline's figures are being kept up.
+//! Tells a reader whether a pipeline's figures are being kept up to date.
 
 use std::time::{Duration, Instant};
 
 use super::heartbeat::{self, PartitionState};
 use crate::stores::redis::Keyspace;
 
+/// How long the result of a check is reused.
 const FRESH_FOR: Duration = Duration::from_millis(250);
 
 pub struct Liveness {
@@ -12,12 +13,12 @@ pub struct Liveness {
     keyspace: Keyspace,
     pipeline: String,
     topics: Vec<String>,
-    latest: tokio::sync::Mutex<Option<Look>>,
+    latest_check: tokio::sync::Mutex<Option<Check>>,
 }
 
 #[derive(Clone, Copy)]
-struct Look {
-    at: Instant,
+struct Check {
+    made_at: Instant,
     is_stale: bool,
 }
 
@@ -27,27 +28,32 @@ impl Liveness {
             keyspace: keyspace.clone(),
             pipeline: pipeline.into(),
             topics: topics.into(),
-            latest: Default::default(),
+            latest_check: Default::default(),
         }
     }
 
-    /// Whether a partition is stopped or stalled, or may be. A pipeline without topics never is.
+    /// Whether a partition is stopped or stalled, or may be. A pipeline without topics is never stale.
     pub async fn is_stale(&self) -> bool {
         if self.topics.is_empty() {
             return false;
         }
-        let mut latest = self.latest.lock().await;
-        if let Some(look) = latest.filter(|look| look.at.elapsed() < FRESH_FOR) {
-            return look.is_stale;
+
+        let mut latest_check = self.latest_check.lock().await;
+        if let Some(check) = *latest_check
+            && check.made_at.elapsed() < FRESH_FOR
+        {
+            return check.is_stale;
         }
+
         let is_stale = !self.are_all_partitions_read().await;
-        *latest = Some(Look { at: Instant::now(), is_stale });
+        *latest_check = Some(Check { made_at: Instant::now(), is_stale });
         is_stale
     }
 
     async fn are_all_partitions_read(&self) -> bool {
         let mut partitions = heartbeat::roster(&self.keyspace, &self.pipeline).await.unwrap_or_default();
         partitions.retain(|partition| self.topics.contains(&partition.topic));
+
         let beats = heartbeat::read(&self.keyspace, &self.pipeline, &partitions).await;
         let is_read = |(state, _): &heartbeat::Beat| matches!(state, PartitionState::Reading | PartitionState::Behind);
         !beats.is_empty() && beats.iter().all(is_read)

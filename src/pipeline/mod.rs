@@ -1,5 +1,5 @@
-//! A pipeline takes one family of events from topics or files into a store. Features make them; the
-//! worker, `replay`, `--rebuild`, `status`, `check` and `prune` drive any of them alike.
+//! A pipeline takes one family of events from topics or files into a store. Features make pipelines. The worker,
+//! `replay`, `--rebuild`, `status`, `check` and `prune` drive every pipeline in the same way.
 
 mod conflicts;
 pub mod covered;
@@ -8,14 +8,11 @@ pub mod fed_files;
 pub mod heartbeat;
 mod hold;
 mod liveness;
-
 pub mod periods;
 mod place;
 mod projection;
 mod shelves;
-
 mod staging;
-
 mod tables;
 
 use std::sync::Arc;
@@ -23,14 +20,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use conflicts::{Conflict, Conflicts};
 pub use eviction::{Evictor, Invalidator, TheirKeys, TopicEvictions};
-pub use liveness::Liveness;
-
 pub use hold::{Hold, keep_holding};
+use indexmap::IndexSet;
+pub use liveness::Liveness;
 pub use place::{Place, topic_order};
 pub use projection::{Counts, DryRunReport, Outcome, Projection, Verdict, When};
 pub use shelves::{ShelfPage, Shelves};
 pub use staging::{Side, Staging};
-
 pub use tables::{People, Table, TableRows, TableSet, Tables, digest};
 
 use self::fed_files::FedFiles;
@@ -44,21 +40,23 @@ use crate::stores::redis::Keyspace;
 use crate::stores::sql::Database;
 
 pub struct Pipeline {
-    /// As the status and the metrics call it.
+    /// The pipeline's name in the status and the metrics.
     pub name: String,
-    /// The name that the user gave it, if the settings declare it. A built-in pipeline reads tallyd's own event types.
+    /// The user's name for a pipeline that the settings declare. `None` for a built-in pipeline, which reads tallyd's
+    /// own event types.
     pub declared_name: Option<String>,
     /// Another name that `--only` takes.
     pub alias: Option<&'static str>,
-    /// Ends the name of its consumer group. Pipelines of one group have the same topics, and share consumers.
+    /// The last part of the consumer group's name. Pipelines of one group have the same topics, and share consumers.
     pub group: String,
     pub topics: Vec<String>,
-    /// How many threads of a worker share out its partitions.
+    /// How many threads of a worker share out the partitions.
     pub lanes: usize,
     pub schema: Arc<Schema>,
-    /// The settings that decide what it stores, each as the keys that lead to it. Workers must agree on them.
+    /// The settings that decide what is stored, each as a path of keys. Workers must agree on these settings.
     pub shared_settings: Vec<Vec<String>>,
     pub store: Store,
+    /// Answers `tallyd explain`, if the pipeline can.
     pub ids: Option<Arc<dyn Explain>>,
 }
 
@@ -73,22 +71,22 @@ pub enum Store {
 
 pub struct NewStaging {
     pub staging: Box<dyn Staging>,
-    /// What the staging writes to, if that is in Redis.
+    /// The store that the staging writes to. `None` for a staging in SQL.
     pub period_store: Option<PeriodStore>,
 }
 
 /// Answers "is this id counted?".
 #[async_trait]
 pub trait Explain: Send + Sync {
-    /// What `tallyd explain` takes for it.
+    /// The name by which `tallyd explain` selects the pipeline.
     fn name(&self) -> &str;
 
-    /// As JSON.
+    /// Returns the answer as JSON.
     async fn explain(&self, id: &str) -> StoreResult<String>;
 }
 
 impl Store {
-    /// Whichever of the two `database.mode` asks for.
+    /// `Tables` or `External`, as the setting `database.mode` asks.
     pub fn in_database(database: &Database, set: &'static TableSet, evictor: Evictor) -> Self {
         if database.is_managed() { Self::Tables(Tables::new(database, set), evictor) } else { Self::External(evictor) }
     }
@@ -100,10 +98,11 @@ impl Pipeline {
     }
 
     pub fn reads(&self, topic: &str) -> bool {
-        self.topics.iter().any(|own| own == topic)
+        self.topics.iter().any(|name| name == topic)
     }
 
-    /// With one lane, in a group of its own name. `meaning` names keys of the settings' table at `table`.
+    /// Makes a pipeline with one lane, in a group that is also called `name`. `table` is the path of a table in the
+    /// settings, and `shared_settings` names keys of that table.
     pub fn new(
         name: &str,
         topics: &[String],
@@ -111,22 +110,31 @@ impl Pipeline {
         (table, shared_settings): (&[&str], &[&str]),
         store: Store,
     ) -> Self {
-        let topics = Vec::from_iter(topics.iter().cloned().collect::<indexmap::IndexSet<String>>());
-        let of_topics = topics.iter().map(|topic| vec!["mappings", topic]);
-        let of_database = ["mode", "table_prefix"].into_iter().filter(|_| !matches!(store, Store::Periods(_)));
-        let own = shared_settings.iter().map(|key| [table, &[key]].concat());
-        let shared_settings =
-            own.chain(of_topics).chain(of_database.map(|key| vec!["database", key])).map(|path| texts(&path)).collect();
-        let (name, group, schema) = (name.into(), name.into(), Arc::new(schema));
+        let distinct_topics: IndexSet<String> = topics.iter().cloned().collect();
+
+        let mut setting_paths: Vec<Vec<String>> = Vec::new();
+        for &key in shared_settings {
+            let mut path = texts(table);
+            path.push(key.to_owned());
+            setting_paths.push(path);
+        }
+        for topic in &distinct_topics {
+            setting_paths.push(texts(&["mappings", topic.as_str()]));
+        }
+        if !matches!(store, Store::Periods(_)) {
+            setting_paths.push(texts(&["database", "mode"]));
+            setting_paths.push(texts(&["database", "table_prefix"]));
+        }
+
         Self {
-            name,
+            name: name.into(),
             declared_name: None,
             alias: None,
-            group,
-            topics,
+            group: name.into(),
+            topics: distinct_topics.into_iter().collect(),
             lanes: 1,
-            schema,
-            shared_settings,
+            schema: Arc::new(schema),
+            shared_settings: setting_paths,
             store,
             ids: None,
         }
@@ -140,7 +148,7 @@ impl Pipeline {
         }
     }
 
-    /// `None` if it stores nothing.
+    /// `None` if the pipeline stores nothing.
     pub fn shelves(&self) -> Option<Arc<dyn Shelves>> {
         match &self.store {
             Store::Periods(store) => Some(Arc::new(store.clone())),
@@ -154,7 +162,7 @@ impl Pipeline {
         self.periods().is_some_and(|store| !store.data.has_ids())
     }
 
-    /// The files that its store was fed, as far as their figures are still kept.
+    /// The files that the store was fed, except files whose figures have all expired.
     pub async fn fed_files(&self) -> StoreResult<FedFiles> {
         match &self.store {
             Store::Periods(store) => store.fed_files().await,
@@ -163,13 +171,14 @@ impl Pipeline {
         }
     }
 
-    /// The command that rebuilds it from its topics and its files. A store that cannot be read names no file.
+    /// The command that rebuilds the pipeline from its topics and files. If the store cannot be read, the command
+    /// names no file.
     pub async fn rebuild_command(&self, options: &[&str]) -> String {
         self.fed_files().await.unwrap_or_default().rebuild_command(&self.name, options)
     }
 
-    /// The name by which its dead letters are known. The readers of typed events share the empty name, since one of them
-    /// rejects a record for all.
+    /// The name that the pipeline's dead letters carry. Built-in pipelines share the empty name, since one built-in
+    /// pipeline rejects a record on behalf of all the others.
     pub fn rejecter(&self) -> &str {
         if self.is_declared() { &self.name } else { "" }
     }
@@ -185,12 +194,12 @@ impl Pipeline {
         }
     }
 
-    /// Why it rejects a record. A declared pipeline names itself, since others may take the same record.
+    /// The message for a rejected record. A declared pipeline names itself, since other pipelines may take the record.
     pub fn rejection(&self, why: String) -> String {
         if self.is_declared() { format!("{}: {why}", self.name) } else { why }
     }
 
-    /// Whether it stores figures, which can be lost and rebuilt.
+    /// Whether the pipeline stores figures, which can be lost and rebuilt.
     pub fn is_stored(&self) -> bool {
         !matches!(self.store, Store::External(_))
     }
@@ -207,16 +216,17 @@ impl Pipeline {
         dry_run: bool,
         calendar: &Calendar,
     ) -> StoreResult<Option<NewStaging>> {
-        Ok(match &self.store {
+        match &self.store {
             Store::Periods(store) => {
                 let staging = RedisStaging::start(store, range, dry_run).await?;
-                Some(NewStaging { period_store: Some(staging.staged_store().clone()), staging: Box::new(staging) })
+                let period_store = Some(staging.staged_store().clone());
+                Ok(Some(NewStaging { staging: Box::new(staging), period_store }))
             }
             Store::Tables(tables, _) => {
                 let staging = SqlStaging::start(tables, range, calendar).await?;
-                Some(NewStaging { period_store: None, staging: Box::new(staging) })
+                Ok(Some(NewStaging { staging: Box::new(staging), period_store: None }))
             }
-            Store::External(_) => None,
-        })
+            Store::External(_) => Ok(None),
+        }
     }
 }

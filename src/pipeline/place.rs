@@ -1,4 +1,4 @@
-//! A record's place in the log: a total order of all that files and Kafka have brought.
+//! A record's place in the log: a total order of all records, from files and from Kafka.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,10 +8,10 @@ pub enum Place {
     File {
         /// Rises with each file that a store sees for the first time.
         file: u32,
-        /// From 1.
+        /// Counted from 1.
         record: u64,
     },
-    /// The place was not kept. What an earlier format stored lies here, after all files and before Kafka.
+    /// The place was not stored, as for the records of an earlier format. It sorts after all files and before Kafka.
     #[default]
     Unknown,
     Kafka {
@@ -24,7 +24,7 @@ pub enum Place {
     },
 }
 
-/// A fixed order of topics, which no change of the settings moves.
+/// A fixed order of topics, which does not depend on the settings.
 pub fn topic_order(name: &str) -> u16 {
     xxhash_rust::xxh3::xxh3_64(name.as_bytes()) as u16
 }

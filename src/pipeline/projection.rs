@@ -1,5 +1,5 @@
-//! The one mechanism: fold a batch of events, then commit it together with its checkpoints, and only
-//! if those are still the expected ones.
+//! A projection folds events into a batch, and then commits the batch together with its checkpoints. The commit is
+//! refused unless the stored checkpoints are still the expected ones.
 
 use async_trait::async_trait;
 use chrono::NaiveDate;
@@ -12,12 +12,12 @@ use crate::decode::{Fields, Share};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 
-/// How a well-formed event ends. A record of several events ends as the greatest of them.
+/// How a well-formed event ends. A record of several events ends with the greatest of their outcomes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Ignored,
     Expired,
-    /// With when it counts, if it counts in a period.
+    /// Has the event's time and day, if the event counts in a period.
     Applied(Option<When>),
 }
 
@@ -32,20 +32,26 @@ pub struct When {
 pub enum Verdict {
     Taken(Outcome),
     Rejected(String),
-    /// Another projection answers for it.
+    /// Another projection is responsible for the record.
     Nothing,
 }
 
 impl Verdict {
+    /// Folds a record's events, and stops at the first event that is rejected.
     #[inline]
     pub fn of<'a>(
         share: Share<impl Iterator<Item = Fields<'a>>>,
         mut fold: impl FnMut(Fields<'a>) -> Result<Outcome, String>,
     ) -> Self {
         match share {
-            Share::Events(mut events) => events
-                .try_fold(Outcome::Ignored, |outcome, event| Ok(outcome.max(fold(event)?)))
-                .map_or_else(Self::Rejected, Self::Taken),
+            Share::Events(mut events) => {
+                let folded: Result<Outcome, String> =
+                    events.try_fold(Outcome::Ignored, |greatest, event| Ok(greatest.max(fold(event)?)));
+                match folded {
+                    Ok(outcome) => Self::Taken(outcome),
+                    Err(why) => Self::Rejected(why),
+                }
+            }
             Share::Ignored => Self::Taken(Outcome::Ignored),
             Share::Rejected(why) => Self::Rejected(why),
             Share::Nothing => Self::Nothing,
@@ -89,24 +95,25 @@ impl std::ops::AddAssign for Counts {
 /// The figures that a dry run would have stored, as the projection chooses to show them.
 pub struct DryRunReport {
     pub json: Box<RawValue>,
-    /// Of the table for people.
+    /// The header of the table that the terminal shows.
     pub header: &'static [&'static str],
     pub rows: Vec<Vec<String>>,
 }
 
 #[async_trait]
 pub trait Projection: Send {
-    /// Readies the store, which may mean a migration, and drops the batch. It comes before the first
+    /// Readies the store, which may mean a migration, and drops the batch. This is called before the first
     /// commit, and after a conflict.
     async fn open(&mut self) -> StoreResult<()>;
 
-    /// Adds an event to the batch, or says why it is rejected and adds nothing.
+    /// Adds an event to the batch, or says why the event is rejected and adds nothing.
     fn fold(&mut self, event: Fields<'_>, place: Place) -> Result<Outcome, String>;
 
-    /// Adds what a rejected event does all the same; see [`Decoder::salvageable`](crate::decode::Decoder::salvageable).
+    /// Adds the effects that an event has even though it is rejected.
+    /// See [`Decoder::salvageable`](crate::decode::Decoder::salvageable).
     fn salvage(&mut self, _event: Fields<'_>) {}
 
-    /// The batch is as large as one commit should be.
+    /// Whether the batch is as large as one commit should be.
     fn is_full(&self) -> bool;
 
     /// Drops the batch.
@@ -114,13 +121,13 @@ pub trait Projection: Send {
 
     async fn checkpoints(&mut self) -> StoreResult<Checkpoints>;
 
-    /// Writes the batch and makes the moves, or does neither. Only `Done` clears the batch.
+    /// Writes the batch and applies the updates, or does neither. Only `Done` clears the batch.
     async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit>;
 
-    /// No further record is ready, so nothing is gained by putting work off.
+    /// Tells the projection that no further record is ready, so nothing is gained by putting work off.
     fn has_caught_up(&mut self) {}
 
-    /// Work that no batch waits for; called about four times a second.
+    /// Does work that no batch waits for. This is called about four times a second.
     async fn tick(&mut self) -> StoreResult<()> {
         Ok(())
     }
@@ -130,7 +137,7 @@ pub trait Projection: Send {
         Ok(())
     }
 
-    /// Notes that records up to that time may be missing.
+    /// Notes that records up to the given time may be missing.
     async fn mark_gap(&mut self, _until: Moment) -> StoreResult<()> {
         Ok(())
     }
@@ -141,7 +148,7 @@ pub trait Projection: Send {
         Ok(())
     }
 
-    /// After `finish`: the conflicts that this projection's own records have brought.
+    /// The conflicts that this projection's own records have caused. Call `finish` first.
     async fn conflicts(&mut self) -> StoreResult<Conflicts> {
         Ok(Conflicts::default())
     }

@@ -16,20 +16,20 @@ pub struct ShelfPage {
 
 #[async_trait]
 pub trait Shelves: Send + Sync {
-    /// Empty if there is no such entry.
+    /// Returns the entry's text, which is empty if there is no such entry.
     async fn get(&self, shelf: Shelf, name: &str) -> StoreResult<String>;
 
-    /// About a thousand entries. The first page has the empty cursor.
+    /// Returns about a thousand entries. The first page has the empty cursor.
     async fn page(&self, shelf: Shelf, cursor: &str) -> StoreResult<ShelfPage>;
 
     async fn all(&self, shelf: Shelf) -> StoreResult<BTreeMap<String, String>> {
-        let mut all = BTreeMap::new();
+        let mut entries = BTreeMap::new();
         let mut next = Some(String::new());
         while let Some(cursor) = next {
             let page = self.page(shelf, &cursor).await?;
-            all.extend(page.entries);
+            entries.extend(page.entries);
             next = page.next;
         }
-        Ok(all)
+        Ok(entries)
     }
 }

@@ -1,4 +1,4 @@
-//! What a rebuild has built, out of readers' sight, and the means to put it in the live data's place.
+//! Staging is the copy of the data that a rebuild fills, out of readers' sight. A swap then makes the copy live.
 
 use std::sync::Arc;
 
@@ -19,10 +19,10 @@ pub enum Side {
 
 #[async_trait]
 pub trait Staging: Send + Sync {
-    /// Writes to staging.
+    /// A projection that writes to staging.
     fn projection(&self) -> Box<dyn Projection>;
 
-    /// Those of staging. The swap replaces the live shelves whole.
+    /// The shelves of staging. The swap replaces the live shelves entirely.
     fn shelves(&self) -> Arc<dyn Shelves>;
 
     /// Whether the settings have changed so that a rebuild of only some days is refused.
@@ -30,10 +30,10 @@ pub trait Staging: Send + Sync {
         false
     }
 
-    /// The days that the swap replaces: those asked for, widened to whole periods.
+    /// The days that the swap replaces: the requested days, widened to whole periods.
     fn range(&self) -> DateRange;
 
-    /// The first of those days that is kept, if there is a first.
+    /// The first day of the range that is within the retention. `None` if there is no earliest day.
     fn first_day(&self) -> Option<NaiveDate> {
         self.range().since
     }
@@ -47,13 +47,13 @@ pub trait Staging: Send + Sync {
 
     async fn live_checkpoints(&self) -> StoreResult<Checkpoints>;
 
-    /// Readies the swap, and leaves live data as it is. It may be repeated.
+    /// Readies the swap, and leaves live data as it is. The call may be repeated.
     async fn prepare(&mut self) -> StoreResult<()>;
 
-    /// Within the range, each with what it counts.
+    /// The totals within the range, each with the name of what it counts.
     async fn totals(&self, side: Side) -> StoreResult<Vec<(String, Amount)>>;
 
-    /// Anything but `Done` if the hold has lapsed or a checkpoint has moved. After an error it is not known
+    /// The swap is refused if the hold has lapsed or a checkpoint has moved. After an error it is not known
     /// whether the swap was made.
     async fn swap(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit>;
 
