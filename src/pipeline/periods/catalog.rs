@@ -1,4 +1,4 @@
-//! The keyspaces that users have declared, so that one can be found when its declaration is gone.
+//! The keyspaces that users have declared, so that a keyspace can be found when its declaration is gone.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use crate::stores::redis::Keyspace;
 
 const KEY: &str = "declared";
 
-/// A hash in this keyspace has each one's name and hash tag.
+/// A hash in the wrapped keyspace maps the name of each declared keyspace to its hash tag.
 #[derive(Clone)]
 pub struct Catalog(pub Keyspace);
 
@@ -27,12 +27,13 @@ impl Catalog {
     }
 
     pub async fn remove(&self, name: &str, keyspace: &Keyspace) -> StoreResult<()> {
-        // First, so that what a killed process leaves neither passes for whole nor takes commits.
-        let meta = keyspace.key("meta");
-        let stopped = "it is being removed; run `tallyd prune --yes` again";
-        keyspace.redis.run::<()>(redis::cmd("HSET").arg(&meta).arg("layout").arg(stopped)).await?;
+        // The layout is spoiled first, so that what a killed process leaves neither looks complete nor takes commits.
+        let meta_key = keyspace.key("meta");
+        let spoiled_layout = "it is being removed; run `tallyd prune --yes` again";
+        keyspace.redis.run::<()>(redis::cmd("HSET").arg(&meta_key).arg("layout").arg(spoiled_layout)).await?;
+
         keyspace.remove_all_but("meta").await?;
-        keyspace.redis.run::<()>(redis::cmd("UNLINK").arg(meta)).await?;
+        keyspace.redis.run::<()>(redis::cmd("UNLINK").arg(meta_key)).await?;
         self.0.redis.run(redis::cmd("HDEL").arg(self.0.key(KEY)).arg(name)).await
     }
 }

@@ -1,4 +1,4 @@
-//! From when each kind of period is whole.
+//! The time from which each kind of period is complete.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -13,18 +13,26 @@ use crate::stores::redis::{Call, Keyspace, Script};
 
 static COVERAGE: LazyLock<Script> = LazyLock::new(|| Script::new("no-writes", "return coverage()"));
 
-/// By the file's name on its shelf: the time within a file's span in which Kafka has brought records without ids too.
+/// For each file, the part of the file's span for which Kafka has also brought records without ids. The key is the
+/// file's name on the shelf.
 pub type Overlaps = BTreeMap<String, TimeSpan>;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Since {
     /// A period that starts earlier may lack events.
     from: Moment,
-    /// The same, for a loss that only a rebuild mends.
+    /// Like `from`, but for a loss that only a rebuild can fix.
     floor: Moment,
 }
 
-/// Expiry moves each kind on by itself, without a write: see [`Coverage`].
+impl Since {
+    /// A period that starts at this time or later is complete, unless the period has expired.
+    fn complete_from(self) -> Moment {
+        self.from.max(self.floor)
+    }
+}
+
+/// Nothing is written here when a period expires. [`Coverage`] allows for expiry when it reads.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CompleteSince {
@@ -37,17 +45,19 @@ pub struct CompleteSince {
     pub evicted_at: Option<Moment>,
 }
 
-fn oldest(retention: &Retention, unit: Unit, calendar: &Calendar) -> Moment {
+/// The start of the oldest period of that kind that has not expired.
+fn oldest_start(retention: &Retention, unit: Unit, calendar: &Calendar) -> Moment {
     calendar.start_of(retention.first_day(unit, calendar.today()), 0)
 }
 
 impl CompleteSince {
+    /// For a new keyspace, which is complete as far back as its retention reaches.
     pub fn beginning(retention: &Retention, calendar: &Calendar) -> Self {
-        let since = |unit: Unit| (unit, Since { from: oldest(retention, unit, calendar), floor: Moment(0) });
+        let since = |unit: Unit| (unit, Since { from: oldest_start(retention, unit, calendar), floor: Moment(0) });
         Self { units: retention.units().map(since).collect(), ..Self::default() }
     }
 
-    /// What cannot be read is not whole.
+    /// If the text cannot be read, no period counts as complete.
     pub fn parse(text: &str) -> Self {
         serde_json::from_str(text).unwrap_or_default()
     }
@@ -56,30 +66,39 @@ impl CompleteSince {
         serde_json::to_string(self).unwrap_or_default()
     }
 
-    /// What has expired stays lost under the new retention, and a new kind lacks all up to `latest_event`.
+    /// What has expired stays lost under the new retention. A new kind of period lacks every event up to
+    /// `latest_event`.
     pub fn change_retention(
         &mut self,
-        (old, new): (&Retention, &Retention),
+        old: &Retention,
+        new: &Retention,
         has_ids: bool,
         latest_event: Moment,
         calendar: &Calendar,
     ) {
         self.units.retain(|unit, _| new.days.contains_key(unit));
+
+        let after_latest_event = Moment(latest_event.0 + 1);
         for unit in new.units() {
-            let after = Moment(latest_event.0 + 1);
-            let since = self.units.entry(unit).or_insert(Since { from: after, floor: after });
-            since.from = since.from.max(oldest(old, unit, calendar));
-            // A replay passes over the lines that a longer period still holds.
+            let since = self.units.entry(unit).or_insert(Since { from: after_latest_event, floor: after_latest_event });
+            since.from = since.from.max(oldest_start(old, unit, calendar));
+
+            // Without ids, a replay skips the lines that a longer period still holds. So only a rebuild can refill the
+            // periods of this kind that have expired.
             let today = calendar.today();
-            if !has_ids && old.days.get(&unit) < new.days.get(&unit) && old.first_day(unit, today) > old.horizon(today)
-            {
+            let is_raised = old.days.get(&unit) < new.days.get(&unit);
+            if !has_ids && is_raised && old.first_day(unit, today) > old.horizon(today) {
                 since.floor = since.floor.max(since.from);
             }
         }
+        debug_assert!(self.units.keys().eq(new.days.keys()), "exactly the retained kinds of period are tracked");
     }
 
+    /// Events up to `time` may be missing.
     pub fn lose_until(&mut self, time: Moment) {
-        self.units.values_mut().for_each(|since| since.from = since.from.max(Moment(time.0 + 1)));
+        for since in self.units.values_mut() {
+            since.from = since.from.max(Moment(time.0 + 1));
+        }
     }
 
     /// `evictions` is what Redis says now.
@@ -103,7 +122,7 @@ impl CompleteSince {
         }
     }
 
-    /// The days in `range` are replaced by those of a rebuild.
+    /// Notes that a rebuild replaces the days in `range`. `staged` says how complete the rebuild's periods are.
     pub fn replace(&mut self, staged: &Self, range: DateRange, retention: &Retention, calendar: &Calendar) {
         let replaced = range.span(calendar);
         self.overlaps.retain(|_, span| !replaced.contains(*span));
@@ -111,17 +130,26 @@ impl CompleteSince {
             self.evictions.clone_from(&staged.evictions);
             self.evicted_at = staged.evicted_at;
         }
-        let end = range.until.map_or(Moment::LATEST, |day| calendar.start_of(day, 1));
-        for (unit, staged) in &staged.units {
-            let start = range.since.map_or(Moment(0), |day| calendar.start_of(day, 0));
-            let start = start.max(oldest(retention, *unit, calendar));
+
+        let range_start = range.since.map_or(Moment(0), |day| calendar.start_of(day, 0));
+        let range_end = range.until.map_or(Moment::LATEST, |day| calendar.start_of(day, 1));
+        for (unit, staged_since) in &staged.units {
+            let start = range_start.max(oldest_start(retention, *unit, calendar));
             let live = self.units.entry(*unit).or_insert(Since { from: Moment::LAST_WRITTEN, floor: Moment(0) });
-            let known = live.from.max(live.floor);
-            let staged_from = staged.from.max(staged.floor);
-            match (known <= end, staged_from <= start) {
-                (true, true) if known > start => *live = Since { from: start, floor: live.floor.min(start) },
-                (true, false) => *live = Since { from: staged_from.min(end), floor: live.floor.min(start) },
-                _ => {}
+            let live_from = live.complete_from();
+            let staged_from = staged_since.complete_from();
+
+            // A gap remains after the range, so the rebuild does not change from when the periods are complete.
+            if live_from > range_end {
+                continue;
+            }
+            let floor = live.floor.min(start);
+            if staged_from > start {
+                // The rebuild lacks the first part of its range.
+                *live = Since { from: staged_from.min(range_end), floor };
+            } else if live_from > start {
+                // The rebuild has filled what the live periods lacked within the range.
+                *live = Since { from: start, floor };
             }
         }
     }
@@ -130,19 +158,20 @@ impl CompleteSince {
 /// What `coverage()` in the prelude returns: the meta hash's `layout`, `kept` and `public`, and the evictions.
 pub type CoverageReply = (Option<String>, Option<String>, Option<String>, String);
 
-/// Tells a reader which periods are whole. Of a keyspace that no writer has opened, none is known to be.
+/// Tells a reader which periods are complete. In a keyspace that no writer has opened, no period counts as complete.
 #[derive(Default)]
 pub struct Coverage {
     pub layout: Option<Layout>,
     /// The figures were public under the declaration that stored them.
     pub is_public: bool,
     complete_since: CompleteSince,
-    /// No writer has noted these evictions yet.
+    /// Redis reports evictions that no writer has noted yet.
     has_new_evictions: bool,
 }
 
 impl Coverage {
-    pub fn parse((layout, complete_since, public, evictions): CoverageReply) -> Self {
+    pub fn parse(reply: CoverageReply) -> Self {
+        let (layout, complete_since, public, evictions) = reply;
         let complete_since = CompleteSince::parse(&complete_since.unwrap_or_default());
         Self {
             has_new_evictions: layout.is_some() && complete_since.has_new_evictions(&evictions),
@@ -156,7 +185,7 @@ impl Coverage {
         keyspace.run(&COVERAGE, &Call::default()).await.map(Self::parse)
     }
 
-    /// Differs once a rebuild has begun to swap its keys in, and again once it has ended.
+    /// Changes when a rebuild begins to swap its keys in, and again when the swap ends.
     pub fn revision(&self) -> Option<(&str, bool)> {
         self.layout.as_ref().map(|layout| (layout.revision.as_str(), layout.is_ready()))
     }
@@ -170,15 +199,16 @@ impl Coverage {
         &self.complete_since.overlaps
     }
 
-    /// Whether the periods of the kind of `first` are whole, from its start to the end of `last`.
+    /// Whether all periods of the same kind as `first` are complete, from the start of `first` to the end of `last`.
     pub fn is_whole(&self, first: Period, last: Period, calendar: &Calendar) -> bool {
-        let Some((layout, since)) = self.layout.as_ref().zip(self.complete_since.units.get(&first.unit)) else {
+        let Some(layout) = &self.layout else { return false };
+        let Some(since) = self.complete_since.units.get(&first.unit) else { return false };
+        if !layout.is_ready() || self.has_new_evictions {
             return false;
-        };
+        }
+
         let span = TimeSpan { first: calendar.start(first), last: Moment(calendar.end(last).0 - 1) };
-        layout.is_ready()
-            && !self.has_new_evictions
-            && span.first >= since.from.max(since.floor).max(oldest(&layout.retention, first.unit, calendar))
-            && !self.complete_since.overlaps.values().any(|overlap| overlap.overlaps(span))
+        let complete_from = since.complete_from().max(oldest_start(&layout.retention, first.unit, calendar));
+        span.first >= complete_from && !self.complete_since.overlaps.values().any(|overlap| overlap.overlaps(span))
     }
 }

@@ -8,11 +8,12 @@ use crate::pipeline::Place;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Keyspace, Script};
 
-/// Hash: each file's number under its identity, and its name under `#` and its number. A rebuild of
-/// everything has its own.
+/// Hash with two fields for each file: the file's identity holds its number, and `#NUMBER` holds its name. A rebuild of
+/// everything has a hash of its own.
 pub const FILE_ORDER: &str = "file-order";
 
-/// The counter is in the live meta hash, so a rebuild's numbers follow all those that are in use.
+/// Finds or assigns a file's number. The counter is in the live meta hash, so a rebuild's numbers follow all numbers
+/// that are in use.
 static NUMBER: LazyLock<Script> = LazyLock::new(|| {
     let body = "check_format()
         local order, live_meta, identity, name, is_new = key(), key(), arg(), arg(), arg() == '1'
@@ -46,13 +47,25 @@ pub(super) async fn number_of(
 
 /// By their numbers, the names of the files that these places are in.
 pub async fn file_names(keyspace: &Keyspace, places: &[Place]) -> StoreResult<HashMap<u32, String>> {
-    let file_of = |place: Place| if let Place::File { file, .. } = place { Some(file) } else { None };
-    let numbers: BTreeSet<u32> = places.iter().copied().filter_map(file_of).collect();
+    let mut numbers: BTreeSet<u32> = BTreeSet::new();
+    for place in places {
+        if let Place::File { file, .. } = place {
+            numbers.insert(*file);
+        }
+    }
     if numbers.is_empty() {
         return Ok(HashMap::new());
     }
-    let fields = Vec::from_iter(numbers.iter().map(|number| format!("#{number}")));
+
+    let fields: Vec<String> = numbers.iter().map(|number| format!("#{number}")).collect();
     let names: Vec<Option<String>> =
         keyspace.redis.run(redis::cmd("HMGET").arg(keyspace.key(FILE_ORDER)).arg(fields)).await?;
-    Ok(numbers.into_iter().zip(names).filter_map(|(number, name)| Some((number, name?))).collect())
+
+    let mut names_by_number = HashMap::new();
+    for (number, name) in numbers.into_iter().zip(names) {
+        if let Some(name) = name {
+            names_by_number.insert(number, name);
+        }
+    }
+    Ok(names_by_number)
 }

@@ -1,4 +1,5 @@
-//! The hash `periods`, which lists all that a keyspace holds, and so all whose expiry a retention sets.
+//! The index is the hash `periods`. It lists everything that a keyspace holds, so a change of retention can find every
+//! key whose expiry must change.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
@@ -16,18 +17,20 @@ static NOW: LazyLock<Script> = LazyLock::new(|| Script::new("no-writes", "return
 
 pub(super) const INDEX: &str = "periods";
 const KEYS_PER_SCRIPT: usize = 2000;
+/// The expiry that makes `expire.lua` delete a key.
+const EXPIRED: Moment = Moment(0);
 
-/// A name in the index.
+/// What a name in the index stands for.
 #[derive(Clone, Copy)]
-pub(super) enum Listed {
+pub(super) enum IndexEntry {
     Period(Period),
-    /// The hash of that name has, for each chunk of each file, a bitmap of the lines that count in this day.
+    /// Names a hash that has, for each chunk of each file, a bitmap of the lines that count in this day.
     CountedLines(NaiveDate),
-    /// The hash of that name has the fingerprints of the files that start with one record.
+    /// Names a hash that has the fingerprints of all files that start with the same record.
     Files,
 }
 
-impl Listed {
+impl IndexEntry {
     pub fn counted_lines(day: NaiveDate) -> String {
         format!("counted:{day}")
     }
@@ -54,12 +57,26 @@ impl Listed {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Change {
+pub(super) enum ExpiryChange {
+    /// Postpones expiries, and removes nothing.
     Extend,
-    /// Also removes what has expired under the new retention.
+    /// May bring expiries forward, and removes what has expired under the new retention.
     Shorten,
     /// Only removes what has expired.
-    Forget,
+    RemoveExpired,
+}
+
+struct KeyExpiry {
+    /// Without the keyspace's prefix.
+    key: String,
+    expiry: Moment,
+}
+
+#[derive(Default)]
+struct ExpiryPlan {
+    keys: Vec<KeyExpiry>,
+    /// The names to take out of the index.
+    expired_names: Vec<String>,
 }
 
 impl PeriodStore {
@@ -67,14 +84,15 @@ impl PeriodStore {
         self.keyspace.scan("HSCAN", INDEX).await
     }
 
-    /// Those that may hold data.
+    /// The periods that may hold data.
     pub async fn periods(&self) -> StoreResult<BTreeSet<Period>> {
         Ok(self.index().await?.keys().filter_map(|name| Period::parse(name)).collect())
     }
 
+    /// The keys that a name in the index stands for.
     pub(super) async fn keys_of(&self, name: &str) -> StoreResult<Vec<String>> {
-        match Listed::parse(name) {
-            Some(Listed::Period(period)) => self.data.keys(&self.keyspace, period).await,
+        match IndexEntry::parse(name) {
+            Some(IndexEntry::Period(period)) => self.data.keys(&self.keyspace, period).await,
             _ => Ok(vec![name.into()]),
         }
     }
@@ -85,52 +103,77 @@ impl PeriodStore {
     }
 
     pub async fn safe_now(&self) -> StoreResult<Moment> {
-        Ok(self.earlier_now(self.keyspace.run(&NOW, &Call::default()).await?))
+        let redis_seconds: i64 = self.keyspace.run(&NOW, &Call::default()).await?;
+        Ok(self.earlier_now(redis_seconds))
     }
 
-    /// It does nothing once `layout` is no longer the stored one.
-    pub(super) async fn set_expiries(&self, layout: &Layout, retention: &Retention, change: Change) -> StoreResult<()> {
-        let now = self.safe_now().await?;
-        let shared = retention.shared_expiry(&self.calendar);
-        let mut keys: Vec<(String, Moment)> = Vec::new();
-        let mut gone: Vec<String> = Vec::new();
-        for name in self.index().await?.into_keys() {
-            let exists = redis::cmd("EXISTS").arg(self.keyspace.key(&name)).to_owned();
-            let expiry = match Listed::parse(&name) {
-                Some(Listed::Period(period)) => retention.expiry(&self.calendar, period),
-                Some(Listed::CountedLines(day)) => retention.last_expiry(&self.calendar, day),
-                Some(Listed::Files) if self.keyspace.redis.run(&exists).await? => shared,
-                Some(Listed::Files) => Moment(0),
-                None => continue,
-            };
-            let has_expired = expiry <= now;
-            if if has_expired { change != Change::Extend } else { change != Change::Forget } {
-                let expiry = if has_expired { Moment(0) } else { expiry };
-                keys.extend(self.keys_of(&name).await?.into_iter().map(|key| (key, expiry)));
-                gone.extend(has_expired.then_some(name));
-            }
-        }
-        if change != Change::Forget {
-            keys.extend(
-                self.data
-                    .shared_keys()
-                    .iter()
-                    .chain(&Shelf::NAMES)
-                    .chain(&[INDEX])
-                    .map(|name| ((*name).to_owned(), shared)),
-            );
-        }
-        // The names go last, so that whatever a killed process leaves is still listed.
-        let steps = keys.chunks(KEYS_PER_SCRIPT).map(|keys| (keys, &[][..]));
-        let steps: Vec<_> = steps.chain(gone.chunks(KEYS_PER_SCRIPT).map(|names| (&[][..], names))).collect();
-        for (keys, names) in steps {
+    /// Brings the keys' expiries in line with `retention`. Nothing is written once `layout` is no longer the stored
+    /// layout.
+    pub(super) async fn set_expiries(
+        &self,
+        layout: &Layout,
+        retention: &Retention,
+        change: ExpiryChange,
+    ) -> StoreResult<()> {
+        let plan = self.plan_expiries(retention, change).await?;
+        debug_assert!(change != ExpiryChange::Extend || plan.expired_names.is_empty(), "extending removes nothing");
+        let may_shorten = change == ExpiryChange::Shorten;
+
+        for keys in plan.keys.chunks(KEYS_PER_SCRIPT) {
             let mut call = layout.call(&self.calendar);
-            call.arg(change == Change::Shorten);
-            for (name, expiry) in keys {
-                call.key(self.keyspace.key(name)).arg(expiry_arg(*expiry));
+            call.arg(may_shorten);
+            for KeyExpiry { key, expiry } in keys {
+                call.key(self.keyspace.key(key)).arg(expiry_arg(*expiry));
             }
-            self.keyspace.commit(&EXPIRE, call.arg(names)).await?;
+            self.keyspace.commit(&EXPIRE, &call).await?;
+        }
+
+        // The names leave the index last, so that every key that a killed process leaves behind is still listed.
+        for names in plan.expired_names.chunks(KEYS_PER_SCRIPT) {
+            let mut call = layout.call(&self.calendar);
+            call.arg(may_shorten).arg(names);
+            self.keyspace.commit(&EXPIRE, &call).await?;
         }
         Ok(())
+    }
+
+    async fn plan_expiries(&self, retention: &Retention, change: ExpiryChange) -> StoreResult<ExpiryPlan> {
+        let now = self.safe_now().await?;
+        let shared_expiry = retention.shared_expiry(&self.calendar);
+        let removes_expired = change != ExpiryChange::Extend;
+        let changes_unexpired = change != ExpiryChange::RemoveExpired;
+
+        let mut plan = ExpiryPlan::default();
+        for name in self.index().await?.into_keys() {
+            let Some(entry) = IndexEntry::parse(&name) else { continue };
+            let expiry = match entry {
+                IndexEntry::Period(period) => retention.expiry(&self.calendar, period),
+                IndexEntry::CountedLines(day) => retention.last_expiry(&self.calendar, day),
+                IndexEntry::Files => {
+                    let key = self.keyspace.key(&name);
+                    let exists: bool = self.keyspace.redis.run(redis::cmd("EXISTS").arg(key)).await?;
+                    if exists { shared_expiry } else { EXPIRED }
+                }
+            };
+
+            let has_expired = expiry <= now;
+            if has_expired && removes_expired {
+                for key in self.keys_of(&name).await? {
+                    plan.keys.push(KeyExpiry { key, expiry: EXPIRED });
+                }
+                plan.expired_names.push(name);
+            } else if !has_expired && changes_unexpired {
+                for key in self.keys_of(&name).await? {
+                    plan.keys.push(KeyExpiry { key, expiry });
+                }
+            }
+        }
+
+        if changes_unexpired {
+            for &key in self.data.shared_keys().iter().chain(&Shelf::NAMES).chain(&[INDEX]) {
+                plan.keys.push(KeyExpiry { key: key.to_owned(), expiry: shared_expiry });
+            }
+        }
+        Ok(plan)
     }
 }

@@ -1,5 +1,5 @@
-//! What all writers of a keyspace must agree on. It is stored beside the data, and every script that
-//! writes compares it, so a writer that has missed a change writes nothing.
+//! What all writers of a keyspace must agree on. The layout is stored beside the data. Every script that
+//! writes compares the layout, so a writer that has missed a change writes nothing.
 
 use std::collections::BTreeMap;
 
@@ -16,20 +16,20 @@ use crate::util::unique_token;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Layout {
-    /// The longest that any writer has asked for since the last `prune`.
+    /// The longest retention that any writer has asked for since the last `prune`.
     pub retention: Retention,
-    /// Keys the hashes of ids. It is new only when the keyspace is.
+    /// The key for hashing ids. Only a new keyspace gets a new salt.
     pub salt: String,
-    /// Rises with the retention. A period that begins then, or begins anew, holds no event of an earlier
-    /// generation, so none must be taken out of it.
+    /// Rises whenever the retention is raised. A period that begins at that time, or begins anew, holds no event of an
+    /// earlier generation. So no such event must be subtracted from the period.
     pub generation: u16,
     /// Earlier days had expired when the retention was raised.
     pub expired_before: Option<NaiveDate>,
     pub definition: Option<Definition>,
     pub(super) stage: Stage,
-    /// Makes each layout differ from all before it.
+    /// Makes each layout differ from all earlier layouts.
     pub revision: String,
-    /// As it is stored; empty if it is not.
+    /// The layout's JSON, as it is stored. Empty for a layout that is not stored.
     #[serde(skip)]
     text: String,
 }
@@ -39,23 +39,28 @@ pub struct Layout {
 pub struct Definition {
     pub digest: String,
     pub decimals: u8,
-    /// By topic, a digest of how its records are read. Topics may come and go without a change of meaning.
+    /// By topic, a digest of how the topic's records are read. Adding or removing a topic does not change the
+    /// definition.
     #[serde(default)]
     pub mappings: BTreeMap<String, String>,
 }
 
 impl Definition {
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let is_read_alike =
-            |(topic, digest): (&String, &String)| other.mappings.get(topic).is_none_or(|theirs| theirs == digest);
-        self.digest == other.digest && self.decimals == other.decimals && self.mappings.iter().all(is_read_alike)
+        if self.digest != other.digest || self.decimals != other.decimals {
+            return false;
+        }
+        self.mappings.iter().all(|(topic, digest)| other.mappings.get(topic).is_none_or(|theirs| theirs == digest))
     }
 
-    /// With the topics that only `other` has; `None` if there are none.
+    /// A copy that also has the topics that only `other` has. `None` if there are no such topics.
     pub(super) fn with_topics_of(&self, other: &Self) -> Option<Self> {
         let mut mappings = other.mappings.clone();
         mappings.extend(self.mappings.clone());
-        (mappings.len() > self.mappings.len()).then(|| Self { mappings, ..self.clone() })
+        if mappings.len() == self.mappings.len() {
+            return None;
+        }
+        Some(Self { mappings, ..self.clone() })
     }
 }
 
@@ -64,9 +69,9 @@ impl Definition {
 #[serde(rename_all = "camelCase")]
 pub(super) enum Stage {
     Ready,
-    /// From format 1, which had no layout.
+    /// A migration is under way from format 1, which had no layout.
     Migrating,
-    /// From a later format.
+    /// A migration is under way from a format that has a layout.
     Converting,
     /// The rebuild with this token has been accepted, and its keys are being renamed.
     Swapping(String),
@@ -74,16 +79,14 @@ pub(super) enum Stage {
 
 impl Layout {
     pub fn new(retention: Retention, definition: Option<Definition>) -> Self {
-        let salt = unique_token();
-        let revision = unique_token();
         Self {
             retention,
-            salt,
+            salt: unique_token(),
             generation: 0,
             expired_before: None,
             definition,
             stage: Stage::Ready,
-            revision,
+            revision: unique_token(),
             text: String::new(),
         }
     }
@@ -93,9 +96,14 @@ impl Layout {
         Ok(Self { text: text.into(), ..serde_json::from_str(text).map_err(damaged)? })
     }
 
-    /// Some keys may still be those from before a rebuild.
+    /// Whether a swap is under way, so that some keys may still date from before the rebuild.
     pub fn is_swapping(&self) -> bool {
         matches!(self.stage, Stage::Swapping(_))
+    }
+
+    /// Whether the swap of the rebuild with this token is under way.
+    pub(super) fn is_swapping_in(&self, token: &str) -> bool {
+        matches!(&self.stage, Stage::Swapping(accepted) if accepted == token)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -111,7 +119,7 @@ impl Layout {
         Call::expecting(&self.text, self.retention.shared_expiry(calendar))
     }
 
-    /// A changed copy, to be stored in this one's place.
+    /// A changed copy, to be stored in place of this layout.
     pub(super) fn changed(&self, change: impl FnOnce(&mut Self)) -> Self {
         let mut next = self.clone();
         change(&mut next);
@@ -123,8 +131,11 @@ impl Layout {
         &self.text
     }
 
-    /// For the meta hash.
+    /// The update of the meta hash that replaces this layout with `next`.
     pub(super) fn update_to(&self, next: &Self) -> CompareAndSet {
+        debug_assert!(!next.text.is_empty(), "an empty text would delete the layout");
+        debug_assert!(next.salt == self.salt, "a keyspace keeps its salt");
+        debug_assert!(next.generation >= self.generation, "the generation never falls");
         CompareAndSet::new("layout", self.text.clone(), next.text.clone())
     }
 }

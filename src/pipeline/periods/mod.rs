@@ -1,5 +1,5 @@
-//! Figures by period in Redis: what is kept and for how long, whether it is whole, and how it is migrated,
-//! pruned and rebuilt. A feature supplies only its keys and its writer, as [`PeriodData`].
+//! Figures by period in Redis: their retention, their completeness, and how they are migrated, pruned and rebuilt.
+//! A feature supplies only its keys and its writer, as [`PeriodData`].
 
 mod catalog;
 mod complete_since;
@@ -39,35 +39,35 @@ use crate::decode::Amount;
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 
-/// A score that has reached the greatest size which is exact, and stays there.
+/// A score that has reached the greatest size that can be stored exactly, and stays there.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct CappedScore {
     pub period: Period,
     pub item: String,
 }
 
-/// Names of keys are without their keyspace's prefix.
+/// What a feature stores by period. All names of keys here are without their keyspace's prefix.
 #[async_trait]
 pub trait PeriodData: Send + Sync {
     fn writer(&self, store: PeriodStore) -> Box<dyn Projection>;
 
-    /// Whether an event that comes again is known. If not, a file's lines are remembered.
+    /// Whether an event that comes again is recognised. If not, a file's lines are remembered.
     fn has_ids(&self) -> bool;
 
-    /// Whether it needs to know which of two files came first.
+    /// Whether the writer needs to know which of two files came first.
     fn uses_places(&self, _is_change_data: bool) -> bool {
         false
     }
 
-    /// The period's keys, with the one that lists the others last.
+    /// The period's keys. A key that lists other keys comes last.
     async fn keys(&self, keyspace: &Keyspace, period: Period) -> StoreResult<Vec<String>>;
 
-    /// Those that several periods share.
+    /// The keys that several periods share.
     fn shared_keys(&self) -> &'static [&'static str] {
         &[]
     }
 
-    /// What a rebuild compares, and its name. `None` for a period that it does not compare.
+    /// The name and the amount of the total that a rebuild compares. `None` for a period that is not compared.
     async fn total(
         &self,
         store: &PeriodStore,
@@ -75,17 +75,17 @@ pub trait PeriodData: Send + Sync {
         period: Period,
     ) -> StoreResult<Option<(String, Amount)>>;
 
-    /// For the status.
+    /// Remarks for the status.
     async fn notes(&self, _store: &PeriodStore) -> StoreResult<Vec<String>> {
         Ok(Vec::new())
     }
 
-    /// For the status; `None` if it can have none.
+    /// The conflicts for the status. `None` if this kind of data cannot have conflicts.
     async fn conflicts(&self, _store: &PeriodStore) -> StoreResult<Option<Conflicts>> {
         Ok(None)
     }
 
-    /// For the status: one for each period that has any.
+    /// For the status: one capped score from each period that has any.
     async fn capped_scores(&self, _store: &PeriodStore, _layout: &Layout) -> StoreResult<Vec<CappedScore>> {
         Ok(Vec::new())
     }
@@ -100,13 +100,13 @@ pub trait PeriodData: Send + Sync {
         Ok(true)
     }
 
-    /// A step of background work; called once a second.
+    /// Does a step of background work. This is called once a second.
     async fn tidy(&self, _store: &PeriodStore, _layout: &Layout) -> StoreResult<()> {
         Ok(())
     }
 
-    /// For a rebuild of only some days: makes staged keys that join both sides' shared ones. Returns each with
-    /// the name that it is to have.
+    /// For a rebuild of only some days: merges the live and the staged shared keys into new staged keys. Returns the
+    /// staged name of each new key, with the live name that the swap gives the key.
     async fn merge_shared(
         &self,
         _live: &PeriodStore,
@@ -121,8 +121,8 @@ pub trait PeriodData: Send + Sync {
         Vec::new()
     }
 
-    /// Converts whatever else an earlier format stored; format 1 did so under these dates. It may be killed and
-    /// called again, also by two processes at once.
+    /// Converts the feature's own data from an earlier format. Format 1 stored that data under `dates`. The call may be
+    /// killed and repeated, also by two processes at once.
     async fn migrate(&self, _store: &PeriodStore, _layout: &Layout, _dates: &[NaiveDate]) -> StoreResult<()> {
         Ok(())
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::complete_since::CompleteSince;
-use super::index::Change;
+use super::index::ExpiryChange;
 use super::layout::Stage;
 use super::meta::Meta;
-use super::store::{PeriodStore, RedisHold, persist};
+use super::store::{PeriodStore, RedisHold, retry_while_busy};
 use super::{Layout, Retention};
 use crate::calendar::{Moment, Period};
 use crate::pipeline::{Hold, keep_holding};
@@ -16,8 +16,8 @@ use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
 
 impl PeriodStore {
-    /// Creates or migrates the keyspace, finishes what a killed process began, and raises its retention to
-    /// that of the settings.
+    /// Creates or migrates the keyspace, finishes what a killed process began, and raises the stored retention to the
+    /// retention of the settings.
     pub async fn open(&self) -> StoreResult<Layout> {
         self.verify_eviction_policy().await?;
         self.open_under_own_definition().await
@@ -25,45 +25,58 @@ impl PeriodStore {
 
     async fn open_under_own_definition(&self) -> StoreResult<Layout> {
         let layout = self.open_under_any_definition().await?;
-        self.mismatch(&layout).await.map_or(Ok(layout), |why| Err(StoreError::Transient(why)))
+        if let Some(why) = self.mismatch(&layout).await {
+            return Err(StoreError::Transient(why));
+        }
+        Ok(layout)
     }
 
     pub(super) async fn open_under_any_definition(&self) -> StoreResult<Layout> {
-        persist(|| Box::pin(self.open_step())).await
+        let layout = retry_while_busy(|| Box::pin(self.open_step())).await?;
+        debug_assert!(layout.is_ready(), "an opened keyspace is ready");
+        Ok(layout)
     }
 
+    /// Does the next thing that the keyspace needs. Returns the layout once the keyspace is open.
     async fn open_step(&self) -> StoreResult<Option<Layout>> {
         let meta = self.meta().await?;
-        match &meta.layout {
-            None if meta.format == Some(1) => self.begin_migration(1, None).await?,
-            None => self.create(&self.new_layout()).await?,
-            Some(layout) => match (&layout.stage, layout.retention.joined(&self.retention)) {
-                (Stage::Swapping(token), _) => self.finish_swap(layout, token).await?,
-                _ if meta.is_before(self.keyspace.format) => {
-                    self.begin_migration(meta.format.unwrap_or_default(), Some(layout)).await?;
-                }
-                (Stage::Migrating, _) => self.migrate(&meta, layout).await?,
-                (Stage::Converting, _) => self.convert(layout).await?,
-                // A mistaken declaration must not change what is stored.
-                (Stage::Ready, raised) if raised == layout.retention || self.has_other_definition(layout) => {
-                    let updates = self.upkeep(&meta, layout);
-                    if updates.is_empty() {
-                        return Ok(meta.layout);
-                    }
+        let Some(layout) = &meta.layout else {
+            if meta.format == Some(1) {
+                self.begin_migration(1, None).await?;
+            } else {
+                self.create(&self.new_layout()).await?;
+            }
+            return Ok(None);
+        };
+
+        let raised_retention = layout.retention.joined(&self.retention);
+        match &layout.stage {
+            Stage::Swapping(token) => self.finish_swap(layout, token).await?,
+            _ if meta.is_before(self.keyspace.format) => {
+                self.begin_migration(meta.format.unwrap_or_default(), Some(layout)).await?;
+            }
+            Stage::Migrating => self.migrate_format_1(&meta, layout).await?,
+            Stage::Converting => self.migrate_later_format(layout).await?,
+            // A mistaken declaration must not change what is stored.
+            Stage::Ready if raised_retention != layout.retention && !self.has_other_definition(layout) => {
+                self.change_retention(layout, raised_retention, ExpiryChange::Extend).await?;
+            }
+            Stage::Ready => {
+                let updates = self.pending_meta_updates(&meta, layout);
+                if !updates.is_empty() {
                     self.set_meta(layout.call(&self.calendar), &updates).await?;
-                    // Under constant evictions there is always more to note.
-                    if updates.iter().all(|step| step.field != "layout") {
-                        return Ok(meta.layout);
-                    }
                 }
-                (Stage::Ready, raised) => self.change_retention(layout, raised, Change::Extend).await.map(drop)?,
-            },
+                // Only a changed layout calls for another step. Under constant evictions there is always more to note.
+                if updates.iter().all(|update| update.field != "layout") {
+                    return Ok(meta.layout);
+                }
+            }
         }
         Ok(None)
     }
 
     /// What the meta hash has yet to note: evictions, new topics, and whether the figures are public.
-    fn upkeep(&self, meta: &Meta, layout: &Layout) -> Vec<CompareAndSet> {
+    fn pending_meta_updates(&self, meta: &Meta, layout: &Layout) -> Vec<CompareAndSet> {
         let mut updates = Vec::new();
         let mut complete_since = meta.complete_since();
         if complete_since.has_new_evictions(&meta.evictions) {
@@ -73,12 +86,16 @@ impl PeriodStore {
         if self.has_other_definition(layout) {
             return updates;
         }
+
         if meta.is_public != self.is_public {
             updates.push(meta.update_public(self.is_public));
         }
-        let definitions = layout.definition.as_ref().zip(self.definition.as_ref());
-        if let Some(widened) = definitions.and_then(|(stored, own)| stored.with_topics_of(own)) {
-            updates.push(layout.update_to(&layout.changed(|new| new.definition = Some(widened))));
+        if let Some(stored) = &layout.definition
+            && let Some(declared) = &self.definition
+            && let Some(widened) = stored.with_topics_of(declared)
+        {
+            let next = layout.changed(|next| next.definition = Some(widened));
+            updates.push(layout.update_to(&next));
         }
         updates
     }
@@ -87,32 +104,37 @@ impl PeriodStore {
         if let Some(entry) = &self.catalog {
             entry.catalog.add(&self.name, &entry.tag).await?;
         }
-        // The format is compared too, in case a worker of format 1 has begun meanwhile.
-        let format: Option<String> =
-            self.keyspace.redis.run(redis::cmd("HGET").arg(self.keyspace.key("meta")).arg("format")).await?;
+
+        // The format is compared too, and is never expected to be 1. So the updates conflict if a worker of format 1
+        // has begun meanwhile.
+        let stored_format = self.meta_field("format").await?;
+        let expected_format = stored_format.filter(|format| format != "1").unwrap_or_default();
+
         // Earlier evictions took nothing of this store, unless they took its meta hash and left its checkpoints.
         let mut complete_since = CompleteSince::beginning(&layout.retention, &self.calendar);
         if self.checkpoints().await?.is_empty() {
             complete_since.evictions = self.meta().await?.evictions;
         }
+
+        // `changed` gives a new layout its text.
+        let layout_to_store = layout.changed(|_| {});
         let updates = [
-            CompareAndSet::new(
-                "format",
-                format.filter(|format| format != "1").unwrap_or_default(),
-                self.keyspace.format.to_string(),
-            ),
-            CompareAndSet::new("layout", "", layout.changed(|_| {}).text()),
+            CompareAndSet::new("format", expected_format, self.keyspace.format.to_string()),
+            CompareAndSet::new("layout", "", layout_to_store.text()),
             CompareAndSet::new("kept", "", complete_since.text()),
         ];
-        self.set_meta(Call::default(), &updates).await.map(drop)
+        self.set_meta(Call::default(), &updates).await?;
+        Ok(())
     }
 
-    /// Returns whether it was done. It holds commits back, so that no key is written under the old retention.
-    async fn change_retention(&self, layout: &Layout, retention: Retention, change: Change) -> StoreResult<bool> {
+    /// Returns whether the retention was changed. Commits are held back meanwhile, so that no key is written under
+    /// the old retention.
+    async fn change_retention(&self, layout: &Layout, retention: Retention, change: ExpiryChange) -> StoreResult<bool> {
         let hold = Arc::new(RedisHold { keyspace: self.keyspace.clone(), token: unique_token() });
         if !hold.take().await? {
             return Ok(false);
         }
+
         let changed = tokio::select! {
             changed = self.change_under_hold(layout, retention, change, &hold.token) => changed,
             never = keep_holding(hold.clone()) => match never {},
@@ -121,107 +143,131 @@ impl PeriodStore {
         changed
     }
 
-    /// Expiries are extended before the layout says so and shortened after it, so that a process which is
-    /// killed in between leaves no period that passes for whole and is gone.
+    /// Expiries are extended before the new layout is stored, and shortened afterwards. So a process that is killed in
+    /// between leaves no period that counts as complete although its keys are gone.
     async fn change_under_hold(
         &self,
         old: &Layout,
         retention: Retention,
-        change: Change,
+        change: ExpiryChange,
         token: &str,
     ) -> StoreResult<bool> {
+        debug_assert!(old.is_ready(), "the retention does not change during a migration or a swap");
+        let is_extension = change == ExpiryChange::Extend;
         let new = old.changed(|new| {
             new.retention = retention;
             new.revision = unique_token();
-            let horizon = (change == Change::Extend).then(|| old.retention.horizon(self.calendar.today()));
-            new.expired_before = old.expired_before.max(horizon);
-            new.generation = old.generation.saturating_add((change == Change::Extend).into());
+            if is_extension {
+                let old_horizon = old.retention.horizon(self.calendar.today());
+                new.expired_before = old.expired_before.max(Some(old_horizon));
+                new.generation = old.generation.saturating_add(1);
+            }
         });
-        if change == Change::Extend {
+
+        if is_extension {
             self.data.settle(self, old).await?;
-            self.set_expiries(old, &old.retention, Change::Forget).await?;
-            self.set_expiries(old, &new.retention, Change::Extend).await?;
+            self.set_expiries(old, &old.retention, ExpiryChange::RemoveExpired).await?;
+            self.set_expiries(old, &new.retention, ExpiryChange::Extend).await?;
         }
+
         let meta = self.meta().await?;
-        let now = self.calendar.now();
-        // Events may lie a day ahead, and the shortest kind of period tells best whether any does.
-        let stored =
-            self.periods().await?.into_iter().filter(|period| Some(period.unit) == old.retention.units().next());
-        let latest_event = stored.map(|period| Moment(self.calendar.end(period).0 - 1)).max().unwrap_or(now);
-        let latest_event = latest_event.clamp(now, Moment(now.0 + Moment::DAY));
+        let latest_event = self.latest_possible_event(&old.retention).await?;
+        let has_ids = self.data.has_ids();
         let mut complete_since = meta.complete_since();
-        complete_since.change_retention(
-            (&old.retention, &new.retention),
-            self.data.has_ids(),
-            latest_event,
-            &self.calendar,
-        );
+        complete_since.change_retention(&old.retention, &new.retention, has_ids, latest_event, &self.calendar);
+
         let mut call = old.call(&self.calendar);
         call.holding(token);
-        if !self.set_meta(call, &[old.update_to(&new), meta.update_complete_since(&complete_since)]).await? {
+        let updates = [old.update_to(&new), meta.update_complete_since(&complete_since)];
+        if !self.set_meta(call, &updates).await? {
             return Ok(false);
         }
-        if change == Change::Shorten {
-            self.set_expiries(&new, &new.retention, Change::Shorten).await?;
+
+        if change == ExpiryChange::Shorten {
+            self.set_expiries(&new, &new.retention, ExpiryChange::Shorten).await?;
         }
         Ok(true)
     }
 
-    /// Says so if more is kept than the settings ask for.
+    /// No stored event is later than this time. Events may lie up to a day ahead, and the shortest kind of period
+    /// tells best whether any event does.
+    async fn latest_possible_event(&self, retention: &Retention) -> StoreResult<Moment> {
+        let now = self.calendar.now();
+        let periods = self.periods().await?;
+        let shortest_unit = retention.units().next();
+
+        let mut latest = now;
+        for period in periods {
+            if Some(period.unit) == shortest_unit {
+                latest = latest.max(Moment(self.calendar.end(period).0 - 1));
+            }
+        }
+        Ok(latest.min(Moment(now.0 + Moment::DAY)))
+    }
+
+    /// A remark for the user, if the stored retention is longer than the settings ask for.
     pub fn retention_note(&self, layout: &Layout) -> Option<String> {
-        (self.retention.joined(&layout.retention) != self.retention && !self.has_other_definition(layout)).then(|| {
-            format!(
-                "{} keeps more than its settings ask for, since another process asked for that; `tallyd prune` shows \
-                what could go",
-                self.name
-            )
-        })
+        if self.retention.joined(&layout.retention) == self.retention || self.has_other_definition(layout) {
+            return None;
+        }
+        Some(format!(
+            "{} keeps more than its settings ask for, since another process asked for that; `tallyd prune` shows \
+            what could go",
+            self.name
+        ))
     }
 
     /// What `prune` would do, in words.
     pub async fn surplus(&self) -> StoreResult<Vec<String>> {
-        let Some(layout) = self.peek().await?.filter(|layout| !self.has_other_definition(layout)) else {
+        let Some(layout) = self.peek().await? else {
             return Ok(Vec::new());
         };
+        if self.has_other_definition(&layout) {
+            return Ok(Vec::new());
+        }
+
         let periods = self.periods().await?;
         let now = self.calendar.now();
-        let goes = |period: &&Period| {
-            self.retention.expiry(&self.calendar, **period) <= now
-                && layout.retention.expiry(&self.calendar, **period) > now
+        let would_be_removed = |period: Period| {
+            self.retention.expiry(&self.calendar, period) <= now
+                && layout.retention.expiry(&self.calendar, period) > now
         };
+
         let mut surplus = Vec::new();
-        for (unit, stored) in &layout.retention.days {
+        for (unit, stored_days) in &layout.retention.days {
             let change = match self.retention.days.get(unit) {
-                None => "no longer kept".into(),
-                Some(days) if days < stored => format!("kept for {days} days in place of {stored}"),
+                None => "no longer kept".to_owned(),
+                Some(days) if days < stored_days => format!("kept for {days} days in place of {stored_days}"),
                 Some(_) => continue,
             };
-            let going: Vec<&Period> = periods.iter().filter(|period| period.unit == *unit).filter(goes).collect();
-            let removal = match going[..] {
-                [] => "none goes now".into(),
+            let removed: Vec<Period> =
+                periods.iter().copied().filter(|period| period.unit == *unit && would_be_removed(*period)).collect();
+            let removal = match removed[..] {
+                [] => "none goes now".to_owned(),
                 [only] => format!("{only} goes"),
-                [first, .., last] => format!("{} go, {first} to {last}", going.len()),
+                [first, .., last] => format!("{} go, {first} to {last}", removed.len()),
             };
             surplus.push(format!("periods of kind {}: {change}; {removal}", unit.name()));
         }
         Ok(surplus)
     }
 
-    /// Lowers the stored retention to that of the settings.
+    /// Lowers the stored retention to the retention of the settings.
     pub async fn prune(&self) -> StoreResult<()> {
         let attempt = || async {
             let layout = self.open_under_own_definition().await?;
-            Ok(self.change_retention(&layout, self.retention.clone(), Change::Shorten).await?.then_some(()))
+            let is_done = self.change_retention(&layout, self.retention.clone(), ExpiryChange::Shorten).await?;
+            Ok(is_done.then_some(()))
         };
-        persist(attempt).await
+        retry_while_busy(attempt).await
     }
 
-    /// A step of background work. `thorough` also walks the index.
-    pub async fn tidy(&self, thorough: bool) -> StoreResult<Layout> {
+    /// Does a step of background work. A thorough step also walks the index, and removes what has expired.
+    pub async fn tidy(&self, is_thorough: bool) -> StoreResult<Layout> {
         let layout = self.open_under_any_definition().await?;
         self.remove_abandoned_staging(&layout).await?;
-        if thorough {
-            self.set_expiries(&layout, &layout.retention, Change::Forget).await?;
+        if is_thorough {
+            self.set_expiries(&layout, &layout.retention, ExpiryChange::RemoveExpired).await?;
         }
         self.data.tidy(self, &layout).await?;
         Ok(layout)

@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::calendar::{Calendar, DateRange, FIRST_DAY, Moment, Period, Unit};
 
+/// From today, this many days reach past the end of tomorrow's week.
+const START_SEARCH_DAYS: u64 = 8;
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Retention {
-    /// For each kind that is kept, the days after the end of a period's last day.
+    /// For each kind of period that is kept, how many days a period is kept after the end of its last day.
     pub days: BTreeMap<Unit, u32>,
     pub days_expire_with_their_week: bool,
 }
@@ -20,16 +23,18 @@ impl Retention {
         Self { days: units.into_iter().map(|unit| (unit, days)).collect(), ..Self::default() }
     }
 
-    /// Keeps that kind for at least so many days.
+    /// Keeps periods of the kind `unit` for at least `days`.
     pub fn raise(&mut self, unit: Unit, days: u32) {
-        let kept = self.days.entry(unit).or_default();
-        *kept = days.max(*kept);
+        let current_days = self.days.entry(unit).or_default();
+        *current_days = days.max(*current_days);
     }
 
-    /// Keeps all that either keeps.
+    /// A retention that keeps everything that either retention keeps.
     pub fn joined(&self, other: &Self) -> Self {
         let mut joined = self.clone();
-        other.days.iter().for_each(|(unit, days)| joined.raise(*unit, *days));
+        for (unit, days) in &other.days {
+            joined.raise(*unit, *days);
+        }
         joined
     }
 
@@ -37,17 +42,20 @@ impl Retention {
         self.days.keys().copied()
     }
 
-    /// The period whose end the retention of that day's `unit` counts from.
-    fn governing(&self, unit: Unit, day: NaiveDate) -> Period {
-        Period::of(if unit == Unit::Day && self.days_expire_with_their_week { Unit::Week } else { unit }, day, 0)
+    /// The period from whose end the retention is counted, for the period of the kind `unit` that holds `day`.
+    fn governing_period(&self, unit: Unit, day: NaiveDate) -> Period {
+        if unit == Unit::Day && self.days_expire_with_their_week {
+            return Period::of(Unit::Week, day, 0);
+        }
+        Period::of(unit, day, 0)
     }
 
-    /// [`Moment::LATEST`] is never. A kind that is not kept has always expired.
+    /// [`Moment::LATEST`] means never. A kind that is not kept has always expired.
     pub fn expiry(&self, calendar: &Calendar, period: Period) -> Moment {
         match self.days.get(&period.unit) {
             None => Moment(0),
             Some(_) if period.unit == Unit::All => Moment::LATEST,
-            Some(days) => calendar.start_of(self.governing(period.unit, period.first_day).last_day(), 1 + days),
+            Some(days) => calendar.start_of(self.governing_period(period.unit, period.first_day).last_day(), 1 + days),
         }
     }
 
@@ -56,7 +64,7 @@ impl Retention {
         self.units().map(|unit| self.expiry(calendar, Period::of(unit, day, 0))).max().unwrap_or_default()
     }
 
-    /// For keys that periods share. An event may lie a day ahead.
+    /// The expiry of keys that periods share. It allows for events that lie a day ahead.
     pub fn shared_expiry(&self, calendar: &Calendar) -> Moment {
         self.last_expiry(calendar, calendar.today() + Days::new(2))
     }
@@ -64,7 +72,7 @@ impl Retention {
     /// The first day of the oldest period of that kind that has not expired.
     pub fn first_day(&self, unit: Unit, today: NaiveDate) -> NaiveDate {
         let days = self.days.get(&unit).copied().unwrap_or(0);
-        self.governing(unit, today - Days::new(days.into())).first_day
+        self.governing_period(unit, today - Days::new(days.into())).first_day
     }
 
     /// An event of an earlier day counts in no period.
@@ -73,23 +81,37 @@ impl Retention {
     }
 
     fn starts_all_periods(&self, day: NaiveDate) -> bool {
-        self.units().all(|unit| self.governing(unit, day).first_day == day)
+        self.units().all(|unit| self.governing_period(unit, day).first_day == day)
     }
 
-    /// The first day from `day` on that begins a period of every kind, if one comes by tomorrow's week's end.
+    /// The first day from `day` on that begins a period of every kind. The search ends a few days after `day` or after
+    /// `today`, whichever is later.
     pub fn next_start(&self, day: NaiveDate, today: NaiveDate) -> Option<NaiveDate> {
-        let near = day.iter_days().take_while(|next| *next <= day.max(today) + Days::new(8));
-        near.into_iter().find(|day| self.starts_all_periods(*day))
+        day.iter_days()
+            .take_while(|candidate| *candidate <= day.max(today) + Days::new(START_SEARCH_DAYS))
+            .find(|candidate| self.starts_all_periods(*candidate))
+    }
+
+    /// The last day up to `day` that begins a period of every kind.
+    fn previous_start(&self, day: NaiveDate) -> Option<NaiveDate> {
+        std::iter::successors(Some(day), NaiveDate::pred_opt)
+            .take_while(|candidate| *candidate > FIRST_DAY)
+            .find(|candidate| self.starts_all_periods(*candidate))
+    }
+
+    /// The first day from `day` on that ends a period of every kind.
+    fn next_end(&self, day: NaiveDate, today: NaiveDate) -> Option<NaiveDate> {
+        let next_start = self.next_start(day.succ_opt()?, today)?;
+        next_start.pred_opt()
     }
 
     /// Widens a range until it cuts through no period.
     pub fn whole_periods(&self, range: DateRange, today: NaiveDate) -> DateRange {
-        let start_before = |since: NaiveDate| {
-            let earlier = std::iter::successors(Some(since), NaiveDate::pred_opt);
-            earlier.take_while(|day| *day > FIRST_DAY).find(|day| self.starts_all_periods(*day))
-        };
-        let end_after = |until: NaiveDate| self.next_start(until.succ_opt()?, today)?.pred_opt();
-        DateRange { since: range.since.and_then(start_before), until: range.until.and_then(end_after) }
+        let since = range.since.and_then(|day| self.previous_start(day));
+        let until = range.until.and_then(|day| self.next_end(day, today));
+        debug_assert!(since.is_none_or(|day| Some(day) <= range.since), "a widened range starts no later");
+        debug_assert!(until.is_none_or(|day| Some(day) >= range.until), "a widened range ends no earlier");
+        DateRange { since, until }
     }
 }
 

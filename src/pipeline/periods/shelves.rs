@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::{PeriodStore, Retention};
+use super::{Coverage, PeriodStore, Retention};
 use crate::calendar::Moment;
 use crate::pipeline::fed_files::FedFiles;
 use crate::pipeline::{ShelfPage, Shelves};
@@ -18,21 +18,24 @@ impl Shelves for PeriodStore {
     }
 
     async fn page(&self, shelf: Shelf, cursor: &str) -> StoreResult<ShelfPage> {
-        let (next, entries) = self.keyspace.scan_page("HSCAN", shelf.name(), cursor.parse().unwrap_or(0)).await?;
-        Ok(ShelfPage { entries, next: (next != 0).then(|| next.to_string()) })
+        // Redis starts and ends a scan with the cursor 0.
+        let cursor: u64 = cursor.parse().unwrap_or(0);
+        let (next_cursor, entries) = self.keyspace.scan_page("HSCAN", shelf.name(), cursor).await?;
+        let next = if next_cursor == 0 { None } else { Some(next_cursor.to_string()) };
+        Ok(ShelfPage { entries, next })
     }
 }
 
 impl PeriodStore {
-    /// Those whose figures are still kept.
+    /// The files that the store was fed, except files whose figures have all expired.
     pub async fn fed_files(&self) -> StoreResult<FedFiles> {
-        // The advice for a change of zone needs them too.
-        let layout = super::Coverage::read(&self.keyspace).await?.layout;
+        // Unlike `peek`, this works under another time zone. The advice for a change of zone needs the files too.
+        let layout = Coverage::read(&self.keyspace).await?.layout;
         let retention = layout.map_or(self.retention.clone(), |layout| layout.retention);
         Ok(FedFiles::read(self).await?.since(self.horizon(&retention)))
     }
 
-    /// All figures of an earlier time have expired.
+    /// The time before which all figures have expired.
     pub fn horizon(&self, retention: &Retention) -> Moment {
         self.calendar.start_of(retention.horizon(self.calendar.today()), 0)
     }

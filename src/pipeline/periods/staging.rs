@@ -1,4 +1,4 @@
-//! A rebuild in Redis. It fills a keyspace of its own, within the live one.
+//! A rebuild in Redis. The rebuild fills a keyspace of its own, which lies within the live keyspace.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,10 +8,11 @@ use async_trait::async_trait;
 use chrono::NaiveDate;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::index::{INDEX, Listed};
+use super::index::{INDEX, IndexEntry};
 use super::layout::Stage;
+use super::meta::Meta;
 use super::store::RedisHold;
-use super::swap::PLAN;
+use super::swap::{PLAN, plan_entry};
 use super::{Layout, PeriodStore, StagedKeys};
 use crate::calendar::DateRange;
 use crate::decode::Amount;
@@ -20,19 +21,51 @@ use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet, Shelf};
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
 
+/// The staged key that the swap renames to the live index.
 const NEXT_INDEX: &str = "next:periods";
-/// For the answer to a swap that was sent.
+/// How long to keep trying for the answer to a swap that was sent.
 const SWAP_PATIENCE: Duration = Duration::from_secs(15);
+const SWAP_RETRY_PAUSE: Duration = Duration::from_millis(100);
+const RENEW_LEASE_EVERY: Duration = Duration::from_secs(2);
 
 pub struct RedisStaging {
     live: PeriodStore,
     staged: StagedKeys,
     /// The live layout when the rebuild began.
-    began: Layout,
+    initial_layout: Layout,
     token: String,
     range: DateRange,
     needs_everything: bool,
-    lease: AbortOnDropHandle<()>,
+    lease_renewal: AbortOnDropHandle<()>,
+}
+
+/// What the live and the staged index together mean for the swap.
+#[derive(Default)]
+struct MergedIndex {
+    /// The keys of either side that belong to the replaced days.
+    replaced_keys: BTreeSet<String>,
+    /// The index after the swap, as arguments of `HSET`.
+    fields_and_values: Vec<String>,
+}
+
+/// A dry run must not open the live keyspace, since opening may change the keyspace.
+fn layout_for_dry_run(store: &PeriodStore, meta: Meta) -> StoreResult<Layout> {
+    let is_migrated = !meta.is_before(store.keyspace.format);
+    match meta.layout {
+        Some(layout) if is_migrated && layout.is_ready() => Ok(layout),
+        None if is_migrated => Ok(store.new_layout()),
+        _ => Err(StoreError::Fatal(format!("{} is not migrated yet; start a worker first", store.name))),
+    }
+}
+
+/// Renews a rebuild's lease until the handle is dropped.
+fn keep_renewing_lease(live: PeriodStore, token: String) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(RENEW_LEASE_EVERY).await;
+            live.renew_staging(&token).await.ok();
+        }
+    }))
 }
 
 impl RedisStaging {
@@ -40,86 +73,136 @@ impl RedisStaging {
         &self.staged.store
     }
 
-    pub async fn start(store: &PeriodStore, asked: DateRange, dry_run: bool) -> StoreResult<Self> {
+    pub async fn start(store: &PeriodStore, requested: DateRange, is_dry_run: bool) -> StoreResult<Self> {
         let token = unique_token();
         let mut live = store.clone();
         // Replacing every period is how the zone is changed.
-        if asked.is_everything() {
+        if requested.is_everything() {
             live.keyspace = live.keyspace.in_any_zone();
         }
         let meta = live.meta().await?;
-        let is_migrated = !meta.is_before(store.keyspace.format);
-        let layout = match meta.layout {
-            _ if !dry_run => live.open_under_any_definition().await?,
-            Some(layout) if layout.is_ready() && is_migrated => layout,
-            None if is_migrated => store.new_layout(),
-            _ => return Err(StoreError::Fatal(format!("{} is not migrated yet; start a worker first", store.name))),
-        };
+        let layout =
+            if is_dry_run { layout_for_dry_run(store, meta)? } else { live.open_under_any_definition().await? };
+
         let retention = layout.retention.joined(&store.retention);
-        let range = retention.whole_periods(asked, store.calendar.today());
-        if let Some(why) = store.mismatch(&layout).await.filter(|_| !range.is_everything()) {
+        let range = retention.whole_periods(requested, store.calendar.today());
+        if let Some(why) = store.mismatch(&layout).await
+            && !range.is_everything()
+        {
             return Err(StoreError::Fatal(format!("--since and --until cannot be given, since {why}")));
         }
         let needs_everything = store.has_other_definition(&layout) || store.other_zone().await?.is_some();
+
         live.remove_abandoned_staging(&layout).await?;
         live.renew_staging(&token).await?;
-        let leased = live.clone();
-        let own = token.clone();
-        let lease = AbortOnDropHandle::new(tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(Duration::from_secs(2)).await;
-                leased.renew_staging(&own).await.ok();
-            }
-        }));
+        let lease_renewal = keep_renewing_lease(live.clone(), token.clone());
 
-        let staged =
+        let staged_store =
             PeriodStore { keyspace: store.keyspace.staging(&token), retention, catalog: None, ..store.clone() };
         let staged_layout = layout.changed(|new| {
-            new.retention = staged.retention.clone();
-            new.definition = staged.definition.clone();
+            new.retention = staged_store.retention.clone();
+            new.definition = staged_store.definition.clone();
             new.revision.clone_from(&token);
         });
-        let staged = StagedKeys::create(staged, staged_layout).await?;
-        Ok(Self { live, staged, began: layout, token, range, needs_everything, lease })
+        let staged = StagedKeys::create(staged_store, staged_layout).await?;
+        Ok(Self { live, staged, initial_layout: layout, token, range, needs_everything, lease_renewal })
     }
 
-    fn replaces(&self, name: &str) -> bool {
-        Listed::parse(name).and_then(Listed::first_day).is_some_and(|day| self.range.contains(day))
+    /// Settles the live side, and returns the plan's entries for the keys that periods share.
+    async fn plan_shared_keys(&self) -> StoreResult<Vec<String>> {
+        let live = &self.live;
+        let layout = live.peek().await?.unwrap_or_else(|| self.initial_layout.clone());
+        let settling = live.data.settle(live, &layout).await;
+
+        // A rebuild of everything ignores a failure to settle. That failure may be the reason for the rebuild.
+        if self.range.is_everything() {
+            return Ok(live.data.shared_keys().iter().map(|name| plan_entry(name, name)).collect());
+        }
+
+        let merging = live.data.merge_shared(live, &self.staged, self.range).await;
+        settling?;
+        let renames = merging?;
+        Ok(renames.iter().map(|(staged_name, live_name)| plan_entry(staged_name, live_name)).collect())
     }
 
-    /// Another rebuild may have been swapped in meanwhile, which does this one no harm.
+    /// The next index has the staged entries for the replaced days, and the live entries for all other days.
+    async fn merge_indexes(&self) -> StoreResult<MergedIndex> {
+        let mut merged = MergedIndex::default();
+        for side in [Side::Live, Side::Staged] {
+            let store = self.store_of(side);
+            for (name, value) in store.index().await? {
+                let Some(entry) = IndexEntry::parse(&name) else { continue };
+                let is_replaced = entry.first_day().is_some_and(|day| self.range.contains(day));
+                if is_replaced {
+                    let keys = store.keys_of(&name).await?;
+                    merged.replaced_keys.extend(keys);
+                }
+
+                let is_in_next_index = match (entry, side) {
+                    // Both sides keep their fingerprints of files among the live keys.
+                    (IndexEntry::Files, _) => true,
+                    (_, Side::Staged) => is_replaced,
+                    (_, Side::Live) => !is_replaced,
+                };
+                if is_in_next_index {
+                    merged.fields_and_values.extend([name, value]);
+                }
+            }
+        }
+        Ok(merged)
+    }
+
+    fn store_of(&self, side: Side) -> &PeriodStore {
+        match side {
+            Side::Live => &self.live,
+            Side::Staged => &self.staged.store,
+        }
+    }
+
+    /// The current live layout, if this rebuild still fits the layout. Another rebuild may have been swapped in
+    /// meanwhile, which does this rebuild no harm.
     async fn live_layout(&self) -> StoreResult<Layout> {
-        let began = &self.began;
-        let now = self.live.open_under_any_definition().await?;
-        if now.salt != began.salt {
+        let initial = &self.initial_layout;
+        let current = self.live.open_under_any_definition().await?;
+
+        let is_new_keyspace = current.salt != initial.salt;
+        if is_new_keyspace {
             self.staged.verify().await?;
         }
-        match (&now.salt, now.generation, &now.retention) == (&began.salt, began.generation, &began.retention) {
-            true => Ok(now),
-            false => Err(StoreError::Fatal("the retention was changed during the rebuild; run it again".into())),
+        if is_new_keyspace || current.generation != initial.generation || current.retention != initial.retention {
+            return Err(StoreError::Fatal("the retention was changed during the rebuild; run it again".into()));
         }
+        Ok(current)
     }
 
     async fn try_swap(&self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         let live = &self.live;
         let staged = &self.staged.store;
-        let was_made = redis::cmd("HEXISTS").arg(staged.keyspace.key("meta")).arg("swapped").to_owned();
-        if live.keyspace.redis.run(&was_made).await? {
+        let staged_meta_key = staged.keyspace.key("meta");
+        let is_swapped: bool =
+            live.keyspace.redis.run(redis::cmd("HEXISTS").arg(staged_meta_key).arg("swapped")).await?;
+        if is_swapped {
             return Ok(Commit::Done);
         }
+
         let layout = self.live_layout().await?;
         let meta = live.meta().await?;
-        let mut kept = meta.complete_since();
-        kept.replace(&staged.meta().await?.complete_since(), self.range, &staged.retention, &live.calendar);
+        let staged_meta = staged.meta().await?;
+        let mut complete_since = meta.complete_since();
+        complete_since.replace(&staged_meta.complete_since(), self.range, &staged.retention, &live.calendar);
+
         let swapping = self.staged.layout.changed(|swapping| swapping.stage = Stage::Swapping(self.token.clone()));
+        let meta_updates = [
+            layout.update_to(&swapping),
+            meta.update_complete_since(&complete_since),
+            // Old keys remain until the swap has ended, so only the next opening may make the store public.
+            meta.update_public(meta.is_public && live.is_public),
+        ];
         let mut call = live.committing(&layout, updates);
-        call.holding(&self.token).compare_and_set(&staged.keyspace.key("checkpoints"), &[self.staged.link(0)]);
-        // Old keys are left until the swap has ended, so the next opening makes the store public, and not this step.
-        let public = meta.update_public(meta.is_public && live.is_public);
-        call.compare_and_set(
-            &live.keyspace.key("meta"),
-            &[layout.update_to(&swapping), meta.update_complete_since(&kept), public],
-        );
+        call.holding(&self.token);
+        call.compare_and_set(&staged.keyspace.key("checkpoints"), &[self.staged.chain_check()]);
+        call.compare_and_set(&live.keyspace.key("meta"), &meta_updates);
+
         let commit = live.swap_step(call, &swapping, &self.token, staged.keyspace.zone).await?;
         if commit != Commit::Done {
             self.staged.verify().await?;
@@ -147,7 +230,8 @@ impl Staging for RedisStaging {
     }
 
     fn first_day(&self) -> Option<NaiveDate> {
-        self.range.since.max(Some(self.staged.store.retention.horizon(self.live.calendar.today())))
+        let horizon = self.staged.store.retention.horizon(self.live.calendar.today());
+        self.range.since.max(Some(horizon))
     }
 
     fn next_start(&self, day: NaiveDate) -> Option<NaiveDate> {
@@ -163,53 +247,36 @@ impl Staging for RedisStaging {
     }
 
     async fn prepare(&mut self) -> StoreResult<()> {
-        let live = &self.live;
-        let staged = &self.staged.store;
-        let data = &self.live.data;
-        data.settle(staged, &self.staged.layout).await?;
-        let layout = live.peek().await?.unwrap_or_else(|| self.began.clone());
-        // What has stopped the live side may be the reason for a rebuild of everything.
-        let settled = data.settle(live, &layout).await;
-        let mut renames: Vec<(String, String)> = match self.range.is_everything() {
-            true => data.shared_keys().iter().map(|name| ((*name).into(), (*name).into())).collect(),
-            false => settled.and(data.merge_shared(live, &self.staged, self.range).await)?,
-        };
-        renames.extend(Shelf::NAMES.map(|name| (name.into(), name.into())));
-        let mut keys = BTreeSet::new();
-        let mut index = Vec::new();
-        for (side, store) in [(Side::Live, live), (Side::Staged, staged)] {
-            for (name, value) in store.index().await? {
-                let is_replaced = self.replaces(&name);
-                let listed = Listed::parse(&name);
-                if is_replaced {
-                    keys.extend(store.keys_of(&name).await?);
-                }
-                // Both sides keep their fingerprints of files among the live keys.
-                if matches!(listed, Some(Listed::Files)) || (listed.is_some() && is_replaced == (side == Side::Staged))
-                {
-                    index.extend([name, value]);
-                }
-            }
+        self.live.data.settle(&self.staged.store, &self.staged.layout).await?;
+
+        let mut plan = self.plan_shared_keys().await?;
+        for name in Shelf::NAMES {
+            plan.push(plan_entry(name, name));
         }
-        renames.extend(keys.into_iter().map(|name| (name.clone(), name)).chain([(NEXT_INDEX.into(), INDEX.into())]));
-        let plan: Vec<String> = renames.iter().map(|(from, to)| format!("{from}\0{to}")).collect();
-        for (name, command, values) in [(NEXT_INDEX, "HSET", index), (PLAN, "RPUSH", plan)] {
-            self.staged.clear(name).await?;
-            self.staged.append(name, command, &values).await?;
+        let index = self.merge_indexes().await?;
+        for name in &index.replaced_keys {
+            plan.push(plan_entry(name, name));
         }
+        plan.push(plan_entry(NEXT_INDEX, INDEX));
+
+        self.staged.clear(NEXT_INDEX).await?;
+        self.staged.append(NEXT_INDEX, "HSET", &index.fields_and_values).await?;
+        self.staged.clear(PLAN).await?;
+        self.staged.append(PLAN, "RPUSH", &plan).await?;
         self.staged.verify_settled().await
     }
 
     async fn totals(&self, side: Side) -> StoreResult<Vec<(String, Amount)>> {
-        let store = if side == Side::Live { &self.live } else { &self.staged.store };
+        let store = self.store_of(side);
         let Some(layout) = store.peek().await? else { return Ok(Vec::new()) };
         store.data.settle(store, &layout).await.ok();
+
         let mut totals = Vec::new();
         for period in store.periods().await? {
-            if self.range.contains(period.first_day)
-                && layout.retention.expiry(&store.calendar, period) > store.calendar.now()
-            {
-                totals.extend(store.data.total(store, &layout, period).await?);
+            let is_compared = self.range.contains(period.first_day)
+                && layout.retention.expiry(&store.calendar, period) > store.calendar.now();
+            if is_compared && let Some(total) = store.data.total(store, &layout, period).await? {
+                totals.push(total);
             }
         }
         Ok(totals)
@@ -220,21 +287,27 @@ impl Staging for RedisStaging {
         loop {
             match self.try_swap(updates).await {
                 Err(StoreError::Transient(_)) if started.elapsed() < SWAP_PATIENCE => {
-                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    tokio::time::sleep(SWAP_RETRY_PAUSE).await;
                 }
-                Ok(Commit::Done) => return self.live.open_under_any_definition().await.map(|_| Commit::Done),
-                other => return other,
+                Ok(Commit::Done) => {
+                    // Opening the keyspace makes the remaining renames.
+                    self.live.open_under_any_definition().await?;
+                    return Ok(Commit::Done);
+                }
+                refused_or_failed => return refused_or_failed,
             }
         }
     }
 
     async fn discard(&mut self) -> StoreResult<()> {
-        self.lease.abort();
+        self.lease_renewal.abort();
         self.hold().release().await?;
-        match self.live.peek().await?.unwrap_or_else(|| self.live.new_layout()) {
-            // The next writer finishes that swap.
-            layout if layout.stage == Stage::Swapping(self.token.clone()) => Ok(()),
-            layout => self.live.remove_staging(&layout, &self.token, true).await,
+
+        let layout = self.live.peek().await?.unwrap_or_else(|| self.live.new_layout());
+        if layout.is_swapping_in(&self.token) {
+            // The next writer finishes the swap, and needs the staged keys for that.
+            return Ok(());
         }
+        self.live.remove_staging(&layout, &self.token, true).await
     }
 }

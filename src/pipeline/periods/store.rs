@@ -12,8 +12,8 @@ use crate::stores::checkpoint::{Checkpoints, CompareAndSet, DataKey};
 use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::{StoreError, StoreResult};
 
-/// It makes only moves, which a full Redis must allow, so that it can be pruned.
-pub(super) static SET: LazyLock<Script> = LazyLock::new(|| {
+/// Only applies updates. The script must run on a full Redis too, so that a full Redis can be pruned.
+pub(super) static APPLY_UPDATES: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "allow-oom",
         "local refused = refusal() if refused then return refused end apply_updates() return 'done'",
@@ -21,21 +21,24 @@ pub(super) static SET: LazyLock<Script> = LazyLock::new(|| {
 });
 static HOLD: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("hold.lua")));
 
-/// For others' holds.
+/// How long to wait for other processes' holds.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// The pause between two attempts grows by this much each time.
+const PAUSE_INCREMENT: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct PeriodStore {
-    /// Its table in the settings, such as `latency`.
+    /// The name of the store's table in the settings, such as `latency`.
     pub name: String,
     pub keyspace: Keyspace,
     pub calendar: Calendar,
-    /// What the settings ask for.
+    /// The retention that the settings ask for. The stored retention may be longer.
     pub retention: Retention,
     pub definition: Option<Definition>,
-    /// The settings let anybody read it.
+    /// The settings let anybody read the figures.
     pub is_public: bool,
-    /// For one that the user declared, so that `prune` finds it once the declaration is gone.
+    /// Set for a store that the user declared, so that `prune` finds the store once the declaration is gone.
     pub catalog: Option<CatalogEntry>,
     pub data: Arc<dyn PeriodData>,
 }
@@ -47,21 +50,24 @@ pub(super) struct RedisHold {
 
 #[async_trait]
 impl Hold for RedisHold {
-    async fn set(&self, millis: i64, renewal: bool) -> StoreResult<bool> {
-        self.keyspace.run(&HOLD, Call::default().arg(&self.token).arg(millis).arg(renewal)).await
+    async fn set(&self, millis: i64, is_renewal: bool) -> StoreResult<bool> {
+        self.keyspace.run(&HOLD, Call::default().arg(&self.token).arg(millis).arg(is_renewal)).await
     }
 }
 
-/// Repeats `attempt` until it has a result. It has none while others hold or change the keyspace.
-pub(super) async fn persist<T, F: Future<Output = StoreResult<Option<T>>>>(attempt: impl Fn() -> F) -> StoreResult<T> {
+/// Repeats `attempt` until it returns a result. An attempt returns `None` while other processes hold or change the
+/// keyspace.
+pub(super) async fn retry_while_busy<T, F: Future<Output = StoreResult<Option<T>>>>(
+    attempt: impl Fn() -> F,
+) -> StoreResult<T> {
     let started = Instant::now();
-    let mut pause = 0;
+    let mut pause = Duration::ZERO;
     while started.elapsed() < PATIENCE {
         if let Some(result) = attempt().await? {
             return Ok(result);
         }
-        tokio::time::sleep(Duration::from_millis(pause)).await;
-        pause = (pause + 10).min(100);
+        tokio::time::sleep(pause).await;
+        pause = (pause + PAUSE_INCREMENT).min(MAX_PAUSE);
     }
     Err(StoreError::Transient("another process has held commits back for two minutes".into()))
 }
@@ -90,7 +96,7 @@ impl PeriodStore {
         self.data.writer(self.clone())
     }
 
-    /// What a writer goes by until it has opened the keyspace, as in a dry run.
+    /// The layout that a writer uses until the writer has opened the keyspace, as in a dry run.
     pub fn new_layout(&self) -> Layout {
         Layout::new(self.retention.clone(), self.definition.clone())
     }
@@ -99,34 +105,35 @@ impl PeriodStore {
         self.keyspace.checkpoints("checkpoints").await
     }
 
-    /// A call for a commit.
+    /// A call for a commit, which applies `updates` to the checkpoints and the shelves.
     pub fn committing(&self, layout: &Layout, updates: &[CompareAndSet]) -> Call {
         let mut call = layout.call(&self.calendar);
-        let locate = |step: &CompareAndSet| {
-            let Some(shelf) = step.shelf else { return step.clone() };
-            let expiry = layout.retention.shared_expiry(&self.calendar);
-            CompareAndSet {
-                hash: Some(DataKey { key: self.keyspace.key(shelf.name()), name: String::new(), expiry }),
-                ..step.clone()
+
+        let mut updates = updates.to_vec();
+        for update in &mut updates {
+            if let Some(shelf) = update.shelf {
+                let expiry = layout.retention.shared_expiry(&self.calendar);
+                update.hash = Some(DataKey { key: self.keyspace.key(shelf.name()), name: String::new(), expiry });
             }
-        };
-        call.compare_and_set(&self.keyspace.key("checkpoints"), &Vec::from_iter(updates.iter().map(locate)));
+        }
+        call.compare_and_set(&self.keyspace.key("checkpoints"), &updates);
         call
     }
 
-    /// The stored layout, without changing anything.
+    /// Reads the stored layout, without changing anything.
     pub async fn peek(&self) -> StoreResult<Option<Layout>> {
         Ok(self.meta().await?.layout)
     }
 
     pub fn has_other_definition(&self, layout: &Layout) -> bool {
         match (&layout.definition, &self.definition) {
-            (Some(stored), Some(own)) => !stored.agrees_with(own),
-            (stored, own) => stored.is_some() != own.is_some(),
+            (Some(stored), Some(declared)) => !stored.agrees_with(declared),
+            (Some(_), None) | (None, Some(_)) => true,
+            (None, None) => false,
         }
     }
 
-    /// Why nothing may be added to what is stored under this layout, if it may not.
+    /// If this layout has another definition than the settings, says why nothing may be added to the stored figures.
     pub async fn mismatch(&self, layout: &Layout) -> Option<String> {
         if !self.has_other_definition(layout) {
             return None;
@@ -139,7 +146,7 @@ impl PeriodStore {
         ))
     }
 
-    /// For when all figures have to be replaced, however they compare and however far the topics reach.
+    /// The command that replaces all figures, however the totals compare and however far back the topics reach.
     pub async fn recount_command(&self) -> String {
         self.fed_files().await.unwrap_or_default().rebuild_command(&self.name, &["--yes", "--force"])
     }

@@ -1,18 +1,27 @@
--- Puts a rebuild's keys in the place of the live ones. The first call accepts the rebuild, and each call
--- renames the next keys of its plan; after the first, any process can make the rest.
+-- Puts a rebuild's keys in the place of the live keys. The first call accepts the rebuild. Each call renames the next
+-- keys of the rebuild's plan. After the first call, any process can make the remaining calls.
 --
 -- KEYS: the staging's meta hash, its plan, then a staged key and its live key for each of the plan's next entries
--- ARGV: the new time zone on the first call ('' on later ones), the plan's length, the layout for when it is empty
--- Returns 'swapped', also if it is sent again; or 'conflict' or 'held' having written nothing.
+-- ARGV: the new time zone on the first call ('' on later calls), the plan's length, the layout to store once the plan
+--       is empty
+-- Returns 'swapped', also if the first call is sent again; or 'conflict' or 'held' having written nothing.
 
-local staged_meta, plan, zone, length, final_layout = key(), key(), arg(), tonumber(arg()), arg()
+local staged_meta = key()
+local plan = key()
+local zone = arg()
+local length = tonumber(arg())
+local final_layout = arg()
+
 local is_first = zone ~= ''
 if is_first and redis.call('HEXISTS', staged_meta, 'swapped') == 1 then
   return 'swapped'
 end
-local refused = is_first and refusal() or (layout_changed() or redis.call('LLEN', plan) ~= length) and 'conflict'
+local refused = is_first and refusal()
 if refused then
   return refused
+end
+if layout_changed() or redis.call('LLEN', plan) ~= length then
+  return 'conflict'
 end
 
 if is_first then
@@ -21,9 +30,11 @@ if is_first then
   redis.call('HSET', staged_meta, 'swapped', 1)
   redis.call('DEL', HOLD)
 end
+
 local count = 0
 while keys_read < #KEYS do
-  local staged, live = key(), key()
+  local staged = key()
+  local live = key()
   -- RENAME would free a large old value on Redis's one thread.
   redis.call('UNLINK', live)
   if redis.call('EXISTS', staged) == 1 then
@@ -31,6 +42,7 @@ while keys_read < #KEYS do
   end
   count = count + 1
 end
+
 redis.call('LTRIM', plan, count, -1)
 if count == length then
   redis.call('HSET', META, 'layout', final_layout)

@@ -1,4 +1,4 @@
-//! The live side of a rebuild: renaming its keys into place, and removing those of one that was killed.
+//! The live side of a rebuild: renaming staged keys into place, and removing the keys of a killed rebuild.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,8 @@ use crate::stores::redis::{Call, Script};
 static SWAP: LazyLock<Script> = LazyLock::new(|| Script::new("allow-oom", include_str!("swap.lua")));
 static LEASE: LazyLock<Script> =
     LazyLock::new(|| Script::new("allow-oom", "redis.call('HSET', key(), arg(), now_seconds() + arg())"));
-/// Without its checkpoints a staging can no longer be swapped in, whatever its rebuild does on waking.
+/// Deletes a staging's checkpoints, if the lease has lapsed or is the caller's own. Without its checkpoints the staging
+/// can no longer be swapped in, even if its rebuild wakes up.
 static END_LEASE: LazyLock<Script> = LazyLock::new(|| {
     let body = "local leases, checkpoints, token, is_own = key(), key(), arg(), arg() == '1'
         if layout_changed() or not is_own and tonumber(redis.call('HGET', leases, token) or 0) > now_seconds() then
@@ -22,15 +23,19 @@ static END_LEASE: LazyLock<Script> = LazyLock::new(|| {
     Script::new("allow-oom", body)
 });
 
-/// Hash: the token of each rebuild, and until when it counts as alive.
+/// Hash: the token of each rebuild, and until when the rebuild counts as alive.
 const LEASES: &str = "stagings";
 const LEASE_SECONDS: u32 = 20;
 /// List, in staging: for each key to rename, its staged name, a NUL and its live name.
 pub(super) const PLAN: &str = "plan";
 const RENAMES_PER_SCRIPT: usize = 1000;
 
+pub(super) fn plan_entry(staged_name: &str, live_name: &str) -> String {
+    format!("{staged_name}\0{live_name}")
+}
+
 impl PeriodStore {
-    /// Makes the plan's next renames. `zone` is given on the first step, whose `call` accepts the rebuild.
+    /// Makes the plan's next renames. The first step's `call` accepts the rebuild. `zone` is empty on all later steps.
     pub(super) async fn swap_step(
         &self,
         mut call: Call,
@@ -38,22 +43,26 @@ impl PeriodStore {
         token: &str,
         zone: &str,
     ) -> StoreResult<Commit> {
+        debug_assert!(swapping.is_swapping_in(token), "the layout names the rebuild that is swapped in");
         let staged = self.keyspace.staging(token);
         let redis = &self.keyspace.redis;
-        let length: usize = redis.run(redis::cmd("LLEN").arg(staged.key(PLAN))).await?;
-        let next: Vec<String> =
+        let plan_length: usize = redis.run(redis::cmd("LLEN").arg(staged.key(PLAN))).await?;
+        let next_entries: Vec<String> =
             redis.run(redis::cmd("LRANGE").arg(staged.key(PLAN)).arg(0).arg(RENAMES_PER_SCRIPT - 1)).await?;
+
         let ready = swapping.changed(|ready| ready.stage = Stage::Ready);
-        call.key(staged.key("meta")).key(staged.key(PLAN)).arg(zone).arg(length).arg(ready.text());
-        for (from, to) in next.iter().filter_map(|entry| entry.split_once('\0')) {
-            call.key(staged.key(from)).key(self.keyspace.key(to));
+        call.key(staged.key("meta")).key(staged.key(PLAN)).arg(zone).arg(plan_length).arg(ready.text());
+        for (staged_name, live_name) in next_entries.iter().filter_map(|entry| entry.split_once('\0')) {
+            call.key(staged.key(staged_name)).key(self.keyspace.key(live_name));
         }
+
         match self.keyspace.run::<String>(&SWAP, &call).await?.as_str() {
             "swapped" => Ok(Commit::Done),
             refusal => Commit::from_reply(refusal),
         }
     }
 
+    /// The last step stores the ready layout, so the step after that conflicts and ends the loop.
     pub(super) async fn finish_swap(&self, swapping: &Layout, token: &str) -> StoreResult<()> {
         while self.swap_step(swapping.call(&self.calendar), swapping, token, "").await? == Commit::Done {}
         Ok(())
@@ -63,8 +72,9 @@ impl PeriodStore {
         self.keyspace.run(&LEASE, Call::default().key(self.keyspace.key(LEASES)).arg(token).arg(LEASE_SECONDS)).await
     }
 
-    /// `layout` must not be that of an unfinished swap.
+    /// Removes the keys of every rebuild whose lease has lapsed.
     pub(super) async fn remove_abandoned_staging(&self, layout: &Layout) -> StoreResult<()> {
+        debug_assert!(!layout.is_swapping(), "an unfinished swap still needs its staged keys");
         let tokens: Vec<String> = self.keyspace.redis.run(redis::cmd("HKEYS").arg(self.keyspace.key(LEASES))).await?;
         for token in tokens {
             self.remove_staging(layout, &token, false).await?;
@@ -72,11 +82,14 @@ impl PeriodStore {
         Ok(())
     }
 
+    /// Unless the staging `is_own`, it is removed only if its lease has lapsed.
     pub(super) async fn remove_staging(&self, layout: &Layout, token: &str, is_own: bool) -> StoreResult<()> {
         let staged = self.keyspace.staging(token);
         let mut call = layout.call(&self.calendar);
         call.key(self.keyspace.key(LEASES)).key(staged.key("checkpoints")).arg(token).arg(is_own);
-        if self.keyspace.run(&END_LEASE, &call).await? {
+
+        let has_lease_ended: bool = self.keyspace.run(&END_LEASE, &call).await?;
+        if has_lease_ended {
             staged.remove_all_but("").await?;
             self.keyspace.redis.run::<()>(redis::cmd("HDEL").arg(self.keyspace.key(LEASES)).arg(token)).await?;
         }
