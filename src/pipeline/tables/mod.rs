@@ -1,4 +1,5 @@
-//! Rows in tallyd's own SQL tables: how a batch is committed, rebuilt and erased. A feature supplies only a [`TableSet`].
+//! Rows in tallyd's own SQL tables: how a batch is committed, rebuilt and erased.
+//! A feature supplies only a [`TableSet`].
 
 mod people;
 mod shelf_rows;

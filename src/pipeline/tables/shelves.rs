@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 
 use super::Tables;
-use crate::pipeline::{ShelfPage, Shelves};
+use super::statements::table_suffix;
+use crate::pipeline::{ShelfPage, Shelves, Side};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::Shelf;
 use crate::stores::sql::{Connection, Param};
@@ -11,18 +12,22 @@ use crate::stores::sql::{Connection, Param};
 const PAGE_ROWS: usize = 1000;
 
 impl Tables {
-    /// Staged shelves are read on the connection of these tables, since no other connection sees them.
+    /// Returns each name with its text. `condition` has `name` as its parameter `$3`.
     async fn select_from_shelf(&self, shelf: Shelf, condition: &str, name: &str) -> StoreResult<Vec<(String, String)>> {
-        let suffix = if self.staged { "_staged" } else { "" };
+        let suffix = table_suffix(self.side);
         let sql = format!(
             "select name, value from tallyd_shelves{suffix} where projection = $1 and shelf = $2 and {condition}"
         );
         let params = [self.set.name, shelf.name(), name].map(Param::text);
-        if self.staged {
+
+        // Only the rebuild's own connection sees the staged shelves.
+        if self.side == Side::Staged {
             let mut connection = self.take_connection().await?;
             let rows = connection.text_pairs(&sql, &params).await?;
-            return self.keep(connection, rows);
+            self.put_back(connection);
+            return Ok(rows);
         }
+
         let read = async |mut connection: Connection| {
             let rows = connection.text_pairs(&sql, &params).await?;
             connection.finish(rows)
@@ -34,12 +39,14 @@ impl Tables {
 #[async_trait]
 impl Shelves for Tables {
     async fn get(&self, shelf: Shelf, name: &str) -> StoreResult<String> {
-        Ok(self.select_from_shelf(shelf, "name = $3", name).await?.pop().map(|(_, value)| value).unwrap_or_default())
+        let mut entries = self.select_from_shelf(shelf, "name = $3", name).await?;
+        Ok(entries.pop().map(|(_, text)| text).unwrap_or_default())
     }
 
     async fn page(&self, shelf: Shelf, cursor: &str) -> StoreResult<ShelfPage> {
-        let entries =
-            self.select_from_shelf(shelf, &format!("name > $3 order by name limit {PAGE_ROWS}"), cursor).await?;
+        let condition = format!("name > $3 order by name limit {PAGE_ROWS}");
+        let entries = self.select_from_shelf(shelf, &condition, cursor).await?;
+        // Only a full page can have a next page. The cursor is the page's last name.
         let next = entries.get(PAGE_ROWS - 1).map(|(name, _)| name.clone());
         Ok(ShelfPage { entries, next })
     }

@@ -1,11 +1,14 @@
-//! A rebuild of SQL tables. It fills temporary tables, which end with its connection.
+//! A rebuild of SQL tables. The rebuild fills temporary tables, which vanish when its connection closes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::transaction::{NOTE, Transaction, begin, finish, last_seq, note_changes};
-use super::{Table, Tables, people};
+use super::people::{self, GROUP, PeopleTable};
+use super::statements::table_suffix;
+use super::transaction::{NOTE_HEAD, NOTE_TAIL, Transaction, begin, finish, last_seq, note_changes};
+use super::{Table, Tables};
 use crate::calendar::{Calendar, DateRange, Moment};
 use crate::decode::Amount;
 use crate::pipeline::{Hold, Projection, Shelves, Side, Staging};
@@ -14,17 +17,21 @@ use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::sql::{Connection, Param};
 use crate::util::{lock, unique_token};
 
+const MICROS_PER_MILLI: i64 = 1000;
+
 pub struct SqlStaging {
     tables: Tables,
     hold: Arc<SqlHold>,
     range: DateRange,
-    /// That of the last commit before it began.
-    first_seq: i64,
-    /// The range's first instant, and the first after it.
-    bounds: (Option<Moment>, Option<Moment>),
+    /// The sequence number of the last commit before the rebuild began.
+    initial_seq: i64,
+    /// The range's first instant.
+    range_start: Option<Moment>,
+    /// The first instant after the range.
+    range_end: Option<Moment>,
 }
 
-/// On a connection of its own, so that it is renewed during a long query.
+/// Has a connection of its own, so that the hold can be renewed during a long query.
 struct SqlHold {
     tables: Tables,
     token: String,
@@ -32,75 +39,169 @@ struct SqlHold {
 
 #[async_trait]
 impl Hold for SqlHold {
-    async fn set(&self, millis: i64, renewal: bool) -> StoreResult<bool> {
-        let may = if renewal { "held_by = $1 and held_until > $4" } else { "(held_by = $1 or held_until <= $4)" };
+    async fn set(&self, millis: i64, is_renewal: bool) -> StoreResult<bool> {
+        let may_hold =
+            if is_renewal { "held_by = $1 and held_until > $4" } else { "(held_by = $1 or held_until <= $4)" };
         let sql = format!(
-            "update tallyd_writers set held_by = $1, held_until = $2 where name = $3 and {may} returning held_until"
+            "update tallyd_writers set held_by = $1, held_until = $2 where name = $3 and {may_hold} \
+            returning held_until"
         );
         let now = Moment::now().0;
-        let name = self.tables.set.name;
-        let params = [Param::text(&self.token), Param::int(now + millis * 1000), Param::text(name), Param::int(now)];
+        let held_until = now + millis * MICROS_PER_MILLI;
+        let projection = self.tables.set.name;
+        let params = [Param::text(&self.token), Param::int(held_until), Param::text(projection), Param::int(now)];
+
         let mut connection = self.tables.take_connection().await?;
-        let taken = connection.number(&sql, &params).await? != 0;
-        self.tables.keep(connection, taken)
+        let has_hold = connection.number(&sql, &params).await? != 0;
+        self.tables.put_back(connection);
+        Ok(has_hold)
     }
+}
+
+/// Creates an empty temporary copy of each table and of the shelves.
+async fn create_staged_tables(connection: &mut Connection, tables: &[Table]) -> StoreResult<()> {
+    for table in tables {
+        let name = table.name;
+        let columns = table.columns();
+        let key = table.key.join(", ");
+        let sql = format!(
+            "create temporary table {name}_staged as select {columns} from {name} where 1 = 0; \
+            create unique index {name}_staged_key on {name}_staged ({key})"
+        );
+        connection.script(&sql).await?;
+    }
+
+    let shelves = "create temporary table tallyd_shelves_staged as select * from tallyd_shelves where 1 = 0; \
+        create unique index tallyd_shelves_staged_key on tallyd_shelves_staged (projection, shelf, name)";
+    connection.script(shelves).await
+}
+
+/// Merges the live row into each staged row that has no time. Such a staged row exists only because of other rows, and
+/// must not replace the live row. Otherwise a private form whose own event has left the topic would become public.
+async fn fill_rows_without_time(connection: &mut Connection, table: &Table) -> StoreResult<()> {
+    let name = table.name;
+    let columns = table.columns();
+    let key = table.key.join(", ");
+    let sql = format!(
+        "insert into {name}_staged as t ({columns}) select {columns} from {name} \
+        where ({key}) in (select {key} from {name}_staged where {} is null) {}",
+        table.time,
+        table.on_conflict()
+    );
+    connection.script(&sql).await
+}
+
+/// Copies the live `earliest` values that lie before the range into the staged rows. A rebuild must not change what a
+/// row says about the time before the range.
+async fn keep_earlier_values(connection: &mut Connection, table: &Table, range_start: Moment) -> StoreResult<()> {
+    let name = table.name;
+    let start = range_start.0;
+    let same_row: String = table.key.iter().map(|key| format!(" and live.{key} = {name}_staged.{key}")).collect();
+    for column in table.earliest {
+        let sql = format!(
+            "update {name}_staged set {column} = live.{column} from {name} live \
+            where live.{column} < {start}{same_row}"
+        );
+        connection.script(&sql).await?;
+    }
+    Ok(())
 }
 
 impl SqlStaging {
     pub async fn start(live: &Tables, range: DateRange, calendar: &Calendar) -> StoreResult<Self> {
         let mut tables = live.on_new_connection();
         let mut connection = tables.take_connection().await?;
-        for table in tables.set.tables {
-            let name = table.name;
-            let columns = table.columns();
-            let key = table.key.join(", ");
-            let sql = format!(
-                "create temporary table {name}_staged as select {columns} from {name} where 1 = 0; \
-                create unique index {name}_staged_key on {name}_staged ({key})"
-            );
+        create_staged_tables(&mut connection, tables.set.tables).await?;
+        let initial_seq = last_seq(&mut connection, tables.set.name).await?;
+        tables.side = Side::Staged;
+        tables.put_back(connection);
+
+        Ok(Self {
+            tables,
+            hold: Arc::new(SqlHold { tables: live.on_new_connection(), token: unique_token() }),
+            range,
+            initial_seq,
+            range_start: range.since.map(|day| calendar.start_of(day, 0)),
+            range_end: range.until.map(|day| calendar.start_of(day, 1)),
+        })
+    }
+
+    /// The condition that selects the table's rows within the range.
+    fn in_range(&self, table: &Table) -> String {
+        let mut conditions = vec!["1 = 1".to_owned()];
+        if let Some(start) = self.range_start {
+            conditions.push(format!("{} >= {}", table.time, start.0));
+        }
+        if let Some(end) = self.range_end {
+            conditions.push(format!("{} < {}", table.time, end.0));
+        }
+        conditions.join(" and ")
+    }
+
+    /// The query that selects one side's rows within the range.
+    fn select_in_range(&self, table: &Table, side: Side) -> String {
+        let suffix = table_suffix(side);
+        format!("select {} from {}{suffix} where {}", table.columns(), table.name, self.in_range(table))
+    }
+
+    /// All that the swap writes within its transaction, except the updates.
+    async fn replace_live_data(&self, connection: &mut Connection, seq: i64) -> StoreResult<()> {
+        let projection = self.tables.set.name;
+        if let Some(PeopleTable { people, table }) = self.tables.people_table() {
+            let live_rows = self.select_in_range(table, Side::Live);
+            let staged_rows = self.select_in_range(table, Side::Staged);
+            let sql = people.before_swap.replace("{live}", &live_rows).replace("{staged}", &staged_rows);
             connection.script(&sql).await?;
         }
-        let shelves = "create temporary table tallyd_shelves_staged as select * from tallyd_shelves where 1 = 0; \
-            create unique index tallyd_shelves_staged_key on tallyd_shelves_staged (projection, shelf, name)";
-        connection.script(shelves).await?;
-        let first_seq = last_seq(&mut connection, tables.set.name).await?;
-        tables.staged = true;
-        tables.keep(connection, ())?;
-        let bounds =
-            (range.since.map(|day| calendar.start_of(day, 0)), range.until.map(|day| calendar.start_of(day, 1)));
-        let hold = Arc::new(SqlHold { tables: live.on_new_connection(), token: unique_token() });
-        Ok(Self { tables, hold, range, first_seq, bounds })
+
+        for table in self.tables.set.tables {
+            self.replace_rows(connection, table, seq).await?;
+        }
+        let replace_shelves = format!(
+            "delete from tallyd_shelves where projection = '{projection}'; \
+            insert into tallyd_shelves select * from tallyd_shelves_staged"
+        );
+        connection.script(&replace_shelves).await?;
+
+        if let Some(PeopleTable { people, table }) = self.tables.people_table() {
+            // An erasure has no time, so it reaches beyond any range.
+            let erasures = lock(&self.tables.staged_erasures).clone();
+            let group_ids: BTreeSet<&str> = erasures.iter().map(|key| key[GROUP].as_str()).collect();
+            note_changes(connection, projection, group_ids, seq).await?;
+            people::erase(connection, table, &erasures, seq).await?;
+            people.recount(connection, table, projection, seq).await?;
+            people.tidy(connection, projection, seq).await?;
+        }
+        Ok(())
     }
 
-    fn in_range(&self, table: &Table) -> String {
-        let from = self.bounds.0.map(|from| format!(" and {} >= {}", table.time, from.0));
-        let to = self.bounds.1.map(|to| format!(" and {} < {}", table.time, to.0));
-        format!("1 = 1{}{}", from.unwrap_or_default(), to.unwrap_or_default())
-    }
-
-    async fn replace(&self, connection: &mut Connection, table: &Table, seq: i64) -> StoreResult<()> {
+    /// Replaces the table's live rows within the range, and notes their ids as changed.
+    async fn replace_rows(&self, connection: &mut Connection, table: &Table, seq: i64) -> StoreResult<()> {
+        let projection = self.tables.set.name;
         let name = table.name;
         let columns = table.columns();
-        let chosen = self.in_range(table);
-        // A row without a time is only there because of others, which may lie in the range.
-        let staged = format!("{name}_staged where {chosen} or {} is null", table.time);
         let id = table.key[0];
-        let projection = self.tables.set.name;
-        let replaced = match table.outlasts_rebuild {
-            true => format!(
-                "{chosen} and exists (select 1 from (select * from {staged}) staged where staged.{id} = {name}.{id} \
-                and staged.{time} >= {name}.{time})",
-                time = table.time
-            ),
-            false => chosen.clone(),
+        let time = table.time;
+        let in_range = self.in_range(table);
+
+        // A row without a time exists only because of other rows, which may lie in the range.
+        let staged = format!("{name}_staged where {in_range} or {time} is null");
+        let is_replaced = if table.outlasts_rebuild {
+            format!(
+                "{in_range} and exists (select 1 from (select * from {staged}) staged where staged.{id} = {name}.{id} \
+                and staged.{time} >= {name}.{time})"
+            )
+        } else {
+            in_range.clone()
         };
+
         let statements = [
             format!(
-                "{} select '{projection}', id, {seq} from \
-                (select {id} as id from {name} where {chosen} union select {id} from {staged}) ids where 1 = 1 {}",
-                NOTE.0, NOTE.1
+                "{NOTE_HEAD} select '{projection}', id, {seq} from \
+                (select {id} as id from {name} where {in_range} union select {id} from {staged}) ids \
+                where 1 = 1 {NOTE_TAIL}"
             ),
-            format!("delete from {name} where {replaced}"),
+            format!("delete from {name} where {is_replaced}"),
             format!("insert into {name} as t ({columns}) select {columns} from {staged} {}", table.on_conflict()),
         ];
         connection.script(&statements.join(";\n")).await
@@ -131,88 +232,52 @@ impl Staging for SqlStaging {
 
     async fn prepare(&mut self) -> StoreResult<()> {
         let mut connection = self.tables.take_connection().await?;
-        if let Some((_, table)) = self.tables.people() {
-            people::purge_staged(&mut connection, table, self.first_seq).await?;
+        if let Some(PeopleTable { table, .. }) = self.tables.people_table() {
+            people::purge_staged(&mut connection, table, self.initial_seq).await?;
         }
         for table in self.tables.set.tables {
-            let name = table.name;
-            let columns = table.columns();
-            let key = table.key.join(", ");
-            // A row that is only there because of others must not take the live one's place: a private form
-            // whose own event has left the topic would become public.
-            let keep = format!(
-                "insert into {name}_staged as t ({columns}) select {columns} from {name} \
-                where ({key}) in (select {key} from {name}_staged where {} is null) {}",
-                table.time,
-                table.on_conflict()
-            );
-            connection.script(&keep).await?;
-            // What a row says of the time before the range is not the rebuild's to change.
-            for (column, from) in table.earliest.iter().filter_map(|column| Some((column, self.bounds.0?.0))) {
-                let same_row =
-                    table.key.iter().map(|key| format!(" and live.{key} = {name}_staged.{key}")).collect::<String>();
-                let sql = format!(
-                    "update {name}_staged set {column} = live.{column} from {name} live where live.{column} < {from}{same_row}"
-                );
-                connection.script(&sql).await?;
+            fill_rows_without_time(&mut connection, table).await?;
+            if let Some(range_start) = self.range_start {
+                keep_earlier_values(&mut connection, table, range_start).await?;
             }
         }
-        self.tables.keep(connection, ())
+        self.tables.put_back(connection);
+        Ok(())
     }
 
     async fn totals(&self, side: Side) -> StoreResult<Vec<(String, Amount)>> {
         let mut connection = self.tables.take_connection().await?;
+        let suffix = table_suffix(side);
         let mut totals = Vec::new();
         for table in self.tables.set.tables {
-            let Some((of, condition)) = table.total else { continue };
-            let suffix = if side == Side::Staged { "_staged" } else { "" };
-            let sql =
-                format!("select count(*) from {}{suffix} where {condition} and {}", table.name, self.in_range(table));
-            totals.push((of.into(), Amount::whole(connection.number(&sql, &[]).await?)));
+            let Some((label, condition)) = table.total else { continue };
+            let in_range = self.in_range(table);
+            let sql = format!("select count(*) from {}{suffix} where {condition} and {in_range}", table.name);
+            let count = connection.number(&sql, &[]).await?;
+            totals.push((label.to_owned(), Amount::whole(count)));
         }
-        self.tables.keep(connection, totals)
+        self.tables.put_back(connection);
+        Ok(totals)
     }
 
     async fn swap(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         let mut connection = self.tables.take_connection().await?;
-        let name = self.tables.set.name;
-        let commit = match begin(&mut connection, name, updates, Some(&self.hold.token)).await? {
+        let projection = self.tables.set.name;
+        let commit = match begin(&mut connection, projection, updates, Some(&self.hold.token)).await? {
             Transaction::Refused(refusal) => refusal,
             Transaction::Open(seq) => {
-                if let Some((people, table)) = self.tables.people() {
-                    let rows = |suffix: &str| {
-                        format!("select {} from {}{suffix} where {}", table.columns(), table.name, self.in_range(table))
-                    };
-                    let statement =
-                        people.before_swap.replace("{live}", &rows("")).replace("{staged}", &rows("_staged"));
-                    connection.script(&statement).await?;
-                }
-                for table in self.tables.set.tables {
-                    self.replace(&mut connection, table, seq).await?;
-                }
-                let shelves = format!(
-                    "delete from tallyd_shelves where projection = '{name}'; \
-                    insert into tallyd_shelves select * from tallyd_shelves_staged"
-                );
-                connection.script(&shelves).await?;
-                if let Some((people, table)) = self.tables.people() {
-                    // An erasure has no time, so it reaches beyond any range.
-                    let erasures = lock(&self.tables.staged_erasures).clone();
-                    note_changes(&mut connection, name, erasures.iter().map(|[id, _]| id.as_str()).collect(), seq)
-                        .await?;
-                    people::erase(&mut connection, table, &erasures, seq).await?;
-                    people.recount(&mut connection, table, name, seq).await?;
-                    people.tidy(&mut connection, name, seq).await?;
-                }
-                finish(&mut connection, name, updates).await?
+                self.replace_live_data(&mut connection, seq).await?;
+                finish(&mut connection, projection, updates).await?
             }
         };
-        self.tables.keep(connection, commit)
+        self.tables.put_back(connection);
+        Ok(commit)
     }
 
     async fn discard(&mut self) -> StoreResult<()> {
         self.hold.release().await?;
-        // As a replay's end does, so that whom it erased does not wait for a worker.
+
+        // Scrub now, as the end of a replay does, so that the people whom the rebuild erased do not wait for a worker.
         let mut live = self.tables.on_new_connection();
         live.open().await?;
         live.finish().await

@@ -1,5 +1,5 @@
-//! A feature declares how the rows of its SQL tables merge. From that come both the fold of a batch and the
-//! upsert, so that the two cannot disagree.
+//! A feature declares how the rows of its SQL tables merge. Both the fold of a batch and the upsert follow from that
+//! declaration, so the two cannot disagree.
 
 use crate::stores::sql::Param;
 
@@ -7,17 +7,17 @@ use crate::stores::sql::Param;
 pub struct Table {
     pub name: &'static str,
     pub key: &'static [&'static str],
-    /// Of two rows, the one with the greater version gives these and the `newest` columns. At a tie
-    /// it is the later one. Null is the least version.
+    /// Of two rows, the row with the greater version supplies the `version` and the `newest` columns. At a tie the
+    /// later row wins. Null is the least version.
     pub version: &'static [&'static str],
     pub newest: &'static [&'static str],
-    /// Keep their least value that is not null.
+    /// These columns keep their least value that is not null.
     pub earliest: &'static [&'static str],
     /// The time by which a rebuild selects rows.
     pub time: &'static str,
-    /// What a rebuild's total counts, and the condition for it.
+    /// For a rebuild's total: the name of what is counted, and the condition that selects the rows.
     pub total: Option<(&'static str, &'static str)>,
-    /// A rebuild replaces only the rows of which it has a version that is as new.
+    /// A rebuild replaces a live row only if the rebuild has a version of the row that is at least as new.
     pub outlasts_rebuild: bool,
 }
 
@@ -27,7 +27,8 @@ pub fn digest(event_json: &str) -> Param {
 }
 
 impl Table {
-    /// Of a table of people. Their sums and `tallyd_erased` have a column of the same name.
+    /// For a table of people, the column that names the group. The table of sums and `tallyd_erased` have
+    /// a column of the same name.
     pub(super) fn group_column(&self) -> &'static str {
         self.key[0]
     }
@@ -36,31 +37,53 @@ impl Table {
         [self.key, self.version, self.newest, self.earliest].concat().join(", ")
     }
 
-    /// Both rows are without their key.
-    pub(super) fn merge(&self, kept: &mut [Param], new: Vec<Param>) {
-        let wins = new[..self.version.len()] >= kept[..self.version.len()];
-        for (at, (kept, new)) in kept.iter_mut().zip(new).enumerate() {
-            let follows_version = at < self.version.len() + self.newest.len();
-            if if follows_version { wins } else { !new.is_null() && (kept.is_null() || new < *kept) } {
-                *kept = new;
+    /// How many columns follow the key.
+    pub(super) fn value_count(&self) -> usize {
+        self.version.len() + self.newest.len() + self.earliest.len()
+    }
+
+    /// Merges the `new` row into the `current` row. Both rows are without their key.
+    pub(super) fn merge(&self, current: &mut [Param], new: Vec<Param>) {
+        let version_count = self.version.len();
+        let first_earliest = version_count + self.newest.len();
+        let has_winning_version = new[..version_count] >= current[..version_count];
+
+        for (index, (current_value, new_value)) in current.iter_mut().zip(new).enumerate() {
+            let is_replaced = if index < first_earliest {
+                has_winning_version
+            } else {
+                !new_value.is_null() && (current_value.is_null() || new_value < *current_value)
+            };
+            if is_replaced {
+                *current_value = new_value;
             }
         }
     }
 
     /// [`Self::merge`] in SQL, for a table named `t`.
     pub(super) fn on_conflict(&self) -> String {
-        let version =
-            |of: &str| self.version.iter().map(|column| format!("{of}.{column}")).collect::<Vec<_>>().join(", ");
-        let wins = format!("t.{} is null or ({}) >= ({})", self.version[0], version("excluded"), version("t"));
-        let set = |column: &str, when: &str| {
-            format!("{column} = case when {when} then excluded.{column} else t.{column} end")
-        };
-        let newest = self.version.iter().chain(self.newest).map(|column| set(column, &wins));
-        let earliest = self.earliest.iter().map(|c| set(c, &format!("t.{c} is null or excluded.{c} < t.{c}")));
-        format!(
-            "on conflict ({}) do update set {}",
-            self.key.join(", "),
-            newest.chain(earliest).collect::<Vec<_>>().join(", ")
-        )
+        let has_winning_version =
+            format!("t.{} is null or ({}) >= ({})", self.version[0], self.version_of("excluded"), self.version_of("t"));
+
+        let mut assignments: Vec<String> = Vec::new();
+        for column in self.version.iter().chain(self.newest) {
+            assignments.push(replace_when(column, &has_winning_version));
+        }
+        for column in self.earliest {
+            let is_earlier = format!("t.{column} is null or excluded.{column} < t.{column}");
+            assignments.push(replace_when(column, &is_earlier));
+        }
+        format!("on conflict ({}) do update set {}", self.key.join(", "), assignments.join(", "))
     }
+
+    /// The version columns of the row that SQL calls `alias`.
+    fn version_of(&self, alias: &str) -> String {
+        let columns: Vec<String> = self.version.iter().map(|column| format!("{alias}.{column}")).collect();
+        columns.join(", ")
+    }
+}
+
+/// The assignment in an upsert that takes the new row's value if `condition` holds.
+fn replace_when(column: &str, condition: &str) -> String {
+    format!("{column} = case when {condition} then excluded.{column} else t.{column} end")
 }

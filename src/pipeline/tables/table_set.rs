@@ -4,7 +4,8 @@ use super::{People, Table};
 use crate::decode::Fields;
 use crate::stores::sql::Param;
 
-/// Each with its index in [`TableSet::tables`]. One of [`People`] that is only a key erases that person.
+/// Each row with the index of its table in [`TableSet::tables`]. In the table of [`People`], a row that is only a key
+/// erases that person.
 pub type TableRows = Vec<(usize, Vec<Param>)>;
 
 /// A change of a row evicts the id in its first key column.
@@ -13,7 +14,7 @@ pub struct TableSet {
     pub name: &'static str,
     pub tables: &'static [Table],
     pub rows: fn(Fields<'_>) -> Result<TableRows, String>,
-    /// The rows that a rejected event writes all the same.
+    /// The rows that an event writes even though it is rejected.
     pub salvage: Option<fn(Fields<'_>) -> TableRows>,
     pub people: Option<People>,
 }

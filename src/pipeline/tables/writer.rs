@@ -1,17 +1,17 @@
 //! A projection into SQL tables.
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::people::{self, Key, Keys, People};
-use super::statements::insert;
-use super::transaction::{Transaction, begin, finish, note_changes, stored};
-use super::{Table, TableRows, TableSet, shelf_rows};
+use super::people::{self, GROUP, Key, Keys, PERSON, PeopleTable};
+use super::statements::{insert, table_suffix};
+use super::transaction::{Transaction, begin, finish, note_changes, stored_checkpoints};
+use super::{TableRows, TableSet, shelf_rows};
 use crate::decode::Fields;
-use crate::pipeline::{Outcome, Place, Projection};
+use crate::pipeline::{Outcome, Place, Projection, Side};
 use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::sql::{Connection, Database, Dialect, Param, within};
 use crate::stores::{Outage, StoreResult};
@@ -20,44 +20,58 @@ use crate::util::lock;
 const MAX_ROWS: usize = 4000;
 const MAX_BYTES: usize = 8 << 20;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_SCRUB: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILED_SCRUB: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Tables {
     pub database: Database,
     pub set: &'static TableSet,
-    /// Clones share it. It is absent while in use, so that an error or a cancellation closes it.
+    /// Clones share the connection. It is taken out while in use, so that an error or a cancellation closes it.
     connection: Arc<Mutex<Option<Connection>>>,
-    /// Writes go to a rebuild's temporary tables.
-    pub(super) staged: bool,
-    batch: BTreeMap<(usize, Vec<Param>), Vec<Param>>,
-    /// Of the texts that have been folded.
-    bytes: usize,
-    /// Whom the batch erases.
+    /// Whether writes go to the live tables or to a rebuild's temporary tables.
+    pub(super) side: Side,
+    /// For each row, the values that follow the key.
+    batch: BTreeMap<RowId, Vec<Param>>,
+    /// The size of the texts that have been folded into the batch.
+    text_bytes: usize,
+    /// The people whom the batch erases.
     erasures: Keys,
-    /// Whom a rebuild will erase when it swaps. Clones share them.
+    /// The people whom a rebuild will erase when it swaps. Clones share this set.
     pub(super) staged_erasures: Arc<Mutex<Keys>>,
     is_open: bool,
-    scrub_at: Instant,
-    scrubbing: Arc<Outage>,
+    next_scrub_at: Instant,
+    scrub_outage: Arc<Outage>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct RowId {
+    /// The index in [`TableSet::tables`].
+    table_index: usize,
+    key: Vec<Param>,
+}
+
+struct PeopleInBatch {
+    /// The people whom the batch writes or erases.
+    changed: Keys,
+    /// The changed people who must have no row.
+    erased: Keys,
 }
 
 impl Tables {
     pub fn new(database: &Database, set: &'static TableSet) -> Self {
-        let (connection, staged, batch, bytes, erasures, staged_erasures, is_open) = Default::default();
-        let scrub_at = Instant::now();
-        let scrubbing = Arc::new(Outage::new("scrubbing erased people from SQLite's files"));
         Self {
             database: database.clone(),
             set,
-            connection,
-            staged,
-            batch,
-            bytes,
-            erasures,
-            staged_erasures,
-            is_open,
-            scrub_at,
-            scrubbing,
+            connection: Arc::default(),
+            side: Side::Live,
+            batch: BTreeMap::new(),
+            text_bytes: 0,
+            erasures: Keys::new(),
+            staged_erasures: Arc::default(),
+            is_open: false,
+            next_scrub_at: Instant::now(),
+            scrub_outage: Arc::new(Outage::new("scrubbing erased people from SQLite's files")),
         }
     }
 
@@ -66,101 +80,142 @@ impl Tables {
     }
 
     pub(super) async fn take_connection(&self) -> StoreResult<Connection> {
-        let kept = lock(&self.connection).take();
-        match kept {
+        let idle_connection = lock(&self.connection).take();
+        match idle_connection {
             Some(connection) => Ok(connection),
             None => self.database.connect().await,
         }
     }
 
-    /// Hands the connection back after its work has succeeded.
-    pub(super) fn keep<T>(&self, connection: Connection, result: T) -> StoreResult<T> {
+    /// Keeps the connection for the next user. Call this only after the connection's work has succeeded.
+    pub(super) fn put_back(&self, connection: Connection) {
         *lock(&self.connection) = Some(connection);
-        Ok(result)
     }
 
-    /// With their table.
-    pub(super) fn people(&self) -> Option<(&'static People, &'static Table)> {
-        self.set.people.as_ref().map(|people| (people, &self.set.tables[people.table]))
+    pub(super) fn people_table(&self) -> Option<PeopleTable> {
+        let people = self.set.people.as_ref()?;
+        Some(PeopleTable { people, table: &self.set.tables[people.table] })
     }
 
-    /// The people whom the batch writes or erases, and those of them who are to have no row.
-    async fn people_in_batch(&self, connection: &mut Connection) -> StoreResult<(Keys, Keys)> {
-        let rows = self.batch.keys().filter(|(of, _)| self.people().is_some_and(|(people, _)| people.table == *of));
-        let keys = Keys::from_iter(rows.map(|(_, key)| key_of(key)).chain(self.erasures.iter().cloned()));
-        let mut erased = if keys.is_empty() { Keys::new() } else { people::erased_among(connection, &keys).await? };
-        erased.extend(self.erasures.iter().chain(keys.intersection(&lock(&self.staged_erasures))).cloned());
-        Ok((keys, erased))
+    fn holds_people(&self, table_index: usize) -> bool {
+        self.set.people.as_ref().is_some_and(|people| people.table == table_index)
+    }
+
+    async fn people_in_batch(&self, connection: &mut Connection) -> StoreResult<PeopleInBatch> {
+        let mut changed = self.erasures.clone();
+        for row in self.batch.keys() {
+            if self.holds_people(row.table_index) {
+                changed.insert(person_key(&row.key));
+            }
+        }
+
+        let mut erased =
+            if changed.is_empty() { Keys::new() } else { people::erased_among(connection, &changed).await? };
+        erased.extend(self.erasures.iter().cloned());
+        erased.extend(changed.intersection(&lock(&self.staged_erasures)).cloned());
+        debug_assert!(erased.is_subset(&changed), "the sums are corrected for everybody who is erased");
+        Ok(PeopleInBatch { changed, erased })
+    }
+
+    /// The ids whose cache entries the batch makes stale.
+    fn changed_ids(&self) -> BTreeSet<&str> {
+        let written = self.batch.keys().filter_map(|row| row.key[0].as_text());
+        let erased = self.erasures.iter().map(|key| key[GROUP].as_str());
+        written.chain(erased).collect()
+    }
+
+    async fn write(&self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+        match self.side {
+            Side::Live => self.write_live(connection, updates).await,
+            Side::Staged => self.write_staged(connection, updates).await,
+        }
     }
 
     async fn write_staged(&self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
-        shelf_rows::write(connection, self.set.name, "_staged", updates).await?;
-        let (_, erased) = self.people_in_batch(connection).await?;
-        self.upsert(connection, "_staged", &erased).await?;
-        if let Some((_, table)) = self.people() {
-            people::delete(connection, table, "_staged", &self.erasures).await?;
+        shelf_rows::write(connection, self.set.name, Side::Staged, updates).await?;
+
+        let erased = self.people_in_batch(connection).await?.erased;
+        self.upsert(connection, &erased).await?;
+        if let Some(PeopleTable { table, .. }) = self.people_table() {
+            people::delete(connection, table, Side::Staged, &self.erasures).await?;
             lock(&self.staged_erasures).extend(self.erasures.iter().cloned());
         }
         Ok(Commit::Done)
     }
 
-    async fn write(&self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
-        if self.staged {
-            return self.write_staged(connection, updates).await;
-        }
-        let seq = match begin(connection, self.set.name, updates, None).await? {
+    async fn write_live(&self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+        let projection = self.set.name;
+        let seq = match begin(connection, projection, updates, None).await? {
             Transaction::Open(seq) => seq,
             Transaction::Refused(refusal) => return Ok(refusal),
         };
-        let ids = self.batch.keys().filter_map(|(_, key)| key[0].as_text());
-        note_changes(
-            connection,
-            self.set.name,
-            ids.chain(self.erasures.iter().map(|[id, _]| id.as_str())).collect(),
-            seq,
-        )
-        .await?;
-        let (keys, erased) = self.people_in_batch(connection).await?;
-        if let Some((people, table)) = self.people().filter(|_| !keys.is_empty()) {
-            people.count(connection, table, &keys, -1).await?;
-            self.upsert(connection, "", &erased).await?;
+        note_changes(connection, projection, self.changed_ids(), seq).await?;
+
+        let PeopleInBatch { changed, erased } = self.people_in_batch(connection).await?;
+        if let Some(PeopleTable { people, table }) = self.people_table()
+            && !changed.is_empty()
+        {
+            // The old rows leave the sums, and the new rows enter the sums.
+            people.count(connection, table, &changed, -1).await?;
+            self.upsert(connection, &erased).await?;
             people::erase(connection, table, &self.erasures, seq).await?;
-            people.count(connection, table, &keys, 1).await?;
-            people.tidy(connection, self.set.name, seq).await?;
+            people.count(connection, table, &changed, 1).await?;
+            people.tidy(connection, projection, seq).await?;
         } else {
-            self.upsert(connection, "", &erased).await?;
+            self.upsert(connection, &erased).await?;
         }
-        finish(connection, self.set.name, updates).await
+
+        finish(connection, projection, updates).await
     }
 
     fn add(&mut self, rows: TableRows) {
         let texts = rows.iter().flat_map(|(_, row)| row).filter_map(Param::as_text);
-        self.bytes += texts.map(str::len).sum::<usize>();
-        for (index, mut key) in rows {
-            let table = &self.set.tables[index];
-            let rest = key.split_off(table.key.len());
-            if rest.is_empty() {
-                self.erasures.insert(key_of(&key));
+        self.text_bytes += texts.map(str::len).sum::<usize>();
+
+        for (table_index, mut key) in rows {
+            let table = &self.set.tables[table_index];
+            // The row is split in place, so that only its key remains.
+            let values = key.split_off(table.key.len());
+            if values.is_empty() {
+                debug_assert!(self.holds_people(table_index), "only a person can be erased");
+                self.erasures.insert(person_key(&key));
                 continue;
             }
-            match self.batch.entry((index, key)) {
-                btree_map::Entry::Occupied(mut kept) => table.merge(kept.get_mut(), rest),
-                btree_map::Entry::Vacant(free) => drop(free.insert(rest)),
+
+            debug_assert_eq!(values.len(), table.value_count(), "a row has a value for each column");
+            match self.batch.entry(RowId { table_index, key }) {
+                btree_map::Entry::Occupied(mut entry) => table.merge(entry.get_mut(), values),
+                btree_map::Entry::Vacant(entry) => {
+                    entry.insert(values);
+                }
             }
         }
     }
 
-    async fn upsert(&self, connection: &mut Connection, suffix: &str, erased: &Keys) -> StoreResult<()> {
-        for (index, table) in self.set.tables.iter().enumerate() {
-            let rows = self
-                .batch
-                .iter()
-                .filter(|((of, key), _)| *of == index && (erased.is_empty() || !erased.contains(&key_of(key))));
-            let rows = rows.map(|((_, key), rest)| [key.as_slice(), rest].concat()).collect();
+    /// Writes the batch's rows, except the rows of erased people.
+    async fn upsert(&self, connection: &mut Connection, erased: &Keys) -> StoreResult<()> {
+        let suffix = table_suffix(self.side);
+        for (table_index, table) in self.set.tables.iter().enumerate() {
             let head = format!("insert into {}{suffix} as t ({})", table.name, table.columns());
-            insert(connection, (&head, &table.on_conflict()), rows).await?;
+            let rows = self.rows_to_write(table_index, erased);
+            insert(connection, &head, &table.on_conflict(), rows).await?;
         }
         Ok(())
+    }
+
+    fn rows_to_write(&self, table_index: usize, erased: &Keys) -> Vec<Vec<Param>> {
+        let mut rows = Vec::new();
+        for (row, values) in &self.batch {
+            if row.table_index != table_index {
+                continue;
+            }
+            // Making a person's key allocates, so that is skipped if nobody is erased.
+            let is_erased = !erased.is_empty() && erased.contains(&person_key(&row.key));
+            if !is_erased {
+                rows.push([row.key.as_slice(), values.as_slice()].concat());
+            }
+        }
+        rows
     }
 }
 
@@ -168,39 +223,41 @@ impl Tables {
 impl Projection for Tables {
     async fn open(&mut self) -> StoreResult<()> {
         self.clear();
-        // Unlike a read, this waits for a migration.
-        self.keep(self.take_connection().await?, ())?;
+        // Unlike a read, connecting waits for a migration.
+        let connection = self.take_connection().await?;
+        self.put_back(connection);
         self.is_open = true;
         Ok(())
     }
 
     fn fold(&mut self, event: Fields<'_>, _: Place) -> Result<Outcome, String> {
-        self.add((self.set.rows)(event)?);
+        let rows = (self.set.rows)(event)?;
+        self.add(rows);
         Ok(Outcome::Applied(None))
     }
 
     fn salvage(&mut self, event: Fields<'_>) {
-        if let Some(rows) = self.set.salvage {
-            self.add(rows(event));
+        if let Some(salvaged_rows) = self.set.salvage {
+            self.add(salvaged_rows(event));
         }
     }
 
     fn is_full(&self) -> bool {
-        self.batch.len() + self.erasures.len() >= MAX_ROWS || self.bytes >= MAX_BYTES
+        self.batch.len() + self.erasures.len() >= MAX_ROWS || self.text_bytes >= MAX_BYTES
     }
 
     fn clear(&mut self) {
         self.batch.clear();
         self.erasures.clear();
-        self.bytes = 0;
+        self.text_bytes = 0;
     }
 
     async fn checkpoints(&mut self) -> StoreResult<Checkpoints> {
         self.database.verify().await?;
-        let name = self.set.name;
+        let projection = self.set.name;
         self.database
             .read(async |mut connection| {
-                let checkpoints = stored(&mut connection, name).await?;
+                let checkpoints = stored_checkpoints(&mut connection, projection).await?;
                 connection.finish(checkpoints)
             })
             .await
@@ -210,35 +267,45 @@ impl Projection for Tables {
         if self.batch.is_empty() && self.erasures.is_empty() && updates.is_empty() {
             return Ok(Commit::Done);
         }
+
         let mut connection = self.take_connection().await?;
         let commit = within(COMMIT_TIMEOUT, self.write(&mut connection, updates)).await?;
         if commit == Commit::Done {
             self.clear();
         }
-        self.keep(connection, commit)
+        self.put_back(connection);
+        Ok(commit)
     }
 
     async fn tick(&mut self) -> StoreResult<()> {
-        if self.scrub_at <= Instant::now() {
-            // The figures are right either way, so counting goes on.
-            let scrubbed = self.finish().await;
-            self.scrubbing.note(&scrubbed);
-            self.scrub_at =
-                self.scrub_at.max(Instant::now() + Duration::from_secs(if scrubbed.is_ok() { 1 } else { 60 }));
+        if Instant::now() < self.next_scrub_at {
+            return Ok(());
         }
+
+        // A failed scrub is only logged. The figures are right either way, so counting goes on.
+        let scrubbed = self.finish().await;
+        self.scrub_outage.note(&scrubbed);
+        let pause = if scrubbed.is_ok() { PAUSE_AFTER_SCRUB } else { PAUSE_AFTER_FAILED_SCRUB };
+        self.next_scrub_at = self.next_scrub_at.max(Instant::now() + pause);
         Ok(())
     }
 
     async fn finish(&mut self) -> StoreResult<()> {
-        if self.set.people.is_none() || self.staged || self.database.dialect() != Dialect::Sqlite || !self.is_open {
+        let needs_scrubbing =
+            self.set.people.is_some() && self.side == Side::Live && self.database.dialect() == Dialect::Sqlite;
+        if !needs_scrubbing || !self.is_open {
             return Ok(());
         }
+
         let mut connection = self.take_connection().await?;
-        self.scrub_at = people::scrub(&mut connection).await?;
-        self.keep(connection, ())
+        self.next_scrub_at = people::scrub(&mut connection).await?;
+        self.put_back(connection);
+        Ok(())
     }
 }
 
-fn key_of(key: &[Param]) -> Key {
-    [0, 1].map(|at| key.get(at).and_then(Param::as_text).unwrap_or_default().into())
+/// A row's key columns as the key of a person. A missing column becomes the empty text.
+fn person_key(key: &[Param]) -> Key {
+    let id_at = |index: usize| key.get(index).and_then(Param::as_text).unwrap_or_default().to_owned();
+    [id_at(GROUP), id_at(PERSON)]
 }
