@@ -6,25 +6,64 @@ use std::fmt::{self, Display, Formatter};
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
-/// A number times a power of ten, cut at the decimal point.
+pub const NOT_A_NUMBER: &str = "is not a number";
+
+/// A number times a power of ten, truncated at the decimal point.
 pub struct Scaled {
-    pub negative: bool,
+    pub is_negative: bool,
     pub whole: u64,
-    /// The part cut off is a half or more.
-    pub rounds_up: bool,
-    /// Nothing was cut off.
-    pub exact: bool,
+    /// The truncation lost nothing.
+    pub is_exact: bool,
 }
 
-/// A number's sign, its digits before and after the point, and its exponent.
-fn split(text: &str) -> Option<(bool, &str, &str, i16)> {
-    let negative = text.starts_with('-');
-    let text = text.strip_prefix(['-', '+']).unwrap_or(text);
-    let digits_end = |text: &str| text.bytes().position(|b| !b.is_ascii_digit()).unwrap_or(text.len());
-    let (integer, rest) = text.split_at(digits_end(text));
-    let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), |rest| rest.split_at(digits_end(rest)));
+impl Scaled {
+    /// `None` if the number had a fraction, or is too large.
+    pub fn into_integer(self) -> Option<i64> {
+        if !self.is_exact {
+            return None;
+        }
+        let whole = i64::try_from(self.whole).ok()?;
+        Some(if self.is_negative { -whole } else { whole })
+    }
+}
+
+/// The parts of a number as it was written.
+struct Parts<'a> {
+    is_negative: bool,
+    /// The digits before the point.
+    integer: &'a str,
+    /// The digits after the point.
+    fraction: &'a str,
+    exponent: i16,
+}
+
+/// `None` if `text` is not a number.
+fn split(text: &str) -> Option<Parts<'_>> {
+    let is_negative = text.starts_with('-');
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+
+    let (integer, rest) = split_after_digits(unsigned);
+    let (fraction, rest) = match rest.strip_prefix('.') {
+        Some(after_point) => split_after_digits(after_point),
+        None => ("", rest),
+    };
+    if integer.is_empty() && fraction.is_empty() {
+        return None;
+    }
+
     let exponent: i16 = if rest.is_empty() { 0 } else { rest.strip_prefix(['e', 'E'])?.parse().ok()? };
-    (!integer.is_empty() || !fraction.is_empty()).then_some((negative, integer, fraction, exponent))
+    Some(Parts { is_negative, integer, fraction, exponent })
+}
+
+fn split_after_digits(text: &str) -> (&str, &str) {
+    let end = text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len());
+    text.split_at(end)
+}
+
+/// Also true of the empty text.
+#[inline]
+pub fn has_only_digits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// `digits × 10^exponent`, of up to 38 digits.
@@ -38,12 +77,13 @@ impl Decimal {
     pub const ONE: Self = Self { digits: 1, exponent: 0 };
 
     pub(in crate::decode) fn parse(text: &str) -> Result<Self, &'static str> {
-        let (negative, integer, fraction, exponent) = split(text).ok_or("is not a number")?;
+        let Parts { is_negative, integer, fraction, exponent } = split(text).ok_or(NOT_A_NUMBER)?;
         let fraction = fraction.trim_end_matches('0');
-        let push = |digits: i128, digit: u8| digits.checked_mul(10)?.checked_add((digit - b'0').into());
-        let digits = integer.bytes().chain(fraction.bytes()).try_fold(0, push).ok_or("has more than 38 digits")?;
+
+        let append = |digits: i128, digit: u8| digits.checked_mul(10)?.checked_add((digit - b'0').into());
+        let digits = integer.bytes().chain(fraction.bytes()).try_fold(0, append).ok_or("has more than 38 digits")?;
         Ok(Self {
-            digits: if negative { -digits } else { digits },
+            digits: if is_negative { -digits } else { digits },
             exponent: i32::from(exponent) - fraction.len() as i32,
         })
     }
@@ -54,23 +94,33 @@ impl Decimal {
     }
 
     pub fn is_whole(self) -> bool {
-        let divisor = 10i128.checked_pow(self.exponent.min(0).unsigned_abs());
-        self.digits == 0 || divisor.is_some_and(|divisor| divisor == 1 || self.digits % divisor == 0)
+        if self.digits == 0 || self.exponent >= 0 {
+            return true;
+        }
+        let divisor = 10i128.checked_pow(self.exponent.unsigned_abs());
+        divisor.is_some_and(|divisor| self.digits % divisor == 0)
     }
 
-    /// In units of the last of so many decimals, rounded half away from zero. `None`: too large.
+    /// The number in units of `10^-decimals`, rounded half away from zero. `None` if the result is too large.
     pub fn units(self, decimals: u8) -> Option<i128> {
-        let shift = self.exponent + i32::from(decimals);
-        match 10i128.checked_pow(shift.unsigned_abs()) {
-            _ if self.digits == 0 => Some(0),
-            Some(factor) if shift >= 0 => self.digits.checked_mul(factor),
-            Some(divisor) => Some(self.digits / divisor + self.digits % divisor / (divisor / 2)),
-            None => (shift < 0).then_some(0),
+        if self.digits == 0 {
+            return Some(0);
         }
+        let shift = self.exponent + i32::from(decimals);
+        let power_of_ten = 10i128.checked_pow(shift.unsigned_abs());
+        if shift >= 0 {
+            return self.digits.checked_mul(power_of_ten?);
+        }
+
+        // A divisor that overflows rounds any number to zero.
+        let Some(divisor) = power_of_ten else { return Some(0) };
+        let remainder = self.digits % divisor;
+        let rounding = remainder / (divisor / 2);
+        Some(self.digits / divisor + rounding)
     }
 }
 
-/// An exact figure: so many units of the last decimal. It is written without trailing zeros, also as JSON.
+/// An exact figure: `units × 10^-decimals`. It is written without trailing zeros, in JSON too.
 #[derive(Clone, Copy)]
 pub struct Amount {
     pub units: i128,
@@ -83,19 +133,23 @@ impl Amount {
     }
 
     pub fn is_less_than(self, other: Self) -> bool {
-        let widened = |a: Self, b: Self| a.units.saturating_mul(10i128.saturating_pow(b.decimals.into()));
-        widened(self, other) < widened(other, self)
+        // Each side is widened by the other's decimals, so that both count the same unit.
+        let left = self.units.saturating_mul(10i128.saturating_pow(other.decimals.into()));
+        let right = other.units.saturating_mul(10i128.saturating_pow(self.decimals.into()));
+        left < right
     }
 }
 
 impl Display for Amount {
     fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
         let decimals = usize::from(self.decimals);
-        let digits = format!("{:01$}", self.units.unsigned_abs(), decimals + 1);
+        let digits = format!("{:0width$}", self.units.unsigned_abs(), width = decimals + 1);
         let (integer, fraction) = digits.split_at(digits.len() - decimals);
-        let sign = if self.units < 0 { "-" } else { "" };
         let fraction = fraction.trim_end_matches('0');
-        write!(formatter, "{sign}{integer}{}{fraction}", if fraction.is_empty() { "" } else { "." })
+
+        let sign = if self.units < 0 { "-" } else { "" };
+        let point = if fraction.is_empty() { "" } else { "." };
+        write!(formatter, "{sign}{integer}{point}{fraction}")
     }
 }
 
@@ -105,54 +159,68 @@ impl Serialize for Amount {
     }
 }
 
-/// `text × 10^power`; `None` if `text` is no number. `whole` saturates.
+/// `text × 10^power`, or `None` if `text` is not a number. `whole` saturates.
 pub fn scale(text: &str, power: i32) -> Option<Scaled> {
-    let (negative, integer, fraction, exponent) = split(text)?;
-    let mut kept = integer.len() as i64 + i64::from(exponent) + i64::from(power);
-    let mut scaled = Scaled { negative, whole: 0, rounds_up: false, exact: true };
-    for digit in integer.bytes().chain(fraction.bytes()).map(|b| u64::from(b - b'0')) {
-        if kept > 0 {
+    /// This many zeros overflow any `u64` but zero.
+    const MAX_ZEROS: i64 = 20;
+
+    let Parts { is_negative, integer, fraction, exponent } = split(text)?;
+    let mut scaled = Scaled { is_negative, whole: 0, is_exact: true };
+
+    let mut places_before_point = integer.len() as i64 + i64::from(exponent) + i64::from(power);
+    for byte in integer.bytes().chain(fraction.bytes()) {
+        let digit = u64::from(byte - b'0');
+        if places_before_point > 0 {
             scaled.whole = scaled.whole.saturating_mul(10).saturating_add(digit);
         } else {
-            scaled.rounds_up |= kept == 0 && digit >= 5;
-            scaled.exact &= digit == 0;
+            scaled.is_exact &= digit == 0;
         }
-        kept -= 1;
+        places_before_point -= 1;
     }
-    scaled.whole = scaled.whole.saturating_mul(10u64.saturating_pow(kept.clamp(0, 20) as u32));
+
+    let trailing_zeros = places_before_point.clamp(0, MAX_ZEROS) as u32;
+    scaled.whole = scaled.whole.saturating_mul(10u64.saturating_pow(trailing_zeros));
     Some(scaled)
 }
 
-/// Takes thousands separators out and turns a decimal comma into a point, where only one reading is
-/// possible.
+/// Removes thousands separators, and turns a decimal comma into a point. Fails unless exactly one reading is possible.
 pub fn without_commas(text: &str) -> Result<Cow<'_, str>, &'static str> {
     let Some((before, after)) = text.rsplit_once(',') else {
         return Ok(text.into());
     };
-    let grouped = |integer: &str, separator: char| is_grouped(integer.trim_start_matches('-'), separator);
-    if after.contains('.') || before.contains(',') {
+    let is_grouped_by = |integer: &str, separator: char| is_grouped(integer.trim_start_matches('-'), separator);
+
+    // As in `1,234.5` and `1,234,567`.
+    let commas_mark_thousands = after.contains('.') || before.contains(',');
+    if commas_mark_thousands {
         let integer = text.split('.').next().unwrap_or_default();
-        return grouped(integer, ',').then(|| text.replace(',', "").into()).ok_or("is not a number");
+        if !is_grouped_by(integer, ',') {
+            return Err(NOT_A_NUMBER);
+        }
+        return Ok(text.replace(',', "").into());
     }
-    match (before.contains('.'), grouped(text, ',')) {
-        (true, _) if !grouped(before, '.') => Err("is not a number"),
-        (false, true) => Err("is ambiguous: its comma may mark thousands or decimals; write it without a comma"),
-        _ => Ok(format!("{}.{after}", before.replace('.', "")).into()),
+
+    // What remains is a decimal comma, as in `1.234,5` and `1,5`.
+    let has_points = before.contains('.');
+    if has_points && !is_grouped_by(before, '.') {
+        return Err(NOT_A_NUMBER);
     }
+    if !has_points && is_grouped_by(text, ',') {
+        return Err("is ambiguous: its comma may mark thousands or decimals; write it without a comma");
+    }
+    Ok(format!("{}.{after}", before.replace('.', "")).into())
 }
 
 /// Whether `text` could be a whole number with its thousands marked by `separator`.
 pub fn is_grouped(text: &str, separator: char) -> bool {
-    let digits = |group: &str| group.bytes().all(|b| b.is_ascii_digit());
-    text.split_once(separator).is_some_and(|(first, rest)| {
-        (1..=3).contains(&first.len())
-            && digits(first)
-            && !first.starts_with('0')
-            && rest.split(separator).all(|group| group.len() == 3 && digits(group))
-    })
+    let Some((first, rest)) = text.split_once(separator) else { return false };
+    (1..=3).contains(&first.len())
+        && has_only_digits(first)
+        && !first.starts_with('0')
+        && rest.split(separator).all(|group| group.len() == 3 && has_only_digits(group))
 }
 
-/// `1.23E+17` is what a spreadsheet leaves of a long number.
+/// Whether `text` looks like `1.23E+17`, which is what a spreadsheet leaves of a long number.
 pub fn is_spreadsheet_rounded(text: &str) -> bool {
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.' || c == ',';
     let before_exponent = text.trim_end_matches(is_numeric).strip_suffix('+');
@@ -160,9 +228,9 @@ pub fn is_spreadsheet_rounded(text: &str) -> bool {
     mantissa.is_some_and(|mantissa| !mantissa.is_empty() && mantissa.chars().all(is_numeric))
 }
 
-/// `1.23E+05` does, and `1.2345E+03` does not.
+/// Whether the exponent stands for digits that are not written, as in `1.23E+05` but not in `1.2345E+03`.
 pub fn lacks_whole_digits(text: &str) -> bool {
-    split(text).is_none_or(|(_, _, fraction, exponent)| (fraction.len() as i64) < exponent.into())
+    split(text).is_none_or(|parts| (parts.fraction.len() as i64) < i64::from(parts.exponent))
 }
 
 #[cfg(test)]

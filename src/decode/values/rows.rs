@@ -1,5 +1,5 @@
-//! Decoded values. Each event is a row of slots, and all their text lies in one buffer, so that decoding
-//! allocates nothing and its result can go to another thread.
+//! Decoded values. Each event is a row of slots. The text of all slots lies in one buffer, so that decoding allocates
+//! nothing and its result can go to another thread.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -13,8 +13,10 @@ use crate::calendar::Moment;
 /// A record's rows, or why it has none. A record that says nothing has an empty range.
 pub type Decoded = Result<Range<usize>, String>;
 
+/// Where a value lies in `Rows::text`.
 #[derive(Clone, Copy, Default)]
 pub struct Slot {
+    /// `None` if the slot has no value.
     shape: Option<Shape>,
     start: u32,
     end: u32,
@@ -31,14 +33,14 @@ pub enum Content {
     Truncation,
     /// A batch whose array is empty. The row has what lies beside the array.
     NoElements,
-    /// The same, for a batch that lacks its array.
+    /// A batch that lacks its array. The row has the rest of the record.
     MissingElements,
 }
 
 /// The lines that an event has in one array.
 pub enum LineRows {
     Missing,
-    /// With the cause.
+    /// Holds the cause.
     Unreadable(String),
     Rows(Range<usize>),
 }
@@ -60,25 +62,32 @@ pub struct Kind {
 
 pub struct RowInfo {
     first_slot: usize,
-    /// Where its part of `Rows::lines` starts.
+    /// Where the row's entries in `Rows::lines` start.
     first_lines: Option<u32>,
-    /// Where its part of `Rows::views` starts.
+    /// Where the row's entries in `Rows::views` start.
     first_view: Option<u32>,
     pub content: Content,
-    /// Its record is a batch of events.
+    /// The row's record is a batch of events.
     pub is_element: bool,
-    /// Its envelope says that it reports a deleted row of a table.
-    pub deleted: bool,
-    /// Its field `__deleted` says so.
-    pub flagged: bool,
-    /// Its event type; `None` if that is ignored, or nobody asks.
+    /// The envelope says that the record reports a deleted row of a table.
+    pub is_envelope_delete: bool,
+    /// The record's field `__deleted` is true.
+    pub has_deleted_flag: bool,
+    /// The row's event type. `None` if the type is ignored, or if no reader takes typed events.
     pub kind: Result<Option<Kind>, String>,
 }
 
 impl RowInfo {
-    pub fn is_delete(&self, heeds_flag: bool) -> bool {
-        self.deleted || (self.flagged && heeds_flag)
+    pub fn is_delete(&self, heeds_deleted_flag: bool) -> bool {
+        self.is_envelope_delete || (self.has_deleted_flag && heeds_deleted_flag)
     }
+}
+
+#[derive(Clone, Copy)]
+struct CachedTime {
+    /// Where the time's text starts in `Rows::text`.
+    text_start: usize,
+    time: Moment,
 }
 
 #[derive(Default)]
@@ -86,15 +95,15 @@ pub struct Rows {
     text: String,
     slots: Vec<Slot>,
     pub(in crate::decode) info: Vec<RowInfo>,
-    /// For an event, one for each array that readers take lines from.
+    /// An event has an entry for each array that readers take lines from.
     lines: Vec<LineRows>,
-    /// For a row of a table whose rows are grouped, one for each reader.
+    /// Where a table's rows are grouped, each row has an entry for each reader.
     views: Vec<View>,
-    /// Where in `text` the latest time was read, and what it was. A record's lines and readers mostly share a time.
-    latest_time: Cell<Option<(usize, Moment)>>,
+    /// The time that was read last. A record's lines and readers mostly share a time.
+    latest_time: Cell<Option<CachedTime>>,
     /// The first slot of the row that is being filled.
     filling: usize,
-    /// The timestamp of the Kafka record, if these are one's rows.
+    /// The timestamp of the Kafka record, if the rows come from Kafka.
     pub sent_at: Option<Moment>,
 }
 
@@ -122,31 +131,33 @@ impl Rows {
             first_view: None,
             content: Content::Event,
             is_element: false,
-            deleted: false,
-            flagged: false,
+            is_envelope_delete: false,
+            has_deleted_flag: false,
             kind: Ok(None),
         });
         self.slots.resize(self.slots.len() + width, Slot::default());
         self.info.len() - 1
     }
 
-    /// Starts a row with the values of an earlier one, and returns its number.
-    pub(in crate::decode) fn add_copy(&mut self, of: usize, width: usize) -> usize {
+    /// Starts a row with the values of an earlier row, and returns the new row's number.
+    pub(in crate::decode) fn add_copy(&mut self, original: usize, width: usize) -> usize {
         let row = self.add(width);
-        let first_slot = self.info[of].first_slot;
-        self.info[row].deleted = self.info[of].deleted;
-        self.info[row].flagged = self.info[of].flagged;
+        self.info[row].is_envelope_delete = self.info[original].is_envelope_delete;
+        self.info[row].has_deleted_flag = self.info[original].has_deleted_flag;
+
+        let first_slot = self.info[original].first_slot;
         self.slots.copy_within(first_slot..first_slot + width, self.filling);
         row
     }
 
-    /// The same, with the values of a row of `other`.
-    pub(in crate::decode) fn import(&mut self, other: &Self, of: usize, width: usize) -> usize {
+    /// Starts a row with the values of a row of `other`, and returns the new row's number.
+    pub(in crate::decode) fn import(&mut self, other: &Self, original: usize, width: usize) -> usize {
         let row = self.add(width);
-        self.info[row].flagged = other.info[of].flagged;
-        self.info[row].kind.clone_from(&other.info[of].kind);
+        self.info[row].has_deleted_flag = other.info[original].has_deleted_flag;
+        self.info[row].kind.clone_from(&other.info[original].kind);
+
         for slot in 0..width {
-            if let Some(value) = other.get(of, slot) {
+            if let Some(value) = other.get(original, slot) {
                 self.set(slot, value.shape, value.text);
             }
         }
@@ -164,7 +175,10 @@ impl Rows {
     }
 
     pub(in crate::decode) fn lines(&self, event: usize, line_set: usize) -> &LineRows {
-        self.info[event].first_lines.map_or(&LineRows::Missing, |first| &self.lines[first as usize + line_set])
+        match self.info[event].first_lines {
+            Some(first) => &self.lines[first as usize + line_set],
+            None => &LineRows::Missing,
+        }
     }
 
     pub(in crate::decode) fn set_views(&mut self, event: usize, views: Vec<View>) {
@@ -174,26 +188,34 @@ impl Rows {
 
     #[inline]
     pub(in crate::decode) fn view(&self, event: usize, reader: usize) -> View {
-        self.info[event].first_view.map_or(View::Row(event), |first| self.views[first as usize + reader])
+        match self.info[event].first_view {
+            Some(first) => self.views[first as usize + reader],
+            None => View::Row(event),
+        }
     }
 
-    /// Whether these rows are, to this reader, a further line of the record before them.
+    /// Whether the reader takes `events` as a further line of the record before them.
     pub fn continues_record(&self, events: &Range<usize>, reader: usize) -> bool {
         events.clone().any(|event| matches!(self.view(event, reader), View::Continuation))
     }
 
-    /// `value` is one of these rows', and `read` gives its time.
+    /// Returns the cached time of `value`, or else calls `read` and caches its result. `value` must lie in these rows.
     #[inline]
     pub(in crate::decode) fn time_of<E>(
         &self,
         value: Value<'_>,
         read: impl FnOnce() -> Result<Moment, E>,
     ) -> Result<Moment, E> {
-        let start = value.text.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
-        if let Some((_, time)) = self.latest_time.get().filter(|(known, _)| *known == start) {
-            return Ok(time);
+        let text_start = value.text.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+        if let Some(cached) = self.latest_time.get()
+            && cached.text_start == text_start
+        {
+            return Ok(cached.time);
         }
-        read().inspect(|time| self.latest_time.set(Some((start, *time))))
+
+        let time = read()?;
+        self.latest_time.set(Some(CachedTime { text_start, time }));
+        Ok(time)
     }
 
     pub(in crate::decode) fn unset(&mut self, slot: usize) {
@@ -206,11 +228,12 @@ impl Rows {
         &self.text[start as usize..end as usize] == UNAVAILABLE
     }
 
-    pub(in crate::decode) fn go_to(&mut self, row: usize) {
+    /// Makes `row` the row that is being filled.
+    pub(in crate::decode) fn resume_filling(&mut self, row: usize) {
         self.filling = self.info[row].first_slot;
     }
 
-    /// Blank text is absent.
+    /// Sets a slot of the row that is being filled. Blank text is absent.
     #[inline]
     pub(in crate::decode) fn set(&mut self, slot: usize, shape: Shape, text: &str) {
         let start = self.text.len() as u32;
@@ -219,7 +242,7 @@ impl Rows {
         self.slots[self.filling + slot] = Slot { shape, start, end: self.text.len() as u32 };
     }
 
-    /// The same, from a JSON value as it was written.
+    /// Like [`Self::set`], from a JSON value as it was written. The first byte tells the type.
     #[inline]
     pub(in crate::decode) fn set_json(&mut self, slot: usize, json: &str) {
         match json.as_bytes() {
@@ -238,12 +261,17 @@ impl Rows {
         }
     }
 
-    /// MongoDB wraps ids, dates and numbers in objects, and in a record's key writes those as text.
+    /// MongoDB wraps ids, dates and numbers in objects. In a record's key, it writes these objects as text.
     fn set_unwrapped(&mut self, slot: usize, shape: Shape, text: &str) {
-        match mongo_value(text).map(|inner| mongo_value(inner).unwrap_or(inner)) {
-            Some(inner) if !inner.starts_with('{') && !inner.contains('\\') => self.set_json(slot, inner),
-            _ => self.set(slot, shape, text),
+        if let Some(wrapped) = mongo_value(text) {
+            // A `$date` may wrap a `$numberLong`.
+            let inner = mongo_value(wrapped).unwrap_or(wrapped);
+            if !inner.starts_with('{') && !inner.contains('\\') {
+                self.set_json(slot, inner);
+                return;
+            }
         }
+        self.set(slot, shape, text);
     }
 
     #[inline]
@@ -251,43 +279,59 @@ impl Rows {
         self.value_at(self.info[row].first_slot + slot)
     }
 
-    /// In the row that is being filled.
+    /// A slot's value in the row that is being filled.
     pub(in crate::decode) fn filled(&self, slot: usize) -> Option<Value<'_>> {
         self.value_at(self.filling + slot)
     }
 
     #[inline]
-    fn value_at(&self, at: usize) -> Option<Value<'_>> {
-        let Slot { shape, start, end } = self.slots[at];
+    fn value_at(&self, index: usize) -> Option<Value<'_>> {
+        let Slot { shape, start, end } = self.slots[index];
         Some(Value { shape: shape?, text: &self.text[start as usize..end as usize] })
     }
 
-    /// The first of these slots that has a value.
+    /// The value of the first of `slots` that has one.
     #[inline]
     pub(in crate::decode) fn first(&self, row: usize, slots: &[usize]) -> Option<Value<'_>> {
         slots.iter().find_map(|slot| self.get(row, *slot))
     }
 }
 
+/// The JSON inside a wrapper such as `{"$oid": …}`. `None` if `json` is not a wrapper.
 fn mongo_value(json: &str) -> Option<&str> {
     const WRAPPERS: [&str; 7] =
         ["$oid", "$uuid", "$date", "$numberLong", "$numberInt", "$numberDouble", "$numberDecimal"];
-    json.strip_prefix('{')?.trim_start().strip_prefix("\"$")?;
+
+    let may_be_wrapper = json.strip_prefix('{')?.trim_start().starts_with("\"$");
+    if !may_be_wrapper {
+        return None;
+    }
+
     let mut members: BTreeMap<&str, &RawValue> = serde_json::from_str(json).ok()?;
-    members.pop_first().filter(|(name, _)| WRAPPERS.contains(name) && members.is_empty()).map(|(_, value)| value.get())
+    let (name, value) = members.pop_first()?;
+    if !members.is_empty() || !WRAPPERS.contains(&name) {
+        return None;
+    }
+    Some(value.get())
 }
 
 impl Value<'_> {
-    /// Visits each element that has a value, or this value itself if it is no array.
+    /// Visits each element that has a value, or this value itself if it is not an array.
     #[inline]
     pub fn for_each_element(self, mut visit: impl FnMut(Value<'_>) -> Result<(), Cause>) -> Result<(), Cause> {
-        let elements = self.may_be_array().then(|| serde_json::from_str::<Vec<&RawValue>>(self.text).ok()).flatten();
-        let Some(elements) = elements else { return visit(self) };
+        const SLOT: usize = 0;
+
+        if !self.may_be_array() {
+            return visit(self);
+        }
+        let Ok(elements) = serde_json::from_str::<Vec<&RawValue>>(self.text) else { return visit(self) };
+
+        // Each element passes through a row of one slot, and so is read like any other JSON value.
         let mut scratch = Rows::default();
         scratch.add(1);
         for element in elements {
-            scratch.set_json(0, element.get());
-            match scratch.filled(0) {
+            scratch.set_json(SLOT, element.get());
+            match scratch.filled(SLOT) {
                 Some(value) if value.shape == Shape::Unreadable => return Err(value.text.to_owned().into()),
                 Some(value) => visit(value)?,
                 None => {}

@@ -2,19 +2,30 @@
 
 use std::borrow::Cow;
 
-use super::number::{Decimal, Scaled, is_grouped, is_spreadsheet_rounded, lacks_whole_digits, scale, without_commas};
 use serde::Serialize;
 
+use super::number::{
+    Decimal, NOT_A_NUMBER, Scaled, has_only_digits, is_grouped, is_spreadsheet_rounded, lacks_whole_digits, scale,
+    without_commas,
+};
+
+/// Why a value cannot be read. In a message, the cause follows the field's name.
 pub type Cause = Cow<'static, str>;
 
-/// The cause with which a reading says that this is a spelling of "no value", so that the next source is tried.
+/// A reading returns this cause if the text is a spelling of "no value". The field's next source is then tried.
 pub const NO_VALUE: Cause = Cow::Borrowed("has no value");
 
-/// Debezium writes this for a large column that an update did not change.
+/// Debezium writes this placeholder for a large column that an update did not change.
 pub(in crate::decode) const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 pub const ROUNDED: &str = "was rounded into scientific notation, as spreadsheets do, so digits are lost; \
     export the column as text";
+
+const NOT_AN_ID: &str = "must be text or an integer";
+const MAX_ID_BYTES: usize = 512;
+
+/// From this integer on, a double may have lost digits.
+const FIRST_INEXACT_DOUBLE: u64 = 1 << 53;
 
 /// Trimmed, 1 to 512 bytes, with no control character.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -23,14 +34,17 @@ pub struct Id<'a>(Cow<'a, str>);
 impl<'a> Id<'a> {
     pub fn new(text: impl Into<Cow<'a, str>>) -> Result<Self, &'static str> {
         let text = trimmed(text.into());
-        match text.len() {
-            0 => Err("is empty"),
-            513.. => Err("is longer than 512 bytes"),
-            // Plain ASCII is the common case, and is told without decoding characters.
-            _ if is_printable_ascii(&text) => Ok(Self(text)),
-            _ if text.chars().any(char::is_control) => Err("holds a control character"),
-            _ => Ok(Self(text)),
+        if text.is_empty() {
+            return Err("is empty");
         }
+        if text.len() > MAX_ID_BYTES {
+            return Err("is longer than 512 bytes");
+        }
+        // Printable ASCII is the common case, and can be recognised without decoding characters.
+        if !is_printable_ascii(&text) && text.chars().any(char::is_control) {
+            return Err("holds a control character");
+        }
+        Ok(Self(text))
     }
 
     pub fn as_str(&self) -> &str {
@@ -51,7 +65,7 @@ pub(in crate::decode) enum Shape {
     Boolean,
     List,
     Object,
-    /// Its text says why.
+    /// The value's text says why it cannot be read.
     Unreadable,
 }
 
@@ -65,8 +79,12 @@ impl<'a> Value<'a> {
     /// Blank text is absent, and so is Debezium's placeholder.
     #[inline(always)]
     pub(in crate::decode) fn new(shape: Shape, text: &'a str) -> Option<Self> {
-        let blank = text.as_bytes().first().is_none_or(|first| !first.is_ascii_graphic() && text.trim().is_empty());
-        (!blank && text != UNAVAILABLE).then_some(Self { shape, text })
+        // The first byte mostly settles this, without trimming.
+        let is_blank = text.as_bytes().first().is_none_or(|first| !first.is_ascii_graphic() && text.trim().is_empty());
+        if is_blank || text == UNAVAILABLE {
+            return None;
+        }
+        Some(Self { shape, text })
     }
 
     pub fn cell(text: &'a str) -> Option<Self> {
@@ -83,27 +101,49 @@ impl<'a> Value<'a> {
     }
 
     pub fn id(self) -> Result<Id<'a>, Cause> {
-        let plain = self.text.bytes().all(|b| b.is_ascii_digit());
-        let text: Cow<'a, str> = match self.shape {
-            _ if !self.is_scalar() => return Err("must be text or an integer".into()),
-            _ if plain => self.text.into(),
-            Shape::Number if self.text.contains(['e', 'E']) => match scale(self.text, 0) {
-                // Past 2^53 a double, which is what writes exponents, has lost digits.
-                Some(number) if number.whole >= 1 << 53 => return Err(ROUNDED.into()),
-                number => signed(number).ok_or("must be text or an integer")?.to_string().into(),
-            },
-            Shape::Number => without_zero_fraction(self.text).ok_or("must be text or an integer")?.into(),
-            _ if is_spreadsheet_rounded(self.text.trim()) => return Err(ROUNDED.into()),
-            Shape::Cell if is_grouped(self.text, '.') || is_grouped(self.text, ',') => {
-                return Err("is ambiguous: it looks like a number with its thousands marked; export it as text".into());
-            }
-            Shape::Cell => without_zero_fraction(self.text).unwrap_or(self.text).into(),
-            _ => self.text.into(),
+        if !self.is_scalar() {
+            return Err(NOT_AN_ID.into());
+        }
+        let text: Cow<'a, str> = if has_only_digits(self.text) {
+            self.text.into()
+        } else if self.shape == Shape::Number {
+            self.id_in_number()?
+        } else {
+            self.id_in_text()?.into()
         };
         Ok(Id::new(text)?)
     }
 
-    /// An id in which text is read as a cell is, so that `42.0` is `42` wherever it is written.
+    /// For a JSON number with a sign, a point or an exponent.
+    fn id_in_number(self) -> Result<Cow<'a, str>, &'static str> {
+        if !self.text.contains(['e', 'E']) {
+            return without_zero_fraction(self.text).map(Cow::Borrowed).ok_or(NOT_AN_ID);
+        }
+
+        // A number with an exponent was written from a double.
+        let number = scale(self.text, 0).ok_or(NOT_AN_ID)?;
+        if number.whole >= FIRST_INEXACT_DOUBLE {
+            return Err(ROUNDED);
+        }
+        let integer = number.into_integer().ok_or(NOT_AN_ID)?;
+        Ok(integer.to_string().into())
+    }
+
+    /// For a text or a cell that has more than digits.
+    fn id_in_text(self) -> Result<&'a str, &'static str> {
+        if is_spreadsheet_rounded(self.text.trim()) {
+            return Err(ROUNDED);
+        }
+        if self.shape != Shape::Cell {
+            return Ok(self.text);
+        }
+        if is_grouped(self.text, '.') || is_grouped(self.text, ',') {
+            return Err("is ambiguous: it looks like a number with its thousands marked; export it as text");
+        }
+        Ok(without_zero_fraction(self.text).unwrap_or(self.text))
+    }
+
+    /// Like [`Self::id`], but a text loses its zero fraction as a cell does. So `42.0` is `42` wherever it is written.
     #[inline]
     pub fn whole_id(self) -> Result<Id<'a>, Cause> {
         if !self.text.trim_end().ends_with('0') || self.shape != Shape::Text {
@@ -125,13 +165,17 @@ impl<'a> Value<'a> {
 
     #[inline(always)]
     pub fn text(self, max_bytes: usize) -> Result<&'a str, Cause> {
-        match self.text {
-            _ if !self.is_scalar() => Err("must be text".into()),
-            text if text.len() > max_bytes => Err(format!("is longer than {max_bytes} bytes").into()),
-            // PostgreSQL would refuse the whole batch.
-            text if text.as_bytes().contains(&0) => Err("holds a NUL character".into()),
-            text => Ok(text),
+        if !self.is_scalar() {
+            return Err("must be text".into());
         }
+        if self.text.len() > max_bytes {
+            return Err(format!("is longer than {max_bytes} bytes").into());
+        }
+        // PostgreSQL would refuse the whole batch.
+        if self.text.as_bytes().contains(&0) {
+            return Err("holds a NUL character".into());
+        }
+        Ok(self.text)
     }
 
     /// Text without space around it.
@@ -145,31 +189,45 @@ impl<'a> Value<'a> {
         if self.shape == Shape::Boolean { Ok(self.text) } else { self.word(max_bytes) }
     }
 
-    /// Text that holds a JSON array or object is that, as in a table's cell or a database's column.
+    /// A JSON array or object is parsed, even from a table's cell or a database's column. Anything else is a string.
     pub fn json(self) -> serde_json::Value {
-        let is_compound = self.as_written().starts_with(['[', '{']);
-        is_compound.then(|| serde_json::from_str(self.text).ok()).flatten().unwrap_or_else(|| self.text.into())
+        if self.as_written().starts_with(['[', '{'])
+            && let Ok(json) = serde_json::from_str::<serde_json::Value>(self.text)
+        {
+            return json;
+        }
+        self.text.into()
     }
 
-    /// As JSON, spreadsheets and databases write it.
+    /// Accepts the spellings of JSON, spreadsheets and databases.
     pub fn boolean(self) -> Result<bool, Cause> {
-        let is_any = |spellings: [&str; 3]| spellings.iter().any(|one| one.eq_ignore_ascii_case(self.as_written()));
-        let is_true = is_any(["true", "t", "1"]);
-        (is_true || is_any(["false", "f", "0"])).then_some(is_true).ok_or("must be true or false".into())
+        if self.is_any_of(&["true", "t", "1"]) {
+            Ok(true)
+        } else if self.is_any_of(&["false", "f", "0"]) {
+            Ok(false)
+        } else {
+            Err("must be true or false".into())
+        }
     }
 
-    /// What stands in the place of a number or a time that there is not.
-    pub(in crate::decode) fn is_no_number(self) -> bool {
-        !self.text.starts_with(|c: char| c.is_ascii_digit())
-            && ["-", "N/A", "#N/A"].iter().any(|spelling| spelling.eq_ignore_ascii_case(self.text.trim()))
+    /// Ignores letter case, and space around the value.
+    fn is_any_of(self, spellings: &[&str]) -> bool {
+        let written = self.as_written();
+        spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(written))
     }
 
-    fn decimal(self) -> Result<Cow<'a, str>, Cause> {
+    /// Whether the value is a placeholder for a missing number or time.
+    pub(in crate::decode) fn is_placeholder(self) -> bool {
+        !self.text.starts_with(|c: char| c.is_ascii_digit()) && self.is_any_of(&["-", "N/A", "#N/A"])
+    }
+
+    /// The text of a number, with a decimal point and without thousands separators.
+    fn number_text(self) -> Result<Cow<'a, str>, Cause> {
         match self.shape {
             Shape::Number => Ok(self.text.into()),
-            _ if self.is_no_number() => Err(NO_VALUE),
+            _ if self.is_placeholder() => Err(NO_VALUE),
             Shape::Text | Shape::Cell => Ok(without_commas(self.text.trim())?),
-            _ => Err("is not a number".into()),
+            _ => Err(NOT_A_NUMBER.into()),
         }
     }
 
@@ -180,32 +238,36 @@ impl<'a> Value<'a> {
         {
             return Err(ROUNDED.into());
         }
-        Ok(Decimal::parse(&self.decimal()?)?)
+        Ok(Decimal::parse(&self.number_text()?)?)
     }
 
     pub fn integer(self) -> Result<i64, Cause> {
-        Ok(signed(scale(&self.decimal()?, 0)).ok_or("is not a whole number")?)
+        let text = self.number_text()?;
+        let integer = scale(&text, 0).and_then(Scaled::into_integer);
+        integer.ok_or(Cause::Borrowed("is not a whole number"))
     }
 
+    /// An integer if the value is one, and otherwise a double.
     pub fn amount(self) -> Result<serde_json::Number, Cause> {
-        let text = self.decimal()?;
-        let number = scale(&text, 0).ok_or("is not a number")?;
-        let fraction = || serde_json::Number::from_f64(text.parse().ok()?);
-        Ok(signed(Some(number)).map(Into::into).or_else(fraction).ok_or("is too large")?)
+        let text = self.number_text()?;
+        let number = scale(&text, 0).ok_or(NOT_A_NUMBER)?;
+        if let Some(integer) = number.into_integer() {
+            return Ok(integer.into());
+        }
+        let double = text.parse::<f64>().ok().and_then(serde_json::Number::from_f64);
+        double.ok_or(Cause::Borrowed("is too large"))
     }
 }
 
-fn signed(number: Option<Scaled>) -> Option<i64> {
-    let number = number.filter(|number| number.exact)?;
-    i64::try_from(number.whole).ok().map(|whole| if number.negative { -whole } else { whole })
-}
-
-/// `42` of `42` and of `42.0`.
+/// Gives `42` for both `42` and `42.0`, and `None` for a text that is not such an integer.
 pub fn without_zero_fraction(text: &str) -> Option<&str> {
     let (integer, fraction) = text.split_once('.').unwrap_or((text, "0"));
     let digits = integer.strip_prefix('-').unwrap_or(integer);
-    let is_integer = !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit());
-    (is_integer && !fraction.is_empty() && fraction.bytes().all(|b| b == b'0')).then_some(integer)
+    if digits.is_empty() || !has_only_digits(digits) {
+        return None;
+    }
+    let is_zero = !fraction.is_empty() && fraction.bytes().all(|byte| byte == b'0');
+    is_zero.then_some(integer)
 }
 
 /// Looks at every byte, since a loop without an early exit is vectorised.
