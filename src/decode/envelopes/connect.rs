@@ -1,46 +1,65 @@
-//! What Kafka Connect's JSON means only with its schema: decimals, which are bytes in base64; dates, which are
-//! counts of days; and Debezium's timestamps without a zone.
+//! The values in Kafka Connect's JSON that can be read only with its schema. Decimals are bytes in base64, dates are
+//! counts of days, and some of Debezium's timestamps have no zone.
 
-use crate::decode::values::number::Amount;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 use serde_json::Value as Json;
+
+use crate::decode::values::number::Amount;
+
+/// The largest power of ten that fits an `i128`.
+const MAX_SCALE: i64 = 38;
 
 pub fn has_decimals_or_dates(schema: &str) -> bool {
     schema.contains("Decimal\"") || schema.contains(".Date\"")
 }
 
 pub fn has_zoneless_times(schema: &str) -> bool {
-    let is_zoneless =
-        |name: &str| name.split('"').next().is_some_and(|name| name != "ZonedTimestamp" && name.ends_with("Timestamp"));
-    schema.split("io.debezium.time.").skip(1).any(is_zoneless)
+    schema.split("io.debezium.time.").skip(1).any(|after_prefix| {
+        let type_name = after_prefix.split('"').next().unwrap_or_default();
+        type_name != "ZonedTimestamp" && type_name.ends_with("Timestamp")
+    })
 }
 
-/// With `wall_clocks`, a timestamp without a zone becomes a text without an offset.
-pub fn apply_schema(schema: &Json, value: &mut Json, wall_clocks: bool) {
-    let plain = match schema["name"].as_str().unwrap_or_default() {
+/// Rewrites the decimals and dates in `value` as text. With `has_wall_clocks`, a timestamp without a zone becomes a
+/// text without an offset.
+pub fn apply_schema(schema: &Json, value: &mut Json, has_wall_clocks: bool) {
+    if let Some(text) = as_text(schema, value, has_wall_clocks) {
+        *value = Json::String(text);
+    }
+
+    if let Some(fields) = schema["fields"].as_array() {
+        for field in fields {
+            if let Some(name) = field["field"].as_str()
+                && let Some(member) = value.get_mut(name)
+            {
+                apply_schema(field, member, has_wall_clocks);
+            }
+        }
+    }
+
+    if let Some(items) = value.as_array_mut() {
+        for item in items {
+            apply_schema(&schema["items"], item, has_wall_clocks);
+        }
+    }
+}
+
+/// The text that `value` stands for. `None` if the value is to stay as it is.
+fn as_text(schema: &Json, value: &Json, has_wall_clocks: bool) -> Option<String> {
+    match schema["name"].as_str().unwrap_or_default() {
         "org.apache.kafka.connect.data.Decimal" => {
-            decimal(value, schema["parameters"]["scale"].as_str().and_then(|scale| scale.parse().ok()))
+            let scale: i64 = schema["parameters"]["scale"].as_str()?.parse().ok()?;
+            base64_decimal_text(value, scale)
         }
-        "io.debezium.data.VariableScaleDecimal" => decimal(&value["value"], value["scale"].as_i64()),
-        "org.apache.kafka.connect.data.Date" | "io.debezium.time.Date" => value
-            .as_i64()
-            .and_then(|days| NaiveDate::from_epoch_days(days.try_into().ok()?))
-            .map(|day| day.to_string().into()),
-        name if wall_clocks => wall_clock(name, value).map(|time| time.to_string().into()),
+        "io.debezium.data.VariableScaleDecimal" => base64_decimal_text(&value["value"], value["scale"].as_i64()?),
+        "org.apache.kafka.connect.data.Date" | "io.debezium.time.Date" => {
+            let days = i32::try_from(value.as_i64()?).ok()?;
+            Some(NaiveDate::from_epoch_days(days)?.to_string())
+        }
+        type_name if has_wall_clocks => Some(wall_clock(type_name, value)?.to_string()),
         _ => None,
-    };
-    if let Some(plain) = plain {
-        *value = plain;
-    }
-    for field in schema["fields"].as_array().into_iter().flatten() {
-        if let Some(value) = field["field"].as_str().and_then(|name| value.get_mut(name)) {
-            apply_schema(field, value, wall_clocks);
-        }
-    }
-    for item in value.as_array_mut().into_iter().flatten() {
-        apply_schema(&schema["items"], item, wall_clocks);
     }
 }
 
@@ -55,20 +74,25 @@ fn wall_clock(type_name: &str, value: &Json) -> Option<NaiveDateTime> {
     Some(as_if_utc.naive_utc())
 }
 
-fn decimal(encoded: &Json, scale: Option<i64>) -> Option<Json> {
-    decimal_text(&BASE64_STANDARD.decode(encoded.as_str()?).ok()?, scale?).map(Into::into)
+fn base64_decimal_text(encoded: &Json, scale: i64) -> Option<String> {
+    let bytes = BASE64_STANDARD.decode(encoded.as_str()?).ok()?;
+    decimal_text(&bytes, scale)
 }
 
-/// The bytes are the unscaled value: big-endian, in two's complement.
+/// The bytes are the unscaled value: big-endian, in two's complement. `None` if the decimal does not fit an `i128`.
 pub fn decimal_text(bytes: &[u8], scale: i64) -> Option<String> {
-    let sign: i128 = if *bytes.first()? >= 0x80 { -1 } else { 0 };
-    let unscaled = bytes.iter().try_fold(sign, |number, byte| Some(number.checked_mul(256)? | i128::from(*byte)))?;
-    let amount = match scale {
-        0..=38 => Amount { units: unscaled, decimals: scale as u8 },
-        _ => Amount {
-            units: unscaled.checked_mul(10i128.checked_pow(scale.checked_neg()?.try_into().ok()?)?)?,
-            decimals: 0,
-        },
-    };
-    Some(amount.to_string())
+    let is_negative = *bytes.first()? >= 0x80;
+    let mut unscaled: i128 = if is_negative { -1 } else { 0 };
+    for byte in bytes {
+        unscaled = unscaled.checked_mul(256)? | i128::from(*byte);
+    }
+
+    if (0..=MAX_SCALE).contains(&scale) {
+        return Some(Amount { units: unscaled, decimals: scale as u8 }.to_string());
+    }
+
+    // A negative scale appends zeros.
+    let zeros = u32::try_from(scale.checked_neg()?).ok()?;
+    let units = unscaled.checked_mul(10i128.checked_pow(zeros)?)?;
+    Some(Amount::whole(units).to_string())
 }

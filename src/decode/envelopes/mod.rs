@@ -1,4 +1,5 @@
-//! CloudEvents, Kafka Connect and Debezium: taking a record out of them, and knowing them unasked.
+//! CloudEvents, Kafka Connect and Debezium: takes a record out of its envelope, and recognises an envelope that the
+//! mapping does not name.
 
 pub mod connect;
 
@@ -16,15 +17,16 @@ use super::input::{MAX_RECORD_BYTES, Metadata, not_json};
 use super::values::rows::Content;
 use crate::config::Envelope;
 
+/// A record that has been taken out of its envelope.
 #[derive(Default)]
 pub struct Opened<'a> {
     /// The JSON in which sources are looked up.
     pub body: Cow<'a, str>,
     pub type_name: Option<String>,
-    /// As JSON.
+    /// A CloudEvent's time, as JSON.
     pub time: Option<String>,
     /// A Debezium delete, whose type no mapping overrides.
-    pub deleted: bool,
+    pub is_delete: bool,
     /// A CloudEvent whose attributes are headers.
     pub is_binary: bool,
     pub content: Content,
@@ -32,22 +34,23 @@ pub struct Opened<'a> {
 
 impl Opened<'_> {
     pub fn tombstone(envelope: Envelope) -> Self {
-        Self { content: Content::Tombstone, deleted: envelope.is_change_data(), ..Self::default() }
+        Self { content: Content::Tombstone, is_delete: envelope.is_change_data(), ..Self::default() }
     }
 }
 
-/// An object's members as they were written, so that numbers keep every digit. Any other value has none.
+/// An object's members as they were written, so that numbers keep every digit. Any other value has no members.
 struct Members<'a>(BTreeMap<String, &'a RawValue>);
 
 impl<'a> Members<'a> {
     fn parse(json: &'a str) -> Result<Self, String> {
-        match json.trim_ascii_start().starts_with('{') {
-            true => serde_json::from_str(json).map(Self),
-            false => serde_json::from_str(json).map(|IgnoredAny| Self(BTreeMap::new())),
+        if !json.trim_ascii_start().starts_with('{') {
+            serde_json::from_str::<IgnoredAny>(json).map_err(not_json)?;
+            return Ok(Self(BTreeMap::new()));
         }
-        .map_err(not_json)
+        serde_json::from_str(json).map(Self).map_err(not_json)
     }
 
+    /// `None` if the member is missing or null.
     fn json(&self, name: &str) -> Option<&'a str> {
         self.0.get(name).map(|value| value.get()).filter(|json| *json != "null")
     }
@@ -56,22 +59,26 @@ impl<'a> Members<'a> {
         serde_json::from_str(self.json(name)?).ok()
     }
 
-    fn is_connect(&self) -> bool {
+    fn is_connect_wrapper(&self) -> bool {
         self.0.keys().eq(["payload", "schema"])
     }
 }
 
-/// What becomes of Debezium's timestamps that have no zone, which it writes as if they were UTC.
+/// How to read Debezium's timestamps that have no zone. Debezium writes them as if they were UTC.
 pub enum Zoneless {
-    /// The mapping has a `time_zone`.
+    /// As wall-clock times in the mapping's `time_zone`.
     WallClock,
-    /// Warned of once.
+    /// As UTC, with one warning.
     Utc(Once),
-    /// `epoch_is_local` sees to them.
-    Left,
+    /// They stay numbers, to which `epoch_is_local` applies.
+    Unchanged,
 }
 
 impl Zoneless {
+    fn has_yet_to_warn(&self) -> bool {
+        matches!(self, Self::Utc(warning) if !warning.is_completed())
+    }
+
     pub fn warn_if_utc(&self) {
         let Self::Utc(warning) = self else { return };
         warning.call_once(|| {
@@ -85,25 +92,32 @@ impl Zoneless {
 
 /// The record without the `schema` and `payload` that Connect's JSON converter wraps it in.
 #[inline]
-pub fn outer<'a>(envelope: Envelope, text: &'a str, zoneless: &Zoneless) -> Result<Cow<'a, str>, String> {
+pub fn without_connect_wrapper<'a>(
+    envelope: Envelope,
+    text: &'a str,
+    zoneless: &Zoneless,
+) -> Result<Cow<'a, str>, String> {
     if !envelope.is_from_connect() {
         return Ok(text.into());
     }
     let members = Members::parse(text)?;
-    if !members.is_connect() {
+    if !members.is_connect_wrapper() {
         return Ok(text.into());
     }
     let schema = members.json("schema").unwrap_or_default();
     let payload = members.json("payload").unwrap_or("null");
-    if matches!(zoneless, Zoneless::Utc(warning) if !warning.is_completed()) && connect::has_zoneless_times(schema) {
+
+    if zoneless.has_yet_to_warn() && connect::has_zoneless_times(schema) {
         zoneless.warn_if_utc();
     }
-    let wall_clocks = matches!(zoneless, Zoneless::WallClock) && connect::has_zoneless_times(schema);
-    if !wall_clocks && !connect::has_decimals_or_dates(schema) {
+    let has_wall_clocks = matches!(zoneless, Zoneless::WallClock) && connect::has_zoneless_times(schema);
+    if !has_wall_clocks && !connect::has_decimals_or_dates(schema) {
         return Ok(payload.into());
     }
+
     let mut payload: Json = serde_json::from_str(payload).map_err(not_json)?;
-    connect::apply_schema(&serde_json::from_str(schema).map_err(not_json)?, &mut payload, wall_clocks);
+    let schema: Json = serde_json::from_str(schema).map_err(not_json)?;
+    connect::apply_schema(&schema, &mut payload, has_wall_clocks);
     Ok(payload.to_string().into())
 }
 
@@ -112,23 +126,25 @@ pub fn is_event_without_data(envelope: Envelope, metadata: &dyn Metadata) -> boo
     envelope == Envelope::CloudEvents && metadata.header("ce_type").is_some()
 }
 
-/// Takes what [`outer`] gives. `None`: the record says nothing of any row.
+/// `json` is the result of [`without_connect_wrapper`]. Returns `None` if the record says nothing of any row.
 #[inline]
 pub fn open<'a>(envelope: Envelope, json: &'a str, metadata: &dyn Metadata) -> Result<Option<Opened<'a>>, String> {
+    if envelope.is_from_connect() && json.trim_ascii() == "null" {
+        return Ok(Some(Opened::tombstone(envelope)));
+    }
     match envelope {
-        _ if envelope.is_from_connect() && json.trim_ascii() == "null" => Ok(Some(Opened::tombstone(envelope))),
         Envelope::None | Envelope::Connect | Envelope::Upsert => {
             Ok(Some(Opened { body: json.into(), ..Opened::default() }))
         }
-        Envelope::CloudEvents => cloud_event(json, metadata).map(Some),
-        Envelope::Debezium => debezium(&Members::parse(json)?),
+        Envelope::CloudEvents => open_cloud_event(json, metadata).map(Some),
+        Envelope::Debezium => open_debezium(&Members::parse(json)?),
     }
 }
 
-fn cloud_event<'a>(json: &'a str, metadata: &dyn Metadata) -> Result<Opened<'a>, String> {
+fn open_cloud_event<'a>(json: &'a str, metadata: &dyn Metadata) -> Result<Opened<'a>, String> {
     let header = |name: &str| metadata.header(name).map(|value| String::from_utf8_lossy(value).into_owned());
-    let structured = header("content-type").is_some_and(|kind| kind.starts_with("application/cloudevents"));
-    if let Some(type_name) = header("ce_type").filter(|_| !structured) {
+    let is_structured = header("content-type").is_some_and(|kind| kind.starts_with("application/cloudevents"));
+    if !is_structured && let Some(type_name) = header("ce_type") {
         let time = header("ce_time").map(|time| Json::String(time).to_string());
         return Ok(Opened {
             body: json.into(),
@@ -138,23 +154,27 @@ fn cloud_event<'a>(json: &'a str, metadata: &dyn Metadata) -> Result<Opened<'a>,
             ..Opened::default()
         });
     }
+
     let event = Members::parse(json)?;
     if !event.0.contains_key("specversion") {
         return Err("the record is not a CloudEvent: it has neither specversion nor a ce_type header".into());
     }
-    let body = match event.text("data_base64") {
-        Some(encoded) => (BASE64_STANDARD.decode(encoded).ok())
-            .and_then(|bytes| String::from_utf8(bytes).ok())
-            .filter(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
-            .ok_or("data_base64: is not JSON in base64")?
-            .into(),
+    let body: Cow<'a, str> = match event.text("data_base64") {
+        Some(encoded) => json_in_base64(&encoded).ok_or("data_base64: is not JSON in base64")?.into(),
         None => event.json("data").unwrap_or("{}").into(),
     };
     Ok(Opened { body, type_name: event.text("type"), time: event.json("time").map(Into::into), ..Opened::default() })
 }
 
-fn debezium<'a>(change: &Members<'a>) -> Result<Option<Opened<'a>>, String> {
-    let deleted = match change.text("op").as_deref() {
+fn json_in_base64(encoded: &str) -> Option<String> {
+    let bytes = BASE64_STANDARD.decode(encoded).ok()?;
+    let text = String::from_utf8(bytes).ok()?;
+    serde_json::from_str::<IgnoredAny>(&text).ok()?;
+    Some(text)
+}
+
+fn open_debezium<'a>(change: &Members<'a>) -> Result<Option<Opened<'a>>, String> {
+    let is_delete = match change.text("op").as_deref() {
         Some("c" | "r" | "u") => false,
         Some("d") => true,
         Some("t") => return Ok(Some(Opened { content: Content::Truncation, ..Opened::default() })),
@@ -167,29 +187,35 @@ fn debezium<'a>(change: &Members<'a>) -> Result<Option<Opened<'a>>, String> {
                 .into());
         }
     };
-    let body = match deleted {
-        // MongoDB's has only its key.
-        true => change.json("before").unwrap_or("{}"),
-        false => change.json("after").ok_or("after: is missing from the Debezium change event")?,
+
+    let body = if is_delete {
+        // A delete from MongoDB has only its key.
+        change.json("before").unwrap_or("{}")
+    } else {
+        change.json("after").ok_or("after: is missing from the Debezium change event")?
     };
-    Ok(Some(Opened { body: body.into(), deleted, ..Opened::default() }))
+    Ok(Some(Opened { body: body.into(), is_delete, ..Opened::default() }))
 }
 
-/// What a record that could not be read seems to be, and the mend.
+/// Says which envelope a rejected record seems to be in, and how to fix the mapping.
 pub fn recognise(value: &[u8], metadata: &dyn Metadata, mapped_as: Envelope) -> Option<String> {
     if mapped_as != Envelope::None || value.len() > MAX_RECORD_BYTES {
         return None;
     }
     let json: Json = serde_json::from_slice(value).ok()?;
-    let is_change = |json: &Json| json["op"].is_string() && (json.get("after").or(json.get("before"))).is_some();
-    let (what, envelope) = if json.get("specversion").is_some() || metadata.header("ce_type").is_some() {
+
+    let (description, envelope) = if json.get("specversion").is_some() || metadata.header("ce_type").is_some() {
         ("a CloudEvent", "cloudevents")
-    } else if is_change(&json) || is_change(&json["payload"]) {
+    } else if is_change_event(&json) || is_change_event(&json["payload"]) {
         ("a Debezium change event", "debezium")
-    } else if json.as_object().is_some_and(|keys| keys.keys().eq(["payload", "schema"])) {
+    } else if json.as_object().is_some_and(|object| object.keys().eq(["payload", "schema"])) {
         ("a Kafka Connect envelope", "connect")
     } else {
         return None;
     };
-    Some(format!("the record looks like {what}; give it a mapping with envelope = \"{envelope}\""))
+    Some(format!("the record looks like {description}; give it a mapping with envelope = \"{envelope}\""))
+}
+
+fn is_change_event(json: &Json) -> bool {
+    json["op"].is_string() && (json.get("after").is_some() || json.get("before").is_some())
 }
