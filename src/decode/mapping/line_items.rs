@@ -2,16 +2,17 @@
 
 use std::fmt::{self, Formatter};
 
+use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
+
 use super::Mapping;
 use crate::decode::sources::paths::Paths;
 use crate::decode::sources::source::Source;
 use crate::decode::values::rows::{LineRows, Rows};
 use crate::decode::values::value::Shape;
-use serde::de::{Deserializer, SeqAccess, Visitor};
 
-/// For one record, however many events it has.
+/// The limit for one record, however many events it has.
 pub const MAX_LINES: usize = 5000;
-/// What a record's lines may take in a store.
+/// How much space a record's lines may take in a store.
 pub const MAX_LINE_BYTES: usize = 4 << 20;
 pub const TOO_MANY_LINES: &str = "has more than 5,000 lines";
 
@@ -30,7 +31,9 @@ impl LineReader {
             if let Source::Line(steps) = source {
                 reader.paths.add(steps, slot);
             }
-            reader.slots.extend(source.reads_line().then_some(slot));
+            if source.reads_line() {
+                reader.slots.push(slot);
+            }
         }
         reader
     }
@@ -46,12 +49,13 @@ impl LineReader {
 
         let first = rows.info.len();
         let mut elements = Elements { reader: self, event, room, rows };
-        let mut deserializer = serde_json::Deserializer::from_str(&json);
-        let fits = match json.starts_with('{') {
-            true => self.paths.fill(&json, elements.start_line()).map(|()| room > 0),
-            false => deserializer.deserialize_seq(elements).and_then(|fits| deserializer.end().map(|()| fits)),
+        let has_room = if json.starts_with('{') {
+            // An object counts as a single line.
+            self.paths.fill(&json, elements.start_line()).map(|()| room > 0)
+        } else {
+            elements.read_array(&json)
         };
-        match fits {
+        match has_room {
             Ok(true) => LineRows::Rows(first..rows.info.len()),
             Ok(false) => LineRows::Unreadable(TOO_MANY_LINES.into()),
             Err(_) => LineRows::Unreadable("is no array".into()),
@@ -59,6 +63,7 @@ impl LineReader {
     }
 }
 
+/// Makes rows of the elements of one event's array.
 struct Elements<'a> {
     reader: &'a LineReader,
     event: usize,
@@ -67,16 +72,27 @@ struct Elements<'a> {
 }
 
 impl Elements<'_> {
+    /// Returns whether there was room for all elements.
+    fn read_array(self, json: &str) -> serde_json::Result<bool> {
+        let mut deserializer = serde_json::Deserializer::from_str(json);
+        let has_room = deserializer.deserialize_seq(self)?;
+        deserializer.end()?;
+        Ok(has_room)
+    }
+
+    /// Starts a row with the event's values.
     fn start_line(&mut self) -> &mut Rows {
         self.rows.add_copy(self.event, self.reader.width);
         // A table may have a column of the same name as a key in the array.
-        self.reader.slots.iter().for_each(|slot| self.rows.unset(*slot));
+        for slot in &self.reader.slots {
+            self.rows.unset(*slot);
+        }
         self.rows
     }
 }
 
-/// Gives whether the elements fit.
 impl<'de> Visitor<'de> for Elements<'_> {
+    /// Whether there was room for all elements.
     type Value = bool;
 
     fn expecting(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
@@ -85,13 +101,16 @@ impl<'de> Visitor<'de> for Elements<'_> {
 
     fn visit_seq<S: SeqAccess<'de>>(mut self, mut elements: S) -> Result<bool, S::Error> {
         let paths = &self.reader.paths;
+        // A row is started before its element is known to exist, so it takes one more round to see the end.
         for _ in 0..=self.room {
             if !paths.fill_next(&mut elements, self.start_line())? {
                 self.rows.remove_last();
                 return Ok(true);
             }
         }
-        while elements.next_element::<serde::de::IgnoredAny>()?.is_some() {}
+
+        // The parser fails unless the rest of the array is read.
+        while elements.next_element::<IgnoredAny>()?.is_some() {}
         Ok(false)
     }
 }

@@ -33,7 +33,7 @@ impl Rules {
     }
 }
 
-/// A field is given by its place in the schema.
+/// One event's fields. A field is given by its index in the schema.
 #[derive(Clone, Copy)]
 pub struct Fields<'a> {
     pub rules: &'a Rules,
@@ -50,7 +50,8 @@ impl<'a> Fields<'a> {
 
     /// See [`Structure::salvage`](super::Structure::salvage).
     pub fn salvaged_json(self) -> Option<String> {
-        (self.binding.schema.structure.salvage?)(self)
+        let salvage = self.binding.schema.structure.salvage?;
+        salvage(self)
     }
 
     /// Reads the event without counting it.
@@ -60,7 +61,10 @@ impl<'a> Fields<'a> {
 
     /// One of the schema's event types.
     pub fn type_name(self) -> &'static str {
-        self.rows.info[self.row].kind.as_ref().map_or("", |kind| kind.map_or("", |kind| kind.name))
+        match &self.rows.info[self.row].kind {
+            Ok(Some(kind)) => kind.name,
+            _ => "",
+        }
     }
 
     pub fn is_delete(self) -> bool {
@@ -71,19 +75,19 @@ impl<'a> Fields<'a> {
         self.rows.info[self.row].content
     }
 
-    /// Whether its record is a batch of events.
+    /// Whether the event's record is a batch of events.
     pub fn is_element(self) -> bool {
         self.rows.info[self.row].is_element
     }
 
-    /// Whether it is the whole state of a table's row.
+    /// Whether the event is the whole state of a table's row.
     pub fn is_change_data(self) -> bool {
         self.rules.is_change_data
     }
 
     /// The key is read only on change data and in a tombstone.
     pub fn row_key(self) -> RowKey<'a> {
-        RowKey::of(self.rules.row_key_slot.and_then(|slot| self.rows.get(self.row, slot)))
+        RowKey::from_value(self.rules.row_key_slot.and_then(|slot| self.rows.get(self.row, slot)))
     }
 
     /// Whether the reader's id reads this field of a row's key.
@@ -101,7 +105,7 @@ impl<'a> Fields<'a> {
         self.binding.slots[field].iter().any(|slot| self.rows.is_unchanged(self.row, *slot))
     }
 
-    /// Each has the event's fields and one line's. For a reader without lines, the event is its only line.
+    /// Each item has the fields of the event and of one line. For a reader without lines, the event is its only line.
     pub fn lines(self) -> Result<impl ExactSizeIterator<Item = Self>, &'a str> {
         let rows = match self.binding.line_set.map(|line_set| self.rows.lines(self.row, line_set)) {
             None => self.row..self.row + 1,
@@ -117,11 +121,12 @@ impl<'a> Fields<'a> {
         self.rows.sent_at
     }
 
+    /// An error message: the field's name and the cause.
     pub fn wrong(self, field: impl Into<usize>, cause: impl std::fmt::Display) -> String {
         format!("{}: {cause}", self.binding.fields[field.into()].name)
     }
 
-    /// From the first of its sources that has a value.
+    /// Reads the field from the first of its sources that has a value.
     #[inline(always)]
     pub fn optional<T>(
         self,
@@ -130,14 +135,14 @@ impl<'a> Fields<'a> {
     ) -> Result<Option<T>, String> {
         let field = field.into();
         for slot in &self.binding.slots[field] {
-            match self.rows.get(self.row, *slot) {
-                None => {}
-                Some(value) if value.shape == Shape::Unreadable => return Err(self.wrong(field, value.text)),
-                Some(value) => match read(value) {
-                    Ok(read) => return Ok(Some(read)),
-                    Err(cause) if cause == NO_VALUE => {}
-                    Err(cause) => return Err(self.wrong(field, cause)),
-                },
+            let Some(value) = self.rows.get(self.row, *slot) else { continue };
+            if value.shape == Shape::Unreadable {
+                return Err(self.wrong(field, value.text));
+            }
+            match read(value) {
+                Ok(result) => return Ok(Some(result)),
+                Err(cause) if cause == NO_VALUE => {}
+                Err(cause) => return Err(self.wrong(field, cause)),
             }
         }
         Ok(None)
@@ -152,12 +157,15 @@ impl<'a> Fields<'a> {
         self.optional(field, read)?.ok_or_else(|| self.wrong(field, "is missing"))
     }
 
-    /// The keys that the mapping names within a field, each with its own place among the fields.
+    /// The keys that the mapping names within a field, each with its own index among the fields.
     pub fn members(self, field: impl Into<usize>) -> impl Iterator<Item = (&'a str, usize)> {
-        let all = &self.binding.fields;
-        let field = field.into();
-        (self.binding.schema.fields.len()..all.len())
-            .filter_map(move |at| Some((all[field].member(&all[at].name)?, at)))
+        let fields = &self.binding.fields;
+        let parent = field.into();
+        let first_member = self.binding.schema.fields.len();
+        (first_member..fields.len()).filter_map(move |index| {
+            let key = fields[parent].member(&fields[index].name)?;
+            Some((key, index))
+        })
     }
 
     pub fn id(self, field: impl Into<usize> + Copy) -> Result<Id<'a>, String> {
@@ -180,12 +188,16 @@ impl<'a> Fields<'a> {
 
     /// The time of the event itself, from the first of `fields` that has one.
     pub fn event_time<F: Into<usize> + Copy>(self, fields: &[F]) -> Result<Moment, String> {
-        let found = fields.iter().find_map(|field| self.time(*field).transpose());
-        found.unwrap_or_else(|| Err(self.wrong(fields[0], "is missing")))
+        for field in fields {
+            if let Some(time) = self.time(*field)? {
+                return Ok(time);
+            }
+        }
+        Err(self.wrong(fields[0], "is missing"))
     }
 
     fn time_until(self, field: usize, latest: Moment, too_late: &'static str) -> Result<Option<Moment>, String> {
-        // East of Greenwich, the first hours of 2000 lie before the limit.
+        // East of Greenwich, the first hours of 2000 lie before `Moment::EARLIEST`.
         let says_2000 = |value: Value<'_>| matches!(value.text.get(..5), Some("2000-" | "2000/" | "2000."));
         self.optional(field, |value| match self.rows.time_of(value, || self.rules.times.read(&value)) {
             Ok(moment) if moment > latest => Err(too_late.into()),
@@ -193,7 +205,8 @@ impl<'a> Fields<'a> {
                 Ok(moment.clamp(Moment::EARLIEST, Moment::LAST_WRITTEN))
             }
             _ if self.rules.times.is_zero(value) => Err(NO_VALUE),
-            read => read.and(Err(TOO_EARLY.into())),
+            Ok(_) => Err(TOO_EARLY.into()),
+            Err(cause) => Err(cause),
         })
     }
 }

@@ -32,21 +32,21 @@ pub(crate) use declare_fields;
 #[derive(Clone)]
 pub struct FieldSpec {
     pub name: String,
-    /// `None`: it stands under its own name, unless a mapping says otherwise.
+    /// `None` if the field is found under its own name, unless a mapping says otherwise.
     pub sources: Option<Vec<String>>,
     pub role: Role,
-    /// Its sources are defaults, which no setting names.
+    /// The field's sources are defaults, which no setting names.
     pub is_implied: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Plain,
-    /// A decimal, so a table's way of writing those matters.
+    /// A decimal, so it matters how a table writes decimals.
     Number,
     /// A decimal that a program wrote, so its point is a decimal point even among semicolons.
     Measurement,
-    /// When the event happened. An envelope's time stands in for it.
+    /// When the event happened. If the event does not say, the envelope's time is used.
     EventTime,
     /// An object. A mapping may give its members sources of their own, as `NAME.KEY`.
     Members,
@@ -57,9 +57,12 @@ impl FieldSpec {
         Self { name: name.into(), sources: None, role: Role::Plain, is_implied: false }
     }
 
-    /// The key, if `name` is that of one of this field's members.
+    /// Returns `KEY` if `name` is `NAME.KEY`, a member of this field.
     pub(super) fn member<'a>(&self, name: &'a str) -> Option<&'a str> {
-        name.strip_prefix(&self.name)?.strip_prefix('.').filter(|key| self.role == Role::Members && !key.is_empty())
+        if self.role != Role::Members {
+            return None;
+        }
+        name.strip_prefix(&self.name)?.strip_prefix('.').filter(|key| !key.is_empty())
     }
 
     pub fn with_role(self, role: Role) -> Self {
@@ -69,18 +72,18 @@ impl FieldSpec {
 
 pub struct EventType {
     pub name: &'static str,
-    /// What the event cannot do without: one field of each group. A table's header is found by these.
+    /// The event needs one field of each group. A table's header is recognised by these fields.
     pub required: &'static [&'static [&'static str]],
 }
 
 /// An event that was checked but not stored.
 pub struct Inspected<'a> {
     pub time: Option<Moment>,
-    /// The Kafka key to publish it with, where order matters.
+    /// The Kafka key to publish the event with, where order matters.
     pub key: Option<String>,
-    /// Why it would be ignored, if that is worth telling.
+    /// Why the event would be ignored, if the reason is worth telling.
     pub ignored: Option<String>,
-    /// What its lines take in a store. A batch's events together have a limit.
+    /// The size of the event's lines in a store. The sum over a batch's events is limited.
     pub bytes: usize,
     /// The event in tallyd's own shape.
     pub json: Box<dyn FnOnce() -> String + 'a>,
@@ -94,27 +97,28 @@ impl<'a> Inspected<'a> {
 
 type Inspect = dyn for<'a> Fn(Fields<'a>) -> Result<Inspected<'a>, String> + Send + Sync;
 
-/// How a reader's records hang together. Each number is a field.
+/// How a reader's records hang together. Each number is the index of a field.
 #[derive(Default)]
 pub struct Structure {
     pub id: Option<usize>,
     /// The array whose elements `line:` sources read.
     pub lines: Option<usize>,
-    /// A table's row that leaves one of these empty takes the value of the first row with its id.
+    /// A table's row that leaves one of these fields empty takes the value of the first row with its id.
     pub inherited: Vec<usize>,
-    /// A row with another value in one of these does not belong with the rows above it, whatever its id.
+    /// A row with another value in one of these fields does not belong with the rows above it, whatever its id.
     pub distinguishing: Vec<usize>,
     /// Why the reader cannot read change data, if it cannot.
     pub unfit_for_change_data: Option<String>,
-    /// If an event has an effect even when its record is rejected: JSON that is rejected too, with the same effect.
+    /// For an event that has an effect even when its record is rejected. Gives JSON that is rejected too, and has the
+    /// same effect.
     pub salvage: Option<fn(Fields<'_>) -> Option<String>>,
 }
 
 /// Which of a topic's records a reader is given.
 pub enum Takes {
-    /// Those of these types. Each event goes to one reader.
+    /// The events of these types. Each event goes to one reader.
     Events(Vec<EventType>),
-    /// All, whatever their type. A table's header needs one field of each `required` group.
+    /// All records, whatever their type. A table's header needs one field of each `required` group.
     EveryRecord { required: Vec<Vec<usize>> },
 }
 
@@ -150,7 +154,7 @@ impl Schema {
     }
 }
 
-/// `event`'s fields after a `type`.
+/// A JSON object with a `type`, followed by `event`'s fields.
 pub fn typed_json(type_name: &str, event: &impl Serialize) -> String {
     #[derive(Serialize)]
     struct Typed<'a, E> {

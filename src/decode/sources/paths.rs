@@ -3,14 +3,23 @@
 use std::collections::HashMap;
 use std::fmt::{self, Formatter};
 
-use crate::decode::values::rows::Rows;
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::decode::values::rows::Rows;
+
 #[derive(Clone, Default)]
 pub struct Paths {
+    /// The slot that takes the value at this place, if a source ends here.
     slot: Option<usize>,
-    children: Vec<(String, Paths)>,
+    children: Vec<Child>,
+}
+
+#[derive(Clone)]
+struct Child {
+    /// An object's key, or an array's index.
+    name: String,
+    paths: Paths,
 }
 
 impl Paths {
@@ -21,12 +30,14 @@ impl Paths {
     }
 
     pub fn add(&mut self, steps: &[String], slot: usize) {
-        let Some((step, rest)) = steps.split_first() else { return self.slot = Some(slot) };
-        let at = self.children.iter().position(|(name, _)| name == step).unwrap_or_else(|| {
-            self.children.push((step.clone(), Self::default()));
-            self.children.len() - 1
-        });
-        self.children[at].1.add(rest, slot);
+        let Some((step, rest)) = steps.split_first() else {
+            self.slot = Some(slot);
+            return;
+        };
+        match self.children.iter().position(|child| child.name == *step) {
+            Some(index) => self.children[index].paths.add(rest, slot),
+            None => self.children.push(Child { name: step.clone(), paths: Self::single(rest, slot) }),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -35,18 +46,19 @@ impl Paths {
 
     /// Whether a value that is an array could hold anything that is wanted.
     pub fn has_indexes(&self) -> bool {
-        self.children.iter().any(|(name, _)| name.parse::<usize>().is_ok())
+        self.children.iter().any(|child| child.name.parse::<usize>().is_ok())
     }
 
-    /// Fills the row that `rows` is at.
+    /// Sets the wanted slots of the row that is being filled.
     pub fn fill(&self, json: &str, rows: &mut Rows) -> serde_json::Result<()> {
         let mut deserializer = serde_json::Deserializer::from_str(json);
-        Walk(self, rows).deserialize(&mut deserializer).and_then(|()| deserializer.end())
+        Walk { paths: self, rows }.deserialize(&mut deserializer)?;
+        deserializer.end()
     }
 
-    /// The same, from an array's next element. Returns whether there was one.
+    /// Like [`Self::fill`], from an array's next element. Returns whether the array had another element.
     pub fn fill_next<'de, S: SeqAccess<'de>>(&self, elements: &mut S, rows: &mut Rows) -> Result<bool, S::Error> {
-        Ok(elements.next_element_seed(Walk(self, rows))?.is_some())
+        Ok(elements.next_element_seed(Walk { paths: self, rows })?.is_some())
     }
 
     /// For text that may or may not be JSON, such as a string inside JSON or a table's cell.
@@ -56,52 +68,66 @@ impl Paths {
         }
     }
 
-    /// The same, for JSON that tallyd has written itself, and so need not check.
+    /// For JSON that tallyd has written itself, and so need not check.
     #[inline]
     pub fn fill_value(&self, json: &str, rows: &mut Rows) {
-        match self.slot {
-            Some(slot) if self.children.is_empty() => rows.set_json(slot, json),
-            _ => drop(self.fill(json, rows)),
+        if let Some(slot) = self.slot
+            && self.children.is_empty()
+        {
+            rows.set_json(slot, json);
+        } else {
+            self.fill(json, rows).ok();
         }
     }
 
     #[inline]
     pub fn child(&self, name: &str) -> Option<&Self> {
-        self.children.iter().find(|(wanted, _)| wanted == name).map(|(_, child)| child)
+        self.children.iter().find(|child| child.name == name).map(|child| &child.paths)
     }
 }
 
-/// The JSON at the end of `steps`. Like a source, they lead on into a string that holds JSON.
+/// The JSON at the end of `steps`. As in a source, a step may lead into a string that holds JSON.
 pub fn find(json: &str, steps: &[String]) -> Option<String> {
     let inside = serde_json::from_str::<String>(json).ok();
     let json = inside.as_deref().unwrap_or(json).trim_ascii();
     let Some((step, rest)) = steps.split_first() else { return Some(json.into()) };
-    let child = match json.starts_with('[') {
-        true => *serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(step.parse::<usize>().ok()?)?,
-        false => *serde_json::from_str::<HashMap<String, &RawValue>>(json).ok()?.get(step)?,
+
+    let child: &RawValue = if json.starts_with('[') {
+        let elements: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+        let index: usize = step.parse().ok()?;
+        elements.get(index).copied()?
+    } else {
+        let members: HashMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+        members.get(step).copied()?
     };
     find(child.get(), rest)
 }
 
-struct Walk<'a>(&'a Paths, &'a mut Rows);
+/// Walks one JSON value, and fills the slots that `paths` wants from it.
+struct Walk<'a> {
+    paths: &'a Paths,
+    rows: &'a mut Rows,
+}
 
 impl<'de> DeserializeSeed<'de> for Walk<'_> {
     type Value = ();
 
     #[inline]
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        let Some(slot) = self.0.slot else { return deserializer.deserialize_any(self) };
+        let Some(slot) = self.paths.slot else { return deserializer.deserialize_any(self) };
         let json = <&RawValue>::deserialize(deserializer)?.get();
-        self.1.set_json(slot, json);
-        if !self.0.children.is_empty() {
+        self.rows.set_json(slot, json);
+
+        // Other sources may read places inside this value.
+        if !self.paths.children.is_empty() {
             serde_json::Deserializer::from_str(json).deserialize_any(self).ok();
         }
         Ok(())
     }
 }
 
-/// Nothing lies inside these.
-macro_rules! scalars {
+/// Declares visitor methods that do nothing, since no path leads into a scalar.
+macro_rules! skip_scalars {
     ($($method:ident($($type:ty)?))*) => {$(
         fn $method<E>(self $(, _: $type)?) -> Result<(), E> {
             Ok(())
@@ -117,22 +143,23 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
-        while let Some(child) = map.next_key_seed(Key(self.0))? {
-            match child {
-                Some(child) => map.next_value_seed(Walk(child, self.1))?,
-                None => drop(map.next_value::<IgnoredAny>()?),
+        while let Some(child) = map.next_key_seed(Key(self.paths))? {
+            if let Some(paths) = child {
+                map.next_value_seed(Walk { paths, rows: self.rows })?;
+            } else {
+                map.next_value::<IgnoredAny>()?;
             }
         }
         Ok(())
     }
 
-    fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<(), S::Error> {
+    fn visit_seq<S: SeqAccess<'de>>(self, mut elements: S) -> Result<(), S::Error> {
         for index in 0usize.. {
-            let found = match self.0.child(&index.to_string()) {
-                Some(child) => items.next_element_seed(Walk(child, self.1))?,
-                None => items.next_element::<IgnoredAny>()?.map(drop),
+            let has_element = match self.paths.child(&index.to_string()) {
+                Some(paths) => paths.fill_next(&mut elements, self.rows)?,
+                None => elements.next_element::<IgnoredAny>()?.is_some(),
             };
-            if found.is_none() {
+            if !has_element {
                 break;
             }
         }
@@ -147,7 +174,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
         Ok(())
     }
 
-    scalars!(visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_unit());
+    skip_scalars!(visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_unit());
 }
 
 /// Looks an object's key up among the children, without copying it.

@@ -12,15 +12,15 @@ use crate::decode::values::value::{Shape, Value};
 
 pub enum RowKey<'a> {
     Absent,
-    /// With the cause.
+    /// Holds the cause.
     Unreadable(&'a str),
     Single(Value<'a>),
-    /// The names of its fields.
+    /// The names of the key's fields.
     Fields(Vec<String>),
 }
 
 impl<'a> RowKey<'a> {
-    pub(in crate::decode) fn of(value: Option<Value<'a>>) -> Self {
+    pub(in crate::decode) fn from_value(value: Option<Value<'a>>) -> Self {
         let Some(value) = value else { return Self::Absent };
         match value.shape {
             Shape::Unreadable => Self::Unreadable(value.text),
@@ -43,18 +43,22 @@ pub fn as_json(envelope: Envelope, key: &str) -> Option<Cow<'_, str>> {
     if !key.starts_with(['{', '"']) || serde_json::from_str::<IgnoredAny>(key).is_err() {
         return None;
     }
-    envelopes::outer(envelope, key, &Zoneless::Left).ok()
+    envelopes::without_connect_wrapper(envelope, key, &Zoneless::Unchanged).ok()
 }
 
 /// Kafka Connect's `StringConverter` writes a key as `Struct{id=1,line=2}`, and escapes nothing.
 fn struct_as_json(text: &str) -> String {
     let mut fields: Vec<(&str, String)> = Vec::new();
     for piece in text.split(',') {
-        match (piece.split_once('='), fields.last_mut()) {
-            (Some((name, value)), _) => fields.push((name, value.into())),
-            (None, Some((_, value))) => value.extend([",", piece]),
-            (None, None) => {}
+        if let Some((name, value)) = piece.split_once('=') {
+            fields.push((name, value.into()));
+        } else if let Some((_, value)) = fields.last_mut() {
+            // The comma was a part of the previous value.
+            value.push(',');
+            value.push_str(piece);
         }
     }
-    serde_json::to_string(&BTreeMap::from_iter(fields)).unwrap_or_default()
+
+    let object: BTreeMap<&str, String> = fields.into_iter().collect();
+    serde_json::to_string(&object).unwrap_or_default()
 }
