@@ -1,4 +1,4 @@
-//! The one way from a record or a table's row to its events, and to the reader that answers for each.
+//! Decodes a record or a table's row into events, and finds the reader that is responsible for each event.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -10,7 +10,8 @@ use serde::Serialize;
 use smallvec::SmallVec;
 use utoipa::ToSchema;
 
-use super::formats::{AvroSchema, Failure, SchemaSource};
+use super::envelopes;
+use super::formats::{AvroSchema, Failure, Payload, SchemaSource};
 use super::input::Metadata;
 use super::mapping::Mapping;
 use super::mapping::columns::Columns;
@@ -20,13 +21,12 @@ use super::record::RecordReader;
 use super::schema::Schema;
 use super::schema::fields::{Fields, Rules};
 use super::sources::derived::Derived;
-use super::values::rows::{Content, Decoded, LineRows, Rows, View};
+use super::values::rows::{Content, Decoded, LineRows, RowInfo, Rows, View};
 use super::values::time::TimeRules;
-use super::{envelopes, formats};
 use crate::calendar::Moment;
 use crate::config::{Config, MappingSettings};
 
-/// Decodes for several readers at once, each known by its place in the list given to `new`.
+/// Decodes for several readers at once, each known by its index in the list given to `new`.
 pub struct Decoder {
     rules: Rules,
     pub(super) mapping: Mapping,
@@ -35,11 +35,16 @@ pub struct Decoder {
     lines: LineReader,
     /// For the readers that group a table's rows.
     pub(super) groupings: Vec<Grouping>,
-    /// The slots of the sources that the settings name, and whether each has had a value.
-    watched: Vec<(usize, AtomicBool)>,
-    has_read: AtomicBool,
-    /// The first reader of typed events. It answers for a record that is nobody's.
-    first_typed: Option<usize>,
+    watched: Vec<WatchedSlot>,
+    has_read_event: AtomicBool,
+    /// The first reader of typed events. It is responsible for a record that belongs to no reader.
+    first_typed_reader: Option<usize>,
+}
+
+/// The slot of a source that the settings name.
+struct WatchedSlot {
+    slot: usize,
+    has_had_value: AtomicBool,
 }
 
 /// One that the settings name for a field. If it never has a value, it is probably misspelt.
@@ -55,14 +60,14 @@ impl NamedSource {
     }
 }
 
-/// What a record is to one reader. Among the readers of typed events exactly one answers for a bad or
-/// ignored record; a reader without types answers for every record.
+/// What a record is to one reader. Exactly one of the readers of typed events is responsible for a bad or ignored
+/// record. A reader without types is responsible for every record.
 pub enum Share<E> {
     Events(E),
     Ignored,
     /// Names the field and the cause, and quotes no value but an unknown type.
     Rejected(String),
-    /// Another reader answers for it.
+    /// Another reader is responsible for the record.
     Nothing,
 }
 
@@ -74,26 +79,29 @@ impl Decoder {
         readers: &[Arc<Schema>],
         registry: Option<Arc<dyn SchemaSource>>,
     ) -> Result<Self, String> {
-        if settings.time_format.as_ref().is_some_and(|format| StrftimeItems::new(format).parse().is_err()) {
-            return Err("time_format: is not a strftime pattern, such as %d/%m/%Y %H:%M".into());
-        }
-        if settings.time_format.as_ref().is_some_and(|format| format.contains("%Z")) {
-            return Err("time_format: %Z cannot be read; write the zone's name as it stands, and set time_zone".into());
+        if let Some(format) = &settings.time_format {
+            check_time_format(format)?;
         }
         let mapping = Mapping::new(settings, catalog, readers)?;
+
+        let is_change_data = settings.envelope.is_change_data();
+        if is_change_data
+            && let Some(cause) = readers.iter().find_map(|schema| schema.structure.unfit_for_change_data.clone())
+        {
+            return Err(cause);
+        }
+
         let times = TimeRules {
             zone: settings.time_zone.unwrap_or(config.time_zone),
             format: settings.time_format.clone(),
             epoch_is_local: settings.epoch_is_local,
         };
-        let watched: BTreeSet<usize> =
-            mapping.readers.iter().flat_map(|reader| &reader.written).map(|(.., slot)| *slot).collect();
-        let is_change_data = settings.envelope.is_change_data();
-        let unfit = readers.iter().find_map(|schema| schema.structure.unfit_for_change_data.clone());
-        if let Some(cause) = unfit.filter(|_| is_change_data) {
-            return Err(cause);
-        }
-        let grouping = |(reader, binding)| Grouping::of(reader, binding, &mapping, is_change_data);
+        let groupings: Vec<Grouping> = mapping
+            .readers
+            .iter()
+            .enumerate()
+            .filter_map(|(reader, binding)| Grouping::new(reader, binding, &mapping, is_change_data))
+            .collect();
         Ok(Self {
             rules: Rules {
                 times,
@@ -104,12 +112,12 @@ impl Decoder {
                 row_key_slot: mapping.row_key_slot,
             },
             lines: LineReader::new(&mapping),
-            groupings: mapping.readers.iter().enumerate().filter_map(grouping).collect(),
+            groupings,
             records: RecordReader::new(settings, &mapping, registry)?,
             derived: Derived::new(&mapping.sources, &settings.absent),
-            watched: watched.into_iter().map(|slot| (slot, AtomicBool::new(false))).collect(),
-            has_read: AtomicBool::new(false),
-            first_typed: readers.iter().position(|schema| schema.takes_events()),
+            watched: watched_slots(&mapping),
+            has_read_event: AtomicBool::new(false),
+            first_typed_reader: readers.iter().position(|schema| schema.takes_events()),
             mapping,
         })
     }
@@ -134,24 +142,26 @@ impl Decoder {
         }
     }
 
-    /// The same for JSON or a line of text, from a file or a request.
+    /// Appends the rows of JSON or of a line of text, from a file or a request.
     pub fn decode_line(&self, line: &[u8], metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
         self.records.read_line(line, metadata, rows).map(|range| self.complete(range, rows))
     }
 
     /// A Kafka record's value as JSON; `None` if it is text already.
     pub fn binary_as_json(&self, value: &[u8], metadata: &dyn Metadata) -> Result<Option<String>, Failure> {
-        self.records.formats.open(Some(value), metadata, |content| match content {
-            formats::Content::Text(Some(text)) if text.len() == value.len() => Ok(None),
-            content => content.into_json().map(Some),
+        self.records.formats.open(Some(value), metadata, |payload| match payload {
+            // No framing was taken off.
+            Payload::Text(Some(text)) if text.len() == value.len() => Ok(None),
+            payload => payload.into_json().map(Some),
         })
     }
 
-    /// For an Avro container file.
+    /// Parses the schema of an Avro container file.
     pub fn avro_schema(&self, text: &str) -> Result<AvroSchema, String> {
         AvroSchema::parse(text, &[], &self.records.formats.style)
     }
 
+    /// Appends a table's row and its lines. `cell` gives a column's cell by its index.
     pub fn decode_cells<'a>(
         &self,
         columns: &Columns,
@@ -176,9 +186,12 @@ impl Decoder {
         row
     }
 
+    /// Completes one record's events, and appends their lines. Returns `events`.
     #[inline]
     fn complete(&self, events: Range<usize>, rows: &mut Rows) -> Range<usize> {
-        events.clone().for_each(|row| self.complete_event(row, rows));
+        for row in events.clone() {
+            self.complete_event(row, rows);
+        }
         if !self.mapping.line_sets.is_empty() {
             self.read_lines(events.clone(), rows);
         }
@@ -188,87 +201,106 @@ impl Decoder {
     #[inline]
     fn complete_event(&self, row: usize, rows: &mut Rows) {
         let flag = rows.get(row, self.mapping.deleted_slot);
-        rows.info[row].flagged = flag.is_some_and(|flag| flag.as_written().eq_ignore_ascii_case("true"));
+        rows.info[row].has_deleted_flag = flag.is_some_and(|flag| flag.as_written().eq_ignore_ascii_case("true"));
         self.complete_row(row, rows);
+
+        if self.first_typed_reader.is_none() {
+            return;
+        }
         rows.info[row].kind = match rows.info[row].content {
-            _ if self.first_typed.is_none() => Ok(None),
             Content::Event => self.mapping.kind_of(rows.first(row, &self.mapping.type_slots), &rows.info[row]),
             Content::MissingElements => Err(self.rules.missing_elements()),
             Content::Tombstone | Content::Truncation | Content::NoElements => Ok(None),
         };
     }
 
-    /// For an event or a line, once its slots are filled.
+    /// Once the slots of an event or a line are filled, derives the other values and notes which sources had a value.
     #[inline]
     pub(super) fn complete_row(&self, row: usize, rows: &mut Rows) {
         self.derived.complete(row, rows);
-        for (slot, has_had_value) in &self.watched {
-            if !has_had_value.load(Relaxed) && rows.get(row, *slot).is_some() {
-                has_had_value.store(true, Relaxed);
+
+        for watched in &self.watched {
+            if !watched.has_had_value.load(Relaxed) && rows.get(row, watched.slot).is_some() {
+                watched.has_had_value.store(true, Relaxed);
             }
         }
         if rows.info[row].content == Content::Event {
-            self.has_read.store(true, Relaxed);
+            self.has_read_event.store(true, Relaxed);
         }
     }
 
     /// Appends the lines of one record's events.
     pub(super) fn read_lines(&self, events: Range<usize>, rows: &mut Rows) {
+        // For each line set, how many more lines the record may have.
         let mut rooms: SmallVec<[usize; 4]> = SmallVec::from_elem(MAX_LINES, self.mapping.line_sets.len());
         for event in events {
-            let mut of_event: SmallVec<[LineRows; 4]> = SmallVec::new();
+            let mut event_lines: SmallVec<[LineRows; 4]> = SmallVec::new();
             for (slots, room) in self.mapping.line_sets.iter().zip(&mut rooms) {
-                let first = rows.info.len();
+                let rows_before = rows.info.len();
                 let lines = self.lines.read(event, slots, *room, rows);
-                *room = room.saturating_sub(rows.info.len() - first);
-                if let LineRows::Rows(lines) = &lines {
-                    lines.clone().for_each(|line| self.complete_row(line, rows));
+                *room = room.saturating_sub(rows.info.len() - rows_before);
+
+                if let LineRows::Rows(range) = &lines {
+                    for line in range.clone() {
+                        self.complete_row(line, rows);
+                    }
                 }
-                of_event.push(lines);
+                event_lines.push(lines);
             }
-            rows.set_lines(event, of_event);
+            rows.set_lines(event, event_lines);
         }
     }
 
-    /// A table's rows have stood in for this array, so its source is not misspelt.
+    /// Notes that a table's rows have stood in for the array of `line_set`, so the array's source is not misspelt.
     pub(super) fn note_lines_from_rows(&self, line_set: usize) {
-        let watched = self.watched.iter().filter(|(slot, _)| self.mapping.line_sets[line_set].contains(slot));
-        watched.for_each(|(_, has_had_value)| has_had_value.store(true, Relaxed));
+        for watched in &self.watched {
+            if self.mapping.line_sets[line_set].contains(&watched.slot) {
+                watched.has_had_value.store(true, Relaxed);
+            }
+        }
     }
 
-    /// A reader's sources, each with whether it has had a value; `None` until a record has been read.
+    /// A reader's sources, each with whether it has had a value. That is `None` until an event has been read.
     pub fn named_sources(&self, reader: usize) -> impl Iterator<Item = (NamedSource, Option<bool>)> {
         let binding = &self.mapping.readers[reader];
-        binding.written.iter().map(|(field, source, slot)| {
-            // A declared ranking's field is named with its sources.
-            let field = binding.fields[*field].name.split(" (").next().unwrap_or_default().into();
-            let has_had_value = self.watched.iter().any(|(watched, seen)| watched == slot && seen.load(Relaxed));
-            (NamedSource { field, source: source.clone() }, self.has_read.load(Relaxed).then_some(has_had_value))
+        binding.written_sources.iter().map(|written| {
+            // In a declared ranking, a field's name is followed by its sources in brackets.
+            let field = binding.fields[written.field].name.split(" (").next().unwrap_or_default().into();
+            let named = NamedSource { field, source: written.text.clone() };
+
+            let has_had_value = self.has_had_value(written.slot);
+            (named, self.has_read_event.load(Relaxed).then_some(has_had_value))
         })
     }
 
-    /// Of all readers, leaving out those that only a Kafka record can have.
+    fn has_had_value(&self, slot: usize) -> bool {
+        self.watched.iter().any(|watched| watched.slot == slot && watched.has_had_value.load(Relaxed))
+    }
+
+    /// The sources of all readers that have never had a value, except the sources that only a Kafka record has.
     pub fn unused_in_files(&self) -> Vec<NamedSource> {
         let mut unused = Vec::new();
-        for (named, has_had_value) in (0..self.mapping.readers.len()).flat_map(|reader| self.named_sources(reader)) {
-            let needs_kafka = ["header:", "key:", "timestamp:"].iter().any(|kind| named.source.contains(kind));
-            if has_had_value == Some(false) && !needs_kafka && !unused.contains(&named) {
-                unused.push(named);
+        for reader in 0..self.mapping.readers.len() {
+            for (named, has_had_value) in self.named_sources(reader) {
+                let needs_kafka = ["header:", "key:", "timestamp:"].iter().any(|kind| named.source.contains(kind));
+                if has_had_value == Some(false) && !needs_kafka && !unused.contains(&named) {
+                    unused.push(named);
+                }
             }
         }
         unused
     }
 
-    /// A rejection's message, with what the record seems to be if that explains it.
+    /// Adds a hint to a rejection's message, if the record seems to be in a framing or an envelope that is not read.
     pub fn explain(&self, message: String, value: &[u8], metadata: &dyn Metadata) -> String {
-        let framing = self.records.formats.unread_framing(value, metadata).map(Into::into);
-        match framing.or_else(|| envelopes::recognise(value, metadata, self.records.envelope)) {
+        let framing_hint = self.records.formats.unread_framing_hint(value, metadata).map(String::from);
+        match framing_hint.or_else(|| envelopes::recognise(value, metadata, self.records.envelope)) {
             Some(hint) => format!("{hint} ({message})"),
             None => message,
         }
     }
 
-    /// The columns, if `row` is a header that holds the required ones.
+    /// The columns, if `row` is a header that has all required columns.
     pub fn columns(&self, row: &[&str]) -> Result<Option<Columns>, String> {
         Columns::find(&self.mapping, row)
     }
@@ -282,16 +314,26 @@ impl Decoder {
         Fields { rules: &self.rules, binding: &self.mapping.readers[reader], rows, row, now }
     }
 
-    /// Those of a rejected record's events that have an effect on the reader all the same.
+    /// The events of a rejected record that have an effect on the reader all the same.
     pub fn salvageable<'a>(&'a self, reader: usize, decoded: &Decoded, rows: &'a Rows, now: Moment) -> Vec<Fields<'a>> {
-        let may_salvage = self.mapping.readers[reader].schema.structure.salvage.is_some();
-        let Some(range) = decoded.as_ref().ok().filter(|_| may_salvage) else { return Vec::new() };
-        let is_own = |row: &usize| matches!(&rows.info[*row].kind, Ok(Some(kind)) if kind.reader == Some(reader));
-        let events = range.clone().filter(is_own).map(|row| self.fields(reader, rows, row, now));
-        events.filter(|event| event.salvaged_json().is_some()).collect()
+        if self.mapping.readers[reader].schema.structure.salvage.is_none() {
+            return Vec::new();
+        }
+        let Ok(range) = decoded else { return Vec::new() };
+
+        let mut events = Vec::new();
+        for row in range.clone() {
+            let is_for_reader = matches!(&rows.info[row].kind, Ok(Some(kind)) if kind.reader == Some(reader));
+            let event = self.fields(reader, rows, row, now);
+            if is_for_reader && event.salvaged_json().is_some() {
+                events.push(event);
+            }
+        }
+        events
     }
 
-    /// `now` is when the record counts as read, which decides what lies in the future.
+    /// What a decoded record is to `reader`. `now` is when the record counts as read, and decides what lies in the
+    /// future.
     #[inline]
     pub fn share<'a>(
         &'a self,
@@ -301,49 +343,83 @@ impl Decoder {
         now: Moment,
     ) -> Share<impl Iterator<Item = Fields<'a>> + use<'a>> {
         let is_typed = self.mapping.readers[reader].schema.takes_events();
-        let fallback = if is_typed { self.first_typed.unwrap_or(reader) } else { reader };
-        let reject = |by: usize, why: String| if by == reader { Share::Rejected(why) } else { Share::Nothing };
-        let range = match decoded {
+        let fallback_reader = if is_typed { self.first_typed_reader.unwrap_or(reader) } else { reader };
+        let reject = |responsible: usize, why: String| {
+            if responsible == reader { Share::Rejected(why) } else { Share::Nothing }
+        };
+        let owner_of = move |row: usize| if is_typed { typed_reader_of(&rows.info[row]) } else { Ok(Some(reader)) };
+
+        let mut events = match decoded {
             Ok(range) => range.clone(),
-            Err(why) => return reject(fallback, why.clone()),
+            Err(why) => return reject(fallback_reader, why.clone()),
         };
-        let range = match range.clone().next().map(|event| (event, rows.view(event, reader))) {
-            Some((_, View::Continuation)) => return Share::Nothing,
-            Some((event, View::Row(row))) if row != event => row..row + 1,
-            _ => range,
-        };
-        let reader_of = move |row: usize| match &rows.info[row].kind {
-            _ if !is_typed => Ok(Some(reader)),
-            Ok(None) => Ok(None),
-            Ok(Some(kind)) => kind.reader.map(Some).ok_or_else(|| format!("type: nothing reads {} here", kind.name)),
-            Err(why) => Err(why.clone()),
-        };
-        let mut is_mine = false;
-        let mut is_anyones = false;
-        let mut bytes = 0;
-        for row in range.clone() {
-            let owner = match reader_of(row) {
+        // Where a table's rows are grouped, the reader may be given another row, or no row.
+        if !events.is_empty() {
+            let first = events.start;
+            match rows.view(first, reader) {
+                View::Continuation => return Share::Nothing,
+                View::Row(row) if row != first => events = row..row + 1,
+                View::Row(_) => {}
+            }
+        }
+
+        let mut has_event_for_reader = false;
+        let mut has_event_for_anyone = false;
+        let mut line_bytes = 0;
+        for row in events.clone() {
+            let owner = match owner_of(row) {
                 Ok(Some(owner)) => owner,
                 Ok(None) => continue,
-                Err(why) => return reject(fallback, why),
+                Err(why) => return reject(fallback_reader, why),
             };
-            // One bad event rejects the whole record, so all are checked before any is taken.
-            if range.len() > 1 {
+            // One bad event rejects the whole record, so all events are checked before any is taken.
+            if events.len() > 1 {
                 match self.fields(owner, rows, row, now).inspect() {
-                    Ok(event) => bytes += event.bytes,
-                    Err(why) => return reject(owner, format!("element {}: {why}", row - range.start + 1)),
+                    Ok(event) => line_bytes += event.bytes,
+                    Err(why) => return reject(owner, format!("element {}: {why}", row - events.start + 1)),
                 }
-                if bytes > MAX_LINE_BYTES {
+                if line_bytes > MAX_LINE_BYTES {
                     return reject(owner, "each: has over 4 MiB of items and segments".into());
                 }
             }
-            is_mine = is_mine || owner == reader;
-            is_anyones = true;
+            has_event_for_reader |= owner == reader;
+            has_event_for_anyone = true;
         }
-        if !is_mine {
-            return if !is_anyones && fallback == reader { Share::Ignored } else { Share::Nothing };
+
+        if !has_event_for_anyone && fallback_reader == reader {
+            return Share::Ignored;
         }
-        let own = range.filter(move |row| matches!(reader_of(*row), Ok(Some(owner)) if owner == reader));
-        Share::Events(own.map(move |row| self.fields(reader, rows, row, now)))
+        if !has_event_for_reader {
+            return Share::Nothing;
+        }
+        let reader_rows = events.filter(move |row| matches!(owner_of(*row), Ok(Some(owner)) if owner == reader));
+        Share::Events(reader_rows.map(move |row| self.fields(reader, rows, row, now)))
     }
+}
+
+/// The reader that takes a row's event type. `None` if the row is ignored.
+#[inline]
+fn typed_reader_of(row: &RowInfo) -> Result<Option<usize>, String> {
+    match &row.kind {
+        Ok(None) => Ok(None),
+        Ok(Some(kind)) if kind.reader.is_none() => Err(format!("type: nothing reads {} here", kind.name)),
+        Ok(Some(kind)) => Ok(kind.reader),
+        Err(why) => Err(why.clone()),
+    }
+}
+
+fn check_time_format(format: &str) -> Result<(), String> {
+    if StrftimeItems::new(format).parse().is_err() {
+        return Err("time_format: is not a strftime pattern, such as %d/%m/%Y %H:%M".into());
+    }
+    if format.contains("%Z") {
+        return Err("time_format: %Z cannot be read; write the zone's name as it stands, and set time_zone".into());
+    }
+    Ok(())
+}
+
+fn watched_slots(mapping: &Mapping) -> Vec<WatchedSlot> {
+    let written_sources = mapping.readers.iter().flat_map(|binding| &binding.written_sources);
+    let slots: BTreeSet<usize> = written_sources.map(|written| written.slot).collect();
+    slots.into_iter().map(|slot| WatchedSlot { slot, has_had_value: AtomicBool::new(false) }).collect()
 }

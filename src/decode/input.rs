@@ -1,4 +1,4 @@
-//! What every step knows of a record: its limit, and what Kafka holds beside its value.
+//! What every step knows of a record: its size limit, and what Kafka holds beside its value.
 
 use crate::calendar::Moment;
 
@@ -19,7 +19,7 @@ pub trait Metadata {
     }
 }
 
-/// For a line of a file.
+/// Stands in for the metadata of a line of a file, which has none.
 pub struct NoMetadata;
 
 impl Metadata for NoMetadata {}

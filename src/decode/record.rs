@@ -10,53 +10,88 @@ use serde_json::value::RawValue;
 
 use super::envelopes;
 use super::envelopes::{Opened, Zoneless};
-use super::formats::{Content, Datum, Failure, Formats, Members, SchemaSource, Style, otlp};
-use super::input::not_json;
-use super::input::{MAX_RECORD_BYTES, Metadata};
+use super::formats::{Datum, Failure, Formats, Members, Payload, SchemaSource, Style, otlp};
+use super::input::{MAX_RECORD_BYTES, Metadata, not_json};
 use super::mapping::Mapping;
 use super::mapping::columns::Columns;
 use super::sources::paths::Paths;
 use super::sources::source::Source;
 use super::sources::{digest, paths, row_key};
-use super::values::rows;
-use super::values::rows::{Decoded, Rows};
+use super::values::rows::{Content, Decoded, Rows};
 use super::values::value::Shape;
 use crate::config::{Envelope, MappingSettings};
 
-/// A record's events go into one commit.
+/// The limit on a record's events, which all go into one commit.
 const MAX_ELEMENTS: usize = 5000;
+/// The limit on the keys in the pointer of `each`.
+const MAX_EACH_STEPS: usize = 64;
 
-/// What sources read from beside a record's value.
-struct Beside<'a> {
+const BYTE_ORDER_MARK: char = '\u{feff}';
+const NOT_UTF8: &str = "is not UTF-8 text";
+
+/// A record's key, as far as a schema registry is needed to read it.
+enum FramedKey {
+    /// The key is missing, is in no registry's framing, or is read by no source.
+    None,
+    Json(String),
+    /// Holds the cause.
+    Unreadable(String),
+}
+
+/// What sources can read of a record, other than its value.
+struct Context<'a> {
     metadata: &'a dyn Metadata,
-    /// As JSON, if it is in a registry's framing; or why that cannot be read.
-    key: Option<Result<String, String>>,
+    key: FramedKey,
+}
+
+/// A slot that is filled from a record's key, headers or timestamp, or from its envelope.
+struct ContextSlot {
+    slot: usize,
+    source: Source,
+}
+
+/// Reads records that are lines of text. The regular expression's groups are the columns.
+struct LinePattern {
+    regex: Regex,
+    columns: Columns,
+}
+
+impl LinePattern {
+    fn new(pattern: &str, mapping: &Mapping) -> Result<Self, String> {
+        let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
+        let names: Vec<&str> = regex.capture_names().skip(1).map(Option::unwrap_or_default).collect();
+        if names.iter().all(|name| name.is_empty()) {
+            return Err("has no named group, such as (?<durationMs>[0-9.]+)".into());
+        }
+        let columns = Columns::locate(mapping, &names)?;
+        Ok(Self { regex, columns })
+    }
+
+    #[inline]
+    fn fill(&self, text: &str, rows: &mut Rows) -> Result<(), String> {
+        let line = text.trim_end_matches(['\r', '\n']);
+        let groups = self.regex.captures(line).ok_or("the line does not match the mapping's pattern")?;
+        // Group 0 is the whole match, and is not a column.
+        self.columns.fill(|column| groups.get(column + 1).map(|group| group.as_str()), rows);
+        Ok(())
+    }
 }
 
 pub struct RecordReader {
     pub envelope: Envelope,
     pub formats: Formats,
-    /// For records that are lines of text. Its groups are the columns.
-    pattern: Option<(Regex, Columns)>,
-    /// The way to the array whose elements are the events.
+    pattern: Option<LinePattern>,
+    /// The keys that lead to the array whose elements are the events.
     each: Option<Vec<String>>,
+    /// The number of slots in a row.
     width: usize,
+    /// The places that sources read in the event.
     body: Paths,
+    /// The places that `outer:` sources read in the whole record.
     outer: Paths,
     digest_slot: Option<usize>,
     row_key_slot: Option<usize>,
-    /// The slots that are filled from beside the value, or from its envelope.
-    others: Vec<(usize, Source)>,
-}
-
-fn compile_pattern(pattern: &str, mapping: &Mapping) -> Result<(Regex, Columns), String> {
-    let regex = Regex::new(pattern).map_err(|error| error.to_string())?;
-    let names: Vec<&str> = regex.capture_names().skip(1).map(Option::unwrap_or_default).collect();
-    if names.iter().all(|name| name.is_empty()) {
-        return Err("has no named group, such as (?<durationMs>[0-9.]+)".into());
-    }
-    let columns = Columns::locate(mapping, &names)?;
-    Ok((regex, columns))
+    context_slots: Vec<ContextSlot>,
 }
 
 impl RecordReader {
@@ -68,53 +103,53 @@ impl RecordReader {
         if settings.pattern.is_some() && (settings.each.is_some() || settings.envelope != Envelope::None) {
             return Err("pattern: is for lines of text, so it excludes each and envelope".into());
         }
-        let pattern = settings.pattern.as_ref().map(|pattern| compile_pattern(pattern, mapping)).transpose();
-        let each = settings.each.as_deref().map(|each| match Source::parse(each) {
-            _ if matches!(each, "" | "/") => Ok(Vec::new()),
-            Ok(Source::Body(steps)) if steps.len() <= 64 => Ok(steps),
-            _ => Err("each: must be a key or a JSON pointer, or \"/\" for a record that is the array"),
-        });
-        let each = each.transpose()?;
-        let style = Style {
-            epoch_is_local: settings.epoch_is_local,
-            names: mapping.sources.iter().flat_map(Source::steps).chain(each.iter().flatten()).cloned().collect(),
-            zoneless: match (settings.time_zone, settings.epoch_is_local) {
-                (Some(_), _) => Zoneless::WallClock,
-                (None, true) => Zoneless::Left,
-                (None, false) => Zoneless::Utc(Once::new()),
-            },
+        let each = settings.each.as_deref().map(parse_each).transpose()?;
+        let style = style_of(settings, mapping, each.as_deref().unwrap_or_default());
+        let formats = Formats::new(settings, style, registry)?;
+        let pattern = match &settings.pattern {
+            Some(pattern) => Some(LinePattern::new(pattern, mapping).map_err(|cause| format!("pattern: {cause}"))?),
+            None => None,
         };
+
         let mut reader = Self {
             envelope: settings.envelope,
-            formats: Formats::new(settings, style, registry)?,
-            pattern: pattern.map_err(|cause| format!("pattern: {cause}"))?,
+            formats,
+            pattern,
             each,
             width: mapping.sources.len(),
             body: Paths::default(),
             outer: Paths::default(),
             digest_slot: None,
             row_key_slot: mapping.row_key_slot,
-            others: Vec::new(),
+            context_slots: Vec::new(),
         };
         for (slot, source) in mapping.sources.iter().enumerate() {
-            match source {
-                Source::Body(steps) => reader.body.add(steps, slot),
-                Source::Digest => reader.digest_slot = Some(slot),
-                Source::Constant(_) | Source::Join(..) | Source::Line(_) | Source::RowKey => {}
-                _ => reader.others.push((slot, source.clone())),
-            }
-            if let Source::Outer(steps) = source {
-                reader.outer.add(steps, slot);
-            }
+            reader.add_source(slot, source);
         }
         Ok(reader)
+    }
+
+    fn add_source(&mut self, slot: usize, source: &Source) {
+        match source {
+            Source::Body(steps) => self.body.add(steps, slot),
+            Source::Digest => self.digest_slot = Some(slot),
+            Source::Outer(steps) => {
+                self.outer.add(steps, slot);
+                // In binary mode a CloudEvent's attributes are headers.
+                self.context_slots.push(ContextSlot { slot, source: source.clone() });
+            }
+            Source::Header(_) | Source::Key(_) | Source::Timestamp | Source::EnvelopeType | Source::EnvelopeTime => {
+                self.context_slots.push(ContextSlot { slot, source: source.clone() });
+            }
+            Source::Constant(_) | Source::Join { .. } | Source::Line(_) | Source::RowKey => {}
+        }
     }
 
     pub fn reads_lines(&self) -> bool {
         self.pattern.is_some()
     }
 
-    /// A record of a topic, in any format. `value` is `None` in a tombstone.
+    /// Reads a record of a topic, in any format. `value` is `None` in a tombstone.
     #[inline]
     pub fn read_record(
         &self,
@@ -122,143 +157,203 @@ impl RecordReader {
         metadata: &dyn Metadata,
         rows: &mut Rows,
     ) -> Result<Range<usize>, Failure> {
-        let has_key_source = value.is_some() && self.others.iter().any(|(_, source)| matches!(source, Source::Key(_)));
-        let reads_key = has_key_source || self.row_key_slot(value.is_none()).is_some();
-        let key = match if reads_key { self.formats.key(metadata) } else { Ok(None) } {
-            Ok(json) => json.map(Ok),
-            Err(Failure::Rejected(why)) => Some(Err(format!("the key cannot be read: {why}"))),
-            Err(unavailable) => return Err(unavailable),
-        };
-        let beside = &Beside { metadata, key };
-        self.formats.open(value, metadata, |content| match content {
-            Content::Text(bytes) => self.read_text(bytes, beside, rows),
-            Content::Datum(datum) => self.read_datum(&datum, beside, rows),
-            Content::Spans(bytes) => self.read_spans(bytes, beside, rows),
+        let key = self.framed_key(value.is_none(), metadata)?;
+        let context = &Context { metadata, key };
+        self.formats.open(value, metadata, |payload| match payload {
+            Payload::Text(bytes) => self.read_text(bytes, context, rows),
+            Payload::Datum(datum) => self.read_datum(&datum, context, rows),
+            Payload::Spans(bytes) => self.read_spans(bytes, context, rows),
         })
     }
 
-    /// The slot to read the key into as a row's key, if that matters for this record.
+    /// Fails only if the key's schema is unavailable. A damaged key matters only once a field is read from it.
+    #[inline]
+    fn framed_key(&self, is_tombstone: bool, metadata: &dyn Metadata) -> Result<FramedKey, Failure> {
+        let has_key_source =
+            !is_tombstone && self.context_slots.iter().any(|wanted| matches!(wanted.source, Source::Key(_)));
+        if !has_key_source && self.row_key_slot(is_tombstone).is_none() {
+            return Ok(FramedKey::None);
+        }
+
+        match self.formats.key_as_json(metadata) {
+            Ok(Some(json)) => Ok(FramedKey::Json(json)),
+            Ok(None) => Ok(FramedKey::None),
+            Err(Failure::Rejected(why)) => Ok(FramedKey::Unreadable(format!("the key cannot be read: {why}"))),
+            Err(unavailable) => Err(unavailable),
+        }
+    }
+
+    /// The slot for the key of a table's row. Only tombstones and change data have such a key.
     #[inline]
     fn row_key_slot(&self, is_tombstone: bool) -> Option<usize> {
-        self.row_key_slot.filter(|_| is_tombstone || self.envelope.is_change_data())
+        if is_tombstone || self.envelope.is_change_data() { self.row_key_slot } else { None }
     }
 
-    /// JSON or a line of text, whatever the format of the mapping's topic.
+    /// Reads JSON or a line of text, whatever the format of the mapping's topic.
     pub fn read_line(&self, line: &[u8], metadata: &dyn Metadata, rows: &mut Rows) -> Decoded {
-        self.read_text(Some(line), &Beside { metadata, key: None }, rows)
+        self.read_text(Some(line), &Context { metadata, key: FramedKey::None }, rows)
     }
 
     #[inline]
-    fn read_text(&self, value: Option<&[u8]>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
+    fn read_text(&self, value: Option<&[u8]>, context: &Context<'_>, rows: &mut Rows) -> Decoded {
         let text = match value {
-            None | Some([]) if envelopes::is_event_without_data(self.envelope, beside.metadata) => "{}",
-            None => return Ok(self.add_row(&Opened::tombstone(self.envelope), None, beside, rows)),
+            None | Some([]) if envelopes::is_event_without_data(self.envelope, context.metadata) => "{}",
+            None => {
+                let row = self.add_row(&Opened::tombstone(self.envelope), None, context, rows);
+                return Ok(row..row + 1);
+            }
             Some(value) if value.len() > MAX_RECORD_BYTES => return Err("the record is over 1 MiB".into()),
             Some(value) => std::str::from_utf8(value).or(Err("the record is not UTF-8 text"))?,
         };
-        self.read_json(text.strip_prefix('\u{feff}').unwrap_or(text), None, beside, rows)
+        self.read_json(text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text), None, context, rows)
     }
 
     #[inline]
-    fn read_datum(&self, datum: &Datum<'_>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
+    fn read_datum(&self, datum: &Datum<'_>, context: &Context<'_>, rows: &mut Rows) -> Decoded {
         let is_flat = self.envelope == Envelope::None && self.each.is_none() && self.pattern.is_none();
-        if !is_flat || !self.outer.is_empty() || self.digest_slot.is_some() {
-            return self.read_json(&datum.json()?, Some(datum), beside, rows);
+        let needs_whole_json = !is_flat || !self.outer.is_empty() || self.digest_slot.is_some();
+        if needs_whole_json {
+            return self.read_json(&datum.json()?, Some(datum), context, rows);
         }
+
         let row = rows.add(self.width);
-        self.fill_others(&Opened::default(), Some(datum), beside, rows);
-        datum.fill(&self.body, rows).map(|()| row..row + 1)
+        self.fill_context_slots(&Opened::default(), Some(datum), context, rows);
+        datum.fill(&self.body, rows)?;
+        Ok(row..row + 1)
     }
 
-    /// Each server span is a row.
-    fn read_spans(&self, bytes: &[u8], beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
-        // The first row holds what the spans share, and is no event.
-        let row = rows.add(self.width);
-        self.fill_others(&Opened::default(), None, beside, rows);
+    /// Makes a row of each server span.
+    fn read_spans(&self, bytes: &[u8], context: &Context<'_>, rows: &mut Rows) -> Decoded {
+        // The first row holds what the spans share, and is not an event.
+        let shared_row = rows.add(self.width);
+        self.fill_context_slots(&Opened::default(), None, context, rows);
+
         let members = &mut Members::new(&self.body, rows);
-        otlp::Encoding::of(bytes).each_server_span(bytes, otlp::MAX_SERVER_SPANS, |service, span| {
-            members.rows.add_copy(row, self.width);
+        otlp::Encoding::detect(bytes).each_server_span(bytes, otlp::MAX_SERVER_SPANS, |service, span| {
+            members.rows.add_copy(shared_row, self.width);
             otlp::fill(service, &span, members)
         })?;
-        Ok(row + 1..rows.info.len())
+        Ok(shared_row + 1..rows.info.len())
     }
 
-    /// `datum` is what the text was written from, if anything.
+    /// `datum` is the Avro or Protobuf value that `text` was written from, if any.
     #[inline]
-    fn read_json(&self, text: &str, datum: Option<&Datum<'_>>, beside: &Beside<'_>, rows: &mut Rows) -> Decoded {
-        let text = envelopes::outer(self.envelope, text, &self.formats.style.zoneless)?;
-        let Some(opened) = envelopes::open(self.envelope, &text, beside.metadata)? else { return Ok(0..0) };
-        let row = self.add_row(&opened, datum, beside, rows).start;
-        if opened.content != rows::Content::Event {
+    fn read_json(&self, text: &str, datum: Option<&Datum<'_>>, context: &Context<'_>, rows: &mut Rows) -> Decoded {
+        let text = envelopes::without_connect_wrapper(self.envelope, text, &self.formats.style.zoneless)?;
+        let Some(opened) = envelopes::open(self.envelope, &text, context.metadata)? else { return Ok(0..0) };
+
+        let row = self.add_row(&opened, datum, context, rows);
+        if opened.content != Content::Event {
             return Ok(row..row + 1);
         }
-        if !self.outer.is_empty() && self.pattern.is_none() {
+        if let Some(pattern) = &self.pattern {
+            pattern.fill(&text, rows)?;
+            return Ok(row..row + 1);
+        }
+        if !self.outer.is_empty() {
             self.outer.fill(&text, rows).map_err(not_json)?;
         }
-        if let Some((regex, columns)) = &self.pattern {
-            let line = text.trim_end_matches(['\r', '\n']);
-            let groups = regex.captures(line).ok_or("the line does not match the mapping's pattern")?;
-            columns.fill(|at| groups.get(at + 1).map(|group| group.as_str()), rows);
-            return Ok(row..row + 1);
+
+        let record_digest = self.record_digest(&opened.body, datum)?;
+        if let Some(steps) = &self.each {
+            return self.read_elements(&opened.body, steps, row, record_digest, rows);
         }
-        let stable = datum.filter(|_| self.digest_slot.is_some()).map(Datum::stable_json).transpose()?.flatten();
-        let digest = self.digest_slot.map(|slot| (slot, digest::of_json(stable.as_deref().unwrap_or(&opened.body))));
-        let fill = |json: &str, place: usize, rows: &mut Rows| {
-            digest.iter().for_each(|(slot, record)| rows.set(*slot, Shape::Text, &digest::of_element(*record, place)));
-            self.fill_body(json, rows)
-        };
-        let Some(steps) = &self.each else { return fill(&opened.body, 0, rows).map(|()| row..row + 1) };
-        // The first row holds what the elements share.
-        serde_json::from_str::<IgnoredAny>(&opened.body).map_err(not_json)?;
-        let array = paths::find(&opened.body, steps);
-        let elements = array.as_deref().map(elements).transpose()?.unwrap_or_default();
-        if elements.is_empty() {
-            rows.info[row].content =
-                if array.is_some() { rows::Content::NoElements } else { rows::Content::MissingElements };
-            return Ok(row..row + 1);
-        }
-        for (place, element) in elements.iter().enumerate() {
-            let event = rows.add_copy(row, self.width);
-            rows.info[event].is_element = true;
-            fill(element.get(), place, rows).map_err(|why| format!("element {}: {why}", place + 1))?;
-        }
-        Ok(row + 1..row + 1 + elements.len())
+        self.fill_digest(record_digest, 0, rows);
+        self.fill_body(&opened.body, rows)?;
+        Ok(row..row + 1)
     }
 
-    /// Starts a row with all that lies beside the record's value.
-    #[inline]
-    fn add_row(
+    /// Makes a row of each element of the array at `steps`. `shared_row` holds what the elements share.
+    fn read_elements(
         &self,
-        opened: &Opened<'_>,
-        datum: Option<&Datum<'_>>,
-        beside: &Beside<'_>,
+        body: &str,
+        steps: &[String],
+        shared_row: usize,
+        record_digest: Option<u128>,
         rows: &mut Rows,
-    ) -> Range<usize> {
-        let row = rows.add(self.width);
-        rows.info[row].deleted = opened.deleted;
-        rows.info[row].content = opened.content;
-        if let Some(slot) = self.row_key_slot(opened.content == rows::Content::Tombstone) {
-            self.fill_row_key(slot, opened.deleted, beside, rows);
+    ) -> Decoded {
+        serde_json::from_str::<IgnoredAny>(body).map_err(not_json)?;
+        let Some(array) = paths::find(body, steps) else {
+            rows.info[shared_row].content = Content::MissingElements;
+            return Ok(shared_row..shared_row + 1);
+        };
+        let elements = split_elements(&array)?;
+        if elements.is_empty() {
+            rows.info[shared_row].content = Content::NoElements;
+            return Ok(shared_row..shared_row + 1);
         }
-        self.fill_others(opened, datum, beside, rows);
-        row..row + 1
+
+        for (index, element) in elements.iter().enumerate() {
+            let event = rows.add_copy(shared_row, self.width);
+            rows.info[event].is_element = true;
+            self.fill_digest(record_digest, index, rows);
+            self.fill_body(element.get(), rows).map_err(|why| format!("element {}: {why}", index + 1))?;
+        }
+        let first_event = shared_row + 1;
+        Ok(first_event..first_event + elements.len())
     }
 
-    /// A delete may have nothing but its key, so the key's fields stand in for the row's.
-    fn fill_row_key(&self, slot: usize, is_delete: bool, beside: &Beside<'_>, rows: &mut Rows) {
-        let json = match (&beside.key, beside.metadata.record_key().map(std::str::from_utf8)) {
-            (Some(Ok(json)), _) => json.into(),
-            (Some(Err(_)), _) => return rows.set(slot, Shape::Unreadable, "does not fit its schema"),
-            (None, None) => return,
-            (None, Some(Err(_))) => return rows.set(slot, Shape::Unreadable, "is not UTF-8 text"),
-            (None, Some(Ok(text))) => match row_key::as_json(self.envelope, text) {
-                Some(json) => json,
-                None => return rows.set(slot, Shape::Text, text),
-            },
+    /// `None` if no source reads the digest.
+    #[inline]
+    fn record_digest(&self, body: &str, datum: Option<&Datum<'_>>) -> Result<Option<u128>, String> {
+        if self.digest_slot.is_none() {
+            return Ok(None);
+        }
+        let stable_json = match datum {
+            Some(datum) => datum.stable_json()?,
+            None => None,
         };
-        rows.set_json(slot, &json);
+        Ok(Some(digest::of_json(stable_json.as_deref().unwrap_or(body))))
+    }
+
+    /// `index` is the event's index in its record.
+    #[inline]
+    fn fill_digest(&self, record_digest: Option<u128>, index: usize, rows: &mut Rows) {
+        if let Some(slot) = self.digest_slot
+            && let Some(record_digest) = record_digest
+        {
+            rows.set(slot, Shape::Text, &digest::of_element(record_digest, index));
+        }
+    }
+
+    /// Starts a row with everything but the record's body, and returns the row's number.
+    #[inline]
+    fn add_row(&self, opened: &Opened<'_>, datum: Option<&Datum<'_>>, context: &Context<'_>, rows: &mut Rows) -> usize {
+        let row = rows.add(self.width);
+        rows.info[row].is_envelope_delete = opened.is_delete;
+        rows.info[row].content = opened.content;
+
+        if let Some(slot) = self.row_key_slot(opened.content == Content::Tombstone) {
+            self.fill_row_key(slot, opened.is_delete, context, rows);
+        }
+        self.fill_context_slots(opened, datum, context, rows);
+        row
+    }
+
+    fn fill_row_key(&self, slot: usize, is_delete: bool, context: &Context<'_>, rows: &mut Rows) {
+        match &context.key {
+            FramedKey::Json(json) => self.fill_json_row_key(slot, json, is_delete, rows),
+            FramedKey::Unreadable(_) => rows.set(slot, Shape::Unreadable, "does not fit its schema"),
+            FramedKey::None => {
+                let Some(bytes) = context.metadata.record_key() else { return };
+                let Ok(text) = std::str::from_utf8(bytes) else {
+                    rows.set(slot, Shape::Unreadable, NOT_UTF8);
+                    return;
+                };
+                match row_key::as_json(self.envelope, text) {
+                    Some(json) => self.fill_json_row_key(slot, &json, is_delete, rows),
+                    None => rows.set(slot, Shape::Text, text),
+                }
+            }
+        }
+    }
+
+    fn fill_json_row_key(&self, slot: usize, json: &str, is_delete: bool, rows: &mut Rows) {
+        rows.set_json(slot, json);
+
+        // A delete may have nothing but its key, so the key's fields stand in for the row's.
         if is_delete && json.starts_with('{') {
-            self.body.fill_if_json(&json, rows);
+            self.body.fill_if_json(json, rows);
             if !self.outer.is_empty() {
                 self.outer.fill_if_json(&format!("{{\"before\":{json}}}"), rows);
             }
@@ -271,74 +366,136 @@ impl RecordReader {
             [b'{' | b'"', ..] => Ok(()),
             [b'[', ..] if self.body.has_indexes() => Ok(()),
             // The headers or the key may be all that is wanted.
-            _ if self.envelope != Envelope::None || !self.others.is_empty() => Ok(()),
+            _ if self.envelope != Envelope::None || !self.context_slots.is_empty() => Ok(()),
             _ => Err("the record is not a JSON object".into()),
         }
     }
 
     #[inline]
-    fn fill_others(&self, opened: &Opened<'_>, datum: Option<&Datum<'_>>, beside: &Beside<'_>, rows: &mut Rows) {
-        for (slot, source) in &self.others {
-            match (source, &beside.key, datum) {
-                (Source::Key(steps), Some(Ok(json)), _) => self.fill_key(*slot, steps, json, true, rows),
-                (Source::Key(_), Some(Err(why)), _) => rows.set(*slot, Shape::Unreadable, why),
-                (Source::EnvelopeType, _, Some(datum)) if self.envelope == Envelope::None => {
-                    rows.set(*slot, Shape::Text, &datum.type_name().unwrap_or_default());
+    fn fill_context_slots(
+        &self,
+        opened: &Opened<'_>,
+        datum: Option<&Datum<'_>>,
+        context: &Context<'_>,
+        rows: &mut Rows,
+    ) {
+        let metadata = context.metadata;
+        for wanted in &self.context_slots {
+            let slot = wanted.slot;
+            match &wanted.source {
+                Source::Header(name) => set_text(slot, metadata.header(name), rows),
+                // In binary mode a CloudEvent's attributes are headers.
+                Source::Outer(steps) if opened.is_binary => {
+                    set_text(slot, metadata.header(&format!("ce_{}", steps.join("/"))), rows);
                 }
-                _ => self.fill_other(*slot, source, opened, beside.metadata, rows),
+                Source::Key(steps) => self.fill_from_key(slot, steps, context, rows),
+                Source::EnvelopeType => self.fill_type_name(slot, opened, datum, rows),
+                Source::EnvelopeTime => {
+                    if let Some(json) = &opened.time {
+                        rows.set_json(slot, json);
+                    }
+                }
+                // The timestamp becomes text with an offset, so that `epoch_is_local` leaves it alone.
+                Source::Timestamp => {
+                    let time = metadata.record_time().map(|time| DateTime::<Utc>::from(time).to_rfc3339());
+                    rows.set(slot, Shape::Text, &time.unwrap_or_default());
+                }
+                _ => {}
             }
         }
     }
 
-    fn fill_other(&self, slot: usize, source: &Source, opened: &Opened<'_>, metadata: &dyn Metadata, rows: &mut Rows) {
-        let bytes = match source {
-            Source::Header(name) => metadata.header(name),
-            // In binary mode a CloudEvent's attributes are headers.
-            Source::Outer(steps) if opened.is_binary => metadata.header(&format!("ce_{}", steps.join("/"))),
-            Source::Key(_) => metadata.record_key(),
-            Source::EnvelopeType => opened.type_name.as_deref().map(str::as_bytes),
-            Source::EnvelopeTime => return opened.time.iter().for_each(|json| rows.set_json(slot, json)),
-            // As text with its offset, so that `epoch_is_local` leaves it alone.
-            Source::Timestamp => {
-                let time = metadata.record_time().map(|time| DateTime::<Utc>::from(time).to_rfc3339());
-                return rows.set(slot, Shape::Text, &time.unwrap_or_default());
-            }
-            _ => None,
-        };
-        match (bytes.map(std::str::from_utf8), source) {
-            (None, _) => {}
-            (Some(Err(_)), _) => rows.set(slot, Shape::Unreadable, "is not UTF-8 text"),
-            (Some(Ok(key)), Source::Key(steps)) => {
+    fn fill_type_name(&self, slot: usize, opened: &Opened<'_>, datum: Option<&Datum<'_>>, rows: &mut Rows) {
+        if self.envelope == Envelope::None
+            && let Some(datum) = datum
+        {
+            rows.set(slot, Shape::Text, &datum.type_name().unwrap_or_default());
+        } else if let Some(type_name) = &opened.type_name {
+            rows.set(slot, Shape::Text, type_name);
+        }
+    }
+
+    /// Fills the slot of a `key:` source.
+    fn fill_from_key(&self, slot: usize, steps: &[String], context: &Context<'_>, rows: &mut Rows) {
+        match &context.key {
+            FramedKey::Json(json) => self.fill_from_key_text(slot, steps, json, true, rows),
+            FramedKey::Unreadable(why) => rows.set(slot, Shape::Unreadable, why),
+            FramedKey::None => {
+                let Some(bytes) = context.metadata.record_key() else { return };
+                let Ok(key) = std::str::from_utf8(bytes) else {
+                    rows.set(slot, Shape::Unreadable, NOT_UTF8);
+                    return;
+                };
                 // Kafka Connect writes a key as JSON, like the value.
                 let is_json = self.envelope.is_from_connect()
                     && key.trim_start().starts_with(['{', '"'])
                     && serde_json::from_str::<IgnoredAny>(key).is_ok();
-                self.fill_key(slot, steps, key, is_json, rows);
+                self.fill_from_key_text(slot, steps, key, is_json, rows);
             }
-            (Some(Ok(text)), _) => rows.set(slot, Shape::Text, text),
         }
     }
 
-    fn fill_key(&self, slot: usize, steps: &[String], key: &str, is_json: bool, rows: &mut Rows) {
-        match envelopes::outer(self.envelope, key, &Zoneless::Left) {
-            Ok(json) if is_json => Paths::single(steps, slot).fill_if_json(&json, rows),
-            _ if steps.is_empty() => rows.set(slot, Shape::Text, key),
-            _ => Paths::single(steps, slot).fill_if_json(key, rows),
+    fn fill_from_key_text(&self, slot: usize, steps: &[String], key: &str, is_json: bool, rows: &mut Rows) {
+        if is_json && let Ok(json) = envelopes::without_connect_wrapper(self.envelope, key, &Zoneless::Unchanged) {
+            Paths::single(steps, slot).fill_if_json(&json, rows);
+        } else if steps.is_empty() {
+            rows.set(slot, Shape::Text, key);
+        } else {
+            Paths::single(steps, slot).fill_if_json(key, rows);
         }
-        // Debezium writes a MongoDB id as JSON inside a string, so one that is text keeps its quotes.
-        let quoted = rows.filled(slot).filter(|value| self.envelope.is_change_data() && value.text.starts_with('"'));
-        if let Some(id) = quoted.and_then(|value| serde_json::from_str::<String>(value.text).ok()) {
+
+        // Debezium writes a MongoDB id as JSON inside a string, so an id that is text still has its quotes.
+        if self.envelope.is_change_data()
+            && let Some(value) = rows.filled(slot)
+            && value.text.starts_with('"')
+            && let Ok(id) = serde_json::from_str::<String>(value.text)
+        {
             rows.set(slot, Shape::Text, &id);
         }
     }
 }
 
-/// Null has none, and an object is the only one.
-fn elements(json: &str) -> Result<Vec<&RawValue>, String> {
+/// The keys that lead to the array that the setting `each` names.
+fn parse_each(each: &str) -> Result<Vec<String>, String> {
+    if matches!(each, "" | "/") {
+        return Ok(Vec::new());
+    }
+    match Source::parse(each) {
+        Ok(Source::Body(steps)) if steps.len() <= MAX_EACH_STEPS => Ok(steps),
+        _ => Err("each: must be a key or a JSON pointer, or \"/\" for a record that is the array".into()),
+    }
+}
+
+fn style_of(settings: &MappingSettings, mapping: &Mapping, each_steps: &[String]) -> Style {
+    let zoneless = if settings.time_zone.is_some() {
+        Zoneless::WallClock
+    } else if settings.epoch_is_local {
+        Zoneless::Unchanged
+    } else {
+        Zoneless::Utc(Once::new())
+    };
+    let names = mapping.sources.iter().flat_map(Source::steps).chain(each_steps).cloned().collect();
+    Style { zoneless, epoch_is_local: settings.epoch_is_local, names }
+}
+
+/// Leaves the slot as it is if there are no bytes.
+fn set_text(slot: usize, bytes: Option<&[u8]>, rows: &mut Rows) {
+    let Some(bytes) = bytes else { return };
+    match std::str::from_utf8(bytes) {
+        Ok(text) => rows.set(slot, Shape::Text, text),
+        Err(_) => rows.set(slot, Shape::Unreadable, NOT_UTF8),
+    }
+}
+
+/// The elements of an array. Null has no elements, and an object counts as the only element.
+fn split_elements(json: &str) -> Result<Vec<&RawValue>, String> {
     let elements: Vec<&RawValue> = match json.as_bytes() {
         b"null" => Vec::new(),
         [b'{', ..] => vec![serde_json::from_str(json).map_err(not_json)?],
         _ => serde_json::from_str(json).or(Err("each: is no array"))?,
     };
-    if elements.len() > MAX_ELEMENTS { Err("each: has more than 5,000 elements".into()) } else { Ok(elements) }
+    if elements.len() > MAX_ELEMENTS {
+        return Err("each: has more than 5,000 elements".into());
+    }
+    Ok(elements)
 }
