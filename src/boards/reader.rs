@@ -90,7 +90,7 @@ impl Reader {
         Self { engine, keyspace, calendar, retention, windows, segment_lists }
     }
 
-    pub fn is_kept(&self, interval: Interval) -> bool {
+    pub fn is_retained(&self, interval: Interval) -> bool {
         self.retention.expiry(&self.calendar, interval.last) > self.calendar.now()
     }
 
@@ -107,7 +107,7 @@ impl Reader {
         let infos: Vec<PeriodInfo> = infos.iter().flatten().map(|info| PeriodInfo::parse(info)).collect();
         let truncated = infos.iter().any(|info| info.is_full);
         let is_exact = infos.iter().all(|info| info.capped_item.is_none());
-        let complete = is_exact && coverage.is_whole(interval.first(&self.calendar), interval.last, &self.calendar);
+        let complete = is_exact && coverage.is_complete(interval.first(&self.calendar), interval.last, &self.calendar);
         Ok(Description {
             coverage,
             complete,
@@ -119,7 +119,7 @@ impl Reader {
     /// The previous interval, if it is whole and so can give previous ranks.
     pub fn previous(&self, interval: Interval, coverage: &Coverage) -> Option<Interval> {
         let previous = interval.previous(&self.calendar)?;
-        let is_whole = coverage.is_whole(previous.first(&self.calendar), previous.last, &self.calendar);
+        let is_whole = coverage.is_complete(previous.first(&self.calendar), previous.last, &self.calendar);
         if is_whole { Some(previous) } else { None }
     }
 

@@ -114,7 +114,7 @@ impl Explanation {
 }
 
 pub async fn run(options: &Options, app: &App) -> Result<Exit> {
-    let rankings: Vec<_> = app.pipelines.iter().filter_map(|pipeline| pipeline.ids.as_ref()).collect();
+    let rankings: Vec<_> = app.pipelines.iter().filter_map(|pipeline| pipeline.explainer.as_ref()).collect();
     let Some(ranking) = rankings.iter().find(|ranking| ranking.name() == options.ranking) else {
         let names: Vec<&str> = rankings.iter().map(|ranking| ranking.name()).collect();
         let message = format!("no ranking named {:?} has an id; those that have are {names:?}", options.ranking);

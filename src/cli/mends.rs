@@ -134,7 +134,7 @@ impl<'a> Mends<'a> {
         let decoder = &self.decoders[checked.topic];
         self.rows.clear();
         self.rows.sent_at = letter.record_time();
-        let decoded = decoder.decode(checked.value.as_deref(), letter, &mut self.rows).map_err(anyhow::Error::msg)?;
+        let decoded = decoder.decode(checked.value.as_deref(), letter, &mut self.rows)?;
 
         let mut accepting = Vec::new();
         let mut rejecters = Vec::new();

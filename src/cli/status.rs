@@ -94,7 +94,7 @@ fn notes(projection: &ProjectionStatus) -> Vec<String> {
     let name = &projection.name;
     let mut notes = Vec::new();
     if let Some(time) = projection.lost_at {
-        notes.push(format!("{name}, on {}: {}", time.format("%F %T"), Beginning::loss_of(name)));
+        notes.push(format!("{name}, on {}: {}", time.format("%F %T"), Beginning::loss_message(name)));
     }
     for source in &projection.unused_sources {
         notes.push(format!("{name}, in {}: {}", source.topic, source.named.never_had_a_value()));

@@ -26,6 +26,11 @@ use super::values::time::TimeRules;
 use crate::calendar::Moment;
 use crate::config::{Config, MappingSettings};
 
+/// Why a record cannot be read for now. The record is neither counted nor rejected.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SchemaUnavailable(String);
+
 /// Decodes for several readers at once, each known by its index in the list given to `new`.
 pub struct Decoder {
     rules: Rules,
@@ -131,14 +136,18 @@ impl Decoder {
         self.records.reads_lines()
     }
 
-    /// Appends a Kafka record's rows. `value` is `None` in a tombstone. The outer error says why the record
-    /// cannot be read for now.
+    /// Appends a Kafka record's rows. `value` is `None` in a tombstone.
     #[inline]
-    pub fn decode(&self, value: Option<&[u8]>, metadata: &dyn Metadata, rows: &mut Rows) -> Result<Decoded, String> {
+    pub fn decode(
+        &self,
+        value: Option<&[u8]>,
+        metadata: &dyn Metadata,
+        rows: &mut Rows,
+    ) -> Result<Decoded, SchemaUnavailable> {
         match self.records.read_record(value, metadata, rows) {
             Ok(range) => Ok(Ok(self.complete(range, rows))),
             Err(Failure::Rejected(why)) => Ok(Err(why)),
-            Err(Failure::Unavailable(cause)) => Err(cause),
+            Err(Failure::Unavailable(cause)) => Err(SchemaUnavailable(cause)),
         }
     }
 

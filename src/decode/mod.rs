@@ -22,7 +22,7 @@ mod schema;
 mod sources;
 mod values;
 
-pub use decoder::{Decoder, NamedSource, Share};
+pub use decoder::{Decoder, NamedSource, SchemaUnavailable, Share};
 pub use formats::{AvroSchema, Failure, Language, SchemaId, SchemaSource, SchemaText, TEXT_HEADER, otlp};
 pub use input::{MAX_RECORD_BYTES, Metadata, NoMetadata};
 pub use mapping::columns::Columns;

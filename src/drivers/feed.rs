@@ -14,7 +14,7 @@ use super::sink::Sink;
 use crate::app::App;
 use crate::calendar::{Calendar, Moment};
 use crate::config::UsageError;
-use crate::decode::{Decoded, Decoder, Metadata, Rows};
+use crate::decode::{Decoded, Decoder, Metadata, Rows, SchemaUnavailable};
 use crate::pipeline::{Outcome, Pipeline, Place, Verdict, topic_order};
 use crate::sources::kafka::{Cursor, Mended, PastRejections, RecordAction, RejectionLog, Resend};
 use crate::status::sources::TopicSource;
@@ -159,7 +159,7 @@ impl Feed {
             "all sinks have the same partitions, in the same order"
         );
 
-        if self.cursors().any(|cursor| cursor.at.next < cursor.bounds.1) {
+        if self.cursors().any(|cursor| cursor.checkpoint.next < cursor.bounds.end) {
             self.past_rejections = self.rejection_log.refresh(&self.kafka);
         }
         Ok(())
@@ -407,7 +407,7 @@ impl<'a> Run<'a> {
         debug_assert_eq!(sinks.len(), self.readers.len(), "the sinks do not change during a run");
         let polled = Polled::new(record, past_rejections, now);
         // The record is decoded for the first sink that awaits it. An error says why its schema is unavailable.
-        let mut decoding: Option<Result<Decoded, String>> = None;
+        let mut decoding: Option<Result<Decoded, SchemaUnavailable>> = None;
         let mut overall_action = RecordAction::AtLimit;
 
         for (sink, reader) in sinks.iter_mut().zip(&self.readers) {
@@ -417,7 +417,7 @@ impl<'a> Run<'a> {
                 admission = self.admit(sink, &polled, decoded, past_rejections);
             }
 
-            let action = sink.cursors[self.cursor_index].see(polled.mark, now);
+            let action = sink.cursors[self.cursor_index].decide(polled.mark, now);
             overall_action = overall_action.max(action);
             if action != RecordAction::Take {
                 continue;
@@ -432,7 +432,7 @@ impl<'a> Run<'a> {
     }
 
     #[inline]
-    fn decode(&self, polled: &Polled<'_>, rows: &mut Rows) -> Result<Decoded, String> {
+    fn decode(&self, polled: &Polled<'_>, rows: &mut Rows) -> Result<Decoded, SchemaUnavailable> {
         let record = polled.record;
         rows.clear();
         if let Some(Resend::Mend(mend)) = &polled.resend {
@@ -450,7 +450,7 @@ impl<'a> Run<'a> {
         &self,
         sink: &mut Sink,
         polled: &Polled<'_>,
-        decoding: &Result<Decoded, String>,
+        decoding: &Result<Decoded, SchemaUnavailable>,
         past_rejections: &PastRejections,
     ) -> Admission {
         let arrival = Arrival {
@@ -465,7 +465,7 @@ impl<'a> Run<'a> {
 
         let cause = match (decoding, admitted) {
             (Ok(_), Ok(admission)) => return admission,
-            (Err(cause), _) => cause.clone(),
+            (Err(error), _) => error.to_string(),
             (Ok(_), Err(error)) => error.to_string(),
         };
         sink.stop_before(self.cursor_index, polled.mark.offset, cause);
@@ -509,7 +509,7 @@ impl<'a> Run<'a> {
     /// of its id.
     #[inline]
     fn place(&self, cursor: &Cursor, polled: &Polled<'_>) -> Place {
-        let mut greatest_time = cursor.at.greatest_time;
+        let mut greatest_time = cursor.checkpoint.greatest_time;
         let mut offset = polled.mark.offset;
         if let Some(Resend::Mend(mend)) = &polled.resend {
             greatest_time = greatest_time.min(mend.origin.log_time);

@@ -75,7 +75,7 @@ impl Sink {
         if let Some(files) = &mut self.files
             && let Outcome::Applied(Some(when)) = outcome
         {
-            TimeSpan::include(&mut self.cursors[cursor_index].at.span, when.time);
+            TimeSpan::include(&mut self.cursors[cursor_index].checkpoint.span, when.time);
             files.note(when.time);
         }
         Ok(outcome)
@@ -93,7 +93,7 @@ impl Sink {
     /// Adds a dead letter to the batch.
     #[cold]
     pub fn reject(&mut self, cursor_index: usize, record: &BorrowedMessage<'_>, why: String) {
-        let checkpoint = &mut self.cursors[cursor_index].at;
+        let checkpoint = &mut self.cursors[cursor_index].checkpoint;
         debug_assert_eq!(checkpoint.next, record.offset() + 1, "the cursor has just taken the rejected record");
         checkpoint.rejected += 1;
 

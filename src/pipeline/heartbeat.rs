@@ -47,8 +47,12 @@ impl PartitionState {
     }
 }
 
-/// A partition's state and the cause of that state. The cause is empty for `Reading`.
-pub type Beat = (PartitionState, String);
+#[derive(Clone)]
+pub struct Beat {
+    pub state: PartitionState,
+    /// Empty for `Reading`.
+    pub cause: String,
+}
 
 pub const NO_WORKER: &str = "no worker is reading it";
 /// Starts the cause of a partition that is `Behind` through no fault of the worker's.
@@ -71,29 +75,29 @@ pub async fn roster(keyspace: &Keyspace, pipeline: &str) -> StoreResult<Vec<Part
 }
 
 /// A heartbeat as it is stored: empty for `Reading`, only the cause for `Stopped`, and otherwise `STATE: cause`.
-fn encode_beat(state: PartitionState, cause: &str) -> String {
-    match state {
-        PartitionState::Reading | PartitionState::Stopped => cause.to_owned(),
-        _ => format!("{}: {cause}", state.name()),
+fn encode_beat(beat: &Beat) -> String {
+    match beat.state {
+        PartitionState::Reading | PartitionState::Stopped => beat.cause.clone(),
+        state => format!("{}: {}", state.name(), beat.cause),
     }
 }
 
 /// The reverse of [`encode_beat`]. A partition without a stored heartbeat has no worker.
 fn decode_beat(stored: Option<String>) -> Beat {
     let Some(text) = stored else {
-        return (PartitionState::Stopped, NO_WORKER.to_owned());
+        return Beat { state: PartitionState::Stopped, cause: NO_WORKER.to_owned() };
     };
     if text.is_empty() {
-        return (PartitionState::Reading, text);
+        return Beat { state: PartitionState::Reading, cause: text };
     }
     for state in [PartitionState::Behind, PartitionState::Stalled] {
         if let Some(rest) = text.strip_prefix(state.name())
             && let Some(cause) = rest.strip_prefix(": ")
         {
-            return (state, cause.to_owned());
+            return Beat { state, cause: cause.to_owned() };
         }
     }
-    (PartitionState::Stopped, text)
+    Beat { state: PartitionState::Stopped, cause: text }
 }
 
 pub async fn send(
@@ -104,8 +108,8 @@ pub async fn send(
 ) -> StoreResult<()> {
     let mut call = Call::default();
     call.key(roster_key(keyspace, pipeline));
-    for (partition, (state, cause)) in beats {
-        call.key(beat_key(keyspace, pipeline, partition)).arg(encode_beat(*state, cause));
+    for (partition, beat) in beats {
+        call.key(beat_key(keyspace, pipeline, partition)).arg(encode_beat(beat));
     }
     for partition in all_partitions {
         call.arg(partition.to_string());
@@ -123,7 +127,7 @@ pub async fn read(keyspace: &Keyspace, pipeline: &str, partitions: &[Partition])
         Ok(texts) => texts.into_iter().map(decode_beat).collect(),
         Err(error) => {
             let cause = format!("the workers' heartbeats cannot be read: {error}");
-            vec![(PartitionState::Unknown, cause); partitions.len()]
+            vec![Beat { state: PartitionState::Unknown, cause }; partitions.len()]
         }
     }
 }

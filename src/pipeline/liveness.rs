@@ -55,7 +55,7 @@ impl Liveness {
         partitions.retain(|partition| self.topics.contains(&partition.topic));
 
         let beats = heartbeat::read(&self.keyspace, &self.pipeline, &partitions).await;
-        let is_read = |(state, _): &heartbeat::Beat| matches!(state, PartitionState::Reading | PartitionState::Behind);
+        let is_read = |beat: &heartbeat::Beat| matches!(beat.state, PartitionState::Reading | PartitionState::Behind);
         !beats.is_empty() && beats.iter().all(is_read)
     }
 }

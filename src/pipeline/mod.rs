@@ -57,7 +57,7 @@ pub struct Pipeline {
     pub shared_settings: Vec<Vec<String>>,
     pub store: Store,
     /// Answers `tallyd explain`, if the pipeline can.
-    pub ids: Option<Arc<dyn Explain>>,
+    pub explainer: Option<Arc<dyn Explain>>,
 }
 
 pub enum Store {
@@ -107,7 +107,8 @@ impl Pipeline {
         name: &str,
         topics: &[String],
         schema: Schema,
-        (table, shared_settings): (&[&str], &[&str]),
+        table: &[&str],
+        shared_settings: &[&str],
         store: Store,
     ) -> Self {
         let distinct_topics: IndexSet<String> = topics.iter().cloned().collect();
@@ -136,7 +137,7 @@ impl Pipeline {
             schema: Arc::new(schema),
             shared_settings: setting_paths,
             store,
-            ids: None,
+            explainer: None,
         }
     }
 

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use crate::app::App;
 use crate::sources::kafka::{LetterIds, LetterSummary, StoredLetter, letter_bounds, read_letters};
 use crate::status::resolved;
-use crate::stores::kafka::Kafka;
+use crate::stores::kafka::{Bounds, Kafka};
 use crate::stores::{StoreError, StoreResult};
 use crate::web::{Answer, Code, Problem, Query, Recent};
 
@@ -74,12 +74,12 @@ impl Tail {
     fn choose_positions(&mut self, kafka: &Kafka) -> StoreResult<()> {
         let bounds = letter_bounds(kafka)?;
         let first_offsets: HashMap<i32, i64> =
-            bounds.iter().map(|(partition, first, _)| (partition.number, *first)).collect();
+            bounds.iter().map(|(partition, bounds)| (partition.number, bounds.first)).collect();
         if first_offsets != self.first_offsets {
             *self = Self { first_offsets, ..Self::default() };
         }
 
-        for (partition, first, end) in bounds {
+        for (partition, Bounds { first, end }) in bounds {
             let position = self.positions.entry(partition.number).or_insert(first);
             let earliest_kept = end - MAX_KEPT as i64;
             if *position < earliest_kept {
@@ -162,7 +162,7 @@ struct LetterCause<'a> {
     params(("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "100 by default")),
     responses((status = 200, description = "The open dead letters", body = OpenLetters)))]
 pub async fn dead_letters(State(letters): State<Arc<Letters>>, uri: Uri) -> Result<Answer, Problem> {
-    let limit = Query::of(&uri).limit(DEFAULT_LIMIT, MAX_LIMIT)?;
+    let limit = Query::parse(&uri).limit(DEFAULT_LIMIT, MAX_LIMIT)?;
     let unresolved = letters.recent.get((), |()| letters.clone().fetch()).await?;
 
     let open = unresolved.letters.len();

@@ -339,7 +339,7 @@ fn known_partitions(pipeline: &Pipeline, checkpoints: Option<&Checkpoints>, log:
 impl PartitionStatus {
     /// The status of a partition whose checkpoint is not known.
     fn new(partition: &Partition, end: Option<i64>, beat: heartbeat::Beat) -> Self {
-        let (state, cause) = beat;
+        let heartbeat::Beat { state, cause } = beat;
         let cause = if state == PartitionState::Reading { None } else { Some(cause) };
         let is_standing_still = matches!(state, PartitionState::Stopped | PartitionState::Stalled);
         Self {

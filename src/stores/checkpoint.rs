@@ -94,7 +94,7 @@ impl Beginning {
     pub const FIELD: &str = "began";
 
     /// Tells the user that the projection `name` has lost its data, and how to fix the loss.
-    pub fn loss_of(name: &str) -> String {
+    pub fn loss_message(name: &str) -> String {
         format!(
             "the store has lost its checkpoints, or gone back to before a replay. The topics are read again, but what came \
             from files, or what Kafka no longer holds, is gone. Run `tallyd replay --rebuild --only {name} --force`, followed by \
@@ -212,7 +212,7 @@ impl Checkpoint {
             self.last = None;
             self.skip_until = self.newest;
             // The offsets start again, but the new log's records must be ordered after the old log's.
-            self.greatest_time += 1;
+            self.greatest_time = self.greatest_time.saturating_add(1);
         }
 
         self.gaps.push(Gap { cause, from: self.next, to, noticed_at: now, skipped: 0 });

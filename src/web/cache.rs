@@ -77,8 +77,12 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn new(is_computed: bool) -> Self {
-        Self { has_uncounted_miss: is_computed.into(), is_fallback: false }
+    pub fn computed() -> Self {
+        Self { has_uncounted_miss: true.into(), is_fallback: false }
+    }
+
+    pub fn cached() -> Self {
+        Self { has_uncounted_miss: false.into(), is_fallback: false }
     }
 
     /// The value was computed another way, since Redis failed.

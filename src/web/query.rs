@@ -28,7 +28,7 @@ pub fn id_in_path(name: &str, text: Option<String>) -> Result<String, Problem> {
 }
 
 impl<'a> Query<'a> {
-    pub fn of(uri: &'a Uri) -> Self {
+    pub fn parse(uri: &'a Uri) -> Self {
         let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         Self { pairs: pairs.filter(|(_, value)| !value.is_empty()).collect() }
     }

@@ -237,7 +237,7 @@ fn json_schema_is_json_behind_a_prefix_or_a_header() {
 fn a_schema_that_does_not_compile_rejects_nothing() {
     for language in [Language::Avro, Language::Protobuf] {
         let decoded = decoder("", language, "{", &[]).decode(Some(&framed(&[&[0]])), &NoMetadata, &mut Rows::default());
-        assert!(decoded.is_err_and(|cause| cause.starts_with("schema 1: ")));
+        assert!(decoded.is_err_and(|error| error.to_string().starts_with("schema 1: ")));
     }
 }
 

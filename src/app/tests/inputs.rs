@@ -50,7 +50,7 @@ fn spellings_of_no_value_are_passed_over_and_other_early_times_are_not() {
 
 #[test]
 fn an_exact_number_in_scientific_notation_needs_all_its_whole_digits() {
-    let units = |text: &str| Value::cell(text).unwrap().exact().ok()?.units(2);
+    let units = |text: &str| Value::cell(text).unwrap().decimal().ok()?.units(2);
     assert_eq!(["1.234500E+03", "1.23E+05"].map(units), [Some(123_450), None]);
 }
 

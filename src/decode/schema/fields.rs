@@ -122,7 +122,7 @@ impl<'a> Fields<'a> {
     }
 
     /// An error message: the field's name and the cause.
-    pub fn wrong(self, field: impl Into<usize>, cause: impl std::fmt::Display) -> String {
+    pub fn error(self, field: impl Into<usize>, cause: impl std::fmt::Display) -> String {
         format!("{}: {cause}", self.binding.fields[field.into()].name)
     }
 
@@ -137,12 +137,12 @@ impl<'a> Fields<'a> {
         for slot in &self.binding.slots[field] {
             let Some(value) = self.rows.get(self.row, *slot) else { continue };
             if value.shape == Shape::Unreadable {
-                return Err(self.wrong(field, value.text));
+                return Err(self.error(field, value.text));
             }
             match read(value) {
                 Ok(result) => return Ok(Some(result)),
                 Err(cause) if cause == NO_VALUE => {}
-                Err(cause) => return Err(self.wrong(field, cause)),
+                Err(cause) => return Err(self.error(field, cause)),
             }
         }
         Ok(None)
@@ -154,7 +154,7 @@ impl<'a> Fields<'a> {
         field: impl Into<usize> + Copy,
         read: impl Fn(Value<'a>) -> Result<T, Cause>,
     ) -> Result<T, String> {
-        self.optional(field, read)?.ok_or_else(|| self.wrong(field, "is missing"))
+        self.optional(field, read)?.ok_or_else(|| self.error(field, "is missing"))
     }
 
     /// The keys that the mapping names within a field, each with its own index among the fields.
@@ -193,7 +193,7 @@ impl<'a> Fields<'a> {
                 return Ok(time);
             }
         }
-        Err(self.wrong(fields[0], "is missing"))
+        Err(self.error(fields[0], "is missing"))
     }
 
     fn time_until(self, field: usize, latest: Moment, too_late: &'static str) -> Result<Option<Moment>, String> {

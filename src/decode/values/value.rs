@@ -231,7 +231,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub fn exact(self) -> Result<Decimal, Cause> {
+    pub fn decimal(self) -> Result<Decimal, Cause> {
         if self.shape != Shape::Number
             && is_spreadsheet_rounded(self.text.trim())
             && lacks_whole_digits(self.text.trim())

@@ -34,7 +34,7 @@ impl Part {
     pub fn test_overlaps(&self, rebuild: &Rebuild<'_>) -> Result<()> {
         let sink = self.sink();
         let Some(watch) = &sink.files else { return Ok(()) };
-        let spans = sink.cursors.iter().filter_map(|cursor| cursor.at.span);
+        let spans = sink.cursors.iter().filter_map(|cursor| cursor.checkpoint.span);
         let Some(kafka_span) = TimeSpan::around(spans) else { return Ok(()) };
 
         let calendar = &rebuild.app.calendar;

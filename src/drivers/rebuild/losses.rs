@@ -9,7 +9,7 @@ use super::reading::Batches;
 use crate::calendar::Moment;
 use crate::sources::kafka::Cursor;
 use crate::stores::checkpoint::{Checkpoint, Checkpoints, GapCause};
-use crate::stores::kafka::{Partition, partitions_of};
+use crate::stores::kafka::{Bounds, Partition, partitions_of};
 
 /// A pipeline whose rebuild would replace periods that lack records.
 struct Refusal<'a> {
@@ -97,7 +97,7 @@ fn lost_until(rebuild: &Rebuild<'_>, part: &Part) -> Result<Option<Moment>> {
 
     // Only the first record of each partition with a loss is read, for its timestamp.
     for cursor in &mut feed.sinks[0].cursors {
-        let (first, end) = cursor.bounds;
+        let Bounds { first, end } = cursor.bounds;
         let has_loss = checkpoint_if_lossy(cursor, &live)?.is_some();
         cursor.limit = if has_loss { end.min(first + 1) } else { 0 };
     }
@@ -107,7 +107,8 @@ fn lost_until(rebuild: &Rebuild<'_>, part: &Part) -> Result<Option<Moment>> {
     for cursor in &feed.sinks[0].cursors {
         let Some(stored) = checkpoint_if_lossy(cursor, &live)? else { continue };
         // The last counted record bounds the loss only if Kafka has deleted no record after it.
-        let last_counted = if stored.next >= cursor.bounds.0 { stored.last.and_then(|last| last.time) } else { None };
+        let last_counted =
+            if stored.next >= cursor.bounds.first { stored.last.and_then(|last| last.time) } else { None };
         let lost_until = cursor.first_time.or(last_counted).or(stored.skip_until).unwrap_or(now);
         latest = latest.max(Some(lost_until));
     }
@@ -116,9 +117,9 @@ fn lost_until(rebuild: &Rebuild<'_>, part: &Part) -> Result<Option<Moment>> {
 
 /// The live checkpoint of the cursor's partition, if the partition has lost records.
 fn checkpoint_if_lossy(cursor: &Cursor, live: &Checkpoints) -> Result<Option<Checkpoint>> {
-    let (first, end) = cursor.bounds;
+    let Bounds { first, end } = cursor.bounds;
     let stored = Checkpoint::decode(live.get(&cursor.partition.to_string()))?;
-    let has_log_changed = stored.is_from_other_log(cursor.at.topic_id.as_ref(), end)
+    let has_log_changed = stored.is_from_other_log(cursor.checkpoint.topic_id.as_ref(), end)
         || stored.gaps.iter().any(|gap| gap.cause == GapCause::LogChanged);
     Ok(if has_log_changed || first > 0 { Some(stored) } else { None })
 }

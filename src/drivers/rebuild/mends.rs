@@ -36,7 +36,7 @@ pub fn find(
     feed.sinks[0].resends.takes_only_mends = true;
     feed.place(&partitions_of(&feed.current_topics()?), &[start])?;
     for cursor in &mut feed.sinks[0].cursors {
-        cursor.limit = cursor.bounds.1;
+        cursor.limit = cursor.bounds.end;
     }
 
     rebuild.read(&mut feed, Batches::Discard, None)?;

@@ -19,7 +19,7 @@ use crate::pipeline::{Conflicts, Counts, NewStaging, Pipeline, Side, Staging};
 use crate::sources::kafka::{Cursor, DeadLetters};
 use crate::stores::StoreError;
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit, CompareAndSet};
-use crate::stores::kafka::{Partition, partitions_of};
+use crate::stores::kafka::{Bounds, Partition, partitions_of};
 
 const UPDATES_PER_COMMIT: usize = 500;
 
@@ -162,7 +162,8 @@ impl Part {
 
     /// Reads the partitions that had rejected records again, as far as staging has come, and sends the dead letters.
     pub fn send_rejected(&self, rebuild: &Rebuild<'_>, dead_letters: &DeadLetters) -> Result<()> {
-        let rejecting: Vec<&Cursor> = self.sink().cursors.iter().filter(|cursor| cursor.at.rejected > 0).collect();
+        let rejecting: Vec<&Cursor> =
+            self.sink().cursors.iter().filter(|cursor| cursor.checkpoint.rejected > 0).collect();
         let partitions: Vec<Partition> = rejecting.iter().map(|cursor| cursor.partition.clone()).collect();
 
         let mut feed = rebuild.feed(&self.pipeline, self.pipeline.projection(), None)?;
@@ -170,7 +171,7 @@ impl Part {
         feed.place(&partitions, &[Checkpoints::new()])?;
         for cursor in &mut feed.sinks[0].cursors {
             let staged = rejecting.iter().find(|staged| staged.partition == cursor.partition);
-            cursor.limit = staged.map_or(0, |staged| staged.at.next);
+            cursor.limit = staged.map_or(0, |staged| staged.checkpoint.next);
         }
 
         rebuild.read(&mut feed, Batches::Discard, Some(dead_letters))
@@ -199,7 +200,7 @@ impl Part {
         for cursor in &self.sink().cursors {
             let field = cursor.partition.to_string();
             let live_text = self.live.get(&field);
-            let checkpoint = checkpoint_after_swap(&cursor.at, live_text, is_everything)?;
+            let checkpoint = checkpoint_after_swap(&cursor.checkpoint, live_text, is_everything)?;
             updates.push(CompareAndSet::new(field, live_text.cloned().unwrap_or_default(), checkpoint.encode()));
         }
 
@@ -225,15 +226,15 @@ impl Part {
 
 /// The offset up to which staging reads the cursor's partition. `end` is the partition's current end.
 fn catch_up_limit(cursor: &Cursor, live: &Checkpoint, end: i64, is_everything: bool) -> Result<i64> {
-    let (first, end_when_placed) = cursor.bounds;
-    let is_same_log = !live.is_from_other_log(cursor.at.topic_id.as_ref(), end);
+    let Bounds { first, end: end_when_placed } = cursor.bounds;
+    let is_same_log = !live.is_from_other_log(cursor.checkpoint.topic_id.as_ref(), end);
     let live_position = if is_same_log { live.next.max(first) } else { 0 };
     if is_everything {
         return Ok(live_position.max(end_when_placed));
     }
 
     ensure!(
-        is_same_log && live_position >= cursor.at.next,
+        is_same_log && live_position >= cursor.checkpoint.next,
         "the checkpoint of {} does not fit its log; let a worker catch up first",
         cursor.partition
     );

@@ -273,7 +273,7 @@ impl Resends {
             newest_by_partition.insert(field.clone(), Checkpoint::decode(Some(text))?.newest);
         }
         for cursor in cursors {
-            newest_by_partition.insert(cursor.partition.to_string(), cursor.at.newest);
+            newest_by_partition.insert(cursor.partition.to_string(), cursor.checkpoint.newest);
         }
 
         let found = self.runtime.block_on(shelves.page(Shelf::Posts, &self.sweep_cursor))?;

@@ -126,7 +126,7 @@ impl Committer {
         }
 
         let mut updates: Vec<CompareAndSet> =
-            sink.cursors.iter().filter(|cursor| is_ready(cursor, now)).map(Cursor::step).collect();
+            sink.cursors.iter().filter(|cursor| is_ready(cursor, now)).map(Cursor::update).collect();
         self.committed_at = Instant::now();
         if updates.is_empty() {
             debug_assert_eq!(sink.counts, Counts::default(), "a batch with records has a checkpoint to commit");
@@ -183,7 +183,7 @@ impl Committer {
         watch_files(sink, &stored, runtime)?;
 
         // With nothing left to commit, no commit can show that the store works again.
-        if sink.cursors.iter().all(|cursor| cursor.committed_next() >= cursor.bounds.1.min(cursor.limit)) {
+        if sink.cursors.iter().all(|cursor| cursor.committed_next() >= cursor.bounds.end.min(cursor.limit)) {
             self.note_success();
         }
         self.progress.publish(&sink.cursors);

@@ -397,5 +397,5 @@ fn open_store(
 
 /// The greatest sum of offsets among the feed's sinks; `None` if the feed has no sink.
 fn foremost_position(feed: &Feed) -> Option<i64> {
-    feed.sinks.iter().map(|sink| sink.cursors.iter().map(|cursor| cursor.at.next).sum::<i64>()).max()
+    feed.sinks.iter().map(|sink| sink.cursors.iter().map(|cursor| cursor.checkpoint.next).sum::<i64>()).max()
 }

@@ -16,7 +16,7 @@ use crate::pipeline::fed_files::Stamp;
 use crate::pipeline::{Pipeline, Projection};
 use crate::sources::kafka::Cursor;
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit};
-use crate::stores::kafka::{Kafka, Partition, TIMEOUT, offset_list, partitions_of};
+use crate::stores::kafka::{Bounds, Kafka, Partition, TIMEOUT, offset_list, partitions_of};
 use crate::stores::{StoreError, StoreResult};
 use crate::util::lock;
 
@@ -100,7 +100,7 @@ impl LossWatch {
 
             if is_new_loss {
                 METRICS.store_losses.with_label_values(&[&self.pipeline.name]).inc();
-                tracing::warn!("{}: {}", self.pipeline.name, Beginning::loss_of(&self.pipeline.name));
+                tracing::warn!("{}: {}", self.pipeline.name, Beginning::loss_message(&self.pipeline.name));
             }
             *known = Some(beginning);
             *lock(&self.last_look) = if is_new_loss { None } else { Some(Look::now(&stored)) };
@@ -149,7 +149,7 @@ impl LossWatch {
     /// Adds a partition to the last look, since its first commit may come between that look and a loss.
     pub fn note_commit(&self, cursor: &Cursor) {
         if let Some(look) = lock(&self.last_look).as_mut() {
-            look.checkpoints.entry(cursor.partition.to_string()).or_insert_with(|| cursor.at.encode());
+            look.checkpoints.entry(cursor.partition.to_string()).or_insert_with(|| cursor.checkpoint.encode());
         }
     }
 
@@ -188,7 +188,7 @@ fn are_logs_whole(kafka: &Kafka, topic_names: &[String], checkpoints: &Checkpoin
         let checkpoint = Checkpoint::decode(Some(text))?;
         let Some(index) = partitions.iter().position(|other| *other == partition) else { return Ok(false) };
 
-        let (first, end) = bounds[index];
+        let Bounds { first, end } = bounds[index];
         let topic_id = topics[&partition.topic].id.as_ref();
         if first > 0 || !checkpoint.gaps.is_empty() || checkpoint.is_from_other_log(topic_id, end) {
             return Ok(false);

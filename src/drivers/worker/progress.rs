@@ -86,14 +86,14 @@ impl Progress {
         lock(&self.positions).extend(cursors.iter().map(|cursor| (cursor.partition.clone(), cursor.committed_next())));
 
         for cursor in cursors {
-            match cursor.at.gaps.last() {
+            match cursor.checkpoint.gaps.last() {
                 Some(gap) => lock(&self.gaps).insert(cursor.partition.clone(), gap.clone()),
                 None => lock(&self.gaps).remove(&cursor.partition),
             };
         }
 
         for cursor in cursors {
-            if !is_blocked(cursor) && cursor.committed_next() >= cursor.bounds.1 {
+            if !is_blocked(cursor) && cursor.committed_next() >= cursor.bounds.end {
                 self.partition_works(&cursor.partition);
             }
         }

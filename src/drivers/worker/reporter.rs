@@ -106,14 +106,14 @@ impl Reporter {
     fn beat(&mut self, progress: &Progress, partition: &Partition, lane: usize) -> Beat {
         let why_behind = self.measure(progress, partition);
         if let Some(cause) = why_stopped(progress, partition, lane) {
-            return (PartitionState::Stopped, cause);
+            return Beat { state: PartitionState::Stopped, cause };
         }
         if let Some(cause) = self.why_stalled(lane) {
-            return (PartitionState::Stalled, cause);
+            return Beat { state: PartitionState::Stalled, cause };
         }
         match why_behind {
-            Some(cause) => (PartitionState::Behind, cause),
-            None => (PartitionState::Reading, String::new()),
+            Some(cause) => Beat { state: PartitionState::Behind, cause },
+            None => Beat { state: PartitionState::Reading, cause: String::new() },
         }
     }
 
@@ -149,7 +149,7 @@ impl Reporter {
 
     fn set_problem_gauges(&self, progress: &Progress, beats: &[Beat], are_beats_sent: bool) {
         let name: &str = &progress.pipeline.name;
-        let has_state = |wanted: PartitionState| beats.iter().any(|(state, _)| *state == wanted);
+        let has_state = |wanted: PartitionState| beats.iter().any(|beat| beat.state == wanted);
         let has_gap = lock(&progress.gaps)
             .values()
             .any(|gap| is_pressing(gap, progress.losses.beginning(), self.app.calendar.now()));

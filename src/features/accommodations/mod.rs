@@ -56,9 +56,9 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         normalise: |id| id,
     });
     let reservation_pipeline =
-        Pipeline::new(NAME, &settings.topics, reservations::schema(), (&[NAME], &["topics"]), Store::Periods(store));
+        Pipeline::new(NAME, &settings.topics, reservations::schema(), &[NAME], &["topics"], Store::Periods(store));
     // A second lane fills one batch while Redis applies another.
-    let reservation_pipeline = Pipeline { lanes: 2, ids: Some(explainer.clone()), ..reservation_pipeline };
+    let reservation_pipeline = Pipeline { lanes: 2, explainer: Some(explainer.clone()), ..reservation_pipeline };
 
     let accommodation_pipeline = accommodation_pipeline(context, &settings, writing);
 
@@ -81,5 +81,5 @@ fn accommodation_pipeline(context: &Context, settings: &RankingSettings, keyspac
     let store = Store::in_database(&context.worker_database, &table::TABLES, evictor);
     let schema = table::schema(context.database.is_managed());
     let topics = &settings.accommodation_topics;
-    Pipeline::new(table::TABLES.name, topics, schema, (&[NAME], &["accommodation_topics"]), store)
+    Pipeline::new(table::TABLES.name, topics, schema, &[NAME], &["accommodation_topics"], store)
 }

@@ -87,7 +87,7 @@ impl Reader {
     }
 
     async fn fetch(self: Arc<Self>, question: Question) -> Result<Fetched, Problem> {
-        if !self.boards.is_kept(question.interval) {
+        if !self.boards.is_retained(question.interval) {
             let days = self.retention_days;
             return Err(
                 Code::OutOfRetention.because(format!("rankings are kept for {days} days after their week ends"))
@@ -97,7 +97,10 @@ impl Reader {
             return Err(Code::NotFound.because("the ranking needs database.queries.accommodations"));
         }
         match self.rank(&question).await {
-            Ok((answer, computed)) => Ok(Fetched { answer, origin: Origin::new(computed) }),
+            Ok((answer, is_computed)) => {
+                let origin = if is_computed { Origin::computed() } else { Origin::cached() };
+                Ok(Fetched { answer, origin })
+            }
             Err(Failure::Database) => Err(Problem::database_down()),
             Err(Failure::Redis(error)) => {
                 Problem::unless_overloaded(error)?;

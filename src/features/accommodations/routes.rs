@@ -75,7 +75,7 @@ fn read_id(path: Result<Path<String>, PathRejection>) -> Result<String, Problem>
     ),
     responses((status = 200, description = "The ranking", body = Ranking)))]
 async fn popular(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
-    let query = Query::of(&uri);
+    let query = Query::parse(&uri);
     let page = Asks::Page { offset: query.offset()?, limit: query.limit(DEFAULT_LIMIT, MAX_LIMIT)? };
     let question = read_question(&reader, &query, page)?;
     reader.answer(question).await
@@ -97,7 +97,7 @@ async fn standing(
     uri: Uri,
 ) -> Result<Answer, Problem> {
     let id = read_id(id)?;
-    let question = read_question(&reader, &Query::of(&uri), Asks::Standing(id))?;
+    let question = read_question(&reader, &Query::parse(&uri), Asks::Standing(id))?;
     reader.answer(question).await
 }
 

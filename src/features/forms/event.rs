@@ -209,7 +209,7 @@ fn answers(event: Fields<'_>) -> Result<Answers, String> {
                 answers.insert(key, answer);
             }
             Err(cause) if cause == NO_VALUE => {}
-            Err(cause) => return Err(event.wrong(Field::Answers, format_args!("one {cause}"))),
+            Err(cause) => return Err(event.error(Field::Answers, format_args!("one {cause}"))),
         }
     }
 

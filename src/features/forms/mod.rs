@@ -41,7 +41,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     let store = Store::in_database(&context.worker_database, &tables::TABLES, evictor(config, &settings)?);
     let schema = event::schema(context.database.is_managed());
     let shared_settings = ["topics", "also_evict"];
-    let pipeline = Pipeline::new(tables::TABLES.name, &settings.topics, schema, (&[NAME], &shared_settings), store);
+    let pipeline = Pipeline::new(tables::TABLES.name, &settings.topics, schema, &[NAME], &shared_settings, store);
 
     let reading = Keyspace::for_reading(config, HASH_TAG, FORMAT)?.in_any_zone();
     let release_store = if context.database.is_managed() {

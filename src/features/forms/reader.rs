@@ -216,17 +216,17 @@ impl Reader {
             match reply.as_str() {
                 "hit" => match serde_json::from_slice::<Entry>(&text) {
                     Ok(Entry { statistics, .. }) => {
-                        return Ok((Computed { statistics, is_cacheable: true }, Origin::new(false)));
+                        return Ok((Computed { statistics, is_cacheable: true }, Origin::cached()));
                     }
                     Err(_) => is_damaged = true,
                 },
                 "leased" => {
                     let basis = String::from_utf8_lossy(&text).into();
-                    return Ok((self.fill(form_id, &token, basis).await?, Origin::new(true)));
+                    return Ok((self.fill(form_id, &token, basis).await?, Origin::computed()));
                 }
                 // Others may keep winning the lease of a form that is evicted faster than it is filled.
                 _ if started.elapsed() > READ_TIMEOUT => {
-                    return Ok((self.compute(form_id).await?, Origin::new(true)));
+                    return Ok((self.compute(form_id).await?, Origin::computed()));
                 }
                 _ => {
                     // The lease's holder will replace a damaged entry.

@@ -31,7 +31,7 @@ type FormId = Result<Path<String>, PathRejection>;
 
 /// Serves both statistics routes. Each route has a handler of its own only to carry its OpenAPI operation.
 async fn statistics(reader: Arc<Reader>, id: FormId, uri: Uri, audience: Audience) -> Result<Answer, Problem> {
-    let dimensions = Query::of(&uri).choices("dimensions", &Dimension::NAMED)?;
+    let dimensions = Query::parse(&uri).choices("dimensions", &Dimension::NAMED)?;
     let Path(id) = id.map_err(|_| no_such_form())?;
     let form_id = Id::new(id).map_err(|_| no_such_form())?;
     reader.answer(Request { form_id: form_id.as_str(), dimensions: &dimensions, audience }).await
@@ -75,7 +75,7 @@ struct FormPage {
     ),
     responses((status = 200, description = "A page of forms", body = FormPage)))]
 async fn forms(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
-    let query = Query::of(&uri);
+    let query = Query::parse(&uri);
     let after = query.text("after")?;
     let limit = query.limit(DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)?;
     if after.is_some_and(|after| after.contains('\0')) {

@@ -62,7 +62,7 @@ pub async fn latency_changes(State(reader): State<Arc<Reader>>, uri: Uri) -> Res
 }
 
 async fn compare(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let query = Query::of(&uri);
+    let query = Query::parse(&uri);
     let calendar = &reader.calendar;
     let changed_at = query.moment("at", calendar)?.ok_or_else(|| Code::InvalidParameter.because("at is missing"))?;
     let window = read_length(&query, "window", MAX_WINDOW_DAYS)?.unwrap_or(Moment::HOUR);

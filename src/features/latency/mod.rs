@@ -66,7 +66,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     let data = Arc::new(ResponseTimes { settings: settings.clone() });
     let store = PeriodStore::new(NAME, writing_keyspace, calendar, retention.clone(), data);
     let topics = [&settings.topics[..], &settings.otlp_topics].concat();
-    let pipeline = Pipeline::new(NAME, &topics, event::schema(), (&[NAME], &SHARED_SETTINGS), Store::Periods(store));
+    let pipeline = Pipeline::new(NAME, &topics, event::schema(), &[NAME], &SHARED_SETTINGS, Store::Periods(store));
 
     let reading_keyspace = Keyspace::for_reading(&context.config, NAME, FORMAT)?;
     let reader = Reader::new(reading_keyspace, context.liveness(&pipeline), calendar, retention, &settings);

@@ -20,7 +20,7 @@ pub struct Counts {
 
 impl Counts {
     pub fn good(self) -> u64 {
-        self.total - self.bad
+        self.total.saturating_sub(self.bad)
     }
 
     pub fn absorb(&mut self, other: Self) {

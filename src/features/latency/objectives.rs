@@ -139,7 +139,7 @@ pub async fn read_attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>
         let window_days = objective.window_days(settings.retention_days);
         let from = Moment(to.0 - i64::from(window_days) * Moment::DAY);
         let first_day = Period::day(calendar.day_of(from));
-        let is_complete = coverage.is_whole(first_day, Period::day(calendar.today()), calendar);
+        let is_complete = coverage.is_complete(first_day, Period::day(calendar.today()), calendar);
         let window = Selection::between(from, to);
         attainments.push(Attainment { name, objective, window, slots: Vec::new(), is_complete });
     }

@@ -219,8 +219,8 @@ impl Reader {
         let needs_detail = matches!(first_list, List::Detail(_));
         let lacks_needed_detail = needs_detail && stored_day.lacks_detail;
         let has_timings = !stored_day.services.is_empty();
-        let is_whole = coverage.is_whole(Period::day(day), Period::day(day), &self.calendar)
-            && coverage.is_whole(first_period, Period::day(day), &self.calendar);
+        let is_whole = coverage.is_complete(Period::day(day), Period::day(day), &self.calendar)
+            && coverage.is_complete(first_period, Period::day(day), &self.calendar);
 
         let stored = if is_whole && !lacks_needed_detail {
             Stored::All

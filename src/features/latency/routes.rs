@@ -53,7 +53,7 @@ async fn latency_summary(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<
 }
 
 async fn summary(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let query = Query::of(&uri);
+    let query = Query::parse(&uri);
     let selection = Selection::of(&query, &reader.calendar)?.with_route(&query)?;
     let totals = reader.totals(selection, Grouping::default()).await?;
     let recent = recent_figures(&reader, &totals).await?;
@@ -155,7 +155,7 @@ async fn latency_routes(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<A
 }
 
 async fn by_route(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let query = Query::of(&uri);
+    let query = Query::parse(&uri);
     let limit = route_limit(&query)?;
     let search = query.text("q")?.map(str::to_lowercase);
     let selection = Selection::of(&query, &reader.calendar)?;
@@ -198,7 +198,7 @@ async fn latency_services(State(reader): State<Arc<Reader>>, uri: Uri) -> Result
 }
 
 async fn by_service(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let query = Query::of(&uri);
+    let query = Query::parse(&uri);
     let selection = Selection::of(&query, &reader.calendar)?;
     let totals = reader.totals(selection, Grouping { by_service: true, ..Grouping::default() }).await?;
 
@@ -239,7 +239,7 @@ async fn latency_series(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<A
 }
 
 async fn by_step(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
-    let query = Query::of(&uri);
+    let query = Query::parse(&uri);
     let calendar = &reader.calendar;
     let selection = Selection::of(&query, calendar)?.with_route(&query)?;
     let slots = query.choice("step", &[("5m", 1), ("1h", SLOTS_PER_HOUR), ("1d", WHOLE_DAY)])?.unwrap_or(1);

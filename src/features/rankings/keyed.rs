@@ -19,7 +19,7 @@ pub fn read_id<'a>(record: Fields<'a>, field: usize) -> Result<Option<Id<'a>>, S
     match record.row_key() {
         RowKey::Absent => Ok(id),
         RowKey::Unreadable(cause) if id.is_none() && record.is_delete() => {
-            Err(record.wrong(field, format_args!("is only in the record's key, which {cause}")))
+            Err(record.error(field, format_args!("is only in the record's key, which {cause}")))
         }
         RowKey::Unreadable(_) => Ok(id),
         RowKey::Single(key) => check_against_key(record, field, id, key),
@@ -30,7 +30,7 @@ pub fn read_id<'a>(record: Fields<'a>, field: usize) -> Result<Option<Id<'a>>, S
                 "does not read all of the record's key, which has {names:?}; on change data, `id` must be the row's \
                 key, with join: if that has several fields"
             );
-            Err(record.wrong(field, cause))
+            Err(record.error(field, cause))
         }
     }
 }
@@ -45,11 +45,11 @@ fn check_against_key<'a>(
 ) -> Result<Option<Id<'a>>, String> {
     let id_in_key = key.whole_id();
     match id {
-        None if record.is_delete() => id_in_key.map(Some).map_err(|cause| record.wrong(field, cause)),
+        None if record.is_delete() => id_in_key.map(Some).map_err(|cause| record.error(field, cause)),
         None => Ok(None),
         Some(id) if id_in_key.as_ref() == Ok(&id) => Ok(Some(id)),
         Some(_) => {
-            Err(record.wrong(field, "differs from the record's key; on change data, `id` must be the row's key"))
+            Err(record.error(field, "differs from the record's key; on change data, `id` must be the row's key"))
         }
     }
 }
@@ -59,7 +59,7 @@ fn check_against_key<'a>(
 pub fn check_plain_tombstone(record: Fields<'_>, field: usize) -> Result<(), String> {
     match record.row_key() {
         RowKey::Fields(names) if names.iter().any(|name| record.id_reads(name)) => {
-            Err(record.wrong(field, NEEDS_UPSERT))
+            Err(record.error(field, NEEDS_UPSERT))
         }
         _ => Ok(()),
     }

@@ -43,12 +43,12 @@ impl DeclaredRules {
     fn weight(&self, line: Fields<'_>) -> Result<i64, String> {
         let decimals = self.decimals.unwrap_or(0);
         let Some(first_factor) = self.fields.factors.first().copied() else { return Ok(10i64.pow(decimals.into())) };
-        let too_large = || line.wrong(first_factor, TOO_LARGE);
+        let too_large = || line.error(first_factor, TOO_LARGE);
 
         let mut product = Decimal::ONE;
         let mut field_with_fraction = None;
         for field in &self.fields.factors {
-            let factor = line.required(*field, Value::exact)?;
+            let factor = line.required(*field, Value::decimal)?;
             product = product.times(factor).ok_or_else(too_large)?;
             if self.decimals.is_none() && !factor.is_whole() {
                 field_with_fraction = Some(*field);
@@ -57,7 +57,7 @@ impl DeclaredRules {
         if let Some(field) = field_with_fraction
             && !product.is_whole()
         {
-            return Err(line.wrong(field, HAS_FRACTION));
+            return Err(line.error(field, HAS_FRACTION));
         }
 
         match product.units(decimals) {
@@ -73,17 +73,17 @@ impl DeclaredRules {
         for SegmentField { name, field } in &self.fields.segments {
             let Some(value) = line.optional(*field, Ok)? else { continue };
             if !value.may_be_array() {
-                let text = value.category(MAX_SEGMENT_VALUE_BYTES).map_err(|cause| line.wrong(*field, cause))?;
+                let text = value.category(MAX_SEGMENT_VALUE_BYTES).map_err(|cause| line.error(*field, cause))?;
                 push_segment(&mut segments, name, text);
                 continue;
             }
 
-            let texts = distinct_elements(value).map_err(|cause| line.wrong(*field, cause))?;
+            let texts = distinct_elements(value).map_err(|cause| line.error(*field, cause))?;
             for text in &texts {
                 push_segment(&mut segments, name, text);
             }
             if segments.len() > MAX_SEGMENT_BYTES_PER_LINE {
-                return Err(line.wrong(*field, "takes a line's segments past 32 KiB"));
+                return Err(line.error(*field, "takes a line's segments past 32 KiB"));
             }
         }
         Ok(segments)

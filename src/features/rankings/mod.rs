@@ -85,14 +85,21 @@ fn build(
     };
     let explainer = explainer_for(name, declaration, &reading_keyspace, calendar);
 
-    let shared_settings = (&[NAME, name][..], &Declaration::SHARED_SETTINGS[..]);
-    let mut pipeline = Pipeline::new(&full_name, &declaration.topics, schema, shared_settings, Store::Periods(store));
+    let table = [NAME, name];
+    let mut pipeline = Pipeline::new(
+        &full_name,
+        &declaration.topics,
+        schema,
+        &table,
+        &Declaration::SHARED_SETTINGS,
+        Store::Periods(store),
+    );
     pipeline.declared_name = Some(name.into());
     // Rankings with the same topics share a consumer group, in whatever order they list the topics.
     pipeline.topics.sort();
     pipeline.group = format!("{NAME}.{}", pipeline.topics.join("+"));
     pipeline.lanes = 2;
-    pipeline.ids = explainer.clone().map(|explainer| explainer as _);
+    pipeline.explainer = explainer.clone().map(|explainer| explainer as _);
 
     let ranking = Declared {
         name: name.into(),

@@ -115,7 +115,7 @@ impl Reader {
 
     async fn fetch(self: Arc<Self>, question: Question) -> Result<Fetched, Problem> {
         let ranking = &self.rankings[question.ranking_index];
-        if !ranking.boards.is_kept(question.interval) {
+        if !ranking.boards.is_retained(question.interval) {
             let days = ranking.declaration.retention_days;
             let cause = format!("this ranking keeps a period for {days} days after its end");
             return Err(Code::OutOfRetention.because(cause));
@@ -141,14 +141,14 @@ impl Reader {
 
         let read = LastRead { content: Arc::new(content), answer_bytes: answer.size() };
         self.last_reads.insert(question, read).await;
-        Fetched { answer, was_private, origin: Origin::new(true) }
+        Fetched { answer, was_private, origin: Origin::computed() }
     }
 
     /// Without a last read, the answer is empty.
     async fn serve_last_read(&self, question: &Question, state: BoardState) -> Fetched {
         let content = self.last_reads.get(question).await.unwrap_or_default().content;
         let answer = self.rankings[question.ranking_index].render(question, state, &content);
-        let origin = if state == BoardState::Unavailable { Origin::fallback() } else { Origin::new(true) };
+        let origin = if state == BoardState::Unavailable { Origin::fallback() } else { Origin::computed() };
         Fetched { answer, was_private: content.was_private, origin }
     }
 }

@@ -71,7 +71,7 @@ async fn answer_question(
     let question = {
         let ranking_index = find_ranking(&reader, name.as_deref(), &request)?;
         let ranking = &reader.rankings[ranking_index];
-        let query = Query::of(request.uri());
+        let query = Query::parse(request.uri());
         let interval = read_interval(ranking, &query)?;
         let subject = read_subject(ranking, &query)?;
         Question { ranking_index, interval, subject }

@@ -133,7 +133,7 @@ impl DeclaredRules {
 
     #[inline]
     fn required_id<'a>(&self, record: Fields<'a>, field: usize) -> Result<Id<'a>, String> {
-        read_id(record, field)?.ok_or_else(|| record.wrong(field, "is missing"))
+        read_id(record, field)?.ok_or_else(|| record.error(field, "is missing"))
     }
 
     #[inline]
@@ -199,7 +199,7 @@ impl DeclaredRules {
         if let Some(field) = self.fields.version
             && version.is_none()
         {
-            return Err(record.wrong(field, "is missing"));
+            return Err(record.error(field, "is missing"));
         }
 
         let mut lines = Lines::default();
@@ -226,14 +226,14 @@ impl DeclaredRules {
         field: usize,
         lines: &mut Lines<'r, 'a>,
     ) -> Result<(), String> {
-        let elements = record.lines().map_err(|cause| record.wrong(field, cause))?;
+        let elements = record.lines().map_err(|cause| record.error(field, cause))?;
         lines.counted.reserve_exact(elements.len());
         for (index, line) in elements.enumerate() {
             self.add_line(line, lines).map_err(|why| format!("in its line {}: {why}", index + 1))?;
         }
 
         if bytes_of(&lines.counted) > MAX_LINE_BYTES {
-            return Err(record.wrong(field, "has over 4 MiB of items and segments"));
+            return Err(record.error(field, "has over 4 MiB of items and segments"));
         }
         Ok(())
     }
@@ -268,7 +268,7 @@ impl DeclaredRules {
     fn describe(&self, reason: Reason<'_>, record: Fields<'_>) -> String {
         match reason {
             Reason::Where(unmet) => format!("where: {} has none of its values", unmet.source),
-            Reason::NoDistinctValue => record.wrong(self.fields.distinct.unwrap_or_default(), "has no value"),
+            Reason::NoDistinctValue => record.error(self.fields.distinct.unwrap_or_default(), "has no value"),
             Reason::NoLines => "it has no lines".into(),
             Reason::DeleteWithoutId => "a delete takes nothing from a ranking without id".into(),
             Reason::Tombstone => "it says nothing of any row".into(),
@@ -326,7 +326,7 @@ fn preview_line(line: &Contribution<'_>, decimals: u8) -> serde_json::Value {
 
 /// A version is a number or a time.
 fn read_version(value: Value<'_>, record: Fields<'_>) -> Result<i128, Cause> {
-    if let Ok(number) = value.exact() {
+    if let Ok(number) = value.decimal() {
         return match number.units(VERSION_DECIMALS) {
             Some(units) if units.unsigned_abs() < MAX_VERSION_UNITS => Ok(units),
             _ => Err("is too large".into()),

@@ -200,7 +200,7 @@ impl Coverage {
     }
 
     /// Whether all periods of the same kind as `first` are complete, from the start of `first` to the end of `last`.
-    pub fn is_whole(&self, first: Period, last: Period, calendar: &Calendar) -> bool {
+    pub fn is_complete(&self, first: Period, last: Period, calendar: &Calendar) -> bool {
         let Some(layout) = &self.layout else { return false };
         let Some(since) = self.complete_since.units.get(&first.unit) else { return false };
         if !layout.is_ready() || self.has_new_evictions {

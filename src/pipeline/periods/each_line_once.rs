@@ -212,7 +212,7 @@ impl<'a> FileMemory<'a> {
     /// Must be given every block of the file, in order. No block may reach across the end of a chunk.
     ///
     /// Returns whether the block has to be committed, which is so from the projection's first event on.
-    pub fn pass(&mut self, block: &Block, has_events: bool) -> Result<bool> {
+    pub fn add_block(&mut self, block: &Block, has_events: bool) -> Result<bool> {
         if self.identity.is_none() && self.candidates.is_empty() {
             self.add_candidate(Form::Text, block);
             if let Some(encoding) = self.input.encoding() {

@@ -92,7 +92,7 @@ struct Rejection {
     responses((status = 200, description = "Kafka has the accepted records", body = Receipt)))]
 pub(super) async fn post_events(State(ingest): State<Arc<Ingest>>, request: Request) -> Result<Answer, Problem> {
     ingest.app.tokens.authorize_ingest(request.headers())?;
-    let topic = Query::of(request.uri()).text("topic")?.map(str::to_owned);
+    let topic = Query::parse(request.uri()).text("topic")?.map(str::to_owned);
     ingest.handle(request, move |ingest, posted| publish(ingest, &topic, posted)).await
 }
 

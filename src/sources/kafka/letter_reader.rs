@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 use super::dead_letters::{ERROR, LOG_TIME, NAMESPACE, OFFSET, PARTITION, TIMESTAMP, TOPIC, TRUNCATED};
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Metadata;
-use crate::stores::kafka::{Kafka, Partition, failure, offset_list, partitions_of};
+use crate::stores::kafka::{Bounds, Kafka, Partition, failure, offset_list, partitions_of};
 use crate::stores::{StoreError, StoreResult};
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(200);
@@ -135,11 +135,11 @@ impl<'a> StoredLetter<'a> {
     }
 }
 
-/// The dead-letter topic's partitions, each with its first offset and its end.
-pub fn letter_bounds(kafka: &Kafka) -> StoreResult<Vec<(Partition, i64, i64)>> {
+/// The dead-letter topic's partitions.
+pub fn letter_bounds(kafka: &Kafka) -> StoreResult<Vec<(Partition, Bounds)>> {
     let partitions = partitions_of(&kafka.topics(&[kafka.dead_letter_topic().into()])?);
     let bounds = kafka.bounds(&partitions)?;
-    Ok(partitions.into_iter().zip(bounds).map(|(partition, (first, end))| (partition, first, end)).collect())
+    Ok(partitions.into_iter().zip(bounds).collect())
 }
 
 /// Visits this namespace's letters, and the letters that name no namespace, up to where the topic ends now.
@@ -155,7 +155,7 @@ pub fn read_letters<E: From<StoreError>>(
     let mut starts = Vec::new();
     // The ends of the partitions that are still being read.
     let mut ends = HashMap::new();
-    for &(ref partition, first, end) in &bounds {
+    for &(ref partition, Bounds { first, end }) in &bounds {
         let start = match positions.get(&partition.number) {
             Some(&position) if (first..=end).contains(&position) => position,
             _ => first,

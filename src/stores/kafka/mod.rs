@@ -49,6 +49,14 @@ impl std::fmt::Display for Partition {
     }
 }
 
+/// The offsets that a partition holds.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub first: i64,
+    /// One past the last readable offset.
+    pub end: i64,
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Topic {
     pub id: Option<String>,
@@ -317,11 +325,10 @@ impl Kafka {
         fastrand::choice(brokers).ok_or_else(|| self.explain(None, "no broker is up"))
     }
 
-    /// Each partition's first offset and its end.
-    pub fn bounds(&self, partitions: &[Partition]) -> StoreResult<Vec<(i64, i64)>> {
+    pub fn bounds(&self, partitions: &[Partition]) -> StoreResult<Vec<Bounds>> {
         let firsts = self.offsets(partitions, Offset::Beginning)?;
         let ends = self.offsets(partitions, Offset::End)?;
-        Ok(firsts.into_iter().zip(ends).collect())
+        Ok(firsts.into_iter().zip(ends).map(|(first, end)| Bounds { first, end }).collect())
     }
 
     /// Each partition's `Offset::Beginning` or `Offset::End`. The end stops at the first open transaction.
@@ -359,7 +366,7 @@ impl Kafka {
     fn offset_in(&self, found: &TopicPartitionList, partition: &Partition) -> StoreResult<i64> {
         if let Some(element) = found.find_partition(&partition.topic, partition.number) {
             if let Err(error) = element.error() {
-                return Err(self.explain(error.rdkafka_error_code(), format_args!("{partition}:  {error}")));
+                return Err(self.explain(error.rdkafka_error_code(), format_args!("{partition}: {error}")));
             }
             if let Offset::Offset(offset) = element.offset() {
                 return Ok(offset);

@@ -294,7 +294,7 @@ impl Target {
         }
 
         let is_file_remembered = match &mut memory {
-            Some(memory) => memory.pass(block, has_events)?,
+            Some(memory) => memory.add_block(block, has_events)?,
             None => false,
         };
         if has_first_event {
