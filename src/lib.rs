@@ -17,11 +17,12 @@
 //! | `sources` | records in Kafka and in files |
 //! | `stores` | connections to Kafka, Redis, SQL and a schema registry; checkpoints |
 //! | `decode` | format, envelope, sources, values |
-//! | `calendar`, `config`, `metrics`, `terminal`, `util` | periods; shared settings; counters; safe text; small helpers |
+//! | `cache`, `calendar`, `config`, `metrics`, `terminal`, `util` | a cache; periods; shared settings; counters; safe text; small helpers |
 #![deny(unsafe_code)]
 
 mod app;
 mod boards;
+mod cache;
 mod calendar;
 mod cli;
 mod config;

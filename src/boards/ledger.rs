@@ -42,7 +42,11 @@ impl Header {
         if bytes.is_empty() {
             return Ok(Self::new(1));
         }
-        postcard::from_bytes(bytes).map_err(|_| damaged())
+        let header: Self = postcard::from_bytes(bytes).map_err(|_| damaged())?;
+        if !(1..1 << 31).contains(&header.buckets) {
+            return Err(damaged());
+        }
+        Ok(header)
     }
 
     /// The header as it is stored, with a new stamp.

@@ -5,10 +5,9 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use moka::future::Cache;
-
 use super::window::Windows;
 use super::{Interval, Span, keys};
+use crate::cache::Cache;
 use crate::calendar::{Calendar, Period};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
@@ -33,8 +32,8 @@ const TURN_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_CACHE_BYTES: u64 = 4 << 20;
 const CACHE_TTL: Duration = Duration::from_secs(60);
 /// What a cached page, and each segment in it, is taken to cost beyond the segments' names.
-const PAGE_OVERHEAD_BYTES: u32 = 512;
-const SEGMENT_OVERHEAD_BYTES: u32 = 48;
+const PAGE_OVERHEAD_BYTES: usize = 512;
+const SEGMENT_OVERHEAD_BYTES: usize = 48;
 
 /// Segments in bytewise order, each with the size of its board.
 pub type SegmentSizes = Vec<(String, u64)>;
@@ -59,15 +58,15 @@ pub struct SegmentLists {
 
 impl SegmentLists {
     pub fn new(keyspace: &Keyspace, calendar: &Calendar, windows: &Arc<Windows>) -> Self {
-        let weigh = |_: &SegmentPage, sizes: &SegmentSizes| {
-            let segment_bytes: u32 = sizes.iter().map(|(name, _)| SEGMENT_OVERHEAD_BYTES + name.len() as u32).sum();
+        let weigh = |sizes: &SegmentSizes| {
+            let segment_bytes: usize = sizes.iter().map(|(name, _)| SEGMENT_OVERHEAD_BYTES + name.len()).sum();
             PAGE_OVERHEAD_BYTES + segment_bytes
         };
         Self {
             keyspace: keyspace.clone(),
             calendar: calendar.clone(),
             windows: windows.clone(),
-            cache: Cache::builder().time_to_live(CACHE_TTL).max_capacity(MAX_CACHE_BYTES).weigher(weigh).build(),
+            cache: Cache::new(MAX_CACHE_BYTES, Some(CACHE_TTL), weigh),
             window_turn: Default::default(),
         }
     }

@@ -9,8 +9,6 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct MappingSettings {
-    // The default is not serialized, so that the digest of the shared settings equals an earlier release's digest.
-    #[serde(skip_serializing_if = "Format::is_json")]
     pub format: Format,
     pub schema_file: Option<PathBuf>,
     pub message: Option<String>,

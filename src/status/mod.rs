@@ -19,7 +19,7 @@ pub use redis_info::RedisInfo;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::app::App;
+use crate::app::{App, TopicSource};
 use crate::calendar::Calendar;
 use crate::pipeline::heartbeat::{self, PartitionState};
 use crate::pipeline::{Conflicts, Pipeline};
@@ -84,7 +84,7 @@ pub struct ProjectionStatus {
     /// When its store was found to have lost it, unless all of it has been rebuilt since.
     pub lost_at: Option<DateTime<FixedOffset>>,
     /// Sources in its settings that have never had a value, and are probably misspelt.
-    pub unused_sources: Vec<sources::TopicSource>,
+    pub unused_sources: Vec<TopicSource>,
     /// For people; the wording may change.
     pub notes: Vec<String>,
     /// The ids whose records contradict each other. Null unless it is a ranking with ids.

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::app::App;
-pub use crate::app::TopicSource;
+use crate::app::TopicSource;
 use crate::pipeline::Pipeline;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};

@@ -6,11 +6,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use moka::future::Cache;
 use prometheus::IntCounter;
 use tokio::sync::Semaphore;
 
 use super::{Code, Problem};
+use crate::cache::Cache;
 use crate::metrics::METRICS;
 
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -23,19 +23,15 @@ const MAX_FETCHES: usize = 1024;
 type Fetched<V> = Result<Arc<V>, Arc<Problem>>;
 
 pub struct Recent<K, V> {
-    cache: Cache<K, Fetched<V>, foldhash::quality::RandomState>,
+    cache: Cache<K, Fetched<V>>,
     fetches: Arc<Semaphore>,
 }
 
 impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Recent<K, V> {
     /// `size` estimates a value's bytes.
     pub fn new(size: fn(&V) -> usize) -> Self {
-        let weigh = move |_: &K, fetched: &Fetched<V>| {
-            let bytes = ENTRY_OVERHEAD_BYTES + fetched.as_deref().map_or(0, size);
-            u32::try_from(bytes).unwrap_or(u32::MAX)
-        };
-        let builder = Cache::builder().time_to_live(FRESH_FOR).max_capacity(MAX_BYTES).weigher(weigh);
-        Self { cache: builder.build_with_hasher(Default::default()), fetches: Arc::new(Semaphore::new(MAX_FETCHES)) }
+        let weigh = move |fetched: &Fetched<V>| ENTRY_OVERHEAD_BYTES + fetched.as_deref().map_or(0, size);
+        Self { cache: Cache::new(MAX_BYTES, Some(FRESH_FOR), weigh), fetches: Arc::new(Semaphore::new(MAX_FETCHES)) }
     }
 
     pub async fn get<F>(&self, key: K, fetch: impl FnOnce(&K) -> F) -> Result<Arc<V>, Problem>
@@ -46,7 +42,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Send + Sync + 'static> Recent<K, V
             Some(fetched) => fetched,
             None => {
                 let fetch = Box::pin(fetch(&key));
-                Box::pin(self.cache.get_with(key, self.run(fetch))).await
+                Box::pin(self.cache.get_or_compute(key, self.run(fetch))).await
             }
         };
         fetched.map_err(Arc::unwrap_or_clone)

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use moka::future::Cache;
 
 use super::directory::{Directory, Listing};
+use crate::cache::Cache;
 use crate::stores::redis::Keyspace;
 use crate::stores::{StoreError, StoreResult};
 
@@ -87,8 +87,8 @@ pub struct ListedBoards {
 
 impl ListedBoards {
     pub fn new(keyspace: Keyspace, ttl: Duration) -> Self {
-        let weigh = |_: &(String, Depth), listed: &Arc<Listed>| (1024 + 100 * listed.scores.len()) as u32;
-        let kept = Cache::builder().time_to_live(ttl.max(GOOD_FOR)).max_capacity(96 << 20).weigher(weigh).build();
+        let kept =
+            Cache::new(96 << 20, Some(ttl.max(GOOD_FOR)), |listed: &Arc<Listed>| 1024 + 100 * listed.scores.len());
         Self { keyspace, kept, reading: Default::default() }
     }
 

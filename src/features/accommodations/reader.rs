@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use moka::future::Cache;
-
 use super::answer::{Item, Ranking, RankingHeading, RankingSource, RankingState, Standing};
 use super::directory::Directory;
 use super::listed::{Depth, Failure, Listed, ListedBoards};
 use super::settings::RankingSettings;
 use crate::boards::{self, Interval, Span};
+use crate::cache::Cache;
 use crate::calendar::{Calendar, Unit};
 use crate::pipeline::Liveness;
 use crate::stores::StoreError;
@@ -61,8 +60,6 @@ impl Reader {
         spans: Vec<Span>,
         settings: &RankingSettings,
     ) -> Arc<Self> {
-        let weigh =
-            |_: &Question, (_, answer): &(String, Answer)| u32::try_from(1024 + answer.size()).unwrap_or(u32::MAX);
         Arc::new(Self {
             listed: ListedBoards::new(boards.keyspace.clone(), settings.cache_ttl),
             boards,
@@ -71,7 +68,7 @@ impl Reader {
             retention_days: settings.retention_days,
             directory: Directory::new(source, settings),
             recent: Recent::new(|fetched| fetched.answer.size()),
-            kept: Cache::builder().time_to_live(settings.cache_ttl).max_capacity(32 << 20).weigher(weigh).build(),
+            kept: Cache::new(32 << 20, Some(settings.cache_ttl), |(_, answer): &(String, Answer)| 1024 + answer.size()),
             meter: CacheMeter::new(super::NAME),
         })
     }

@@ -11,6 +11,7 @@ mod routes;
 mod rules;
 mod settings;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::reader::{Declared, Reader};
@@ -40,7 +41,9 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     let mut pipelines = Vec::new();
     let mut rankings = Vec::new();
     for (name, declaration) in &declarations {
-        let rankings_of_topics = declarations.values().filter(|other| other.topics == declaration.topics).count();
+        let topics = BTreeSet::from_iter(&declaration.topics);
+        let rankings_of_topics =
+            declarations.values().filter(|other| BTreeSet::from_iter(&other.topics) == topics).count();
         let Built { pipeline, ranking } = build(name, declaration, rankings_of_topics, context)?;
         pipelines.push(pipeline);
         rankings.push(ranking);

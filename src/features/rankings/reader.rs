@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 use chrono::{DateTime, FixedOffset};
-use moka::future::Cache;
 
 use super::answer::{Board, BoardHeading, BoardStanding, BoardState, SegmentList, SegmentSize};
 use super::settings::Declaration;
 use crate::boards::{self, Explainer, Interval, Row, Slice, Span};
+use crate::cache::Cache;
 use crate::calendar::Unit;
 use crate::pipeline::Liveness;
 use crate::pipeline::periods::{Definition, Layout};
@@ -84,14 +84,8 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(rankings: Vec<Declared>, tokens: Tokens) -> Arc<Self> {
-        let weigh = |_: &Question, read: &LastRead| {
-            u32::try_from(LAST_READ_OVERHEAD_BYTES + 2 * read.answer_bytes).unwrap_or(u32::MAX)
-        };
-        let last_reads = Cache::builder()
-            .max_capacity(MAX_LAST_READ_BYTES)
-            .weigher(weigh)
-            .eviction_policy(moka::policy::EvictionPolicy::lru())
-            .build();
+        let weigh = |read: &LastRead| LAST_READ_OVERHEAD_BYTES + 2 * read.answer_bytes;
+        let last_reads = Cache::new(MAX_LAST_READ_BYTES, None, weigh);
         Arc::new(Self {
             rankings,
             tokens,
