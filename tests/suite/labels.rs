@@ -58,6 +58,21 @@ fn on_change_data_a_label_follows_its_row_and_a_row_without_one_clears_it() {
 }
 
 #[test]
+fn debezium_s_placeholder_leaves_a_label_as_it_is_even_if_a_blank_spells_no_value() {
+    let mut stack = Stack::ranking_orders(json!({
+        "r": { "id": "/sku", "item": "/sku", "time": "/occurredAt", "label": "/nickname" },
+    }));
+    let topic = stack.topic("orders");
+    stack.configure(json!({ "mappings": { topic: { "envelope": "upsert", "absent": ["", "none"] } } }));
+    let player = |name: &str, nickname: &str| Record::of(&sale(name, json!({ "nickname": nickname })));
+    stack.produce("orders", &[player("a", "Ada"), player("b", "Bo")]);
+    stack.produce("orders", &[player("a", "__debezium_unavailable_value"), player("b", "none")]);
+    let _tallyd = stack.start("run");
+    stack.catches_up();
+    shows_labels(&stack, "r", json!([null, "Ada"]));
+}
+
+#[test]
 fn a_label_of_another_source_or_of_a_removed_one_is_never_served() {
     let mut stack = Stack::ranking_files(json!({ "r": { "item": "/sku", "label": "/email" } }));
     let player = |name: &str| sale(name, json!({ "email": format!("{name}@mail.example"), "nickname": "Nick" }));

@@ -82,7 +82,7 @@ impl Derived {
 
     fn clear_absent_values(&self, row: usize, rows: &mut Rows) {
         for slot in 0..self.width {
-            let written = rows.get(row, slot).map_or("", |value| value.as_written());
+            let Some(written) = rows.get(row, slot).map(|value| value.as_written()) else { continue };
             if self.absent.iter().any(|spelling| spelling.eq_ignore_ascii_case(written)) {
                 rows.set(slot, Shape::Text, "");
             }
