@@ -159,3 +159,65 @@ impl Database {
         .await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::config::Settings;
+
+    fn database_in(folder: &tempfile::TempDir) -> Database {
+        let settings = format!("database.url = 'sqlite://{}/db'", folder.path().display());
+        let config = Config::take(&mut Settings::parse(&settings, []).unwrap()).unwrap();
+        Database::new(&config, Access::Use).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_read_past_the_limit_is_refused_at_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = database_in(&folder);
+        database.verify().await.unwrap();
+
+        let mut reads = Vec::new();
+        for _ in 0..MAX_READS {
+            let mut read = Box::pin(database.read(|_| std::future::pending::<StoreResult<()>>()));
+            assert!((&mut read).now_or_never().is_none());
+            reads.push(read);
+        }
+        assert!(matches!(database.verify().now_or_never(), Some(Err(StoreError::Overloaded(_)))));
+
+        drop(reads);
+        database.verify().await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn only_a_read_that_finishes_leaves_its_connection_to_later_reads() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = database_in(&folder);
+        let marks = || {
+            database.read(async |mut connection| {
+                let marks = connection.number("select count(*) from sqlite_temp_master", &[]).await?;
+                connection.finish(marks)
+            })
+        };
+        let mark = |finishes: bool| {
+            database.read(async move |mut connection| {
+                connection.script("create temporary table if not exists mark (id)").await?;
+                if finishes { connection.finish(()) } else { Err(StoreError::Transient("given up".into())) }
+            })
+        };
+
+        mark(false).await.unwrap_err();
+        for _ in 0..2 * POOL_SIZE {
+            assert_eq!(marks().await.unwrap(), 0);
+        }
+        // The pool hands its connections out in turn.
+        mark(true).await.unwrap();
+        let mut found = 0;
+        for _ in 0..20 * POOL_SIZE {
+            found += marks().await.unwrap();
+        }
+        assert!(found > 0);
+    }
+}
