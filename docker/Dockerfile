@@ -7,6 +7,7 @@ RUN apt-get update \
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 # Not built, but Cargo.toml declares it.
+COPY .cargo .cargo
 COPY benches/tools benches/tools
 COPY schemas schemas
 COPY src src

@@ -51,3 +51,8 @@ need() {
   fi
   find_servers
 }
+
+# librdkafka is the longest part of a debug build, and needs no optimising there.
+quick_c_build() {
+  export CFLAGS=${CFLAGS:--O0 -g0}
+}

@@ -16,7 +16,7 @@
 //! | `pipeline`, `web` | what features share: fold and commit, retention, staging, eviction; answers and routes |
 //! | `sources` | records in Kafka and in files |
 //! | `stores` | connections to Kafka, Redis, SQL and a schema registry; checkpoints |
-//! | `decode` | format, envelope, sources, values |
+//! | `decode` | from bytes to fields, with a folder for each step: formats, envelopes, sources, values |
 //! | `cache`, `calendar`, `config`, `metrics`, `terminal`, `util` | a cache; periods; shared settings; counters; safe text; small helpers |
 #![deny(unsafe_code)]
 
