@@ -1,8 +1,10 @@
--- Commits a batch: appends its records, and advances the checkpoints. The script looks at no id.
+-- Commits a batch: appends its packets, and advances the checkpoints. The script looks at no id.
 --
 -- KEYS: the inbox, the journal
--- ARGV: the inbox's record and the journal's record ('' for none), then the length at which a list is full
--- Returns 'done', or 'conflict' or 'held' having written nothing.
+-- ARGV: the inbox's packet and the journal's packet ('' for none), then the length at which a list is full
+-- Returns 'done', or 'conflict' or 'held' having written nothing. A full list is 'held' too.
+--
+-- stores/redis/prelude.lua, which starts every script, has `refusal()` and `apply_updates()` for the checkpoints.
 
 local refused = refusal()
 if refused then
@@ -18,7 +20,7 @@ local max_length = tonumber(arg())
 expect(INBOX, 'list')
 expect(JOURNAL, 'list')
 
--- A settler turns the inbox into many records of the journal. So only the inbox's length holds back a batch with
+-- A settler turns the inbox into many packets of the journal. So only the inbox's length holds back a batch with
 -- entries.
 if entries ~= '' and redis.call('LLEN', INBOX) >= max_length then
   return 'held'

@@ -1,4 +1,4 @@
--- Adds one step of a pass's net sums to the boards (see apply.rs). The last step also takes the pass's records off the
+-- Adds one step of a pass's net sums to the boards (see apply.rs). The last step also takes the pass's packets off the
 -- journal.
 --
 -- KEYS: the journal, how much of it is applied, the labels, then for each period:
@@ -6,7 +6,7 @@
 --         each window's progress
 --         for each board: the board, then each window's board and dirty set
 -- ARGV: the registry of windows as it was read
---       the pass's number of records, and the last record's token
+--       the pass's number of packets, and the last packet's token
 --       how much was applied before this step ('' for nothing), and how much after it ('' for everything)
 --       the stamp, and max_segments
 --       the number of labels, then each item and its label
@@ -28,7 +28,7 @@ local JOURNAL = key()
 local APPLIED = key()
 local LABELS = key()
 local registry = arg()
-local records = tonumber(arg())
+local packets = tonumber(arg())
 local last_token = arg()
 local applied_before = arg()
 local applied_after = arg()
@@ -38,7 +38,7 @@ if layout_changed() then
 end
 if (call('GET', APPLIED) or '') ~= applied_before
   or (call('HGET', META, 'windows') or '') ~= registry
-  or (applied_before == '' and not ends_with_token(JOURNAL, records, last_token)) then
+  or (applied_before == '' and not ends_with_token(JOURNAL, packets, last_token)) then
   return { 'overtaken', {} }
 end
 
@@ -195,7 +195,7 @@ local function update_board(period, board)
 end
 
 if applied_after == '' then
-  call('LTRIM', JOURNAL, records, -1)
+  call('LTRIM', JOURNAL, packets, -1)
   call('DEL', APPLIED)
 else
   call('SET', APPLIED, applied_after)

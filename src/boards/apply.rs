@@ -1,8 +1,8 @@
-//! Nets the journal's first records, and adds the sums and labels to the boards. Each script adds one step.
+//! Nets the journal's first packets, and adds the sums and labels to the boards. Each script adds one step.
 //!
-//! The records stay in the journal until the last step. Meanwhile the key `applied` says how many records the pass
-//! has, and how far the pass has got. The same records always give the same order of scores, so any process can net
-//! the records again and go on from there.
+//! The packets stay in the journal until the last step. Meanwhile the key `applied` says how many packets the pass
+//! has, and how far the pass has got. The same packets always give the same order of scores, so any process can net
+//! the packets again and go on from there.
 
 use std::sync::LazyLock;
 
@@ -20,7 +20,7 @@ use crate::util::unique_token;
 
 static APPLY: LazyLock<Script> = LazyLock::new(|| script("", include_str!("apply.lua")));
 
-/// A new pass takes no further records once its net changes reach one of these limits.
+/// A new pass takes no further packets once its net changes reach one of these limits.
 const MAX_NET_CHANGES: usize = 200_000;
 const MAX_NET_BYTES: usize = 8 << 20;
 /// In the unit of [`MAX_COST`].
@@ -35,27 +35,27 @@ struct ItemLabel {
     label: Vec<u8>,
 }
 
-/// The value of the key `applied`: a token, the number of records, and the two parts of the cursor if there is one.
+/// The value of the key `applied`: a token, the number of packets, and the two parts of the cursor if there is one.
 struct Applied {
-    records: usize,
+    packets: usize,
     cursor: Option<Cursor>,
 }
 
 impl Applied {
     fn parse(text: &str) -> Option<Self> {
         let words: Vec<&str> = text.split(' ').collect();
-        let [_token, records, cursor_words @ ..] = words.as_slice() else { return None };
+        let [_token, packets, cursor_words @ ..] = words.as_slice() else { return None };
         let cursor = match cursor_words {
             [period, scores] => Some(Cursor { period: Period::parse(period)?, scores: scores.parse().ok()? }),
             _ => None,
         };
-        Some(Self { records: records.parse().ok()?, cursor })
+        Some(Self { packets: packets.parse().ok()?, cursor })
     }
 
     /// The token makes each value differ from all earlier values.
     fn text(&self) -> String {
         let cursor = self.cursor.map(|cursor| format!(" {} {}", cursor.period, cursor.scores));
-        format!("{} {}{}", unique_token(), self.records, cursor.unwrap_or_default())
+        format!("{} {}{}", unique_token(), self.packets, cursor.unwrap_or_default())
     }
 }
 
@@ -71,17 +71,17 @@ struct Pass<'a> {
     applied: Option<String>,
 }
 
-/// Puts the journal's first records on the boards, and returns their number.
+/// Puts the journal's first packets on the boards, and returns their number.
 pub async fn apply_pass(lease: &Lease<'_>, backlog: &Backlog) -> Settling<usize> {
     let begun = Applied::parse(&backlog.applied);
-    let count = begun.as_ref().map_or(backlog.journal_records, |begun| begun.records);
+    let count = begun.as_ref().map_or(backlog.journal_packets, |begun| begun.packets);
     let mut reader = QueueReader::new(&lease.store.keyspace, keys::JOURNAL);
     let mut net = NetChanges::new(lease.layout);
-    // A pass that has begun must have the same records again, however large they are.
-    while reader.records < count && (begun.is_some() || has_room(&net)) {
+    // A pass that has begun must have the same packets again, however large they are.
+    while reader.packets < count && (begun.is_some() || has_room(&net)) {
         let page = reader.next_page(count).await?.ok_or(Interruption::Overtaken)?;
-        for record in page {
-            net.add_record(&record)?;
+        for packet in page {
+            net.add_packet(&packet)?;
         }
     }
 
@@ -103,7 +103,7 @@ pub async fn apply_pass(lease: &Lease<'_>, backlog: &Backlog) -> Settling<usize>
         result?;
         next_call = following_call;
     }
-    Ok(pass.reader.records)
+    Ok(pass.reader.packets)
 }
 
 fn has_room(net: &NetChanges) -> bool {
@@ -153,14 +153,14 @@ impl Pass<'_> {
 
         let is_last_step = self.steps.is_done() && self.labels.is_empty();
         if !is_last_step {
-            self.applied = Some(Applied { records: self.reader.records, cursor: self.steps.cursor }.text());
+            self.applied = Some(Applied { packets: self.reader.packets, cursor: self.steps.cursor }.text());
         }
 
         let Lease { engine, store, layout, .. } = self.lease;
         let keyspace = &store.keyspace;
         let mut call = layout.call(&store.calendar);
         call.key(keyspace.key(keys::JOURNAL)).key(keyspace.key(keys::APPLIED)).key(keyspace.key(keys::LABELS));
-        call.arg(&self.backlog.windows).arg(self.reader.records).arg(&self.reader.last_token);
+        call.arg(&self.backlog.windows).arg(self.reader.packets).arg(&self.reader.last_token);
         call.arg(applied_before).arg(self.applied.as_deref().unwrap_or_default());
         call.arg(unique_token()).arg(engine.max_segments);
 

@@ -47,7 +47,7 @@ pub struct Arrival {
     pub place: Place,
     /// When the record counts as read.
     pub now: Moment,
-    /// The record is a batch of events, and the change comes from one of its elements.
+    /// A mapping's `each` has split the record, and the change comes from one element. An order's `lines` are one event.
     pub is_element: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use super::conflicts::FoundConflicts;
 use super::entry::{self, Entry};
-use super::journal::JournalRecord;
+use super::journal::JournalPacket;
 use super::merge::{changed_lines, merge};
 use crate::pipeline::periods::Layout;
 use crate::stores::StoreResult;
@@ -37,7 +37,7 @@ pub struct Incoming<'a> {
 
 /// What a change of buckets means for the journal and for the conflicts.
 pub struct Effects {
-    pub journal: JournalRecord,
+    pub journal: JournalPacket,
     pub conflicts: FoundConflicts,
     /// How many more ids are in conflict than before.
     pub ids_in_conflict: i64,
@@ -46,7 +46,7 @@ pub struct Effects {
 impl Effects {
     pub fn new(layout: &Layout) -> Self {
         let conflicts = FoundConflicts::new(layout.decimals());
-        Self { journal: JournalRecord::new(layout), conflicts, ids_in_conflict: 0 }
+        Self { journal: JournalPacket::new(layout), conflicts, ids_in_conflict: 0 }
     }
 }
 

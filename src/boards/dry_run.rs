@@ -68,8 +68,8 @@ impl DryRun {
             stored.shrink_to_fit();
         }
 
-        self.totals.add_record(&effects.journal.bytes())?;
-        self.totals.add_record(&batch.sums_and_labels.record(&self.layout))?;
+        self.totals.add_packet(&effects.journal.bytes())?;
+        self.totals.add_packet(&batch.sums_and_labels.packet(&self.layout))?;
         self.conflicts.extend(effects.conflicts.log);
         batch.clear();
         Ok(())

@@ -20,7 +20,7 @@ pub struct Engine {
     pub total_of: String,
     /// How many rankings read the same topics, including this ranking.
     pub rankings_of_topics: u32,
-    pub(super) settler: Arc<Settler>,
+    pub(super) settler: Arc<SettlingTurn>,
 }
 
 impl Engine {
@@ -48,20 +48,20 @@ impl Engine {
 }
 
 /// What the threads of one process share about settling one ranking.
-pub struct Settler {
+pub struct SettlingTurn {
     /// Names this process as the holder of the lease.
     pub token: String,
     /// Locked during a round. Holds the time at which the last round that had work ended.
     pub turn: tokio::sync::Mutex<Instant>,
 }
 
-impl Default for Settler {
+impl Default for SettlingTurn {
     fn default() -> Self {
         Self { token: unique_token(), turn: tokio::sync::Mutex::new(Instant::now()) }
     }
 }
 
-impl Settler {
+impl SettlingTurn {
     /// Waits for a round that is under way, and then returns the time since the last round that had work.
     pub async fn idle_time(&self) -> Duration {
         self.turn.lock().await.elapsed()

@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 
 use super::bucket::bucket_of;
 use super::entry::{self, IdHash, damaged, take, take_array, time_of_bytes};
-use super::journal::JournalRecord;
+use super::journal::JournalPacket;
 use super::label::{LabelOrigin, StoredLabel};
 use super::merge::changed_lines;
 use super::migration::{Source, drain};
@@ -165,16 +165,16 @@ impl Migration<'_> {
 
             let is_converted = queue::body_of(&old).is_ok();
             if !is_converted {
-                let new = self.converted_record(&old).ok_or_else(damaged)?;
+                let new = self.converted_packet(&old).ok_or_else(damaged)?;
                 self.rewrite(keys::JOURNAL, "LSET", &[(index.to_string().into(), new)]).await?;
             }
         }
         Ok(())
     }
 
-    fn converted_record(&self, old: &[u8]) -> Option<Vec<u8>> {
+    fn converted_packet(&self, old: &[u8]) -> Option<Vec<u8>> {
         let mut old = old.get(queue::HEAD_BYTES..)?;
-        let mut new = JournalRecord::new(self.layout);
+        let mut new = JournalPacket::new(self.layout);
 
         let sums: Vec<(&[u8], i128)> = take(&mut old)?;
         for (key, amount) in sums {
@@ -191,8 +191,8 @@ impl Migration<'_> {
             changed_lines(&loser, &IdState::default(), |change| new.add_line(change));
         }
 
-        // A record without a change still needs its head, since it keeps its place in the list.
-        Some(if new.size() == 0 { queue::record_of(&[]) } else { new.bytes() })
+        // A packet without a change still needs its head, since it keeps its place in the list.
+        Some(if new.size() == 0 { queue::packet_of(&[]) } else { new.bytes() })
     }
 
     async fn convert_labels(&self) -> StoreResult<()> {

@@ -1,6 +1,6 @@
 //! Changes of sums and labels that are committed and not yet on the boards.
 //!
-//! A record's body is a run of sums and labels, each as a tag, a key and a value in postcard's encoding.
+//! A packet's body is a run of sums and labels, each as a tag, a key and a value in postcard's encoding.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -98,13 +98,13 @@ fn put_sum(out: &mut Vec<u8>, key: &[u8], amount: i128) {
     put(out, &amount);
 }
 
-/// A record that is being written. Its changes are not netted.
-pub struct JournalRecord {
+/// A packet that is being written. Its changes are not netted.
+pub struct JournalPacket {
     keys: KeyWriter,
     body: Vec<u8>,
 }
 
-impl JournalRecord {
+impl JournalPacket {
     pub fn new(layout: &Layout) -> Self {
         Self { keys: KeyWriter::new(layout), body: Vec::new() }
     }
@@ -128,12 +128,12 @@ impl JournalRecord {
         put_bytes(&mut self.body, label);
     }
 
-    /// The record as it is stored; empty if the record has no change.
+    /// The packet as it is stored; empty if the packet has no change.
     pub fn bytes(&self) -> Vec<u8> {
         if self.body.is_empty() {
             return Vec::new();
         }
-        queue::record_of(&[&self.body])
+        queue::packet_of(&[&self.body])
     }
 }
 
@@ -189,13 +189,13 @@ impl NetChanges {
         }
     }
 
-    /// Adds the changes of a stored record. An empty record has no change.
-    pub fn add_record(&mut self, record: &[u8]) -> StoreResult<()> {
-        if record.is_empty() {
+    /// Adds the changes of a stored packet. An empty packet has no change.
+    pub fn add_packet(&mut self, packet: &[u8]) -> StoreResult<()> {
+        if packet.is_empty() {
             return Ok(());
         }
 
-        let mut body = queue::body_of(record)?;
+        let mut body = queue::body_of(packet)?;
         while let Some([tag]) = take_array(&mut body) {
             if tag == SUM_TAG {
                 let (key, amount) = take(&mut body).ok_or_else(damaged)?;
@@ -208,17 +208,17 @@ impl NetChanges {
         Ok(())
     }
 
-    /// All changes as one stored record; empty if there is no change.
-    pub fn record(&self, layout: &Layout) -> Vec<u8> {
-        let mut record = JournalRecord::new(layout);
+    /// All changes as one stored packet; empty if there is no change.
+    pub fn packet(&self, layout: &Layout) -> Vec<u8> {
+        let mut packet = JournalPacket::new(layout);
         for (key, sum) in &self.sums {
-            record.add_sum(key, *sum);
+            packet.add_sum(key, *sum);
         }
         for (item, label) in &self.labels {
-            record.add_label(item, label);
+            packet.add_label(item, label);
         }
 
-        debug_assert!(record.size() >= self.len(), "every change is recorded, even a sum of 0");
-        record.bytes()
+        debug_assert!(packet.size() >= self.len(), "every change is recorded, even a sum of 0");
+        packet.bytes()
     }
 }

@@ -8,7 +8,7 @@ pub const INBOX: &str = "inbox";
 pub const LEDGER: &str = "ids";
 /// List, described in `journal.rs`.
 pub const JOURNAL: &str = "journal";
-/// How much of the journal's first records is on the boards already; see `apply.rs`.
+/// How much of the journal's first packets is on the boards already; see `apply.rs`.
 pub const APPLIED: &str = "applied";
 /// Hash of each item's label, described in `label.rs`.
 pub const LABELS: &str = "labels";

@@ -25,8 +25,8 @@ const RENEW_AFTER: Duration = Duration::from_millis(400);
 
 /// What waits for a settler.
 pub struct Backlog {
-    pub inbox_records: usize,
-    pub journal_records: usize,
+    pub inbox_packets: usize,
+    pub journal_packets: usize,
     /// The value of the key `applied`.
     pub applied: String,
     /// The registry of windows, as it is stored.
@@ -35,8 +35,8 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub fn records(&self) -> usize {
-        self.inbox_records + self.journal_records
+    pub fn packets(&self) -> usize {
+        self.inbox_packets + self.journal_packets
     }
 }
 
@@ -70,12 +70,12 @@ impl<'a> Lease<'a> {
         }
         call.arg(&self.engine.settler.token).arg(LEASE_MILLIS).arg(is_forced);
 
-        let (reply, inbox_records, journal_records, applied, windows, seconds): (String, _, _, _, _, i64) =
+        let (reply, inbox_packets, journal_packets, applied, windows, seconds): (String, _, _, _, _, i64) =
             keyspace.run(&HEAD, &call).await?;
         Interruption::check(&reply)?;
 
         *lock(&self.renewed_at) = Instant::now();
-        Ok(Backlog { inbox_records, journal_records, applied, windows, now: self.store.earlier_now(seconds) })
+        Ok(Backlog { inbox_packets, journal_packets, applied, windows, now: self.store.earlier_now(seconds) })
     }
 
     /// Renews the lease now, and reads the backlog again.

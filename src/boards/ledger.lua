@@ -2,10 +2,10 @@
 --
 -- KEYS: the ledger, the journal; with the last buckets of a merge, also the key that the entries came from
 -- ARGV: the ledger's header as it was read
---       the journal's record ('' for none)
+--       the journal's packet ('' for none)
 --       the number of fields to set, then each field's name and value
 --       the number of fields to remove, then their names
---       what to take out of the third key: 'LTRIM', the number of records and the last record's token; or another
+--       what to take out of the third key: 'LTRIM', the number of packets and the last packet's token; or another
 --       command and its members
 -- Returns 'done', or 'outdated' or 'overtaken' having written nothing.
 
@@ -13,7 +13,7 @@ local LEDGER = key()
 local JOURNAL = key()
 local source = key()
 local header = arg()
-local record = arg()
+local packet = arg()
 local first_set, last_set = span(2)
 local first_removed, last_removed = span(1)
 local command = arg()
@@ -28,11 +28,11 @@ if (redis.call('HGET', LEDGER, 'header') or '') ~= header then
 end
 
 if command == 'LTRIM' then
-  local records = tonumber(arg())
-  if not ends_with_token(source, records, arg()) then
+  local packets = tonumber(arg())
+  if not ends_with_token(source, packets, arg()) then
     return 'overtaken'
   end
-  redis.call('LTRIM', source, records, -1)
+  redis.call('LTRIM', source, packets, -1)
 elseif command then
   call_chunked(command, source, ARGV, args_read + 1, #ARGV)
 end
@@ -40,5 +40,5 @@ end
 call_chunked('HSET', LEDGER, ARGV, first_set, last_set)
 call_chunked('HDEL', LEDGER, ARGV, first_removed, last_removed)
 expire(LEDGER, SHARED_EXPIRY)
-append(JOURNAL, record)
+append(JOURNAL, packet)
 return 'done'

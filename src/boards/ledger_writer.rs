@@ -31,7 +31,7 @@ const PART_BYTES: usize = 6 << 20;
 pub enum Consumed<'a> {
     Nothing,
     Inbox {
-        records: usize,
+        packets: usize,
         last_token: &'a [u8],
     },
     /// In a migration: members of a key, and the command that removes them. The boards count these members already.
@@ -300,8 +300,8 @@ fn add_fields(call: &mut Call, named_fields: &[(&str, Vec<u8>)], buckets: &[Chan
 fn add_consumed(call: &mut Call, keyspace: &Keyspace, consumed: &Consumed<'_>) {
     match consumed {
         Consumed::Nothing => {}
-        Consumed::Inbox { records, last_token } => {
-            call.key(keyspace.key(keys::INBOX)).arg("LTRIM").arg(records).arg(last_token);
+        Consumed::Inbox { packets, last_token } => {
+            call.key(keyspace.key(keys::INBOX)).arg("LTRIM").arg(packets).arg(last_token);
         }
         Consumed::Members { name, command, members } => {
             call.key(keyspace.key(name)).arg(command).arg(members);

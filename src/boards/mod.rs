@@ -1,5 +1,5 @@
-//! The ranking engine, under both the accommodation ranking and the rankings that users declare. Rust decides,
-//! and Lua only checks and writes.
+//! The ranking engine, under both the accommodation ranking and the rankings that users declare. Rust merges
+//! the ids. Lua checks, adds the scores and enforces the limits.
 //!
 //! ```text
 //! writers ──append + checkpoint──▶ inbox ──settler──▶ ledger + journal ──settler──▶ boards

@@ -1,5 +1,7 @@
-//! The inbox and the journal are Redis lists of records. Each record starts with a unique token. A script that finds
-//! a token at the expected index therefore knows that the list still starts with the records that were read.
+//! The inbox and the journal are Redis lists of packets. A packet holds what one script appended, such as a batch.
+//!
+//! Each packet starts with a unique token. A script that finds a token at the expected index therefore knows that the
+//! list still starts with the packets that were read.
 
 use std::sync::LazyLock;
 
@@ -10,37 +12,37 @@ use crate::stores::StoreResult;
 use crate::stores::redis::{Keyspace, Script};
 
 const TOKEN_BYTES: usize = 16;
-/// A record's token is followed by the format. The format tells a migration which records are converted already.
+/// A packet's token is followed by the format. The format tells a migration which packets are converted already.
 pub const HEAD_BYTES: usize = TOKEN_BYTES + 1;
 
 /// How much one `LRANGE` is meant to bring.
 const PAGE_BYTES: usize = 2 << 20;
-const FIRST_PAGE_RECORDS: usize = 4;
-const MAX_PAGE_RECORDS: usize = 64;
+const FIRST_PAGE_PACKETS: usize = 4;
+const MAX_PAGE_PACKETS: usize = 64;
 
 pub static APPEND: LazyLock<Script> = LazyLock::new(|| script("", include_str!("append.lua")));
 
-/// A new record whose body is the parts, one after another.
-pub fn record_of(parts: &[&[u8]]) -> Vec<u8> {
+/// A new packet whose body is the parts, one after another.
+pub fn packet_of(parts: &[&[u8]]) -> Vec<u8> {
     let body_bytes: usize = parts.iter().map(|part| part.len()).sum();
-    let mut record = Vec::with_capacity(HEAD_BYTES + body_bytes);
-    record.extend_from_slice(uuid::Uuid::new_v4().as_bytes());
-    record.push(FORMAT as u8);
+    let mut packet = Vec::with_capacity(HEAD_BYTES + body_bytes);
+    packet.extend_from_slice(uuid::Uuid::new_v4().as_bytes());
+    packet.push(FORMAT as u8);
     for part in parts {
-        record.extend_from_slice(part);
+        packet.extend_from_slice(part);
     }
-    record
+    packet
 }
 
-pub fn body_of(record: &[u8]) -> StoreResult<&[u8]> {
-    match record.get(TOKEN_BYTES..) {
+pub fn body_of(packet: &[u8]) -> StoreResult<&[u8]> {
+    match packet.get(TOKEN_BYTES..) {
         Some([format, body @ ..]) if u32::from(*format) == FORMAT => Ok(body),
         _ => Err(damaged()),
     }
 }
 
-fn token_of(record: &[u8]) -> &[u8] {
-    record.get(..TOKEN_BYTES).unwrap_or(record)
+fn token_of(packet: &[u8]) -> &[u8] {
+    packet.get(..TOKEN_BYTES).unwrap_or(packet)
 }
 
 /// Whether the inbox and the journal are both empty.
@@ -50,50 +52,50 @@ pub async fn are_empty(keyspace: &Keyspace) -> StoreResult<bool> {
     Ok(filled_lists == 0)
 }
 
-/// Reads a list's first records, a page at a time.
+/// Reads a list's first packets, a page at a time.
 pub struct QueueReader<'a> {
     keyspace: &'a Keyspace,
     key: String,
-    /// How many records have been read.
-    pub records: usize,
-    /// The size of the records that have been read.
+    /// How many packets have been read.
+    pub packets: usize,
+    /// The size of the packets that have been read.
     pub bytes: usize,
     pub last_token: Vec<u8>,
 }
 
 impl<'a> QueueReader<'a> {
     pub fn new(keyspace: &'a Keyspace, name: &str) -> Self {
-        Self { keyspace, key: keyspace.key(name), records: 0, bytes: 0, last_token: Vec::new() }
+        Self { keyspace, key: keyspace.key(name), packets: 0, bytes: 0, last_token: Vec::new() }
     }
 
-    /// The next records among the first `count`. Returns `None` if the list has been trimmed or replaced meanwhile.
+    /// The next packets among the first `count`. Returns `None` if the list has been trimmed or replaced meanwhile.
     pub async fn next_page(&mut self, count: usize) -> StoreResult<Option<Vec<Vec<u8>>>> {
-        debug_assert!(self.records < count, "a record is left to read");
+        debug_assert!(self.packets < count, "a packet is left to read");
 
-        // Pages overlap by a record, which shows that they come from the same list.
-        let start = self.records.saturating_sub(1);
-        let end = count.min(self.records + self.page_records());
+        // Pages overlap by a packet, which shows that they come from the same list.
+        let start = self.packets.saturating_sub(1);
+        let end = count.min(self.packets + self.page_packets());
         let mut page: Vec<Vec<u8>> =
             self.keyspace.redis.run(redis::cmd("LRANGE").arg(&self.key).arg(start).arg(end - 1)).await?;
         if page.len() != end - start {
             return Ok(None);
         }
-        if self.records > 0 {
+        if self.packets > 0 {
             let overlap = page.remove(0);
             if token_of(&overlap) != self.last_token {
                 return Ok(None);
             }
         }
 
-        self.records = end;
+        self.packets = end;
         self.bytes += page.iter().map(Vec::len).sum::<usize>();
-        self.last_token = page.last().map(|record| token_of(record).to_vec()).unwrap_or_default();
+        self.last_token = page.last().map(|packet| token_of(packet).to_vec()).unwrap_or_default();
         Ok(Some(page))
     }
 
-    /// How many records the next page should have, judging by the records so far.
-    fn page_records(&self) -> usize {
-        let Some(mean_bytes) = self.bytes.checked_div(self.records) else { return FIRST_PAGE_RECORDS };
-        (PAGE_BYTES / mean_bytes.max(1)).clamp(1, MAX_PAGE_RECORDS)
+    /// How many packets the next page should have, judging by the packets so far.
+    fn page_packets(&self) -> usize {
+        let Some(mean_bytes) = self.bytes.checked_div(self.packets) else { return FIRST_PAGE_PACKETS };
+        (PAGE_BYTES / mean_bytes.max(1)).clamp(1, MAX_PAGE_PACKETS)
     }
 }

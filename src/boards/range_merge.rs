@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::bucket::bucket_of;
 use super::entry::{self, Entry, IdHash};
-use super::journal::JournalRecord;
+use super::journal::JournalPacket;
 use super::keys::{JOURNAL, LABELS, LEDGER};
 use super::ledger::{CONFLICTS, HEADER, Header, LedgerView, read_buckets};
 use super::merge::{changed_lines, merge};
@@ -37,7 +37,7 @@ fn counts_outside(line: &Line<'_>, range: DateRange) -> bool {
 }
 
 /// The state to keep for an id. `corrections` gets the changes that make the boards agree with that state.
-fn choose<'a>(sides: Sides<'a>, range: DateRange, corrections: &mut JournalRecord) -> Option<IdState<'a>> {
+fn choose<'a>(sides: Sides<'a>, range: DateRange, corrections: &mut JournalPacket) -> Option<IdState<'a>> {
     let staged = sides.staged.and_then(|staged| without_lines_outside(staged, range));
     let Some(mut live) = sides.live else { return staged };
 
@@ -75,7 +75,7 @@ fn keep_live<'a>(
     mut live: IdState<'a>,
     mut staged: IdState<'a>,
     range: DateRange,
-    corrections: &mut JournalRecord,
+    corrections: &mut JournalPacket,
 ) -> IdState<'a> {
     let replaced_items: BTreeSet<&str> =
         live.lines.iter().filter(|line| counts_inside(line, range)).map(|line| line.item).collect();
@@ -140,7 +140,7 @@ fn new_fields(
     ids: BTreeMap<&IdHash, Sides<'_>>,
     range: DateRange,
     header: &mut Header,
-    corrections: &mut JournalRecord,
+    corrections: &mut JournalPacket,
 ) -> Vec<Vec<u8>> {
     let mut buckets = BTreeMap::<u32, Vec<u8>>::new();
     for (id, sides) in ids {
@@ -164,11 +164,11 @@ async fn journal_staged_labels(staged: &StagedKeys) -> StoreResult<()> {
     let labels: HashMap<String, Vec<u8>> = staged.store.keyspace.scan("HSCAN", LABELS).await?;
     let labels: Vec<(String, Vec<u8>)> = labels.into_iter().collect();
     for page in labels.chunks(LABELS_AT_ONCE) {
-        let mut record = JournalRecord::new(&staged.layout);
+        let mut packet = JournalPacket::new(&staged.layout);
         for (item, label) in page {
-            record.add_label(item, label);
+            packet.add_label(item, label);
         }
-        staged.append(NEXT_JOURNAL, "RPUSH", &[record.bytes()]).await?;
+        staged.append(NEXT_JOURNAL, "RPUSH", &[packet.bytes()]).await?;
     }
     Ok(())
 }
@@ -195,7 +195,7 @@ pub async fn merge_ledgers(
         let live_entries = entries_for(&live_buckets, &wanted, bucket_count)?;
         let staged_entries = entries_for(&staged_buckets, &wanted, bucket_count)?;
 
-        let mut corrections = JournalRecord::new(&staged.layout);
+        let mut corrections = JournalPacket::new(&staged.layout);
         let fields = new_fields(sides_by_id(live_entries, staged_entries)?, range, &mut header, &mut corrections);
         staged.append(NEXT_LEDGER, "HSET", &fields).await?;
         if corrections.size() > 0 {
@@ -209,7 +209,7 @@ pub async fn merge_ledgers(
     journal_staged_labels(staged).await?;
 
     // The staging's chain of writes does not include a settler's writes. If Redis has lost any of those, the only sign
-    // is that records wait to be settled again.
+    // is that packets wait to be settled again.
     if !queue::are_empty(&staged.store.keyspace).await? {
         return Err(StoreError::Fatal("Redis lost some of the rebuild's writes; run it again".into()));
     }

@@ -1,4 +1,8 @@
 //! Moves what writers have committed through the ledger to the boards. Any process may do so at any time.
+//!
+//! A writer's commit wakes `background`, which starts a round. A round is one lease: merge passes over the inbox, and
+//! then apply passes over the journal. A merge pass writes the ledger in slices, and an apply pass writes the boards
+//! in steps. Each slice and each step is one script.
 
 use std::time::{Duration, Instant};
 
@@ -16,9 +20,9 @@ const FORCE_AFTER: Duration = Duration::from_secs(5);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 pub const RETRY_AFTER: Duration = Duration::from_millis(10);
 
-/// A round with more records than this takes a permit from `LARGE_ROUNDS`. The permits bound the process's memory,
+/// A round with more packets than this takes a permit from `LARGE_ROUNDS`. The permits bound the process's memory,
 /// however many rankings the process has.
-const SMALL_ROUND_RECORDS: usize = 4;
+const SMALL_ROUND_PACKETS: usize = 4;
 static LARGE_ROUNDS: Semaphore = Semaphore::const_new(2);
 
 #[derive(Clone, Copy)]
@@ -28,9 +32,9 @@ enum Work {
 }
 
 impl Lease<'_> {
-    /// Settles all records that waited when the lease was taken.
+    /// Settles all packets that waited when the lease was taken.
     async fn settle(&self, mut backlog: Backlog) -> Settling<()> {
-        let is_large = backlog.records() > SMALL_ROUND_RECORDS;
+        let is_large = backlog.packets() > SMALL_ROUND_PACKETS;
         let _permit = if is_large { LARGE_ROUNDS.acquire().await.ok() } else { None };
         if is_large {
             // The wait for a permit may have been long.
@@ -38,19 +42,19 @@ impl Lease<'_> {
         }
 
         // The whole inbox goes first, so that its changes are netted together.
-        let mut inbox_left = backlog.inbox_records;
+        let mut inbox_left = backlog.inbox_packets;
         while inbox_left > 0 {
             inbox_left -= inbox::merge_pass(self, inbox_left).await?;
             backlog = self.refresh().await?;
         }
 
-        let mut journal_left = backlog.journal_records;
+        let mut journal_left = backlog.journal_packets;
         while journal_left > 0 {
-            let applied_records = apply::apply_pass(self, &backlog).await?;
-            journal_left = journal_left.saturating_sub(applied_records);
+            let applied_packets = apply::apply_pass(self, &backlog).await?;
+            journal_left = journal_left.saturating_sub(applied_packets);
             if journal_left > 0 {
                 backlog = self.refresh().await?;
-                journal_left = journal_left.min(backlog.journal_records);
+                journal_left = journal_left.min(backlog.journal_packets);
             }
         }
         Ok(())
@@ -63,7 +67,7 @@ impl Engine {
         let mut last_round_end = self.settler.turn.lock().await;
         let lease = Lease::new(self, store, layout);
         let backlog = lease.take(is_forced).await?;
-        let has_backlog = backlog.records() > 0;
+        let has_backlog = backlog.packets() > 0;
 
         let result = match work {
             Work::Settle => lease.settle(backlog).await,
@@ -85,12 +89,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Tries once to settle all committed records. Returns `false` if another process was in the way.
+    /// Tries once to settle all committed packets. Returns `false` if another process was in the way.
     pub(super) async fn try_settle(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<bool> {
         is_finished(self.with_lease(store, layout, false, Work::Settle).await)
     }
 
-    /// Returns once all records that are committed by now are on the boards.
+    /// Returns once all packets that are committed by now are on the boards.
     pub(super) async fn settle_all(&self, store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
         let started = Instant::now();
         let mut waiting_since = started;

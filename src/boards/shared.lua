@@ -28,17 +28,17 @@ local function has_capped_score(board)
   return redis.call('ZCOUNT', board, limit, '+inf') + redis.call('ZCOUNT', board, '-inf', '-' .. limit) > 0
 end
 
--- Appends a record, unless it is '', to the inbox or the journal.
-local function append(list, record)
-  if record ~= '' then
-    redis.call('RPUSH', list, record)
+-- Appends a packet, unless it is '', to the inbox or the journal.
+local function append(list, packet)
+  if packet ~= '' then
+    redis.call('RPUSH', list, packet)
     expire(list, SHARED_EXPIRY)
   end
 end
 
--- Whether the last of a list's first `count` records starts with this token (see queue.rs).
+-- Whether the last of a list's first `count` packets starts with this token (see queue.rs).
 local function ends_with_token(list, count, token)
-  local record = redis.call('LINDEX', list, count - 1) or ''
-  return record:sub(1, #token) == token
+  local packet = redis.call('LINDEX', list, count - 1) or ''
+  return packet:sub(1, #token) == token
 end
 

@@ -252,7 +252,7 @@ impl<'a> Store<'a> {
             }
         }
 
-        self.sums.add_record(&effects.journal.bytes()).unwrap();
+        self.sums.add_packet(&effects.journal.bytes()).unwrap();
         self.ids_in_conflict += effects.ids_in_conflict;
     }
 

@@ -15,8 +15,8 @@ use crate::pipeline::{Conflicts, DryRunReport, Outcome, Place, Projection};
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 
-/// Writers wait while the inbox or the journal has this many records, which is about 25 MB of entries.
-const MAX_WAITING_RECORDS: usize = 96;
+/// Writers wait while the inbox or the journal has this many packets, which is about 25 MB of entries.
+const MAX_WAITING_PACKETS: usize = 96;
 
 pub struct Writer {
     engine: Engine,
@@ -93,8 +93,8 @@ impl Projection for Writer {
     }
 
     async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
-        let entries = inbox::record(self.number, self.batch.entries());
-        let sums_and_labels = self.batch.sums_and_labels.record(&self.layout);
+        let entries = inbox::packet(self.number, self.batch.entries());
+        let sums_and_labels = self.batch.sums_and_labels.packet(&self.layout);
         let is_empty = entries.is_empty() && sums_and_labels.is_empty();
         if is_empty && updates.is_empty() {
             return Ok(Commit::Done);
@@ -106,7 +106,7 @@ impl Projection for Writer {
         let keyspace = &self.store.keyspace;
         let mut call = self.store.committing(&self.layout, updates);
         call.key(keyspace.key(keys::INBOX)).key(keyspace.key(keys::JOURNAL));
-        call.arg(entries).arg(sums_and_labels).arg(MAX_WAITING_RECORDS);
+        call.arg(entries).arg(sums_and_labels).arg(MAX_WAITING_PACKETS);
         let commit = keyspace.commit(&APPEND, &call).await?;
 
         match commit {

@@ -31,7 +31,8 @@ use crate::config::{Config, MappingSettings};
 #[error("{0}")]
 pub struct SchemaUnavailable(String);
 
-/// Decodes for several readers at once, each known by its index in the list given to `new`.
+/// Decodes for several readers at once. A reader is a pipeline that takes this topic or file, and is known by the index
+/// of its schema in the list given to `new`. Typed events are tallyd's own, whose `type` chooses one built-in reader.
 pub struct Decoder {
     rules: Rules,
     pub(super) mapping: Mapping,

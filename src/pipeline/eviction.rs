@@ -150,13 +150,13 @@ impl NotedChange {
 }
 
 /// Managed mode: follows the changes that commits note in the database.
-pub struct Invalidator {
+pub struct ChangeFollower {
     pub evictor: Evictor,
     pub database: Database,
     pub name: &'static str,
 }
 
-impl Invalidator {
+impl ChangeFollower {
     /// The field of the checkpoint, which holds the last change that was evicted.
     const FIELD: &str = "changes";
 
@@ -200,7 +200,7 @@ impl Invalidator {
                 Ok(NotedChange { seq, id })
             };
             let changes = connection.all(&sql, &params, read_change).await?;
-            connection.finish(changes)
+            connection.release_with(changes)
         };
         self.database.read(read).await
     }

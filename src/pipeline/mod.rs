@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use conflicts::{Conflict, Conflicts};
-pub use eviction::{Evictor, Invalidator, TheirKeys, TopicEvictions};
+pub use eviction::{ChangeFollower, Evictor, TheirKeys, TopicEvictions};
 pub use hold::{Hold, keep_holding};
 use indexmap::IndexSet;
 pub use liveness::Liveness;
@@ -27,7 +27,7 @@ pub use place::{Place, topic_order};
 pub use projection::{Counts, DryRunReport, Outcome, Projection, Verdict, When};
 pub use shelves::{ShelfPage, Shelves};
 pub use staging::{Side, Staging};
-pub use tables::{People, Table, TableRows, TableSet, Tables, digest};
+pub use tables::{People, Table, TableRows, TableSet, TableWriter, digest};
 
 use self::fed_files::FedFiles;
 use self::periods::{PeriodStore, RedisStaging};
@@ -64,7 +64,7 @@ pub enum Store {
     /// Figures by period, in Redis.
     Periods(PeriodStore),
     /// tallyd's own tables, and the cache over them.
-    Tables(Tables, Evictor),
+    Tables(TableWriter, Evictor),
     /// The user's tables, so events only evict the cache.
     External(Evictor),
 }
@@ -88,7 +88,11 @@ pub trait Explain: Send + Sync {
 impl Store {
     /// `Tables` or `External`, as the setting `database.mode` asks.
     pub fn in_database(database: &Database, set: &'static TableSet, evictor: Evictor) -> Self {
-        if database.is_managed() { Self::Tables(Tables::new(database, set), evictor) } else { Self::External(evictor) }
+        if database.is_managed() {
+            Self::Tables(TableWriter::new(database, set), evictor)
+        } else {
+            Self::External(evictor)
+        }
     }
 }
 
@@ -205,9 +209,9 @@ impl Pipeline {
         !matches!(self.store, Store::External(_))
     }
 
-    pub fn invalidator(&self) -> Option<Invalidator> {
+    pub fn change_follower(&self) -> Option<ChangeFollower> {
         let Store::Tables(tables, evictor) = &self.store else { return None };
-        Some(Invalidator { evictor: evictor.clone(), database: tables.database.clone(), name: tables.set.name })
+        Some(ChangeFollower { evictor: evictor.clone(), database: tables.database.clone(), name: tables.set.name })
     }
 
     /// `None` if the pipeline stores nothing.

@@ -100,6 +100,8 @@ pub struct DryRunReport {
     pub rows: Vec<Vec<String>>,
 }
 
+/// A pipeline's writer. It is `boards::Writer` for a ranking, `latency::Writer` for response times, `TableWriter` for
+/// tallyd's own tables, and `TopicEvictions` in external mode. `Pipeline::projection` makes one.
 #[async_trait]
 pub trait Projection: Send {
     /// Readies the store, which may mean a migration, and drops the batch. This is called before the first

@@ -354,6 +354,18 @@ fn timings_of_format_1_that_a_later_release_left_in_place_are_migrated_once() {
 }
 
 #[test]
+fn a_refused_rebuild_for_another_zone_migrates_the_timings_in_their_own_zone() {
+    let fixture = Fixture::load("format-1", "sqlite");
+    fixture.create_its_topics();
+    let mut rebuild = fixture.stack.command("replay --rebuild --only latency");
+    Stack::finish(rebuild.env("TALLYD_TIME_ZONE", "America/New_York")).exits(1);
+    assert_eq!(fixture.stack.redis.keys("tallyd:{latency}:histograms:*"), [""; 0]);
+
+    let _api = fixture.stack.start("serve");
+    fixture.gives_its_answers_to(|route| route.contains("latency"));
+}
+
+#[test]
 fn check_status_and_a_dry_run_migrate_nothing() {
     for kind in ["sqlite", "postgres"] {
         let fixture = Fixture::load("format-1", kind);

@@ -2,21 +2,21 @@
 
 use tokio::runtime::Handle;
 
-use crate::pipeline::{Invalidator, Pipeline};
+use crate::pipeline::{ChangeFollower, Pipeline};
 
 pub struct Evictions {
-    invalidator: Option<Invalidator>,
+    change_follower: Option<ChangeFollower>,
     has_warned: bool,
 }
 
 impl Evictions {
     pub fn new(pipeline: &Pipeline) -> Self {
-        Self { invalidator: pipeline.invalidator(), has_warned: false }
+        Self { change_follower: pipeline.change_follower(), has_warned: false }
     }
 
     pub fn make(&mut self, runtime: &Handle) {
-        let Some(invalidator) = &self.invalidator else { return };
-        if let Err(error) = runtime.block_on(invalidator.drain())
+        let Some(change_follower) = &self.change_follower else { return };
+        if let Err(error) = runtime.block_on(change_follower.drain())
             && !self.has_warned
         {
             self.has_warned = true;

@@ -42,8 +42,8 @@ pub fn start(
     // A pipeline without topics needs upkeep too: files fill its store, and an interrupted replay leaves work behind.
     for progress in &pipelines {
         tasks.spawn(upkeep::tidy(progress.clone(), stop.clone()));
-        if let Some(invalidator) = progress.pipeline.invalidator() {
-            tasks.spawn(upkeep::invalidate(invalidator, progress.clone(), stop.clone()));
+        if let Some(change_follower) = progress.pipeline.change_follower() {
+            tasks.spawn(upkeep::follow_changes(change_follower, progress.clone(), stop.clone()));
         }
     }
 

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
 use crate::metrics::METRICS;
-use crate::pipeline::Invalidator;
+use crate::pipeline::ChangeFollower;
 use crate::stores::{StoreError, StoreResult};
 
 const EVICT_EVERY: Duration = Duration::from_millis(200);
@@ -15,7 +15,11 @@ const TIDY_EVERY: Duration = Duration::from_secs(1);
 const THOROUGH_EVERY_ROUNDS: u64 = 600;
 
 /// Evicts the cached answers that commits have made stale.
-pub async fn invalidate(invalidator: Invalidator, progress: Arc<Progress>, stop: CancellationToken) -> StoreResult<()> {
+pub async fn follow_changes(
+    change_follower: ChangeFollower,
+    progress: Arc<Progress>,
+    stop: CancellationToken,
+) -> StoreResult<()> {
     loop {
         let is_last_round = stop.is_cancelled();
         if is_last_round {
@@ -23,7 +27,7 @@ pub async fn invalidate(invalidator: Invalidator, progress: Arc<Progress>, stop:
             tokio::time::sleep(EVICT_EVERY).await;
         }
 
-        match invalidator.drain().await {
+        match change_follower.drain().await {
             Err(StoreError::Fatal(cause)) => return Err(StoreError::Fatal(cause)),
             _ if is_last_round => return Ok(()),
             drained => progress.eviction.note(&drained),

@@ -65,7 +65,7 @@ pub async fn read_counts(source: &Source, form_id: &str, tally: &mut Tally<'_>) 
             order by submitted_at limit 1";
         let first_submitted_at = connection.number(sql, &[Param::text(form_id)]).await?;
         connection.script("commit").await?;
-        connection.finish(if submissions > 0 { Some(Moment(first_submitted_at)) } else { None })
+        connection.release_with(if submissions > 0 { Some(Moment(first_submitted_at)) } else { None })
     };
     source.read_managed(read).await
 }

@@ -72,7 +72,7 @@ impl Releases {
         let count = async |mut connection: Connection| {
             let sql = "select count(*) from tallyd_erased where form_id = $1";
             let erasures = connection.number(sql, &[Param::text(form_id)]).await?;
-            connection.finish(erasures)
+            connection.release_with(erasures)
         };
         database.read(count).await
     }
@@ -162,5 +162,5 @@ impl Releases {
 async fn select_release(mut connection: Connection, form_id: &str) -> StoreResult<String> {
     let sql = "select breakdown from tallyd_releases where form_id = $1";
     let release = connection.texts(sql, &[Param::text(form_id)]).await?.concat();
-    connection.finish(release)
+    connection.release_with(release)
 }

@@ -58,22 +58,28 @@ impl Converted {
 }
 
 pub async fn migrate(store: &PeriodStore, layout: &Layout) -> StoreResult<()> {
+    // A rebuild for a new `time_zone` migrates too, and may then be given up.
+    let mut calendar = store.calendar.clone();
+    if let Some(stored_zone) = store.other_zone().await?.and_then(|name| name.parse().ok()) {
+        calendar.zone = stored_zone;
+    }
+
     for period in store.periods().await? {
         if period.unit == Unit::Day {
-            migrate_day(store, layout, period.first_day).await?;
+            migrate_day(store, layout, period.first_day, calendar.start_of(period.first_day, 0)).await?;
         }
     }
     Ok(())
 }
 
-async fn migrate_day(store: &PeriodStore, layout: &Layout, day: NaiveDate) -> StoreResult<()> {
+async fn migrate_day(store: &PeriodStore, layout: &Layout, day: NaiveDate, day_start: Moment) -> StoreResult<()> {
     let elements = read_list(&store.keyspace, &keys::format_1(day)).await?;
     if elements.is_empty() {
         return Ok(());
     }
     let mut converted = Converted::default();
     for element in elements {
-        converted.add(element, store.calendar.start_of(day, 0));
+        converted.add(element, day_start);
     }
 
     let mut call = layout.call(&store.calendar);

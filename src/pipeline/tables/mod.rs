@@ -16,4 +16,4 @@ pub use staging::SqlStaging;
 pub use table::{Table, digest};
 pub use table_set::{TableRows, TableSet};
 pub use transaction::last_seq;
-pub use writer::Tables;
+pub use writer::TableWriter;

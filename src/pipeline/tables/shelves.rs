@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::Tables;
+use super::TableWriter;
 use super::statements::table_suffix;
 use crate::pipeline::{ShelfPage, Shelves, Side};
 use crate::stores::StoreResult;
@@ -11,7 +11,7 @@ use crate::stores::sql::{Connection, Param};
 
 const PAGE_ROWS: usize = 1000;
 
-impl Tables {
+impl TableWriter {
     /// Returns each name with its text. `condition` has `name` as its parameter `$3`.
     async fn select_from_shelf(&self, shelf: Shelf, condition: &str, name: &str) -> StoreResult<Vec<(String, String)>> {
         let suffix = table_suffix(self.side);
@@ -30,14 +30,14 @@ impl Tables {
 
         let read = async |mut connection: Connection| {
             let rows = connection.text_pairs(&sql, &params).await?;
-            connection.finish(rows)
+            connection.release_with(rows)
         };
         self.database.read(read).await
     }
 }
 
 #[async_trait]
-impl Shelves for Tables {
+impl Shelves for TableWriter {
     async fn get(&self, shelf: Shelf, name: &str) -> StoreResult<String> {
         let mut entries = self.select_from_shelf(shelf, "name = $3", name).await?;
         Ok(entries.pop().map(|(_, text)| text).unwrap_or_default())

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 
 use super::people::{self, GROUP, PeopleTable};
 use super::statements::table_suffix;
-use super::transaction::{NOTE_HEAD, NOTE_TAIL, Transaction, begin, finish, last_seq, note_changes};
-use super::{Table, Tables};
+use super::transaction::{NOTE_HEAD, NOTE_TAIL, Transaction, advance_and_commit, begin, last_seq, note_changes};
+use super::{Table, TableWriter};
 use crate::calendar::{Calendar, DateRange, Moment};
 use crate::decode::Amount;
 use crate::pipeline::{Hold, Projection, Shelves, Side, Staging};
@@ -20,7 +20,7 @@ use crate::util::{lock, unique_token};
 const MICROS_PER_MILLI: i64 = 1000;
 
 pub struct SqlStaging {
-    tables: Tables,
+    tables: TableWriter,
     hold: Arc<SqlHold>,
     range: DateRange,
     /// The sequence number of the last commit before the rebuild began.
@@ -33,7 +33,7 @@ pub struct SqlStaging {
 
 /// Has a connection of its own, so that the hold can be renewed during a long query.
 struct SqlHold {
-    tables: Tables,
+    tables: TableWriter,
     token: String,
 }
 
@@ -108,7 +108,7 @@ async fn keep_earlier_values(connection: &mut Connection, table: &Table, range_s
 }
 
 impl SqlStaging {
-    pub async fn start(live: &Tables, range: DateRange, calendar: &Calendar) -> StoreResult<Self> {
+    pub async fn start(live: &TableWriter, range: DateRange, calendar: &Calendar) -> StoreResult<Self> {
         let mut tables = live.on_new_connection();
         let mut connection = tables.take_connection().await?;
         create_staged_tables(&mut connection, tables.set.tables).await?;
@@ -267,7 +267,7 @@ impl Staging for SqlStaging {
             Transaction::Refused(refusal) => refusal,
             Transaction::Open(seq) => {
                 self.replace_live_data(&mut connection, seq).await?;
-                finish(&mut connection, projection, updates).await?
+                advance_and_commit(&mut connection, projection, updates).await?
             }
         };
         self.tables.put_back(connection);

@@ -99,7 +99,11 @@ pub async fn note_changes(
 }
 
 /// Applies the updates to the shelves and the checkpoints, and commits the transaction.
-pub async fn finish(connection: &mut Connection, projection: &str, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+pub async fn advance_and_commit(
+    connection: &mut Connection,
+    projection: &str,
+    updates: &[CompareAndSet],
+) -> StoreResult<Commit> {
     shelf_rows::write(connection, projection, Side::Live, updates).await?;
 
     let mut rows = Vec::new();

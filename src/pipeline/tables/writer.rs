@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use super::people::{self, GROUP, Key, Keys, PERSON, PeopleTable};
 use super::statements::{insert, table_suffix};
-use super::transaction::{Transaction, begin, finish, note_changes, stored_checkpoints};
+use super::transaction::{Transaction, advance_and_commit, begin, note_changes, stored_checkpoints};
 use super::{TableRows, TableSet, shelf_rows};
 use crate::decode::Fields;
 use crate::pipeline::{Outcome, Place, Projection, Side};
@@ -24,7 +24,7 @@ const PAUSE_AFTER_SCRUB: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILED_SCRUB: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub struct Tables {
+pub struct TableWriter {
     pub database: Database,
     pub set: &'static TableSet,
     /// Clones share the connection. It is taken out while in use, so that an error or a cancellation closes it.
@@ -58,7 +58,7 @@ struct PeopleInBatch {
     erased: Keys,
 }
 
-impl Tables {
+impl TableWriter {
     pub fn new(database: &Database, set: &'static TableSet) -> Self {
         Self {
             database: database.clone(),
@@ -165,7 +165,7 @@ impl Tables {
             self.upsert(connection, &erased).await?;
         }
 
-        finish(connection, projection, updates).await
+        advance_and_commit(connection, projection, updates).await
     }
 
     fn add(&mut self, rows: TableRows) {
@@ -220,7 +220,7 @@ impl Tables {
 }
 
 #[async_trait]
-impl Projection for Tables {
+impl Projection for TableWriter {
     async fn open(&mut self) -> StoreResult<()> {
         self.clear();
         // Unlike a read, connecting waits for a migration.
@@ -258,7 +258,7 @@ impl Projection for Tables {
         self.database
             .read(async |mut connection| {
                 let checkpoints = stored_checkpoints(&mut connection, projection).await?;
-                connection.finish(checkpoints)
+                connection.release_with(checkpoints)
             })
             .await
     }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
@@ -13,6 +14,8 @@ use sqlx::{AssertSqlSafe, Column as _, Executor, MySql, Postgres, Row as _, SqlS
 
 use crate::config::TABLE_PREFIX;
 use crate::stores::{StoreError, StoreResult};
+
+const RETURN_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
@@ -113,9 +116,12 @@ impl<DB: sqlx::Database> Handle<DB> {
         }
     }
 
+    /// The pool pings the connection first. Without a limit, a server that has vanished would keep the pool's slot.
     fn return_to_pool(&mut self) {
-        if let Self::Pooled(connection) = self {
-            connection.take();
+        if let Self::Pooled(connection) = self
+            && let Some(mut connection) = connection.take()
+        {
+            tokio::spawn(tokio::time::timeout(RETURN_TIMEOUT, connection.return_to_pool()));
         }
     }
 }
@@ -151,7 +157,7 @@ impl Connection {
     }
 
     /// Ends a read that has succeeded, and hands the connection back to its pool.
-    pub fn finish<T>(mut self, result: T) -> StoreResult<T> {
+    pub fn release_with<T>(mut self, result: T) -> StoreResult<T> {
         on_any!(self, handle => handle.return_to_pool());
         Ok(result)
     }

@@ -92,7 +92,8 @@ impl Database {
         migration.await.map_err(|error| StoreError::Transient(error.to_string()))?
     }
 
-    /// Runs `work` on a pooled connection, which `work` hands back with [`Connection::finish`].
+    /// Runs `work`, which is a read or a short write, on a pooled connection,
+    /// which `work` hands back with [`Connection::release_with`].
     pub async fn read<T, F: Future<Output = StoreResult<T>>>(
         &self,
         work: impl FnOnce(Connection) -> F,
@@ -113,8 +114,13 @@ impl Database {
             // A restart of the server, or its limit on idleness, may have closed every connection in the pool.
             let mut retries = POOL_SIZE;
             loop {
-                let _probe = self.probe().await?;
-                let driver = self.0.server.acquire().await?;
+                let driver = match self.0.server.take_idle() {
+                    Some(driver) => driver,
+                    None => {
+                        let _probe = self.probe().await?;
+                        self.0.server.acquire().await?
+                    }
+                };
                 let mut connection = Connection { driver, table_prefix: self.0.table_prefix.clone() };
                 match connection.script("select 1").await {
                     Ok(()) => return Ok(connection),
@@ -154,7 +160,7 @@ impl Database {
             if self.0.is_managed {
                 migrations::verify(&mut connection, &self.0.namespace, self.0.access).await?;
             }
-            connection.finish(())
+            connection.release_with(())
         })
         .await
     }
@@ -192,19 +198,37 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn idle_connections_serve_after_a_failed_read_although_no_new_connection_can_be_made() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = database_in(&folder);
+        let first = database.acquire().await.unwrap();
+        database.acquire().await.unwrap().release_with(()).unwrap();
+        let Server::Sqlite(pool) = &database.0.server else { unreachable!() };
+        while pool.num_idle() == 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        drop(first);
+        database.0.needs_probe.store(true, Relaxed);
+        folder.close().unwrap();
+
+        assert!(database.connect().await.is_err());
+        database.read(async |connection| connection.release_with(())).await.unwrap();
+    }
+
+    #[tokio::test]
     async fn only_a_read_that_finishes_leaves_its_connection_to_later_reads() {
         let folder = tempfile::tempdir().unwrap();
         let database = database_in(&folder);
         let marks = || {
             database.read(async |mut connection| {
                 let marks = connection.number("select count(*) from sqlite_temp_master", &[]).await?;
-                connection.finish(marks)
+                connection.release_with(marks)
             })
         };
         let mark = |finishes: bool| {
             database.read(async move |mut connection| {
                 connection.script("create temporary table if not exists mark (id)").await?;
-                if finishes { connection.finish(()) } else { Err(StoreError::Transient("given up".into())) }
+                if finishes { connection.release_with(()) } else { Err(StoreError::Transient("given up".into())) }
             })
         };
 

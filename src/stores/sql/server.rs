@@ -69,7 +69,16 @@ impl Server {
         })
     }
 
-    /// A connection of the pool, which the server may have closed meanwhile.
+    /// The server may have closed this connection meanwhile.
+    pub(super) fn take_idle(&self) -> Option<Driver> {
+        Some(match self {
+            Self::Sqlite(pool) => Driver::Sqlite(Handle::Pooled(Some(pool.try_acquire()?))),
+            Self::Postgres(pool) => Driver::Postgres(Handle::Pooled(Some(pool.try_acquire()?))),
+            Self::MySql(pool) => Driver::MySql(Handle::Pooled(Some(pool.try_acquire()?))),
+        })
+    }
+
+    /// Makes a new connection for the pool, or waits for one that is in use.
     pub(super) fn acquire(&self) -> BoxFuture<'_, sqlx::Result<Driver>> {
         Box::pin(async move {
             Ok(match self {

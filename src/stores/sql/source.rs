@@ -123,7 +123,7 @@ impl Source {
                 let shape = self.shape(&mut connection).await?;
                 let tried = connection.execute(&format!("{} where 1 = 0", shape.select), &[]).await;
                 tried.map_err(|error| self.unfit(&error.to_string()))?;
-                connection.finish(())
+                connection.release_with(())
             })
             .await
     }
@@ -132,7 +132,7 @@ impl Source {
     pub async fn lacks(&self, column: &str) -> StoreResult<bool> {
         let read = async |mut connection: Connection| {
             let lacks = self.shape(&mut connection).await?.lacking.contains(&column);
-            connection.finish(lacks)
+            connection.release_with(lacks)
         };
         self.database.read(read).await
     }
@@ -283,7 +283,7 @@ impl Source {
     ) -> StoreResult<()> {
         let read = async |mut connection: Connection| {
             let shape = self.shape(&mut connection).await?;
-            let Some(tail) = self.tail(select, &shape.key) else { return connection.finish(()) };
+            let Some(tail) = self.tail(select, &shape.key) else { return connection.release_with(()) };
             METRICS.queries.with_label_values(&[self.spec.name]).inc();
 
             let is_external = shape.times.is_some();
@@ -296,7 +296,7 @@ impl Source {
                 _ => visit(&Cells { row, spec: self.spec, times: shape.times.as_deref() }),
             };
             connection.each(&format!("{} {}", shape.select, tail.sql), &tail.params, visit).await?;
-            connection.finish(())
+            connection.release_with(())
         };
         self.database.read(read).await
     }
