@@ -19,6 +19,8 @@ from .reads import FORM, STATISTICS, Event, applications, load, require_applican
 
 QUESTIONS = 10
 OPTIONS = ["Strongly agree", "Agree", "Neutral", "Disagree", "Strongly disagree"]
+# The default of statistics.round_to. Each public count is lower by at most this much.
+ROUND_TO = 5
 COLUMNS = "id, gender, faculty, admission_year, submitted_at, withdrawn_at, answers"
 SELECT = f"select {COLUMNS} from tallyd_applications where form_id = '{FORM}'"
 
@@ -74,9 +76,13 @@ def cold_ms(tallyd: Tallyd, address: str, applicants: int, questions: int) -> fl
     elapsed = time.perf_counter() - start
     require_applicants(body, applicants)
     answer = json.loads(body)
-    sums = [sum(bucket["count"] for bucket in question["buckets"]) for question in answer["questions"]]
-    if sums != [answer["breakdownSize"] * (2 if n % 5 == 4 else 1) for n in range(questions)]:
-        raise Failure(f"the questions add up to {sums}")
+    if len(answer["questions"]) != questions:
+        raise Failure(f"the answer has {len(answer['questions'])} questions")
+    for number, question in enumerate(answer["questions"]):
+        given = answer["breakdownSize"] * (2 if number % 5 == 4 else 1)
+        shown = sum(bucket["count"] for bucket in question["buckets"])
+        if not given - ROUND_TO * len(question["buckets"]) <= shown <= given:
+            raise Failure(f"question {number} adds up to {shown} of {given} answers")
     if answer["calculatedAt"] == before:
         raise Failure("the answer came from a cache")
     return elapsed * 1000
