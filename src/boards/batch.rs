@@ -47,7 +47,8 @@ pub struct Arrival {
     pub place: Place,
     /// When the record counts as read.
     pub now: Moment,
-    /// A mapping's `each` has split the record, and the change comes from one element. An order's `lines` are one event.
+    /// A mapping's `each` has split the record, and the change comes from one element.
+    /// An order's `lines` are one event.
     pub is_element: bool,
 }
 

@@ -78,7 +78,8 @@ pub enum Commit {
     Done,
     /// A checkpoint or the keyspace's layout was not as expected. Nothing was written.
     Conflict,
-    /// A rebuild or a change of retention holds commits back for a moment, or the store's queue is full. Nothing was written.
+    /// A rebuild or a change of retention holds commits back for a moment, or the store's queue is full.
+    /// Nothing was written.
     Held,
 }
 

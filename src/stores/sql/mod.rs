@@ -3,6 +3,7 @@
 mod connection;
 mod database;
 mod error;
+mod key_type;
 mod migrations;
 mod server;
 mod source;
