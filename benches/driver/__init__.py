@@ -4,6 +4,7 @@
     scenarios/   what is measured, and the targets
     bench        what scenarios share: the servers, the backlogs, taking turns
     drain        timing a contender through a backlog, and checking its counts
+    pings        what another client of the same Redis feels
     tallyd       tallyd as a contender, with its built-in features or with declared rankings
     peers        the JVMs of benches/peers as contenders
     backlog      generated events and their true counts

@@ -11,7 +11,7 @@ from .processes import Failure
 
 SEOUL = timezone(timedelta(hours=9))
 
-Kind = Literal["timings", "reservations", "order-lines", "orders"]
+Kind = Literal["timings", "reservations", "order-lines", "orders", "games", "visits"]
 
 # By `<date>|<route, accommodation or product>`.
 Counts = Mapping[str, int]
@@ -32,9 +32,11 @@ class Workload:
     uuids: bool = False
     foreign: bool = False  # timings that need a mapping
     services: int = 0  # each has `routes` routes, whose names no other has
-    ids: bool = False  # timings have a requestId, and a tenth of them are duplicates
+    ids: bool = False  # of timings or games; a tenth of the events are duplicates, and games are retracted too
     encoding: str = "json"  # of timings; or avro, protobuf or otlp
     whole_days: bool = False  # the events end at the last midnight
+    players: int = 100_000  # of games
+    deep: bool = False  # players are equally busy, and half of the retractions take a player's best game
 
     @property
     def hours(self) -> int:
@@ -55,6 +57,7 @@ class Backlog:
     cancellations: Counts = field(default_factory=dict)  # which both of those have taken off
     ids: bool = False  # timings have a requestId
     segments: Mapping[str, Counts] = field(default_factory=dict)  # `exact`, by `<field>:<value>`
+    boards: Mapping[str, Counts] = field(default_factory=dict)  # by kind of period, for scores that are not sums
 
     @classmethod
     def from_truth(cls, kind: Kind, source: str, truth: dict[str, Any], copies: int = 1) -> Self:
@@ -62,7 +65,9 @@ class Backlog:
         exact = {key: count * copies for key, count in truth["exact"].items()}
         with_duplicates = {key: count + truth["duplicates"].get(key, 0) for key, count in exact.items()}
         events = truth["events"] * copies
-        return cls(kind, source, events, truth["reservations"], exact, with_duplicates, truth["cancellations"])
+        cancellations = truth["cancellations"]
+        boards = truth["boards"]
+        return cls(kind, source, events, truth["reservations"], exact, with_duplicates, cancellations, boards=boards)
 
 
 def added(*parts: Counts) -> Counts:
@@ -105,6 +110,8 @@ def distance(counts: Counts, expected: Counts) -> int:
 
 
 def require_counts(counts: Counts, expected: Counts) -> None:
+    if counts == expected:  # This is much quicker than the distance.
+        return
     if off := distance(counts, expected):
         key = min(key for key in {*counts, *expected} if counts.get(key, 0) != expected.get(key, 0))
         raise Failure(f"the counts are off by {off:,}; {key} is {counts.get(key, 0)}, not {expected.get(key, 0)}")

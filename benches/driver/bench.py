@@ -137,6 +137,8 @@ class Bench:
             every_route=workload.every_route,
             uuids=workload.uuids,
             foreign=workload.foreign,
+            players=workload.players,
+            deep=workload.deep,
             encoding=workload.encoding,
             count=self.scaled(workload.count),
             first=first,

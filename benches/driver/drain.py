@@ -3,12 +3,13 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 
 from .backlog import Backlog, Counts, by_week, require_counts
 from .bench import Bench
 from .clients import Redis
+from .pings import Delays, pinging
 from .processes import Child
 
 POLL_SECONDS = 0.02
@@ -76,6 +77,7 @@ class Drain:
     shard_bytes: Sequence[int] = ()
     shard_micros: Sequence[float] = ()  # of each one's CPU, for each event
     ledger_bytes: int = 0  # the part of `redis_bytes` that holds ids
+    pings: Delays = field(default_factory=dict)  # if the drain was pinged
 
     @property
     def redis_bytes(self) -> int:
@@ -92,6 +94,12 @@ def require_boards(redis: Redis, prefix: str, daily: Counts, segments: Mapping[s
     for start, end, counts in places:
         require_counts(redis.counts_by_day(f"{start}day:", end), counts)
         require_counts(redis.counts_by_day(f"{start}week:", end), by_week(counts))
+
+
+def require_scores(redis: Redis, prefix: str, boards: Mapping[str, Counts]) -> None:
+    """Checks the boards of a ranking that does not sum, whose weeks are therefore given."""
+    for period, scores in boards.items():
+        require_counts(redis.counts_by_day(f"{prefix}{period}:"), scores)
 
 
 def watch(contender: Contender) -> Iterator[list[int]]:
@@ -111,20 +119,26 @@ def watch(contender: Contender) -> Iterator[list[int]]:
         time.sleep(contender.poll_seconds)
 
 
-def drain(contender: Contender, backlog: Backlog, rest: float = 0) -> Drain:
+def drain(contender: Contender, backlog: Backlog, rest: float = 0, *, pinged: bool = False) -> Drain:
     """Times all but the first tenth, which leaves out starting up and joining the group.
 
     The contender then idles for `rest` seconds before its counts and Redis's memory are read.
+    With `pinged`, another client times Redis's PING from the first progress to the last.
     """
     samples: list[tuple[float, int]] = []
     resident = 0
+    pings: Delays | None = None
     with contender.consuming(backlog):
         shards = contender.shards
         cpu_before = [shard.cpu_seconds() for shard in shards]
         samples.append((time.perf_counter(), 0))
-        for (done,) in watch(contender):
-            samples.append((time.perf_counter(), done))
-            resident = max(resident, contender.process.resident_bytes())
+        with ExitStack() as probe:
+            for (done,) in watch(contender):
+                samples.append((time.perf_counter(), done))
+                resident = max(resident, contender.process.resident_bytes())
+                # Pings to an idle Redis would dilute the percentiles.
+                if pinged and pings is None and done > 0:
+                    pings = probe.enter_context(pinging(contender.bench))
         micros = [(shard.cpu_seconds() - before) * 1e6 / backlog.events for shard, before in zip(shards, cpu_before)]
         time.sleep(rest)
         contender.check(backlog)
@@ -137,7 +151,7 @@ def drain(contender: Contender, backlog: Backlog, rest: float = 0) -> Drain:
 
     ledger_bytes = [contender.delete_ledgers(backlog, shard) for shard in shards]
     shard_bytes = [freed + empty(shard) for shard, freed in zip(shards, ledger_bytes)]
-    return Drain(rate, resident / 1e6, shard_bytes, micros, sum(ledger_bytes))
+    return Drain(rate, resident / 1e6, shard_bytes, micros, sum(ledger_bytes), pings or {})
 
 
 def empty(redis: Redis) -> int:

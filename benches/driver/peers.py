@@ -6,7 +6,7 @@ from typing import Self
 
 from .backlog import Backlog, Counts, by_page
 from .bench import Bench
-from .drain import Contender, require_boards
+from .drain import Contender, require_boards, require_scores
 from .processes import ROOT, Child, free_port
 
 # The parallel collector is the one made for throughput. Standard output is kept for replies.
@@ -99,6 +99,9 @@ class Flink(Peer):
         return self.bench.redis.counts_by_day(f"{self.namespace}:day:")
 
     def check(self, backlog: Backlog) -> None:
+        if backlog.boards:
+            require_scores(self.bench.redis, f"{self.namespace}:", backlog.boards)
+            return
         daily = by_page(backlog) if backlog.kind == "timings" else backlog.exact
         require_boards(self.bench.redis, f"{self.namespace}:", daily, backlog.segments)
 

@@ -11,7 +11,7 @@ from typing import Any
 from .backlog import Backlog, Counts, Kind, require_counts
 from .bench import Bench
 from .clients import Redis, get, owner
-from .drain import POLL_SECONDS, Contender, require_boards
+from .drain import POLL_SECONDS, Contender, require_boards, require_scores
 from .processes import TARGET, Child, Command, Failure, free_port, run
 
 BINARIES = {"tallyd": Path(os.environ.get("TALLYD") or TARGET / "release/tallyd").resolve()}
@@ -23,8 +23,8 @@ LEDGER_KEYS = ("ids", "ledger")
 
 
 def pending_keys(prefix: str) -> list[str]:
-    """While either key exists, some committed records are not yet on the ranking's boards."""
-    return [f"{prefix}inbox", f"{prefix}journal"]
+    """While any of these keys exists, some committed records are not yet on the ranking's boards."""
+    return [f"{prefix}inbox", f"{prefix}journal", f"{prefix}sightings"]
 
 
 class Tallyd(Contender):
@@ -62,7 +62,7 @@ class Tallyd(Contender):
         return [f"{self.namespace}:{{{'latency' if kind == 'timings' else 'ranking'}}}:"]
 
     def progress(self, backlog: Backlog) -> int:
-        """The mean of the projections. The last event is not done while records wait in an inbox or a journal."""
+        """The mean of the projections. The last event is not done while records wait under `pending_keys`."""
         committed = 0
         for shard in self.shards:
             reads = [("HGETALL", f"{prefix}checkpoints") for prefix in self._prefixes_on(shard, backlog.kind)]
@@ -167,7 +167,7 @@ class Tallyd(Contender):
 class Ranking:
     name: str
     settings: Sequence[str]
-    expected: Callable[[Backlog], Counts]  # its daily boards
+    expected: Callable[[Backlog], Counts] = lambda backlog: backlog.exact  # its daily boards, if it sums
 
 
 class Declared(Tallyd):
@@ -186,7 +186,9 @@ class Declared(Tallyd):
     def check(self, backlog: Backlog) -> None:
         for each, prefix in zip(self._rankings, self.prefixes(backlog.kind)):
             shard = owner(self.shards, prefix)
-            if any(line.startswith("periods") for line in each.settings):
+            if backlog.boards:
+                require_scores(shard, prefix, backlog.boards)
+            elif any(line.startswith("periods") for line in each.settings):
                 require_counts(shard.counts_by_day(f"{prefix}day:"), each.expected(backlog))
             else:
                 require_boards(shard, prefix, each.expected(backlog), backlog.segments)

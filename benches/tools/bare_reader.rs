@@ -47,6 +47,25 @@ struct Reservation<'a> {
     reserved_at: &'a str,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[allow(dead_code, reason = "parsing the fields is the work being measured")]
+struct Game<'a> {
+    status: &'a str,
+    player: &'a str,
+    points: u32,
+    played_at: &'a str,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[allow(dead_code, reason = "parsing the fields is the work being measured")]
+struct Visit<'a> {
+    page: &'a str,
+    viewer: &'a str,
+    viewed_at: &'a str,
+}
+
 /// Fails unless `count` records arrive and parse.
 pub fn run(options: &Options) -> Result<()> {
     let consumer: BaseConsumer = options
@@ -85,6 +104,12 @@ fn parse(consumer: &BaseConsumer, kind: Kind, count: u64) -> Result<()> {
             }
             Kind::Reservations => {
                 black_box(serde_json::from_str::<Reservation<'_>>(text)?);
+            }
+            Kind::Games => {
+                black_box(serde_json::from_str::<Game<'_>>(text)?);
+            }
+            Kind::Visits => {
+                black_box(serde_json::from_str::<Visit<'_>>(text)?);
             }
         }
     }

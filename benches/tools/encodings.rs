@@ -10,7 +10,7 @@ use prost::encoding::{double, encode_varint, int32, message, string};
 use prost_reflect::prost_types::Timestamp;
 use serde::Deserialize;
 
-use crate::events::Event;
+use crate::parts::Event;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Encoding {

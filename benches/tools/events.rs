@@ -3,10 +3,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::f64::consts::TAU;
 
-use chrono::{DateTime, FixedOffset, NaiveDate, SecondsFormat};
+use chrono::{DateTime, FixedOffset, NaiveDate};
 use clap::{Args, ValueEnum};
 use fastrand::Rng;
 use serde_json::{Value, json};
+
+use crate::games::{GameShape, Games};
+use crate::parts::{Event, skewed, stamp, uuid};
+use crate::visits::Visits;
 
 const ACCOMMODATIONS: u32 = 5_000;
 const FIRST_RESERVATION_ID: u64 = 100_000_000;
@@ -21,6 +25,8 @@ const ZONE: FixedOffset = FixedOffset::east_opt(9 * 3600).unwrap();
 pub enum Kind {
     Timings,
     Reservations,
+    Games,
+    Visits,
 }
 
 #[derive(Clone, Copy, Args)]
@@ -32,7 +38,7 @@ pub struct Shape {
     /// Timings name one of this many equally busy services, each with `routes` routes of its own
     #[arg(long, default_value_t = 0)]
     services: u32,
-    /// Timings have a `requestId`, which is their key too, and a tenth of them are duplicates
+    /// Timings and games have an id, which is their key too, and a tenth of them are duplicates
     #[arg(long)]
     ids: bool,
     /// Every other timing goes round the routes, so that none is left out
@@ -44,14 +50,10 @@ pub struct Shape {
     /// Timings are in the shape of another team's log, which needs a mapping
     #[arg(long)]
     foreign: bool,
+    #[command(flatten)]
+    games: GameShape,
     #[arg(long, default_value_t = 1)]
     seed: u64,
-}
-
-#[derive(Clone)]
-pub struct Event {
-    pub key: Option<String>,
-    pub value: String,
 }
 
 #[derive(Clone, Copy)]
@@ -75,6 +77,8 @@ pub struct Generator {
     exact: Counts,
     duplicates: Counts,
     cancellations: Counts,
+    games: Games,
+    visits: Visits,
 }
 
 impl Generator {
@@ -89,6 +93,8 @@ impl Generator {
             exact: Counts::new(),
             duplicates: Counts::new(),
             cancellations: Counts::new(),
+            games: Games::new(shape.games, shape.ids),
+            visits: Visits::default(),
         }
     }
 
@@ -103,26 +109,34 @@ impl Generator {
                 1 if !self.standing.is_empty() => self.cancellation(at),
                 _ => self.reservation(at),
             },
+            Kind::Games => self.games.event_at(&mut self.rng, at),
+            Kind::Visits => self.visits.event_at(&mut self.rng, at),
         }
     }
 
     /// The counts of the events so far, keyed `<date>|<route or accommodation>`. A consumer that does
     /// not deduplicate should arrive at `exact` plus `duplicates`. The `cancellations` are already
-    /// taken off `exact`.
+    /// taken off `exact`. Games and visits are not summed, and have `boards` in place of counts.
     pub fn truth(&self) -> Value {
+        let boards = match self.shape.kind {
+            Kind::Timings | Kind::Reservations => json!({}),
+            Kind::Games => self.games.boards(),
+            Kind::Visits => self.visits.boards(),
+        };
         json!({
             "events": self.events,
             "reservations": self.reservations,
             "exact": self.named(&self.exact),
             "duplicates": self.named(&self.duplicates),
             "cancellations": self.named(&self.cancellations),
+            "boards": boards,
         })
     }
 
     fn named(&self, counts: &Counts) -> BTreeMap<String, i64> {
         let name = |day: NaiveDate, id: u32| match self.shape.kind {
             Kind::Timings => format!("{day}|GET /api/v1/resource-{id}/{{id}}"),
-            Kind::Reservations => format!("{day}|{id}"),
+            _ => format!("{day}|{id}"),
         };
         counts.iter().map(|(&(day, id), &count)| (name(day, id), count)).collect()
     }
@@ -131,7 +145,7 @@ impl Generator {
         let route = if self.shape.every_route && self.events % 2 == 1 {
             (self.events / 2 % u64::from(self.shape.routes)) as u32 + 1
         } else {
-            self.skewed(self.shape.routes)
+            skewed(&mut self.rng, self.shape.routes)
         };
         let service = (self.shape.services > 0).then(|| self.rng.u32(0..self.shape.services));
         let route = route + service.unwrap_or(0) * self.shape.routes;
@@ -179,7 +193,7 @@ impl Generator {
 
     fn reservation(&mut self, at: DateTime<FixedOffset>) -> Event {
         let id = FIRST_RESERVATION_ID + self.reservations;
-        let reservation = Reservation { id, accommodation: self.skewed(ACCOMMODATIONS), at };
+        let reservation = Reservation { id, accommodation: skewed(&mut self.rng, ACCOMMODATIONS), at };
         self.reservations += 1;
         if self.standing.len() == REMEMBERED {
             let forgotten = self.rng.usize(0..REMEMBERED);
@@ -205,11 +219,6 @@ impl Generator {
         reservation.event(self.shape, "reservation.cancelled", &format!(r#","occurredAt":"{}""#, stamp(at)))
     }
 
-    /// From 1 to `highest`, each about as likely as its reciprocal (Zipf's law).
-    fn skewed(&mut self, highest: u32) -> u32 {
-        (f64::from(highest + 1).powf(self.rng.f64()) as u32).min(highest)
-    }
-
     /// A standard normal value, by the Box-Muller transform.
     fn normal(&mut self) -> f64 {
         (-2.0 * (1.0 - self.rng.f64()).ln()).sqrt() * (TAU * self.rng.f64()).cos()
@@ -233,21 +242,4 @@ impl Reservation {
         );
         Event { key: Some(key), value }
     }
-}
-
-/// A UUID of version 4, always the same for a number.
-fn uuid(number: u64) -> String {
-    let mut rng = Rng::with_seed(number);
-    format!(
-        "{:08x}-{:04x}-{:04x}-{:04x}-{:012x}",
-        rng.u32(..),
-        rng.u16(..),
-        rng.u16(0x4000..0x5000),
-        rng.u16(0x8000..0xc000),
-        rng.u64(..) >> 16
-    )
-}
-
-fn stamp(at: DateTime<FixedOffset>) -> String {
-    at.to_rfc3339_opts(SecondsFormat::Millis, false)
 }

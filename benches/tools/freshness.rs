@@ -17,8 +17,9 @@ use redis::Connection;
 use serde::Deserialize;
 
 use crate::delays;
-use crate::events::{Event, Generator, Shape};
+use crate::events::{Generator, Shape};
 use crate::kafka::{PARTITIONS, PATIENCE, Topic};
+use crate::parts::Event;
 
 const TICK: Duration = Duration::from_millis(1);
 
@@ -34,7 +35,7 @@ pub struct Options {
     /// The key of the projection's checkpoints
     #[arg(long)]
     checkpoints: String,
-    /// The keys of the projection's inbox and journal, separated by a comma
+    /// The keys of the projection's queues, such as its inbox and its journal, separated by commas
     #[arg(long, required = true, value_delimiter = ',')]
     journal: Vec<String>,
     /// Events a second

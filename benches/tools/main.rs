@@ -7,9 +7,12 @@ mod delays;
 mod encodings;
 mod events;
 mod freshness;
+mod games;
 mod generate;
 mod kafka;
+mod parts;
 mod ping;
+mod visits;
 
 use clap::Parser;
 

@@ -1,19 +1,15 @@
 """How soon an event is stored, and what a drain costs Redis's other clients."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from ..backlog import Backlog, Kind
 from ..bench import Bench
-from ..drain import watch
-from ..processes import Child, Command, run
+from ..drain import drain
+from ..pings import Delays
+from ..processes import Command, run
 from ..tallyd import Tallyd, pending_keys
 from .throughput import RESERVATIONS, TIMINGS
-
-# Milliseconds, by "p50", "p99" and "max".
-Delays = dict[str, float]
 
 
 def freshness(bench: Bench) -> None:
@@ -53,26 +49,7 @@ def steady_producer(tallyd: Tallyd, empty: Backlog, **options: object) -> Comman
 
 
 def pings_during(bench: Bench, backlog: Backlog) -> Delays:
-    tallyd = Tallyd(bench)
-    with tallyd.consuming(backlog):
-        progress = watch(tallyd)
-        # Pings to an idle Redis would dilute the percentiles.
-        next(done for (done,) in progress if done > 0)
-        with pinging(bench) as delays:
-            for _ in progress:
-                pass
-        tallyd.check(backlog)
-    return delays
-
-
-@contextmanager
-def pinging(bench: Bench) -> Iterator[Delays]:
-    """What it yields is filled in when the block ends."""
-    delays: Delays = {}
-    with Child(bench.tool_command("ping", redis=bench.redis.url), bench.folder / "ping.log", talks=True) as probe:
-        yield delays
-        probe.close_input()
-        delays.update(json.loads(probe.read_line()))
+    return drain(Tallyd(bench), backlog, pinged=True).pings
 
 
 def report(bench: Bench, results: dict[str, list[Delays]], p99: float) -> None:

@@ -12,6 +12,7 @@ from ..backlog import Backlog, Counts, Workload, added, board, by_page, require_
 from ..bench import Bench
 from ..clients import get, owner
 from ..drain import POLL_SECONDS, STALL_SECONDS, drain, watch
+from ..pings import Delays, pinging
 from ..processes import Child, Failure
 from ..servers import start_cluster
 from ..tallyd import BINARIES, Declared, Ranking, Tallyd
@@ -102,8 +103,8 @@ TEN = [
 @dataclass(frozen=True)
 class Window:
     seconds: float  # until the first whole answer
-    building: delays.Delays
-    whole: delays.Delays
+    building: Delays
+    whole: Delays
 
 
 def views(bench: Bench) -> None:
@@ -118,8 +119,8 @@ def revenue(bench: Bench) -> None:
 
 
 def whole_orders(bench: Bench) -> None:
-    # The baseline is left out, because release 0.2.0 has no `lines`.
-    results = race_orders(bench, ORDERS, ORDER_REVENUE, ["tallyd", "flink"])
+    # Release 0.2.0 has no `lines`, and fails here as a baseline.
+    results = race_orders(bench, ORDERS, ORDER_REVENUE, [*BINARIES, "flink"])
     throughput.compare(bench, results, {"flink": 1.5})
 
 
@@ -254,12 +255,12 @@ def use_window(bench: Bench, backlog: Backlog, items: int) -> Window:
         with Child(command, bench.folder / "producer.log", talks=True) as producer:
             producer.await_ready(require_writing)
             start = time.monotonic()
-            with delays.pinging(bench) as building:
+            with pinging(bench) as building:
                 while not is_whole(address):
                     if time.monotonic() - start > STALL_SECONDS:
                         raise Failure(f"the window was not built in {STALL_SECONDS} s")
                 built = time.monotonic()
-            with delays.pinging(bench) as whole:
+            with pinging(bench) as whole:
                 while time.monotonic() < max(start + seconds, built + 1):
                     if not is_whole(address):
                         raise Failure("the window is being built again")

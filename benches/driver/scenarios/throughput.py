@@ -126,18 +126,20 @@ def backlog_for(bench: Bench, name: str, workload: Workload) -> Backlog:
     return bench.topic(replace(workload, first=PREFIXES[name][work]) if name in PREFIXES else workload)
 
 
-def race(bench: Bench, workload: Workload, names: Iterable[str], build: Build | None = None) -> Results:
+def race(
+    bench: Bench, workload: Workload, names: Iterable[str], build: Build | None = None, *, pinged: bool = False
+) -> Results:
     backlogs = {name: backlog_for(bench, name, workload) for name in names if name in bench.only}
-    return race_through(bench, backlogs, build)
+    return race_through(bench, backlogs, build, pinged=pinged)
 
 
-def race_through(bench: Bench, backlogs: dict[str, Backlog], build: Build | None) -> Results:
+def race_through(bench: Bench, backlogs: dict[str, Backlog], build: Build | None, *, pinged: bool = False) -> Results:
     measures: dict[str, Callable[[], Drain]] = {}
     with ExitStack() as running:
         for name, backlog in backlogs.items():
             if name in BINARIES:
                 tallyd = build(name) if build else Tallyd(bench, name)
-                measures[name] = partial(drain, tallyd, backlog)
+                measures[name] = partial(drain, tallyd, backlog, pinged=pinged)
             elif name == "bare":
                 measures[name] = partial(bare_loop, bench, backlog)
             else:
@@ -145,7 +147,7 @@ def race_through(bench: Bench, backlogs: dict[str, Backlog], build: Build | None
                     say(f"warming up {name}")
                     contender = running.enter_context(peer(bench, name))
                     warm_up(contender, backlog)
-                    measures[name] = partial(drain, contender, backlog)
+                    measures[name] = partial(drain, contender, backlog, pinged=pinged)
         results = bench.take_turns(measures)
 
     for name, runs in results.items():

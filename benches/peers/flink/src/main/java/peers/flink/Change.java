@@ -2,7 +2,7 @@ package peers.flink;
 
 /** An amount for an item on a day. It is a POJO, for which Flink has a fast serializer. */
 public final class Change {
-    /** Null for a view, and from the ledger on. */
+    /** Null for a view, and from the ledger on. A visit has its viewer here. */
     public String id;
     /** Of an id's changes, the one with the greatest counts. */
     public long version;

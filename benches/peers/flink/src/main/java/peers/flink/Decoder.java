@@ -6,6 +6,8 @@ import com.fasterxml.jackson.databind.ObjectReader;
 import java.io.IOException;
 import java.math.BigDecimal;
 import java.math.RoundingMode;
+import java.time.DayOfWeek;
+import java.time.LocalDate;
 import java.time.OffsetDateTime;
 import java.time.ZoneId;
 import java.util.List;
@@ -29,6 +31,8 @@ final class Decoder<T> extends AbstractDeserializationSchema<T> {
             case "timings" -> View.class;
             case "reservations" -> Reservation.class;
             case "order-lines" -> OrderLine.class;
+            case "games" -> Game.class;
+            case "visits" -> Visit.class;
             default -> throw new IllegalArgumentException("unknown kind: " + kind);
         };
         return new Decoder<>(type, Change.class);
@@ -76,6 +80,24 @@ final class Decoder<T> extends AbstractDeserializationSchema<T> {
             boolean cancelled = type.equals("reservation.cancelled");
             return new Change(accommodationId, null, day(reservedAt), cancelled ? 0 : 1, 1)
                     .identified(reservationId, cancelled ? 1 : 0);
+        }
+    }
+
+    /** A void game is a later version that is worth nothing. */
+    record Game(String gameId, String status, String player, int points, String playedAt) implements Event<Change> {
+        @Override
+        public Change decoded() {
+            boolean isVoid = status.equals("VOID");
+            return new Change(player, null, day(playedAt), isVoid ? 0 : points, 1).identified(gameId, isVoid ? 1 : 0);
+        }
+    }
+
+    /** Only weeks are ranked, so a visit is dated to its Monday. */
+    record Visit(String page, String viewer, String viewedAt) implements Event<Change> {
+        @Override
+        public Change decoded() {
+            LocalDate monday = LocalDate.ofEpochDay(day(viewedAt)).with(DayOfWeek.MONDAY);
+            return new Change(page, null, (int) monday.toEpochDay(), 1, 1).identified(viewer, 0);
         }
     }
 

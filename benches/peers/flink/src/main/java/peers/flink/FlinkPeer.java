@@ -12,7 +12,7 @@ import java.nio.file.Path;
  * runs. Each line gets one line in reply.
  *
  * <pre>
- * start NAMESPACE timings|reservations|order-lines|orders TOPIC
+ * start NAMESPACE timings|reservations|order-lines|orders|games|visits TOPIC
  * progress TOPIC
  * stop
  * </pre>

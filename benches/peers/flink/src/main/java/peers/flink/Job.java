@@ -29,7 +29,8 @@ import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
  * </pre>
  *
  * Views have no ids, so they skip the ledger and are summed before anything is shuffled. Orders of
- * several lines go through OrderLedger in place of Ledger.
+ * several lines go through OrderLedger in place of Ledger, and visits through FirstVisits. Games are
+ * not summed: Bests takes the place of LocalSums and Totals.
  */
 final class Job {
     /** How long the sums, and then the sink, gather changes. */
@@ -51,17 +52,24 @@ final class Job {
         DataStream<Change> changes = switch (kind) {
             case "timings" -> input.read(Decoder.ofChanges(kind));
             case "orders" -> input.read(Decoder.ofOrders()).keyBy(order -> order.id).process(new OrderLedger());
+            case "visits" -> input.read(Decoder.ofChanges(kind)).keyBy(FirstVisits::key).process(new FirstVisits());
             default -> input.read(Decoder.ofChanges(kind)).keyBy(change -> change.id).process(new Ledger());
         };
-        changes.transform("local sums", TypeInformation.of(Change.class), new LocalSums())
-                .keyBy(change -> change.item)
-                .process(new Totals())
-                .sinkTo(new RedisSink(redis, namespace));
+        scores(changes, kind).sinkTo(new RedisSink(redis, namespace));
 
         sharesOfAnEvent = kind.equals("orders") ? OrderLedger.SHARES : 1;
         RedisSink.STORED.set(0);
         client = flink.executeAsync(namespace);
         result = client.getJobExecutionResult();
+    }
+
+    private static DataStream<Score> scores(DataStream<Change> changes, String kind) {
+        if (kind.equals("games")) {
+            return changes.keyBy(change -> change.item).process(new Bests());
+        }
+        return changes.transform("local sums", TypeInformation.of(Change.class), new LocalSums())
+                .keyBy(change -> change.item)
+                .process(new Totals(kind.equals("visits")));
     }
 
     private record Input(StreamExecutionEnvironment flink, String brokers, String group, String topic) {

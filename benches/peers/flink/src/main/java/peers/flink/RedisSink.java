@@ -51,11 +51,13 @@ final class RedisSink implements Sink<Score> {
 
         @Override
         public void write(Score score, Context context) {
-            if (boards.isEmpty()) {
+            if (boards.isEmpty() && events == 0) {
                 // Scores come in bursts, one for each batch of sums, so a short wait gathers a whole one.
                 clock.registerTimer(clock.getCurrentProcessingTime() + Job.BATCH_MILLIS / 2, time -> flush(false));
             }
-            boards.computeIfAbsent(score.board, board -> new HashMap<>()).put(score.item, (double) score.value);
+            if (score.board != null) {
+                boards.computeIfAbsent(score.board, board -> new HashMap<>()).put(score.item, (double) score.value);
+            }
             events += score.events;
         }
 

@@ -1,7 +1,5 @@
 package peers.flink;
 
-import java.time.DayOfWeek;
-import java.time.LocalDate;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -15,21 +13,13 @@ import org.apache.flink.util.Collector;
 final class Totals extends KeyedProcessFunction<String, Change, Score> {
     private static final long serialVersionUID = 1;
 
-    private record Place(int epochDay, String segment) {
-        List<String> boards() {
-            LocalDate date = LocalDate.ofEpochDay(epochDay);
-            String day = "day:" + date;
-            String week = "week:" + date.with(DayOfWeek.MONDAY);
-            return segment == null ? List.of(day, week) : List.of(day, week, segmented(day), segmented(week));
-        }
-
-        private String segmented(String period) {
-            return "segment:" + period + ":region:" + segment;
-        }
-    }
-
+    private final boolean isWeeklyOnly;
     private transient MapState<String, Long> scores;
     private transient Map<Place, List<String>> boardNames;
+
+    Totals(boolean isWeeklyOnly) {
+        this.isWeeklyOnly = isWeeklyOnly;
+    }
 
     @Override
     public void open(OpenContext context) {
@@ -39,7 +29,7 @@ final class Totals extends KeyedProcessFunction<String, Change, Score> {
 
     @Override
     public void processElement(Change change, Context context, Collector<Score> out) throws Exception {
-        List<String> boards = boardNames.computeIfAbsent(new Place(change.epochDay, change.segment), Place::boards);
+        List<String> boards = boardNames.computeIfAbsent(new Place(change.epochDay, change.segment), this::boardsOf);
         int left = boards.size();
         for (String board : boards) {
             Long before = scores.get(board);
@@ -47,5 +37,9 @@ final class Totals extends KeyedProcessFunction<String, Change, Score> {
             scores.put(board, score);
             out.collect(new Score(board, change.item, score, --left == 0 ? change.events : 0));
         }
+    }
+
+    private List<String> boardsOf(Place place) {
+        return isWeeklyOnly ? List.of(place.weeklyBoard()) : place.boards();
     }
 }
