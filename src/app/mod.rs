@@ -177,6 +177,11 @@ impl App {
         self.pipelines.iter().filter(|pipeline| pipeline.reads(topic)).cloned().collect()
     }
 
+    /// The calendar in which the pipeline counts days, and in which `--since` and `--until` apply to the pipeline.
+    pub fn calendar_of<'a>(&'a self, pipeline: &'a Pipeline) -> &'a Calendar {
+        pipeline.periods().map_or(&self.calendar, |store| &store.calendar)
+    }
+
     /// Whether JSON or lines of text can be published to the topic.
     pub fn takes_text(&self, topic: &str) -> bool {
         self.config.mappings.get(topic).is_none_or(|mapping| mapping.format.is_json())

@@ -1,17 +1,19 @@
-//! Packs records' changes: as entries where they have an identity, and otherwise as sums. Nothing here knows Redis.
+//! Packs records' changes: as entries where they have an identity, and otherwise as sums or tallies.
+//! Nothing here knows Redis.
 
 use std::ops::Range;
 
 use chrono::NaiveDate;
 
-use super::entry::{self, IdHash, IdHasher};
+use super::entry::{self, IdHasher};
 use super::journal::NetChanges;
 use super::label::{LabelOrigin, StoredLabel};
-use super::merge::LineChange;
-use super::state::{IdState, Line, Precedence, StoredVersion, Worth, day_number};
+use super::line_changes::{Direction, LineChange};
+use super::sightings::SightingWriter;
+use super::state::{CountedLine, IdHash, IdState, Line, Precedence, StoredVersion, Worth, day_number};
 use super::{Action, Change, Contribution, Identity, Label, Rules, TieRule, Version};
 use crate::calendar::{Calendar, Moment, hour_of_day};
-use crate::pipeline::periods::Layout;
+use crate::pipeline::periods::{Layout, ScoreKind, Scoring};
 use crate::pipeline::{Outcome, Place, When};
 
 /// These limits keep a commit within a millisecond or two.
@@ -55,7 +57,9 @@ pub struct Arrival {
 pub struct Batch {
     calendar: Calendar,
     layout: Layout,
+    scoring: Scoring,
     hasher: IdHasher,
+    sighting_writer: SightingWriter,
     tie_rule: TieRule,
     label_source: Option<u32>,
     entries: Vec<u8>,
@@ -63,7 +67,10 @@ pub struct Batch {
     elements: Vec<u8>,
     /// The place of the record that `elements` came from.
     elements_place: Place,
-    pub sums_and_labels: NetChanges,
+    /// The place of the latest record, and how many of its lines have been given a position.
+    latest_place: Place,
+    next_position: u32,
+    pub net_changes: NetChanges,
     /// The day of the latest line or label.
     day: Day,
     today: Day,
@@ -77,13 +84,17 @@ impl Batch {
         Self {
             calendar: calendar.clone(),
             layout: layout.clone(),
+            scoring: layout.scoring(),
             hasher: IdHasher::new(&layout.salt),
+            sighting_writer: SightingWriter::new(layout),
             tie_rule: rules.tie_rule().unwrap_or_default(),
             label_source: rules.label_source(),
             entries: Vec::new(),
             elements: Vec::new(),
             elements_place: Place::Unknown,
-            sums_and_labels: NetChanges::new(layout),
+            latest_place: Place::Unknown,
+            next_position: 0,
+            net_changes: NetChanges::new(layout),
             day: Day::default(),
             today: Day::default(),
             horizon: NaiveDate::default(),
@@ -94,14 +105,15 @@ impl Batch {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.entries.len() + self.elements.len() >= MAX_ENTRY_BYTES
-            || self.sums_and_labels.len() >= MAX_SUMS
-            || self.sums_and_labels.bytes >= MAX_SUM_BYTES
+            || self.net_changes.len() >= MAX_SUMS
+            || self.net_changes.bytes >= MAX_SUM_BYTES
     }
 
     pub fn clear(&mut self) {
         self.entries.clear();
         self.elements.clear();
-        self.sums_and_labels.clear();
+        self.net_changes.clear();
+        self.next_position = 0;
     }
 
     /// Call this only between two records, because it joins the latest record's elements.
@@ -119,13 +131,18 @@ impl Batch {
             self.add_label(label, change.version, arrival.place);
         }
 
+        if !arrival.is_element || arrival.place != self.latest_place {
+            self.latest_place = arrival.place;
+            self.next_position = 0;
+        }
+
         match (&change.identity, &change.action) {
             (Identity::Id(id) | Identity::IdByDay(id), _) => {
                 let hash = self.hasher.hash(id.as_str().as_bytes());
                 self.add_with_id(hash, change, arrival)
             }
             (Identity::None, Action::Count(lines)) => {
-                lines.iter().map(|line| self.add_without_id(line)).max().unwrap_or(Outcome::Ignored)
+                lines.iter().map(|line| self.add_without_id(line, arrival.place)).max().unwrap_or(Outcome::Ignored)
             }
             (Identity::None, _) => Outcome::Ignored,
         }
@@ -147,7 +164,7 @@ impl Batch {
 
         self.scratch.clear();
         stored.write(&mut self.scratch);
-        self.sums_and_labels.add_label(label.item.as_str(), &self.scratch);
+        self.net_changes.add_label(label.item.as_str(), &self.scratch);
     }
 
     /// Places the line in the calendar, and leaves `self.day` at its day.
@@ -161,7 +178,28 @@ impl Batch {
             hour: hour_of_day(time),
             weight: line.weight,
             segments: &line.segments,
+            value: if self.scoring.kind.counts_values() { self.value_of(line) } else { None },
         }
+    }
+
+    /// `self.day` must be the line's day.
+    fn value_of(&mut self, line: &Contribution<'_>) -> Option<IdHash> {
+        self.scratch.clear();
+        if self.scoring.kind == ScoreKind::DistinctByDay {
+            self.scratch.extend_from_slice(&self.day.number.to_be_bytes());
+        }
+        self.scratch.extend_from_slice(line.distinct.as_ref()?.as_str().as_bytes());
+        Some(self.hasher.hash(&self.scratch))
+    }
+
+    /// The next line's position in its record; 0 where the score has no use for positions.
+    #[inline]
+    fn take_position(&mut self) -> u32 {
+        let position = self.next_position;
+        if self.scoring.kind.picks_a_line() {
+            self.next_position = position.saturating_add(1);
+        }
+        position
     }
 
     /// `self.day` must be the day of `time`.
@@ -172,7 +210,7 @@ impl Batch {
     }
 
     #[inline]
-    fn add_without_id(&mut self, line: &Contribution<'_>) -> Outcome {
+    fn add_without_id(&mut self, line: &Contribution<'_>, place: Place) -> Outcome {
         let worth = self.worth_of(line, true);
         let outcome = self.outcome_at(line.time);
         if outcome == Outcome::Expired {
@@ -181,19 +219,25 @@ impl Batch {
 
         let item = line.item.as_str();
         let generation = self.layout.generation;
+        let counted = CountedLine { item, worth, place, position: self.take_position() };
+        let gain = LineChange { line: counted, generation, direction: Direction::Gain };
         let Some(value) = &line.distinct else {
-            self.sums_and_labels.add_line(LineChange { item, worth, generation });
+            self.net_changes.add_line(&gain);
             return outcome;
         };
+        if self.scoring.kind.counts_values() {
+            self.sighting_writer.write(&gain, &mut self.entries);
+            return outcome;
+        }
 
-        // A distinct value counts once for its day and item, so the three together serve as an id.
+        // Under `once_per = "day"` a value counts once for its day and item, so the three together serve as an id.
         self.scratch.clear();
         self.scratch.extend_from_slice(&worth.day.to_be_bytes());
         self.scratch.extend_from_slice(item.as_bytes());
         self.scratch.push(0);
         self.scratch.extend_from_slice(value.as_str().as_bytes());
 
-        let lines = [Line { item, worth: Some(worth), place: Place::Unknown }].into();
+        let lines = [Line { item, worth: Some(worth), ..Line::default() }].into();
         let state = IdState { tie_rule: self.tie_rule, lines, generation, last_day: worth.day, ..IdState::default() };
         entry::write(&mut self.entries, &self.hasher.hash(&self.scratch), &state);
         outcome
@@ -220,8 +264,11 @@ impl Batch {
             Action::Retract(_) => Outcome::Applied(None),
             Action::Exclude(None) => Outcome::Ignored,
             Action::Exclude(Some(item)) => {
-                state.lines.push(Line { item: item.as_str(), worth: None, place });
+                state.lines.push(Line { item: item.as_str(), worth: None, place, position: 0 });
                 Outcome::Ignored
+            }
+            Action::Count(lines) if self.scoring.orders_by_arrival() => {
+                self.count_lines(&mut state, lines, true, arrival.place)
             }
             Action::Count(lines) => {
                 let keeps_time = is_declared && change.version.is_none();
@@ -264,7 +311,12 @@ impl Batch {
         state.lines.reserve_exact(lines.len());
         for line in lines {
             let worth = self.worth_of(line, keeps_time);
-            state.lines.push(Line { item: line.item.as_str(), worth: Some(worth), place });
+            state.lines.push(Line {
+                item: line.item.as_str(),
+                worth: Some(worth),
+                place,
+                position: self.take_position(),
+            });
             outcome = outcome.max(self.outcome_at(line.time));
         }
         state.lines.sort_unstable();

@@ -2,8 +2,10 @@
 
 use super::conflicts::FoundConflicts;
 use super::entry::{self, Entry};
-use super::journal::JournalPacket;
-use super::merge::{changed_lines, merge};
+use super::keys::Ledger;
+use super::merge::merge;
+use super::outbox::Outbox;
+use super::sightings::{self, SightingMerger};
 use crate::pipeline::periods::Layout;
 use crate::stores::StoreResult;
 
@@ -35,23 +37,34 @@ pub struct Incoming<'a> {
     pub bucket: u32,
 }
 
-/// What a change of buckets means for the journal and for the conflicts.
+/// What a change of buckets means for the boards and for the conflicts.
 pub struct Effects {
-    pub journal: JournalPacket,
+    pub outbox: Outbox,
     pub conflicts: FoundConflicts,
     /// How many more ids are in conflict than before.
     pub ids_in_conflict: i64,
+    sighting_merger: SightingMerger,
 }
 
 impl Effects {
     pub fn new(layout: &Layout) -> Self {
         let conflicts = FoundConflicts::new(layout.decimals());
-        Self { journal: JournalPacket::new(layout), conflicts, ids_in_conflict: 0 }
+        Self {
+            outbox: Outbox::new(layout),
+            conflicts,
+            ids_in_conflict: 0,
+            sighting_merger: SightingMerger::new(layout),
+        }
     }
 }
 
 /// Returns the bucket `stored` with the incoming entries merged in. `incoming` is sorted by id.
-pub fn merge_into(stored: &[u8], incoming: &[Incoming<'_>], effects: &mut Effects) -> StoreResult<Vec<u8>> {
+pub fn merge_into(
+    ledger: Ledger,
+    stored: &[u8],
+    incoming: &[Incoming<'_>],
+    effects: &mut Effects,
+) -> StoreResult<Vec<u8>> {
     debug_assert!(incoming.is_sorted_by_key(|offer| offer.entry.id()), "the incoming entries are sorted by id");
     let incoming_bytes: usize = incoming.iter().map(|offer| offer.entry.bytes().len()).sum();
     let mut merged = Vec::with_capacity(stored.len() + incoming_bytes);
@@ -59,7 +72,13 @@ pub fn merge_into(stored: &[u8], incoming: &[Incoming<'_>], effects: &mut Effect
     let mut rest = stored;
     for offers in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {
         let known = copy_up_to(offers[0].entry.sort_key(), &mut rest, &mut merged)?;
-        merge_id(known, offers, effects, &mut merged)?;
+        match ledger {
+            Ledger::Ids => merge_id(known, offers, effects, &mut merged)?,
+            Ledger::Values => {
+                let entries = offers.iter().map(|offer| offer.entry);
+                effects.sighting_merger.merge(known, entries, &mut effects.outbox.journal, &mut merged)?;
+            }
+        }
     }
     merged.extend_from_slice(rest);
 
@@ -94,7 +113,7 @@ fn merge_id<'a>(
         }
     }
 
-    changed_lines(&before, &after, |change| effects.journal.add_line(change));
+    effects.outbox.add_difference(first_offer.id(), &before, &after);
     effects.ids_in_conflict += i64::from(after.is_in_conflict) - i64::from(before.is_in_conflict);
 
     if further_offers.is_empty() {
@@ -127,15 +146,18 @@ fn copy_up_to<'a>(sort_key: u128, stored: &mut &'a [u8], merged: &mut Vec<u8>) -
     Ok(found)
 }
 
-/// The bucket without the ids whose last day lies before `horizon`.
-pub fn without_expired(stored: &[u8], horizon: u16, effects: &mut Effects) -> StoreResult<Vec<u8>> {
+/// The bucket without the entries whose last day lies before `horizon`.
+pub fn without_expired(ledger: Ledger, stored: &[u8], horizon: u16, effects: &mut Effects) -> StoreResult<Vec<u8>> {
     let mut kept = Vec::with_capacity(stored.len());
     for entry in entry::entries(stored)? {
-        let state = entry.state()?;
-        if state.last_day >= horizon {
+        let last_day = match ledger {
+            Ledger::Ids => entry.state()?.last_day,
+            Ledger::Values => sightings::last_day(entry)?,
+        };
+        if last_day >= horizon {
             kept.extend_from_slice(entry.bytes());
-        } else {
-            effects.ids_in_conflict -= i64::from(state.is_in_conflict);
+        } else if ledger == Ledger::Ids {
+            effects.ids_in_conflict -= i64::from(entry.state()?.is_in_conflict);
         }
     }
     Ok(kept)

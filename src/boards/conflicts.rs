@@ -112,10 +112,15 @@ impl FoundConflicts {
 
         let mut lines = Vec::new();
         for worth in worths.iter().take(MAX_VALUE_CHARS) {
-            let weight = Amount { units: worth.weight.into(), decimals: self.decimals };
+            let counted = match worth.value {
+                Some([first, second, third, ..]) => {
+                    format!("the value with the hash {first:02x}{second:02x}{third:02x}")
+                }
+                None => Amount { units: worth.weight.into(), decimals: self.decimals }.to_string(),
+            };
             let segments: Vec<&str> = worth.segments.split_terminator('\0').collect();
             let segments = segments.join(", ");
-            lines.push(if segments.is_empty() { weight.to_string() } else { format!("{weight} in {segments}") });
+            lines.push(if segments.is_empty() { counted } else { format!("{counted} in {segments}") });
         }
 
         let text = lines.join(" + ");

@@ -1,6 +1,6 @@
-//! A ledger and one board in memory, which a dry run commits to.
+//! The ledgers and one board in memory, which a dry run commits to.
 
-use std::cmp::Reverse;
+use std::cmp::Ordering;
 
 use foldhash::HashMap;
 use serde::Serialize;
@@ -8,12 +8,15 @@ use serde::Serialize;
 use super::batch::Batch;
 use super::bucket::{self, Effects};
 use super::conflicts::ConflictLog;
-use super::entry::IdHash;
-use super::journal::{NetChanges, SumKey};
+use super::journal::{ChangeKey, NetChanges};
+use super::keys::Ledger;
 use super::label;
 use super::pass::MergePass;
+use super::scores::{Listing, Scorer, Tally};
+use super::state::IdHash;
+use crate::calendar::{FIRST_DAY, Period, Unit};
 use crate::decode::Amount;
-use crate::pipeline::periods::Layout;
+use crate::pipeline::periods::{Layout, Scoring};
 use crate::pipeline::{Conflicts, DryRunReport};
 use crate::stores::StoreResult;
 
@@ -27,21 +30,35 @@ pub struct Leader {
     pub item: String,
     pub label: Option<String>,
     pub score: Amount,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<i64>,
 }
 
-pub fn report(leaders: &[Leader]) -> Option<DryRunReport> {
+pub fn report(leaders: &[Leader], scoring: Scoring) -> Option<DryRunReport> {
     let mut rows = Vec::new();
-    for Leader { rank, item, label, score } in leaders {
-        rows.push(vec![rank.to_string(), item.clone(), score.to_string(), label.clone().unwrap_or_default()]);
+    for Leader { rank, item, label, score, count } in leaders {
+        let mut row = vec![rank.to_string(), item.clone(), score.to_string()];
+        row.extend(count.map(|count| count.to_string()));
+        row.push(label.clone().unwrap_or_default());
+        rows.push(row);
     }
+
+    let header: &[&str] = if scoring.shows_count() {
+        &["RANK", "ITEM", "SCORE", "COUNT", "LABEL"]
+    } else {
+        &["RANK", "ITEM", "SCORE", "LABEL"]
+    };
     let json = serde_json::value::to_raw_value(leaders).ok()?;
-    Some(DryRunReport { json, header: &["RANK", "ITEM", "SCORE", "LABEL"], rows })
+    Some(DryRunReport { json, header, rows })
 }
+
+/// Each entry has a bucket of its own.
+type Buckets = HashMap<IdHash, Vec<u8>>;
 
 pub struct DryRun {
     layout: Layout,
-    /// Each id has a bucket of its own.
-    ledger: HashMap<IdHash, Vec<u8>>,
+    ids: Buckets,
+    values: Buckets,
     totals: NetChanges,
     conflicts: ConflictLog,
 }
@@ -50,28 +67,40 @@ impl DryRun {
     pub fn new(layout: &Layout) -> Self {
         Self {
             layout: layout.clone(),
-            ledger: HashMap::default(),
+            ids: Buckets::default(),
+            values: Buckets::default(),
             totals: NetChanges::new(layout),
             conflicts: ConflictLog::default(),
         }
     }
 
     pub fn commit(&mut self, batch: &mut Batch) -> StoreResult<()> {
-        // In a ledger of one bucket, the part `0..1` has all entries.
-        let mut incoming = MergePass::of(WRITER, batch.entries()).sorted(1, 0..1)?;
-        incoming.sort_by_key(|offer| offer.entry.id());
-
         let mut effects = Effects::new(&self.layout);
-        for offers in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {
-            let stored = self.ledger.entry(*offers[0].entry.id()).or_default();
-            *stored = bucket::merge_into(stored, offers, &mut effects)?;
-            stored.shrink_to_fit();
-        }
+        self.merge(Ledger::of_writers(self.layout.scoring()), batch.entries(), &mut effects)?;
+        let sightings = std::mem::take(&mut effects.outbox.sightings);
+        self.merge(Ledger::Values, &sightings, &mut effects)?;
 
-        self.totals.add_packet(&effects.journal.bytes())?;
-        self.totals.add_packet(&batch.sums_and_labels.packet(&self.layout))?;
+        self.totals.add_packet(&effects.outbox.journal.bytes())?;
+        self.totals.add_packet(&batch.net_changes.packet(&self.layout))?;
         self.conflicts.extend(effects.conflicts.log);
         batch.clear();
+        Ok(())
+    }
+
+    fn merge(&mut self, ledger: Ledger, entries: &[u8], effects: &mut Effects) -> StoreResult<()> {
+        let buckets = match ledger {
+            Ledger::Ids => &mut self.ids,
+            Ledger::Values => &mut self.values,
+        };
+
+        // In a ledger of one bucket, the part `0..1` has all entries.
+        let mut incoming = MergePass::of(WRITER, entries).sorted(1, 0..1)?;
+        incoming.sort_by_key(|offer| offer.entry.id());
+        for offers in incoming.chunk_by(|left, right| left.entry.id() == right.entry.id()) {
+            let stored = buckets.entry(*offers[0].entry.id()).or_default();
+            *stored = bucket::merge_into(ledger, stored, offers, effects)?;
+            stored.shrink_to_fit();
+        }
         Ok(())
     }
 
@@ -79,41 +108,66 @@ impl DryRun {
         self.conflicts.of_writer(WRITER)
     }
 
-    /// The top of a board that sums all days.
+    /// The top of the overall board of all time.
     pub fn leaders(&self, label_source: Option<u32>) -> Vec<Leader> {
-        let ranked = self.ranked_scores();
+        let scoring = self.layout.scoring();
+        let mut ranked = self.listed_items();
+        ranked.sort_unstable_by(|left, right| left.compare(right, scoring));
+
         let mut leaders = Vec::new();
-        for score in ranked.iter().take(MAX_LEADERS) {
-            let item = String::from_utf8_lossy(score.item).into_owned();
-            let greater_scores = ranked.partition_point(|other| other.units > score.units);
+        for (index, listed) in ranked.iter().take(MAX_LEADERS).enumerate() {
+            let item = String::from_utf8_lossy(listed.item).into_owned();
+            let first_of_tie = ranked.iter().position(|other| other.listing.units == listed.listing.units);
+            let items_ahead = if scoring.breaks_ties { index } else { first_of_tie.unwrap_or(index) };
             leaders.push(Leader {
-                rank: greater_scores as u64 + 1,
+                rank: items_ahead as u64 + 1,
                 label: self.totals.labels.get(&item).and_then(|stored| label::text_under(stored, label_source)),
                 item,
-                score: Amount { units: score.units, decimals: self.layout.decimals() },
+                score: Amount { units: listed.listing.units, decimals: self.layout.decimals() },
+                count: scoring.shows_count().then_some(listed.count),
             });
         }
         leaders
     }
 
-    /// Each item's score over all days, the greatest first. A score of 0 is left out.
-    fn ranked_scores(&self) -> Vec<ItemScore<'_>> {
-        let mut by_item = HashMap::<&[u8], i128>::default();
+    fn listed_items(&self) -> Vec<ListedItem<'_>> {
+        let scorer = Scorer::new(&self.layout);
+        let mut by_item = HashMap::<&[u8], Tally>::default();
         for (key, sum) in &self.totals.sums {
-            if let Some(key) = SumKey::parse(key) {
-                *by_item.entry(key.item).or_default() += sum;
+            let Some(key) = ChangeKey::parse(key) else { continue };
+            by_item.entry(key.item).or_default().add(&Tally { count: 1, sum: *sum, ..Tally::default() });
+        }
+        for (key, tally) in &self.totals.tallies {
+            let Some(key) = ChangeKey::parse(key) else { continue };
+            if key.boards().any(<[u8]>::is_empty) {
+                scorer.add(by_item.entry(key.item).or_default(), tally);
             }
         }
-        by_item.retain(|_, units| *units != 0);
 
-        let mut ranked: Vec<ItemScore<'_>> =
-            by_item.into_iter().map(|(item, units)| ItemScore { item, units }).collect();
-        ranked.sort_unstable_by_key(|score| Reverse((score.units, score.item)));
-        ranked
+        let all_time = Period { unit: Unit::All, first_day: FIRST_DAY, hour: 0 };
+        let mut listed = Vec::new();
+        for (item, mut tally) in by_item {
+            scorer.confine(&mut tally, all_time);
+            if let Some(listing) = scorer.listing(&tally) {
+                listed.push(ListedItem { item, listing, count: tally.count });
+            }
+        }
+        listed
     }
 }
 
-struct ItemScore<'a> {
+struct ListedItem<'a> {
     item: &'a [u8],
-    units: i128,
+    listing: Listing,
+    count: i64,
+}
+
+impl ListedItem<'_> {
+    /// The item that a board lists first is the lesser.
+    fn compare(&self, other: &Self, scoring: Scoring) -> Ordering {
+        let in_board_order = |order: Ordering| if scoring.is_ascending { order } else { order.reverse() };
+        in_board_order(self.listing.units.cmp(&other.listing.units))
+            .then_with(|| self.listing.arrival.cmp(&other.listing.arrival))
+            .then_with(|| in_board_order(self.item.cmp(other.item)))
+    }
 }

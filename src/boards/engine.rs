@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Rules, keys};
 use crate::calendar::Period;
+use crate::pipeline::periods::{Definition, Layout, Scoring};
 use crate::util::unique_token;
 
 const MIN_GATHER_TIME: Duration = Duration::from_secs(1);
@@ -15,6 +16,8 @@ pub struct Engine {
     pub rules: Arc<dyn Rules>,
     /// The key of a period's overall board, without its prefix.
     pub board_name: fn(Period) -> String,
+    /// What the settings declare, for a declared ranking. Figures are written by the definition in their layout.
+    pub definition: Option<Definition>,
     pub max_segments: u32,
     /// What a period's total counts, such as "reservations" in "reservations in the week of 2026-08-24".
     pub total_of: String,
@@ -28,6 +31,7 @@ impl Engine {
         Self {
             rules,
             board_name: |period: Period| period.to_string(),
+            definition: None,
             max_segments: 0,
             rankings_of_topics: 1,
             total_of: total_of.into(),
@@ -39,6 +43,18 @@ impl Engine {
     /// Rankings of the same topics drain together, and so share the time that Redis has for settling.
     pub(super) fn gather_time(&self) -> Duration {
         MIN_GATHER_TIME.max(GATHER_TIME_PER_RANKING * self.rankings_of_topics)
+    }
+
+    /// Stored figures are read as they were written, but in the order of the settings if those agree with the figures.
+    pub(super) fn scoring_for_reading(&self, layout: &Layout) -> Scoring {
+        let mut scoring = layout.scoring();
+        if let Some(stored) = &layout.definition
+            && let Some(declared) = &self.definition
+            && stored.agrees_with(declared)
+        {
+            scoring.is_ascending = declared.scoring.is_ascending;
+        }
+        scoring
     }
 
     /// A board's key, without its prefix. `segment` is empty for the overall board.

@@ -4,6 +4,7 @@
 //! entry = hash of the id (12) | size of the state (1, or 255 and 4) | state
 //! state = flags (1) | precedence? | floor? | generation? | last day? | line...
 //! line  = flags (1) | item | place? | unless excluded: day (2) | time (5) or hour (1) | weight? | segments?
+//!         | value? | position?
 //! ```
 //!
 //! The flags say which of the parts marked `?` differ from their usual value, and so are present. Parts without a
@@ -12,7 +13,7 @@
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher13;
 
-use super::state::{IdState, Line, Precedence, TieRule, Worth};
+use super::state::{IdHash, IdState, Line, Precedence, TieRule, Worth};
 use crate::calendar::hour_of_day;
 use crate::pipeline::Place;
 use crate::stores::{StoreError, StoreResult};
@@ -31,17 +32,16 @@ const HAS_PLACE: u8 = 1 << 1;
 const HAS_TIME: u8 = 1 << 2;
 const HAS_WEIGHT: u8 = 1 << 3;
 const HAS_SEGMENTS: u8 = 1 << 4;
+const HAS_VALUE: u8 = 1 << 5;
+const HAS_POSITION: u8 = 1 << 6;
 
 /// In place of a state's size, this byte says that the size follows in four bytes.
 const LONG_SIZE: u8 = u8::MAX;
 const SHORT_SIZE_BYTES: usize = 1;
 const LONG_SIZE_BYTES: usize = 5;
 
-const ID_BYTES: usize = 12;
+const ID_BYTES: usize = size_of::<IdHash>();
 const USUAL_WEIGHT: i64 = 1;
-
-/// 96 bits: a billion ids collide with a chance of one in 10^11.
-pub type IdHash = [u8; ID_BYTES];
 
 pub struct IdHasher(SipHasher13);
 
@@ -78,6 +78,13 @@ pub fn put(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     postcard::to_io(value, out).ok();
 }
 
+/// Appends a slice in postcard's encoding with one copy. Postcard itself would write the bytes one by one.
+#[inline]
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put(out, &bytes.len());
+    out.extend_from_slice(bytes);
+}
+
 /// Takes a value in postcard's encoding off the front of `bytes`.
 #[inline]
 pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
@@ -109,15 +116,38 @@ fn take_or<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8], flag: u8, usual: T) -> 
     if flag == 0 { Some(usual) } else { take(bytes) }
 }
 
-/// Appends an entry.
-pub fn write(out: &mut Vec<u8>, id: &IdHash, state: &IdState<'_>) {
+/// Appends an entry whose state is what `write_state` appends.
+#[inline]
+pub fn write_framed(out: &mut Vec<u8>, id: &IdHash, write_state: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.extend_from_slice(id);
 
-    // The size and the flags are filled in once they are known.
+    // The size is filled in once it is known.
     let size_index = out.len();
-    let flags_index = size_index + SHORT_SIZE_BYTES;
-    out.extend_from_slice(&[0, 0]);
+    out.push(0);
+    let state_index = out.len();
+    write_state(out);
+
+    let size = out.len() - state_index;
+    if size < LONG_SIZE.into() {
+        out[size_index] = size as u8;
+    } else {
+        out[size_index] = LONG_SIZE;
+        out.splice(state_index..state_index, (size as u32).to_be_bytes());
+    }
+    debug_assert_eq!(first_entry_length(&out[start..]), Some(out.len() - start), "an entry states its own size");
+}
+
+/// Appends an id's entry.
+pub fn write(out: &mut Vec<u8>, id: &IdHash, state: &IdState<'_>) {
+    write_framed(out, id, |out| write_state(out, state));
+}
+
+#[inline]
+fn write_state(out: &mut Vec<u8>, state: &IdState<'_>) {
+    // The flags are filled in once they are known.
+    let flags_index = out.len();
+    out.push(0);
 
     let mut flags = state.tie_rule as u8;
     debug_assert!(flags <= TIE_RULE_BITS, "the tie rule fits in its bits");
@@ -133,15 +163,6 @@ pub fn write(out: &mut Vec<u8>, id: &IdHash, state: &IdState<'_>) {
     for line in &state.lines {
         write_line(out, line, state.floor.unwrap_or_default());
     }
-
-    let size = out.len() - flags_index;
-    if size < LONG_SIZE.into() {
-        out[size_index] = size as u8;
-    } else {
-        out[size_index] = LONG_SIZE;
-        out.splice(flags_index..flags_index, (size as u32).to_be_bytes());
-    }
-    debug_assert_eq!(first_entry_length(&out[start..]), Some(out.len() - start), "an entry states its own size");
 }
 
 fn write_line(out: &mut Vec<u8>, line: &Line<'_>, usual_place: Place) {
@@ -167,6 +188,11 @@ fn write_line(out: &mut Vec<u8>, line: &Line<'_>, usual_place: Place) {
     }
     flags |= put_unless(out, worth.weight, USUAL_WEIGHT, HAS_WEIGHT);
     flags |= put_unless(out, worth.segments, "", HAS_SEGMENTS);
+    if let Some(value) = &worth.value {
+        flags |= HAS_VALUE;
+        out.extend_from_slice(value);
+    }
+    flags |= put_unless(out, line.position, 0, HAS_POSITION);
     out[flags_index] = flags;
 }
 
@@ -201,7 +227,7 @@ fn read_line<'a>(bytes: &mut &'a [u8], usual_place: Place) -> Option<Line<'a>> {
     let item = take(bytes)?;
     let place = take_or(bytes, flags & HAS_PLACE, usual_place)?;
     if flags & IS_EXCLUDED != 0 {
-        return Some(Line { item, worth: None, place });
+        return Some(Line { item, worth: None, place, position: 0 });
     }
 
     let day = u16::from_be_bytes(take_array(bytes)?);
@@ -212,7 +238,9 @@ fn read_line<'a>(bytes: &mut &'a [u8], usual_place: Place) -> Option<Line<'a>> {
     };
     let weight = take_or(bytes, flags & HAS_WEIGHT, USUAL_WEIGHT)?;
     let segments = take_or(bytes, flags & HAS_SEGMENTS, "")?;
-    Some(Line { item, worth: Some(Worth { day, time, hour, weight, segments }), place })
+    let value = if flags & HAS_VALUE != 0 { Some(take_array(bytes)?) } else { None };
+    let position = take_or(bytes, flags & HAS_POSITION, 0)?;
+    Some(Line { item, worth: Some(Worth { day, time, hour, weight, segments, value }), place, position })
 }
 
 /// The length that the first entry of `bytes` claims to have; `None` if the bytes end before its size.
@@ -262,12 +290,16 @@ impl<'a> Entry<'a> {
         self.0
     }
 
+    #[inline]
+    pub fn state_bytes(self) -> &'a [u8] {
+        match &self.0[ID_BYTES..] {
+            [LONG_SIZE, _, _, _, _, state @ ..] | [_, state @ ..] => state,
+            [] => &[],
+        }
+    }
+
     pub fn state(self) -> StoreResult<IdState<'a>> {
-        let state = match &self.0[ID_BYTES..] {
-            [LONG_SIZE, _, _, _, _, state @ ..] | [_, state @ ..] => read_state(state),
-            [] => None,
-        };
-        state.ok_or_else(damaged)
+        read_state(self.state_bytes()).ok_or_else(damaged)
     }
 }
 

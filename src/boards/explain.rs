@@ -9,10 +9,11 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::bucket::bucket_of;
-use super::entry::{self, IdHash, IdHasher};
+use super::entry::{self, IdHasher};
 use super::format_2;
+use super::keys::Ledger;
 use super::ledger::{Header, LedgerView, read_buckets};
-use super::state::{IdState, Line, StoredVersion, day_number, day_of_number};
+use super::state::{IdHash, IdState, Line, StoredVersion, day_number, day_of_number};
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Amount;
 use crate::pipeline::periods::{Layout, file_names};
@@ -56,7 +57,7 @@ struct DecidingRecord {
     /// A time is given in Unix seconds.
     #[schema(value_type = Option<f64>)]
     version: Option<Amount>,
-    /// Only under the rule `earliest`.
+    /// Only under the rule `earliest`, and where the time decides a score or a rank.
     time: Option<DateTime<FixedOffset>>,
     topic: Option<String>,
     partition: Option<u32>,
@@ -148,9 +149,9 @@ impl Explainer {
 
     async fn bucket_with(&self, id: &IdHash) -> StoreResult<Vec<u8>> {
         loop {
-            let ledger = LedgerView::open(&self.keyspace).await?;
+            let ledger = LedgerView::open(Ledger::Ids, &self.keyspace).await?;
             let number = bucket_of(id, ledger.header.buckets);
-            let snapshot = read_buckets(&self.keyspace, vec![number]).await?;
+            let snapshot = read_buckets(Ledger::Ids, &self.keyspace, vec![number]).await?;
 
             // A split between the two reads may have moved the id to another bucket.
             let header = Header::parse(&snapshot.header)?;

@@ -13,7 +13,7 @@ use super::entry::{self, IdHasher};
 use super::migration::{Source, drain};
 use super::state::{IdState, Line, Precedence, StoredVersion, TieRule, UNKNOWN_HOUR, Worth, day_number};
 use crate::calendar::Moment;
-use crate::pipeline::Place;
+
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
 
@@ -61,8 +61,8 @@ impl Migration<'_> {
             };
 
             let day = day_number(monday) + u16::from(weekday - b'1');
-            let worth = Some(Worth { day, time: None, hour: UNKNOWN_HOUR, weight: 1, segments: "" });
-            let line = Line { item: std::str::from_utf8(item).unwrap_or_default(), worth, place: Place::Unknown };
+            let worth = Some(Worth { day, hour: UNKNOWN_HOUR, weight: 1, ..Worth::default() });
+            let line = Line { item: std::str::from_utf8(item).unwrap_or_default(), worth, ..Line::default() };
             entry::write(out, &id, &IdState { lines: [line].into(), ..self.state(day) });
         }
     }

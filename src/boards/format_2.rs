@@ -15,13 +15,13 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use super::bucket::bucket_of;
-use super::entry::{self, IdHash, damaged, take, take_array, time_of_bytes};
+use super::entry::{self, damaged, take, take_array, time_of_bytes};
 use super::journal::JournalPacket;
 use super::label::{LabelOrigin, StoredLabel};
-use super::merge::changed_lines;
+use super::line_changes::changed_lines;
 use super::migration::{Source, drain};
 use super::period_info::PeriodInfo;
-use super::state::{IdState, Line, StoredVersion, Worth};
+use super::state::{IdHash, IdState, Line, StoredVersion, Worth};
 use super::{Engine, TieRule, keys, queue};
 use crate::calendar::Period;
 use crate::pipeline::Place;
@@ -96,7 +96,7 @@ fn read_line(mut old: &[u8], has_time: bool) -> Option<Line<'_>> {
     let [_nul, hour] = take_array(&mut old)?;
     let weight = if old.is_empty() { 1 } else { take(&mut old)? };
     let segments = std::str::from_utf8(old).ok()?;
-    Some(Line { item, worth: Some(Worth { day, time, hour, weight, segments }), place: Place::Unknown })
+    Some(Line { item, worth: Some(Worth { day, time, hour, weight, segments, value: None }), ..Line::default() })
 }
 
 fn convert_bucket(mut old: &[u8], tie_rule: TieRule, out: &mut Vec<u8>) -> StoreResult<()> {
@@ -187,8 +187,8 @@ impl Migration<'_> {
         }
 
         while !old.is_empty() {
-            let (_, loser) = take_entry(&mut old, TieRule::ByItem)?;
-            changed_lines(&loser, &IdState::default(), |change| new.add_line(change));
+            let (id, loser) = take_entry(&mut old, TieRule::ByItem)?;
+            changed_lines(&loser, &IdState::default(), false, |change| new.add_line(&id, &change));
         }
 
         // A packet without a change still needs its head, since it keeps its place in the list.

@@ -1,12 +1,13 @@
 -- Tells a settler what waits to be settled. If anything waits, the script takes or renews the settler's lease.
 --
--- KEYS: the lease, the inbox, the journal, how much of the journal is applied
+-- KEYS: the lease, the inbox, the sightings, the journal, how much of the journal is applied
 -- ARGV: the settler's token, the lease's milliseconds, '1' to take the lease from another process
--- Returns 'done', 'outdated' or 'overtaken'; the lengths of the inbox and the journal; how much is applied;
+-- Returns 'done', 'outdated' or 'overtaken'; the lengths of the three lists; how much is applied;
 -- the registry of windows; and the time.
 
 local LEASE = key()
 local INBOX = key()
+local SIGHTINGS = key()
 local JOURNAL = key()
 local APPLIED = key()
 local token = arg()
@@ -14,21 +15,23 @@ local lease_millis = arg()
 local is_forced = arg() == '1'
 
 if layout_changed() then
-  return { 'outdated', 0, 0, '', '', 0 }
+  return { 'outdated', 0, 0, 0, '', '', 0 }
 end
 expect(INBOX, 'list')
+expect(SIGHTINGS, 'list')
 expect(JOURNAL, 'list')
 
 local inbox_length = redis.call('LLEN', INBOX)
+local sightings_length = redis.call('LLEN', SIGHTINGS)
 local journal_length = redis.call('LLEN', JOURNAL)
 local holder = redis.call('GET', LEASE)
 local reply = 'done'
 if holder and holder ~= token and not is_forced then
   reply = 'overtaken'
-elseif inbox_length + journal_length > 0 then
+elseif inbox_length + sightings_length + journal_length > 0 then
   redis.call('SET', LEASE, token, 'PX', lease_millis)
 end
 
 local applied = redis.call('GET', APPLIED) or ''
 local registry = redis.call('HGET', META, 'windows') or ''
-return { reply, inbox_length, journal_length, applied, registry, now_seconds() }
+return { reply, inbox_length, sightings_length, journal_length, applied, registry, now_seconds() }

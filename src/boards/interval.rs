@@ -92,6 +92,15 @@ pub fn retention_for(spans: &[Span], days: u32) -> Retention {
     retention
 }
 
+/// How many days before a period of this kind a window that holds the period can begin.
+pub fn longest_window_days(unit: Unit) -> u16 {
+    match unit {
+        Unit::Hour => MAX_WINDOW_HOURS.div_ceil(MIN_HOURS_IN_DAY) as u16,
+        Unit::Day => MAX_WINDOW_DAYS as u16,
+        _ => 0,
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Interval {
     pub span: Span,

@@ -4,6 +4,7 @@
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use super::keys::Ledger;
 use super::script::{Interruption, Settling, script};
 use super::{Engine, keys};
 use crate::calendar::Moment;
@@ -26,6 +27,7 @@ const RENEW_AFTER: Duration = Duration::from_millis(400);
 /// What waits for a settler.
 pub struct Backlog {
     pub inbox_packets: usize,
+    pub sighting_packets: usize,
     pub journal_packets: usize,
     /// The value of the key `applied`.
     pub applied: String,
@@ -36,7 +38,14 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn packets(&self) -> usize {
-        self.inbox_packets + self.journal_packets
+        self.inbox_packets + self.sighting_packets + self.journal_packets
+    }
+
+    pub fn packets_for(&self, ledger: Ledger) -> usize {
+        match ledger {
+            Ledger::Ids => self.inbox_packets,
+            Ledger::Values => self.sighting_packets,
+        }
     }
 }
 
@@ -65,17 +74,31 @@ impl<'a> Lease<'a> {
     pub async fn take(&self, is_forced: bool) -> Settling<Backlog> {
         let keyspace = &self.store.keyspace;
         let mut call = self.layout.call(&self.store.calendar);
-        for name in [keys::LEASE, keys::INBOX, keys::JOURNAL, keys::APPLIED] {
+        for name in [keys::LEASE, keys::INBOX, keys::SIGHTINGS, keys::JOURNAL, keys::APPLIED] {
             call.key(keyspace.key(name));
         }
         call.arg(&self.engine.settler.token).arg(LEASE_MILLIS).arg(is_forced);
 
-        let (reply, inbox_packets, journal_packets, applied, windows, seconds): (String, _, _, _, _, i64) =
-            keyspace.run(&HEAD, &call).await?;
+        let (reply, inbox_packets, sighting_packets, journal_packets, applied, windows, seconds): (
+            String,
+            _,
+            _,
+            _,
+            _,
+            _,
+            i64,
+        ) = keyspace.run(&HEAD, &call).await?;
         Interruption::check(&reply)?;
 
         *lock(&self.renewed_at) = Instant::now();
-        Ok(Backlog { inbox_packets, journal_packets, applied, windows, now: self.store.earlier_now(seconds) })
+        Ok(Backlog {
+            inbox_packets,
+            sighting_packets,
+            journal_packets,
+            applied,
+            windows,
+            now: self.store.earlier_now(seconds),
+        })
     }
 
     /// Renews the lease now, and reads the backlog again.

@@ -1,19 +1,21 @@
--- Writes buckets that were merged in Rust, and appends the changes of their lines to the journal.
+-- Writes buckets that were merged in Rust, and appends the changes of their lines to the journal or the sightings.
 --
--- KEYS: the ledger, the journal; with the last buckets of a merge, also the key that the entries came from
+-- KEYS: the ledger, the journal, the sightings; with the last buckets of a merge, also the key that the entries came from
 -- ARGV: the ledger's header as it was read
---       the journal's packet ('' for none)
+--       a packet for the journal and a packet for the sightings ('' for none)
 --       the number of fields to set, then each field's name and value
 --       the number of fields to remove, then their names
---       what to take out of the third key: 'LTRIM', the number of packets and the last packet's token; or another
+--       what to take out of the fourth key: 'LTRIM', the number of packets and the last packet's token; or another
 --       command and its members
 -- Returns 'done', or 'outdated' or 'overtaken' having written nothing.
 
 local LEDGER = key()
 local JOURNAL = key()
+local SIGHTINGS = key()
 local source = key()
 local header = arg()
-local packet = arg()
+local journal_packet = arg()
+local sightings_packet = arg()
 local first_set, last_set = span(2)
 local first_removed, last_removed = span(1)
 local command = arg()
@@ -23,6 +25,7 @@ if layout_changed() then
 end
 expect(LEDGER, 'hash')
 expect(JOURNAL, 'list')
+expect(SIGHTINGS, 'list')
 if (redis.call('HGET', LEDGER, 'header') or '') ~= header then
   return 'overtaken'
 end
@@ -40,5 +43,6 @@ end
 call_chunked('HSET', LEDGER, ARGV, first_set, last_set)
 call_chunked('HDEL', LEDGER, ARGV, first_removed, last_removed)
 expire(LEDGER, SHARED_EXPIRY)
-append(JOURNAL, packet)
+append(JOURNAL, journal_packet)
+append(SIGHTINGS, sightings_packet)
 return 'done'

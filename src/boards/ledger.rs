@@ -1,4 +1,4 @@
-//! The ledger in Redis: a hash whose fields are buckets, named by their number. Ids share a bucket because a field
+//! A ledger in Redis: a hash whose fields are buckets, named by their number. Entries share a bucket because a field
 //! costs Redis some 60 bytes. Buckets are read with plain commands, because Redis hashes every byte that enters Lua.
 //!
 //! The field `header` changes with every write. A write is refused if the header has changed since it was read.
@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::conflicts::ConflictLog;
 use super::entry::damaged;
-use super::keys;
+use super::keys::Ledger;
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 
 pub const HEADER: &str = "header";
 pub const CONFLICTS: &str = "conflicts";
+pub const PASS: &str = "pass";
 
 /// These limits keep a read under about 5 ms.
 const MAX_BUCKETS_AT_ONCE: usize = 1000;
@@ -65,24 +66,43 @@ impl Header {
     }
 }
 
+/// The field `pass`: how far the inbox's first packets are merged. The ledger of values adds counts, so it must not
+/// merge an entry twice. The field is empty between passes.
+#[derive(Serialize, Deserialize)]
+pub struct PassProgress {
+    pub packets: usize,
+    pub last_token: Vec<u8>,
+    /// The entries of all earlier buckets are merged.
+    pub next_bucket: u32,
+}
+
 /// Some buckets, and the stored header that was read in the same command.
 pub struct Snapshot {
     pub buckets: Vec<Vec<u8>>,
     pub header: Vec<u8>,
 }
 
-/// The ledger's header and conflicts, as they were when the view was opened.
+/// A ledger's header, conflicts and unfinished pass, as they were when the view was opened.
 pub struct LedgerView {
     pub header: Header,
     pub stored_header: Vec<u8>,
     pub conflicts: ConflictLog,
+    pub pass: Option<PassProgress>,
 }
 
 impl LedgerView {
-    pub async fn open(keyspace: &Keyspace) -> StoreResult<Self> {
-        let (stored_header, conflicts): (Vec<u8>, Vec<u8>) =
-            keyspace.redis.run(redis::cmd("HMGET").arg(keyspace.key(keys::LEDGER)).arg(HEADER).arg(CONFLICTS)).await?;
-        Ok(Self { header: Header::parse(&stored_header)?, stored_header, conflicts: ConflictLog::parse(&conflicts) })
+    pub async fn open(ledger: Ledger, keyspace: &Keyspace) -> StoreResult<Self> {
+        let mut command = redis::cmd("HMGET");
+        command.arg(keyspace.key(ledger.name())).arg(HEADER).arg(CONFLICTS).arg(PASS);
+        let (stored_header, conflicts, pass): (Vec<u8>, Vec<u8>, Vec<u8>) = keyspace.redis.run(&command).await?;
+
+        let pass = if pass.is_empty() { None } else { Some(postcard::from_bytes(&pass).map_err(|_| damaged())?) };
+        Ok(Self {
+            header: Header::parse(&stored_header)?,
+            stored_header,
+            conflicts: ConflictLog::parse(&conflicts),
+            pass,
+        })
     }
 
     /// How many buckets one command may read.
@@ -94,10 +114,10 @@ impl LedgerView {
     }
 }
 
-pub async fn read_buckets(keyspace: &Keyspace, numbers: Vec<u32>) -> StoreResult<Snapshot> {
+pub async fn read_buckets(ledger: Ledger, keyspace: &Keyspace, numbers: Vec<u32>) -> StoreResult<Snapshot> {
     debug_assert!(numbers.len() <= MAX_BUCKETS_AT_ONCE, "a read is short");
     let mut command = redis::cmd("HMGET");
-    command.arg(keyspace.key(keys::LEDGER));
+    command.arg(keyspace.key(ledger.name()));
     for number in numbers {
         command.arg(&number.to_be_bytes());
     }

@@ -1,14 +1,14 @@
-//! Merges entries into the ledger, grows it and sweeps it.
+//! Merges entries into a ledger, grows it and sweeps it.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::bucket::{self, Effects, Incoming};
-use super::keys;
+use super::keys::{self, Ledger};
 use super::lease::Lease;
-use super::ledger::{CONFLICTS, HEADER, LedgerView, Snapshot, read_buckets};
+use super::ledger::{CONFLICTS, HEADER, LedgerView, PASS, Snapshot, read_buckets};
 use super::pass::MergePass;
-use super::script::{Interruption, Settling, script, while_waiting};
+use super::script::{Interruption, Settling, script};
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
@@ -61,7 +61,7 @@ impl PendingWrite {
     }
 
     fn is_full(&self) -> bool {
-        self.bucket_bytes + self.effects.journal.size() >= MAX_WRITE_BYTES
+        self.bucket_bytes + self.effects.outbox.size() >= MAX_WRITE_BYTES
     }
 }
 
@@ -72,6 +72,7 @@ type Slice<'i, 'e> = Vec<&'i mut [Incoming<'e>]>;
 ///
 /// Changes gather in `pending`. `seal` turns the pending changes into a call, and `flush` sends the calls.
 pub struct LedgerWriter<'a> {
+    ledger: Ledger,
     store: &'a PeriodStore,
     layout: &'a Layout,
     /// Renewed with each write. A migration has no lease.
@@ -86,10 +87,16 @@ pub struct LedgerWriter<'a> {
 }
 
 impl<'a> LedgerWriter<'a> {
-    pub async fn open(store: &'a PeriodStore, layout: &'a Layout, lease: Option<&'a Lease<'a>>) -> StoreResult<Self> {
-        let view = LedgerView::open(&store.keyspace).await?;
+    pub async fn open(
+        ledger: Ledger,
+        store: &'a PeriodStore,
+        layout: &'a Layout,
+        lease: Option<&'a Lease<'a>>,
+    ) -> StoreResult<Self> {
+        let view = LedgerView::open(ledger, &store.keyspace).await?;
         let expected_headers = vec![view.stored_header.clone()];
         Ok(Self {
+            ledger,
             store,
             layout,
             lease,
@@ -101,14 +108,20 @@ impl<'a> LedgerWriter<'a> {
     }
 
     /// Merges the entries, in the order of their buckets, so that entries which share a bucket share its read and its
-    /// write. Merging an entry twice changes nothing, so an interrupted merge is simply done again.
+    /// write. Merging an id's entry twice changes nothing, so an interrupted merge of ids is simply done again. If the
+    /// view has a pass, the merge goes on from there, and stores its progress with each write.
     pub async fn merge(&mut self, pass: &MergePass<'_>, consumed: Consumed<'_>) -> Settling<()> {
-        self.grow(pass.bytes() as u64).await?;
+        let first_bucket = self.view.pass.as_ref().map_or(0, |progress| progress.next_bucket);
+        // A split would move entries from the merged buckets to the others.
+        if first_bucket == 0 {
+            self.grow(pass.bytes() as u64).await?;
+        }
 
         let bucket_count = self.view.header.buckets;
         let is_on_boards = matches!(consumed, Consumed::Members { .. });
         for part in pass.parts(bucket_count, PART_BYTES) {
-            self.merge_part(pass.sorted(bucket_count, part)?, is_on_boards).await?;
+            let unmerged = part.start.max(first_bucket)..part.end;
+            self.merge_part(pass.sorted(bucket_count, unmerged)?, is_on_boards).await?;
         }
 
         self.seal(&consumed);
@@ -126,7 +139,7 @@ impl<'a> LedgerWriter<'a> {
         // bucket.
         while waiting.len() > 0 {
             let next_slice: Slice<'_, '_> = waiting.by_ref().take(self.view.buckets_at_once()).collect();
-            let reading = read_buckets(&self.store.keyspace, numbers_of(&next_slice));
+            let reading = read_buckets(self.ledger, &self.store.keyspace, numbers_of(&next_slice));
             let writing = send(self.store, self.lease, &WRITE, std::mem::take(&mut self.unsent));
             let merging = || -> StoreResult<()> {
                 self.merge_slice(slice, stored, is_on_boards)?;
@@ -150,8 +163,11 @@ impl<'a> LedgerWriter<'a> {
         for (offers, old) in slice.into_iter().zip(stored) {
             offers.sort_by_key(|offer| offer.entry.sort_key());
             let effects = if is_on_boards { &mut discarded } else { &mut self.pending.effects };
-            let new = bucket::merge_into(&old, offers, effects)?;
+            let new = bucket::merge_into(self.ledger, &old, offers, effects)?;
             self.replace(offers[0].bucket, &old, new);
+            if let Some(progress) = &mut self.view.pass {
+                progress.next_bucket = offers[0].bucket + 1;
+            }
             self.seal_if_full();
         }
         Ok(())
@@ -202,11 +218,11 @@ impl<'a> LedgerWriter<'a> {
         self.flush(&WRITE).await
     }
 
-    /// Drops the ids of these buckets whose last day lies before `horizon`.
+    /// Drops the entries of these buckets whose last day lies before `horizon`.
     pub async fn sweep(&mut self, numbers: Range<u32>, horizon: u16) -> Settling<()> {
         let stored = self.read(numbers.clone().collect()).await?;
         for (number, old) in numbers.zip(stored) {
-            let new = bucket::without_expired(&old, horizon, &mut self.pending.effects)?;
+            let new = bucket::without_expired(self.ledger, &old, horizon, &mut self.pending.effects)?;
             self.replace(number, &old, new);
             self.seal_if_full();
         }
@@ -216,7 +232,7 @@ impl<'a> LedgerWriter<'a> {
     }
 
     async fn read(&self, numbers: Vec<u32>) -> Settling<Vec<Vec<u8>>> {
-        self.unless_overtaken(read_buckets(&self.store.keyspace, numbers).await?)
+        self.unless_overtaken(read_buckets(self.ledger, &self.store.keyspace, numbers).await?)
     }
 
     /// The snapshot's buckets, unless its header shows that another process has written.
@@ -244,10 +260,10 @@ impl<'a> LedgerWriter<'a> {
         debug_assert!(self.expected_headers.last() == Some(&self.view.stored_header), "the calls form a chain");
         let PendingWrite { buckets, effects, .. } =
             std::mem::replace(&mut self.pending, PendingWrite::new(self.layout));
-        debug_assert!(!buckets.is_empty() || effects.journal.size() == 0, "a line changes only with its bucket");
+        let has_changes = !buckets.is_empty() || effects.outbox.size() > 0;
 
         let new_conflicts = effects.conflicts.log;
-        if buckets.is_empty() && new_conflicts.is_empty() && matches!(consumed, Consumed::Nothing) {
+        if !has_changes && new_conflicts.is_empty() && matches!(consumed, Consumed::Nothing) {
             return;
         }
 
@@ -260,12 +276,18 @@ impl<'a> LedgerWriter<'a> {
             named_fields.push((CONFLICTS, self.view.conflicts.bytes()));
         }
 
+        if let Some(progress) = &self.view.pass {
+            let has_ended = matches!(consumed, Consumed::Inbox { .. });
+            let stored = if has_ended { Vec::new() } else { postcard::to_stdvec(progress).unwrap_or_default() };
+            named_fields.push((PASS, stored));
+        }
+
         let keyspace = &self.store.keyspace;
         let mut call = self.layout.call(&self.store.calendar);
-        call.key(keyspace.key(keys::LEDGER)).key(keyspace.key(keys::JOURNAL));
-        call.arg(&self.view.stored_header).arg(effects.journal.bytes());
+        call.key(keyspace.key(self.ledger.name())).key(keyspace.key(keys::JOURNAL)).key(keyspace.key(keys::SIGHTINGS));
+        call.arg(&self.view.stored_header).arg(effects.outbox.journal.bytes()).arg(effects.outbox.sightings_packet());
         add_fields(&mut call, &named_fields, &buckets);
-        add_consumed(&mut call, keyspace, consumed);
+        add_consumed(&mut call, self.ledger, keyspace, consumed);
 
         self.unsent.push(call);
         self.expected_headers.push(new_header.clone());
@@ -297,11 +319,11 @@ fn add_fields(call: &mut Call, named_fields: &[(&str, Vec<u8>)], buckets: &[Chan
 }
 
 /// Adds the key that the entries came from, and what the script takes out of that key.
-fn add_consumed(call: &mut Call, keyspace: &Keyspace, consumed: &Consumed<'_>) {
+fn add_consumed(call: &mut Call, ledger: Ledger, keyspace: &Keyspace, consumed: &Consumed<'_>) {
     match consumed {
         Consumed::Nothing => {}
         Consumed::Inbox { packets, last_token } => {
-            call.key(keyspace.key(keys::INBOX)).arg("LTRIM").arg(packets).arg(last_token);
+            call.key(keyspace.key(ledger.inbox())).arg("LTRIM").arg(packets).arg(last_token);
         }
         Consumed::Members { name, command, members } => {
             call.key(keyspace.key(name)).arg(command).arg(members);
@@ -324,4 +346,14 @@ async fn send(store: &PeriodStore, lease: Option<&Lease<'_>>, script: &Script, c
         Some(lease) => lease.renew().await,
         None => Ok(()),
     }
+}
+
+/// Does `work` while Redis runs the commands that `waiting` sends, so that neither waits for the other.
+async fn while_waiting<A, B>(waiting: impl Future<Output = A>, work: impl FnOnce() -> B) -> (A, B) {
+    let working = async {
+        // The connection's own task has to run before a command leaves.
+        tokio::task::yield_now().await;
+        work()
+    };
+    futures_util::future::join(waiting, working).await
 }

@@ -4,7 +4,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::ops::Range;
 
-use super::state::{CountedLine, IdState, Line, Precedence, TieRule, Worth, line_bytes};
+use super::state::{IdHash, IdState, Line, Precedence, TieRule, Worth, line_bytes};
 use crate::decode::{MAX_LINE_BYTES, MAX_LINES};
 use crate::pipeline::Place;
 
@@ -77,6 +77,11 @@ impl<'l, 'a> Claim<'l, 'a> {
             lines,
         }
     }
+
+    /// `lines` are one item's lines, which come from one record.
+    fn of_item(lines: &'l [Line<'a>], has_version: bool) -> Self {
+        Self::new(has_version.then_some(lines[0].place), lines)
+    }
 }
 
 /// Keeps the lines of the state whose claim wins.
@@ -111,7 +116,9 @@ fn unite<'a>(state: &mut IdState<'a>, other: IdState<'a>) -> Option<Clash<'a>> {
         let range = range_of(&state.lines, offered[0].item);
         let known = &state.lines[range.clone()];
         if !known.is_empty() {
-            if Claim::new(Some(known[0].place), known) <= Claim::new(offered_place, offered) {
+            // Without a version the earliest record wins, although its lines may have places for their score's sake.
+            let has_version = state.precedence != Precedence::default();
+            if Claim::of_item(known, has_version) <= Claim::of_item(offered, has_version) {
                 first_clash = first_clash.or_else(|| difference(state.precedence, known, offered));
                 continue;
             }
@@ -142,7 +149,8 @@ fn keep_within_limits<'a>(state: &mut IdState<'a>) -> Option<Clash<'a>> {
 fn first_surplus_line(lines: &[Line<'_>]) -> Option<usize> {
     let mut bytes = 0;
     for (index, line) in lines.iter().enumerate() {
-        bytes += line_bytes(line.item, line.worth.map_or("", |worth| worth.segments));
+        let worth = line.worth.unwrap_or_default();
+        bytes += line_bytes(line.item, worth.segments, worth.value.is_some());
         if index >= MAX_LINES || bytes > MAX_LINE_BYTES {
             return Some(index);
         }
@@ -166,6 +174,7 @@ struct TimelessLine<'a> {
     item: &'a str,
     weight: i64,
     segments: &'a str,
+    value: Option<IdHash>,
 }
 
 /// The lines that count, sorted and without their times.
@@ -173,7 +182,12 @@ fn without_times<'a>(lines: &[Line<'a>]) -> Vec<TimelessLine<'a>> {
     let mut timeless = Vec::new();
     for line in lines {
         if let Some(worth) = line.worth {
-            timeless.push(TimelessLine { item: line.item, weight: worth.weight, segments: worth.segments });
+            timeless.push(TimelessLine {
+                item: line.item,
+                weight: worth.weight,
+                segments: worth.segments,
+                value: worth.value,
+            });
         }
     }
     timeless.sort_unstable();
@@ -193,46 +207,4 @@ fn difference<'a>(precedence: Precedence, counted: &[Line<'a>], other: &[Line<'a
     let first_unshared = [counted_lines.get(shared), other_lines.get(shared)];
     let item = first_unshared.into_iter().flatten().min()?.item;
     Some(Clash::Differs { item, counted: worths_of(counted, item), other: worths_of(other, item) })
-}
-
-/// A line that the boards must gain, or lose if its weight has been negated.
-#[derive(Clone, Copy)]
-pub struct LineChange<'a> {
-    pub item: &'a str,
-    pub worth: Worth<'a>,
-    pub generation: u16,
-}
-
-impl<'a> LineChange<'a> {
-    #[inline]
-    fn gain(line: CountedLine<'a>, generation: u16) -> Self {
-        Self { item: line.item, worth: line.worth, generation }
-    }
-
-    #[inline]
-    fn loss(line: CountedLine<'a>, generation: u16) -> Self {
-        Self { item: line.item, worth: Worth { weight: -line.worth.weight, ..line.worth }, generation }
-    }
-}
-
-/// Reports the lines that left and the lines that came between two states of an id. In a new generation every
-/// line leaves and comes again, and so enters the periods that have begun since.
-pub fn changed_lines<'a>(before: &IdState<'a>, after: &IdState<'a>, mut report: impl FnMut(LineChange<'a>)) {
-    let is_same_generation = before.generation == after.generation;
-    let mut new_lines = after.counted().peekable();
-
-    // The lines of both states are sorted, so one walk pairs the equal lines.
-    for old in before.counted() {
-        while let Some(new) = new_lines.next_if(|new| *new < old) {
-            report(LineChange::gain(new, after.generation));
-        }
-        let is_unchanged = is_same_generation && new_lines.next_if_eq(&old).is_some();
-        if !is_unchanged {
-            report(LineChange::loss(old, before.generation));
-        }
-    }
-
-    for new in new_lines {
-        report(LineChange::gain(new, after.generation));
-    }
 }

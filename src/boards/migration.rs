@@ -1,13 +1,12 @@
 //! Moves the ids of an earlier format into the ledger. The boards count these ids already.
 
+use super::keys::Ledger;
 use super::ledger_writer::{Consumed, LedgerWriter};
 use super::pass::MergePass;
+use super::queue::NO_WRITER;
 use super::script::Interruption;
 use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::StoreResult;
-
-/// A migration's conflicts are discarded, so its entries need no real writer.
-const NO_WRITER: u32 = 0;
 
 /// A key that holds ids, and the commands that read and remove its members.
 pub struct Source<'a> {
@@ -47,7 +46,7 @@ pub async fn drain(
 
         let members = page.iter().map(|(member, _)| member.as_slice()).collect();
         let consumed = Consumed::Members { name: source.name, command: source.remove, members };
-        let mut ledger = LedgerWriter::open(store, layout, None).await?;
+        let mut ledger = LedgerWriter::open(Ledger::Ids, store, layout, None).await?;
         let result = ledger.merge(&MergePass::of(NO_WRITER, &entries), consumed).await;
         match result {
             // The scan comes round to an overtaken page again.

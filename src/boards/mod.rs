@@ -7,16 +7,19 @@
 //!
 //! 1. A feature's [`Rules`] turn a record into a [`Change`].
 //! 2. A `writer` packs each change as an `entry`, and appends a batch of entries to the **inbox** in the script
-//!    that advances the checkpoints. A ranking without ids appends its sums straight to the journal.
+//!    that advances the checkpoints. A ranking without ids appends its changes straight to the journal.
 //! 3. The `settler` merges a large part of the inbox into the **ledger**, which holds each id's state. The lines that
 //!    left and the lines that came go to the **journal**. `merge` is the one rule for what an id counts for.
-//! 4. The settler nets the journal, and `apply` adds the sums to the **boards**, a sorted set for each period and
-//!    segment.
+//! 4. Lines with a distinct value pass through a second ledger, of `sightings`, on their way to the journal.
+//! 5. The settler nets the journal, and `apply` changes the **boards**, a sorted set for each period and segment. Redis
+//!    adds a plain sum by itself. Any other of the `scores` is worked out in Rust, from the item's tally.
 
 mod apply;
 mod background;
 mod batch;
+mod board_writes;
 mod bucket;
+mod cells;
 mod change;
 mod conflicts;
 mod dry_run;
@@ -33,19 +36,23 @@ mod label;
 mod lease;
 mod ledger;
 mod ledger_writer;
+mod line_changes;
 mod merge;
 mod migration;
+mod outbox;
 mod pass;
 mod period_data;
 mod period_info;
 mod queue;
 mod range_merge;
 mod reader;
+mod scores;
 mod script;
 mod segment_lists;
 mod settler;
+mod sightings;
 mod state;
-mod steps;
+
 mod sweep;
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use chrono::NaiveDate;
 
+use super::keys::Ledger;
 use super::ledger::LedgerView;
 use super::period_info::PeriodInfo;
 use super::writer::Writer;
@@ -37,12 +38,32 @@ impl PeriodData for Engine {
         let segments: HashMap<String, u8> = keyspace.scan("ZSCAN", &keys::segments(period)).await?;
         let mut names: Vec<String> = segments.keys().map(|segment| self.board(period, segment)).collect();
         names.push(self.board(period, ""));
+
+        // The stored scoring decides, since the settings may have another scoring by now.
+        let layout: Option<String> =
+            keyspace.redis.run(redis::cmd("HGET").arg(keyspace.key("meta")).arg("layout")).await?;
+        let layout = layout.as_deref().map(Layout::parse).transpose()?;
+        if layout.is_some_and(|layout| !layout.scoring().is_plain_sum()) {
+            for board in names.clone() {
+                names.extend([keys::tallies(&board), keys::spilled_lines(&board), keys::order(&board)]);
+            }
+        }
+
         names.push(keys::segments(period));
         Ok(names)
     }
 
     fn shared_keys(&self) -> &'static [&'static str] {
-        &[keys::INBOX, keys::LEDGER, keys::JOURNAL, keys::APPLIED, keys::LABELS, FILE_ORDER]
+        &[
+            keys::INBOX,
+            keys::LEDGER,
+            keys::SIGHTINGS,
+            keys::VALUES,
+            keys::JOURNAL,
+            keys::APPLIED,
+            keys::LABELS,
+            FILE_ORDER,
+        ]
     }
 
     async fn total(
@@ -52,16 +73,25 @@ impl PeriodData for Engine {
         period: Period,
     ) -> StoreResult<Option<(String, Amount)>> {
         let compared_unit = COMPARED_UNITS.into_iter().find(|unit| layout.retention.days.contains_key(unit));
+        let scoring = layout.scoring();
+        let counted = if scoring.is_plain_sum() {
+            self.total_of.clone()
+        } else if scoring.kind.counts_values() {
+            format!("values of {}", self.total_of)
+        } else {
+            format!("lines of {}", self.total_of)
+        };
         let description = match period.unit {
-            Unit::All => format!("{} of all time", self.total_of),
+            Unit::All => format!("{counted} of all time"),
             unit if Some(unit) != compared_unit => return Ok(None),
-            Unit::Hour => format!("{} in hour {:02} of {}", self.total_of, period.hour, period.first_day),
-            unit => format!("{} in the {} of {}", self.total_of, unit.name(), period.first_day),
+            Unit::Hour => format!("{counted} in hour {:02} of {}", period.hour, period.first_day),
+            unit => format!("{counted} in the {} of {}", unit.name(), period.first_day),
         };
 
         let mut infos = PeriodInfo::read(&store.keyspace, &[period]).await?;
         let units = infos.pop().flatten().map_or(0, |info| info.total);
-        Ok(Some((description, Amount { units, decimals: layout.decimals() })))
+        let decimals = if scoring.is_plain_sum() { layout.decimals() } else { 0 };
+        Ok(Some((description, Amount { units, decimals })))
     }
 
     async fn conflicts(&self, store: &PeriodStore) -> StoreResult<Option<Conflicts>> {
@@ -69,7 +99,7 @@ impl PeriodData for Engine {
             return Ok(None);
         }
 
-        let ledger = LedgerView::open(&store.keyspace).await?;
+        let ledger = LedgerView::open(Ledger::Ids, &store.keyspace).await?;
         let count = ledger.header.ids_in_conflict;
         if count == 0 {
             return Ok(Some(Conflicts::default()));
@@ -120,7 +150,7 @@ impl PeriodData for Engine {
 
     fn periods_in_format_1(&self, monday: NaiveDate) -> Vec<Period> {
         let mut periods: Vec<Period> = monday.iter_days().take(7).map(Period::day).collect();
-        periods.push(Period::of(Unit::Week, monday, 0));
+        periods.push(Period { unit: Unit::Week, first_day: monday, hour: 0 });
         periods
     }
 

@@ -10,7 +10,7 @@ const PERIODS_AT_ONCE: usize = 2000;
 pub struct PeriodInfo {
     /// The layout's generation when the period began.
     pub first_generation: u16,
-    /// The sum of the overall board's scores, which a rebuild compares.
+    /// What a rebuild compares: the sum of the overall board's scores, or else the number of its lines or values.
     pub total: i128,
     /// The period has left a segment out.
     pub is_full: bool,

@@ -1,4 +1,5 @@
-//! The inbox and the journal are Redis lists of packets. A packet holds what one script appended, such as a batch.
+//! The inbox, the sightings and the journal are Redis lists of packets. A packet holds what one script appended, such
+//! as a batch.
 //!
 //! Each packet starts with a unique token. A script that finds a token at the expected index therefore knows that the
 //! list still starts with the packets that were read.
@@ -34,6 +35,17 @@ pub fn packet_of(parts: &[&[u8]]) -> Vec<u8> {
     packet
 }
 
+/// The number of a writer whose entries cannot bring a conflict that anybody asks about.
+pub const NO_WRITER: u32 = 0;
+
+/// A packet for a ledger: its writer's number (4), then entries. Empty if there is no entry.
+pub fn packet_of_entries(writer: u32, entries: &[u8]) -> Vec<u8> {
+    if entries.is_empty() {
+        return Vec::new();
+    }
+    packet_of(&[&writer.to_be_bytes(), entries])
+}
+
 pub fn body_of(packet: &[u8]) -> StoreResult<&[u8]> {
     match packet.get(TOKEN_BYTES..) {
         Some([format, body @ ..]) if u32::from(*format) == FORMAT => Ok(body),
@@ -45,11 +57,18 @@ fn token_of(packet: &[u8]) -> &[u8] {
     packet.get(..TOKEN_BYTES).unwrap_or(packet)
 }
 
-/// Whether the inbox and the journal are both empty.
+/// Whether no packet waits in any list.
 pub async fn are_empty(keyspace: &Keyspace) -> StoreResult<bool> {
-    let lists = [keys::INBOX, keys::JOURNAL].map(|name| keyspace.key(name));
+    let lists = [keys::INBOX, keys::SIGHTINGS, keys::JOURNAL].map(|name| keyspace.key(name));
     let filled_lists: usize = keyspace.redis.run(redis::cmd("EXISTS").arg(&lists)).await?;
     Ok(filled_lists == 0)
+}
+
+/// Whether the last of a list's first `count` packets has this token.
+pub async fn ends_with_token(keyspace: &Keyspace, name: &str, count: usize, token: &[u8]) -> StoreResult<bool> {
+    let packet: Vec<u8> =
+        keyspace.redis.run(redis::cmd("LINDEX").arg(keyspace.key(name)).arg(count.saturating_sub(1))).await?;
+    Ok(token_of(&packet) == token)
 }
 
 /// Reads a list's first packets, a page at a time.

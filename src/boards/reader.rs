@@ -6,6 +6,7 @@ use std::time::Instant;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::entry::take;
 use super::period_info::PeriodInfo;
 use super::script::script;
 use super::segment_lists::{SegmentLists, SegmentPage, SegmentSizes};
@@ -28,20 +29,24 @@ static DESCRIBE: LazyLock<Script> = LazyLock::new(|| {
 /// How often a read is tried while the ranking's layout keeps changing.
 const MAX_ATTEMPTS: usize = 5;
 
-/// A row as `page.lua` returns it: item, score, rank, previous rank and label. The outer tuple keeps the Redis client
-/// from reading a list of rows as one flat list of values.
-type RowReply = ((String, f64, u64, Option<u64>, Vec<u8>),);
+/// A row as `page.lua` returns it: item, score, rank, previous rank, label and count. The outer tuple keeps the Redis
+/// client from reading a list of rows as one flat list of values.
+type RowReply = ((String, f64, u64, Option<u64>, Vec<u8>, Vec<u8>),);
 
 #[derive(Clone, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = RankingRow)]
 pub struct Row {
-    /// Equal scores share one.
+    /// Equal scores share one, unless the ranking has `ties = "first"`.
     pub rank: u64,
     pub item: String,
     pub label: Option<String>,
     #[schema(value_type = f64)]
     pub score: Amount,
+    /// The item's lines in the period. Only with `average` or `min_count`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub count: Option<u64>,
     /// In the period or window before; null if it had none, or that one is not complete.
     pub previous_rank: Option<u64>,
 }
@@ -180,7 +185,13 @@ impl Reader {
     ) -> StoreResult<Option<Page>> {
         let keyspace = &self.keyspace;
         let mut call = layout.call(&self.calendar);
-        call.key(keyspace.key(board)).key(keyspace.key(previous_board)).key(keyspace.key(keys::LABELS));
+        call.key(keyspace.key(keys::LABELS));
+        for name in [board, previous_board] {
+            call.key(keyspace.key(name)).key(keyspace.key(keys::tallies(name))).key(keyspace.key(keys::order(name)));
+        }
+
+        let scoring = self.engine.scoring_for_reading(layout);
+        call.arg(scoring.is_ascending).arg(scoring.breaks_ties).arg(scoring.shows_count());
         match slice {
             Slice::Page { offset, limit } => call.arg("").arg(offset).arg(offset + limit - 1),
             Slice::Around(item, neighbours) => call.arg(item).arg(neighbours).arg(0),
@@ -191,9 +202,10 @@ impl Reader {
 
         let label_source = self.engine.rules.label_source();
         let mut rows = Vec::with_capacity(row_replies.len());
-        for ((item, score, rank, previous_rank, label),) in row_replies {
+        for ((item, score, rank, previous_rank, label, count_bytes),) in row_replies {
             let score = Amount { units: score as i128, decimals: layout.decimals() };
-            rows.push(Row { rank, item, label: label::text_under(&label, label_source), score, previous_rank });
+            let count = take::<i64>(&mut count_bytes.as_slice()).map(i64::unsigned_abs);
+            rows.push(Row { rank, item, label: label::text_under(&label, label_source), score, count, previous_rank });
         }
         Ok(Some(Page { board_size, has_capped_score, rows }))
     }

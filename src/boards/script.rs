@@ -3,19 +3,12 @@
 use crate::stores::redis::Script;
 use crate::stores::{StoreError, StoreResult};
 
+/// The same as `MAX_SCORE` in `shared.lua`.
+pub const MAX_SCORE: i128 = 1 << 53;
+
 /// A script that may use the functions of `shared.lua`.
 pub fn script(flags: &str, body: &str) -> Script {
     Script::new(flags, &[include_str!("shared.lua"), body].concat())
-}
-
-/// Does `work` while Redis runs the commands that `waiting` sends, so that neither waits for the other.
-pub async fn while_waiting<A, B>(waiting: impl Future<Output = A>, work: impl FnOnce() -> B) -> (A, B) {
-    let working = async {
-        // The connection's own task has to run before a command leaves.
-        tokio::task::yield_now().await;
-        work()
-    };
-    futures_util::future::join(waiting, working).await
 }
 
 /// Why a settler stops short.

@@ -1,13 +1,14 @@
 //! Moves what writers have committed through the ledger to the boards. Any process may do so at any time.
 //!
-//! A writer's commit wakes `background`, which starts a round. A round is one lease: merge passes over the inbox, and
-//! then apply passes over the journal. A merge pass writes the ledger in slices, and an apply pass writes the boards
-//! in steps. Each slice and each step is one script.
+//! A writer's commit wakes `background`, which starts a round. A round is one lease: merge passes over each
+//! ledger's inbox, and then apply passes over the journal. A merge pass writes a ledger in slices, and an apply pass
+//! writes the boards in steps. Each slice and each step is one script.
 
 use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
+use super::keys::Ledger;
 use super::lease::{Backlog, Lease};
 use super::script::{Settling, is_finished};
 use super::sweep::{self, Progress};
@@ -42,10 +43,13 @@ impl Lease<'_> {
         }
 
         // The whole inbox goes first, so that its changes are netted together.
-        let mut inbox_left = backlog.inbox_packets;
-        while inbox_left > 0 {
-            inbox_left -= inbox::merge_pass(self, inbox_left).await?;
-            backlog = self.refresh().await?;
+        for ledger in Ledger::all_of(self.layout.scoring()) {
+            let mut inbox_left = backlog.packets_for(*ledger);
+            while inbox_left > 0 {
+                let merged_packets = inbox::merge_pass(self, *ledger, inbox_left).await?;
+                inbox_left = inbox_left.saturating_sub(merged_packets);
+                backlog = self.refresh().await?;
+            }
         }
 
         let mut journal_left = backlog.journal_packets;

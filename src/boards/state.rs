@@ -13,10 +13,15 @@ pub const UNKNOWN_HOUR: u8 = u8::MAX;
 /// What a line counts for beyond its item and its segments.
 const LINE_OVERHEAD_BYTES: usize = 32;
 
-/// What a line counts towards the limit on a record's or an id's bytes.
-pub fn line_bytes(item: &str, segments: &str) -> usize {
-    item.len() + segments.len() + LINE_OVERHEAD_BYTES
+/// What a line counts towards the limit on a record's or an id's bytes. A distinct value is stored with its item once
+/// for each segment.
+pub fn line_bytes(item: &str, segments: &str, has_value: bool) -> usize {
+    let copies = if has_value { 1 + segments.matches('\0').count() } else { 1 };
+    copies * (item.len() + LINE_OVERHEAD_BYTES) + segments.len()
 }
+
+/// A keyed hash of an id or of a distinct value. 96 bits: a billion hashes collide with a chance of one in 10^11.
+pub type IdHash = [u8; 12];
 
 /// Days since [`FIRST_DAY`]. The greatest number is a day in 2179.
 pub fn day_number(day: NaiveDate) -> u16 {
@@ -60,30 +65,36 @@ pub struct Precedence {
 }
 
 /// What a line adds, and where.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Worth<'a> {
     pub day: u16,
-    /// Microseconds since the start of the day, kept only where the earliest time wins.
+    /// Microseconds since the start of the day, kept only where the time can decide.
     pub time: Option<i64>,
     pub hour: u8,
     pub weight: i64,
     pub segments: &'a str,
+    /// The line's distinct value.
+    pub value: Option<IdHash>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Line<'a> {
     pub item: &'a str,
     /// `None`: a record has excluded this item.
     pub worth: Option<Worth<'a>>,
-    /// The place of the line's record, kept only where the later record wins.
+    /// The place of the line's record, kept only where the place can decide.
     pub place: Place,
+    /// How many lines of its record came before this line, kept only where the score picks a line.
+    pub position: u32,
 }
 
 /// A line whose item is not excluded.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CountedLine<'a> {
     pub item: &'a str,
     pub worth: Worth<'a>,
+    pub place: Place,
+    pub position: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -103,7 +114,9 @@ pub struct IdState<'a> {
 
 impl<'a> IdState<'a> {
     pub fn counted(&self) -> impl Iterator<Item = CountedLine<'a>> + '_ {
-        self.lines.iter().filter_map(|line| Some(CountedLine { item: line.item, worth: line.worth? }))
+        self.lines.iter().filter_map(|line| {
+            Some(CountedLine { item: line.item, worth: line.worth?, place: line.place, position: line.position })
+        })
     }
 
     pub fn counts_nothing(&self) -> bool {

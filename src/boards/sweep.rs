@@ -1,11 +1,11 @@
-//! Drops the ids and labels whose last day no period holds any more. A sweep begins when the horizon has moved, and
-//! goes on a step at a time.
+//! Drops the ids, distinct values and labels whose last day no period holds any more. A sweep begins when the horizon
+//! has moved, and goes on a step at a time.
 
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::keys;
+use super::keys::{self, Ledger};
 use super::label::StoredLabel;
 use super::lease::Lease;
 use super::ledger_writer::LedgerWriter;
@@ -34,6 +34,8 @@ pub struct Progress {
     horizon: u16,
     /// A split moves ids only to later buckets, so a sweep in rising order misses no id.
     next_bucket: Option<u32>,
+    /// The same for the ledger of values.
+    next_value_bucket: Option<u32>,
     label_cursor: Option<u64>,
 }
 
@@ -44,12 +46,14 @@ pub async fn next_progress(store: &PeriodStore, layout: &Layout) -> StoreResult<
     let mut progress: Progress = serde_json::from_slice(&stored).unwrap_or_default();
     let horizon = day_number(layout.retention.horizon(store.calendar.day_of(store.safe_now().await?)));
 
-    let has_ended = progress.next_bucket.is_none() && progress.label_cursor.is_none();
+    let has_ended =
+        progress.next_bucket.is_none() && progress.next_value_bucket.is_none() && progress.label_cursor.is_none();
     if has_ended {
         if progress.horizon == horizon {
             return Ok(None);
         }
-        progress = Progress { horizon, next_bucket: Some(0), label_cursor: Some(0) };
+        let next_value_bucket = layout.scoring().kind.counts_values().then_some(0);
+        progress = Progress { horizon, next_bucket: Some(0), next_value_bucket, label_cursor: Some(0) };
     }
 
     // The retention may have been raised since the sweep began.
@@ -61,11 +65,10 @@ pub async fn next_progress(store: &PeriodStore, layout: &Layout) -> StoreResult<
 pub async fn step(lease: &Lease<'_>, mut progress: Progress) -> Settling<()> {
     let keyspace = &lease.store.keyspace;
     if let Some(first) = progress.next_bucket {
-        let mut ledger = LedgerWriter::open(lease.store, lease.layout, Some(lease)).await?;
-        let bucket_count = ledger.view.header.buckets;
-        let end = bucket_count.min(first + ledger.view.buckets_at_once() as u32);
-        ledger.sweep(first..end, progress.horizon).await?;
-        progress.next_bucket = if end < bucket_count { Some(end) } else { None };
+        progress.next_bucket = sweep_buckets(lease, Ledger::Ids, first, progress.horizon).await?;
+    }
+    if let Some(first) = progress.next_value_bucket {
+        progress.next_value_bucket = sweep_buckets(lease, Ledger::Values, first, progress.horizon).await?;
     }
 
     let mut expired: Vec<(Vec<u8>, Vec<u8>)> = Vec::new();
@@ -79,4 +82,13 @@ pub async fn step(lease: &Lease<'_>, mut progress: Progress) -> Settling<()> {
     let mut call = lease.layout.call(&lease.store.calendar);
     call.key(keyspace.key(keys::LABELS)).arg(serde_json::to_vec(&progress).unwrap_or_default()).arg(expired);
     Ok(keyspace.run(&END_STEP, &call).await?)
+}
+
+/// Sweeps some buckets from `first` on, and returns the next bucket if there is one.
+async fn sweep_buckets(lease: &Lease<'_>, ledger: Ledger, first: u32, horizon: u16) -> Settling<Option<u32>> {
+    let mut writer = LedgerWriter::open(ledger, lease.store, lease.layout, Some(lease)).await?;
+    let bucket_count = writer.view.header.buckets;
+    let end = bucket_count.min(first + writer.view.buckets_at_once() as u32);
+    writer.sweep(first..end, horizon).await?;
+    Ok(if end < bucket_count { Some(end) } else { None })
 }

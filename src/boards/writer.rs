@@ -2,12 +2,13 @@
 
 use async_trait::async_trait;
 
+use super::Engine;
 use super::background::{BackgroundSettler, Demand};
 use super::batch::{Arrival, Batch};
 use super::dry_run::{self, DryRun};
+use super::keys::{self, Ledger};
 use super::ledger::LedgerView;
-use super::queue::APPEND;
-use super::{Engine, inbox, keys};
+use super::queue::{self, APPEND};
 use crate::calendar::Moment;
 use crate::decode::Fields;
 use crate::pipeline::periods::{Layout, PeriodStore};
@@ -93,9 +94,9 @@ impl Projection for Writer {
     }
 
     async fn commit(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
-        let entries = inbox::packet(self.number, self.batch.entries());
-        let sums_and_labels = self.batch.sums_and_labels.packet(&self.layout);
-        let is_empty = entries.is_empty() && sums_and_labels.is_empty();
+        let entries = queue::packet_of_entries(self.number, self.batch.entries());
+        let net_changes = self.batch.net_changes.packet(&self.layout);
+        let is_empty = entries.is_empty() && net_changes.is_empty();
         if is_empty && updates.is_empty() {
             return Ok(Commit::Done);
         }
@@ -105,8 +106,9 @@ impl Projection for Writer {
 
         let keyspace = &self.store.keyspace;
         let mut call = self.store.committing(&self.layout, updates);
-        call.key(keyspace.key(keys::INBOX)).key(keyspace.key(keys::JOURNAL));
-        call.arg(entries).arg(sums_and_labels).arg(MAX_WAITING_PACKETS);
+        let inbox = Ledger::of_writers(self.layout.scoring()).inbox();
+        call.key(keyspace.key(inbox)).key(keyspace.key(keys::JOURNAL));
+        call.arg(entries).arg(net_changes).arg(MAX_WAITING_PACKETS);
         let commit = keyspace.commit(&APPEND, &call).await?;
 
         match commit {
@@ -149,7 +151,7 @@ impl Projection for Writer {
         if !self.has_entries {
             return Ok(Conflicts::default());
         }
-        let ledger = LedgerView::open(&self.store.keyspace).await?;
+        let ledger = LedgerView::open(Ledger::Ids, &self.store.keyspace).await?;
         Ok(ledger.conflicts.of_writer(self.number))
     }
 
@@ -159,6 +161,6 @@ impl Projection for Writer {
 
     fn dry_run_report(&self) -> Option<DryRunReport> {
         let leaders = self.dry_run.as_ref().map(|dry_run| dry_run.leaders(self.engine.rules.label_source()));
-        dry_run::report(&leaders.unwrap_or_default())
+        dry_run::report(&leaders.unwrap_or_default(), self.layout.scoring())
     }
 }

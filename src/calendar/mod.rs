@@ -1,17 +1,19 @@
 //! Instants, and the days and other periods that they fall in.
 
+mod boundaries;
 mod period;
 mod time_span;
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Datelike, Days, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone, Utc};
+pub use boundaries::Boundaries;
+use chrono::{DateTime, Days, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone, Utc};
 use chrono_tz::Tz;
 pub use period::{Period, Unit, hour_of_day};
 use serde::{Deserialize, Serialize};
 pub use time_span::TimeSpan;
 
-/// No event lies on an earlier day, in any zone.
+/// No event counts on an earlier day. Only a calendar that is far west and starts its days late has such events.
 pub const FIRST_DAY: NaiveDate = NaiveDate::from_ymd_opt(1999, 12, 31).unwrap();
 pub const LAST_DAY: NaiveDate = NaiveDate::from_ymd_opt(9999, 12, 31).unwrap();
 
@@ -56,16 +58,32 @@ impl From<Moment> for DateTime<Utc> {
     }
 }
 
-/// A time zone and a clock, which tests replace.
+/// A time zone, the boundaries of days and weeks, and a clock, which tests replace.
 #[derive(Clone)]
 pub struct Calendar {
     pub zone: Tz,
+    /// The setting `time_zone`, if `zone` is a ranking's own.
+    pub global_zone: Option<Tz>,
+    pub boundaries: Boundaries,
     clock: Arc<dyn Fn() -> Moment + Send + Sync>,
 }
 
 impl Calendar {
     pub fn new(zone: Tz, clock: impl Fn() -> Moment + Send + Sync + 'static) -> Self {
-        Self { zone, clock: Arc::new(clock) }
+        Self { zone, global_zone: None, boundaries: Boundaries::default(), clock: Arc::new(clock) }
+    }
+
+    pub fn with_own_zone(&self, zone: Tz) -> Self {
+        Self { zone, global_zone: Some(self.zone), ..self.clone() }
+    }
+
+    pub fn with_boundaries(&self, boundaries: Boundaries) -> Self {
+        Self { boundaries, ..self.clone() }
+    }
+
+    /// Whether a date stands for the same time in both calendars.
+    pub fn has_days_of(&self, other: &Self) -> bool {
+        self.zone == other.zone && self.boundaries.first_hour == other.boundaries.first_hour
     }
 
     pub fn now(&self) -> Moment {
@@ -85,14 +103,29 @@ impl Calendar {
         self.local(Moment(self.now().seconds() * Moment::SECOND))
     }
 
+    /// The last day that starts at or before `moment`. A day has the date on which it starts.
     pub fn day_of(&self, moment: Moment) -> NaiveDate {
-        self.local(moment).date_naive()
+        let moment = moment.min(Moment::LAST_WRITTEN);
+        let by_wall_clock = (self.local(moment).naive_local() - self.first_hour()).date();
+
+        // The wall clock is wrong by a day if clocks change across the start of a day.
+        if moment < self.start_of(by_wall_clock, 0) {
+            return by_wall_clock - Days::new(1);
+        }
+        if moment >= self.start_of(by_wall_clock, 1) {
+            return by_wall_clock + Days::new(1);
+        }
+        by_wall_clock
     }
 
     /// The first instant of the day that lies `days` after `day`.
     pub fn start_of(&self, day: NaiveDate, days: u32) -> Moment {
         let Some(day) = day.checked_add_days(Days::new(days.into())) else { return Moment::LATEST };
-        in_zone(day.and_time(NaiveTime::MIN), self.zone)
+        in_zone(day.and_time(NaiveTime::MIN + self.first_hour()), self.zone)
+    }
+
+    fn first_hour(&self) -> TimeDelta {
+        TimeDelta::hours(self.boundaries.first_hour.into())
     }
 }
 
@@ -106,11 +139,6 @@ pub fn in_zone(time: NaiveDateTime, zone: Tz) -> Moment {
     });
     let offset_micros = i64::from(offset.fix().local_minus_utc()) * Moment::SECOND;
     Moment(time.and_utc().timestamp_micros() - offset_micros)
-}
-
-pub fn monday_of(day: NaiveDate) -> NaiveDate {
-    let days_since_monday = day.weekday().num_days_from_monday();
-    day.checked_sub_days(Days::new(days_since_monday.into())).unwrap_or(day)
 }
 
 /// Reads exactly `YYYY-MM-DD`.
@@ -182,26 +210,27 @@ impl DateRange {
 mod tests {
     use super::*;
 
-    fn start(zone: Tz, day: &str) -> String {
-        let calendar = Calendar::new(zone, Moment::now);
+    fn start(zone: Tz, first_hour: u8, day: &str) -> String {
+        let boundaries = Boundaries { first_hour, ..Boundaries::default() };
+        let calendar = Calendar::new(zone, Moment::now).with_boundaries(boundaries);
         calendar.local(calendar.start_of(day.parse().unwrap(), 0)).to_rfc3339()
     }
 
     #[test]
     fn a_day_whose_midnight_is_skipped_starts_at_one() {
-        assert_eq!(start(Tz::America__Santiago, "2026-09-06"), "2026-09-06T01:00:00-03:00");
+        assert_eq!(start(Tz::America__Santiago, 0, "2026-09-06"), "2026-09-06T01:00:00-03:00");
     }
 
     #[test]
     fn a_day_whose_midnight_is_repeated_starts_at_the_first() {
-        assert_eq!(start(Tz::America__Havana, "2026-11-01"), "2026-11-01T00:00:00-04:00");
+        assert_eq!(start(Tz::America__Havana, 0, "2026-11-01"), "2026-11-01T00:00:00-04:00");
     }
 
     #[test]
-    fn a_week_runs_from_monday_to_sunday_across_the_new_year() {
-        let monday = |day: &str| monday_of(day.parse().unwrap()).to_string();
-        assert_eq!(monday("2027-01-03"), "2026-12-28");
-        assert_eq!(monday("2027-01-04"), "2027-01-04");
+    fn a_later_start_follows_the_wall_clock() {
+        assert_eq!(start(Tz::Europe__Berlin, 5, "2026-03-29"), "2026-03-29T05:00:00+02:00");
+        assert_eq!(start(Tz::Europe__Berlin, 2, "2026-03-29"), "2026-03-29T03:00:00+02:00");
+        assert_eq!(start(Tz::Europe__Berlin, 2, "2026-10-25"), "2026-10-25T02:00:00+02:00");
     }
 
     #[test]

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use chrono::{Datelike, Days, Months, NaiveDate};
+use chrono::{Days, Months, NaiveDate};
 use serde::{Deserialize, Serialize};
 
-use super::{Calendar, FIRST_DAY, LAST_DAY, Moment, monday_of};
+use super::{Calendar, FIRST_DAY, LAST_DAY, Moment};
 
 /// The greatest number that an hour of a day can have. A day has more than 24 hours when clocks go back.
 const LAST_HOUR: i64 = 47;
@@ -56,20 +56,12 @@ pub struct Period {
 }
 
 impl Period {
-    /// The period that holds the given hour of the given day.
-    pub fn of(unit: Unit, day: NaiveDate, hour: u8) -> Self {
-        let first_day = match unit {
-            Unit::Hour | Unit::Day => day,
-            Unit::Week => monday_of(day),
-            Unit::Month => day.with_day(1).unwrap_or(day),
-            Unit::Year => day.with_ordinal(1).unwrap_or(day),
-            Unit::All => FIRST_DAY,
-        };
-        Self { unit, first_day, hour: if unit == Unit::Hour { hour } else { 0 } }
+    pub fn hour(day: NaiveDate, hour: u8) -> Self {
+        Self { unit: Unit::Hour, first_day: day, hour }
     }
 
     pub fn day(day: NaiveDate) -> Self {
-        Self::of(Unit::Day, day, 0)
+        Self { unit: Unit::Day, first_day: day, hour: 0 }
     }
 
     pub fn last_day(self) -> NaiveDate {
@@ -87,11 +79,11 @@ impl Period {
     /// The reverse of `to_string`.
     pub fn parse(name: &str) -> Option<Self> {
         if name == "all" {
-            return Some(Self::of(Unit::All, FIRST_DAY, 0));
+            return Some(Self { unit: Unit::All, first_day: FIRST_DAY, hour: 0 });
         }
         let (unit, start) = name.split_once(':')?;
         let (day, hour) = start.split_once('T').unwrap_or((start, "0"));
-        Some(Self::of(Unit::named(unit)?, day.parse().ok()?, hour.parse().ok()?))
+        Some(Self { unit: Unit::named(unit)?, first_day: day.parse().ok()?, hour: hour.parse().ok()? })
     }
 }
 
@@ -107,10 +99,15 @@ impl Display for Period {
 }
 
 impl Calendar {
+    /// The period that holds the given hour of the given day. `hour` counts from the start of the day.
+    pub fn period_of(&self, unit: Unit, day: NaiveDate, hour: u8) -> Period {
+        self.boundaries.period_of(unit, day, hour)
+    }
+
     pub fn period_at(&self, unit: Unit, moment: Moment) -> Period {
         let day = self.day_of(moment);
-        let since_midnight = moment.0 - self.start_of(day, 0).0;
-        Period::of(unit, day, hour_of_day(since_midnight))
+        let since_start = moment.0 - self.start_of(day, 0).0;
+        self.period_of(unit, day, hour_of_day(since_start))
     }
 
     pub fn start(&self, period: Period) -> Moment {
@@ -119,12 +116,12 @@ impl Calendar {
 
     /// The first instant after the period.
     pub fn end(&self, period: Period) -> Moment {
-        let midnight = self.start_of(period.last_day(), 1);
+        let end_of_day = self.start_of(period.last_day(), 1);
         if period.unit != Unit::Hour {
-            return midnight;
+            return end_of_day;
         }
         // Where clocks change by part of an hour, the day's last hour is short.
-        midnight.min(Moment(self.start(period).0 + Moment::HOUR))
+        end_of_day.min(Moment(self.start(period).0 + Moment::HOUR))
     }
 
     pub fn before(&self, period: Period) -> Period {
@@ -138,24 +135,99 @@ impl Calendar {
 
 #[cfg(test)]
 mod tests {
+    use chrono::{Datelike, Weekday};
     use chrono_tz::Tz;
+    use fastrand::Rng;
 
     use super::*;
+    use crate::calendar::Boundaries;
+
+    const DATED_UNITS: [Unit; 5] = [Unit::Hour, Unit::Day, Unit::Week, Unit::Month, Unit::Year];
+    const MINUTE: i64 = 60 * Moment::SECOND;
+
+    fn calendar(zone: Tz, first_weekday: Weekday, first_hour: u8) -> Calendar {
+        Calendar::new(zone, Moment::now).with_boundaries(Boundaries { first_weekday, first_hour })
+    }
+
+    /// For each change of the zone's clocks in the year, the last whole hour before the change.
+    fn clock_changes(zone: Tz, year: i32) -> Vec<Moment> {
+        let calendar = Calendar::new(zone, Moment::now);
+        let new_year = calendar.start_of(NaiveDate::from_ymd_opt(year, 1, 1).unwrap(), 0);
+        let offset = |moment: Moment| *calendar.local(moment).offset();
+
+        let hours = (0..366 * 24).map(|hour| Moment(new_year.0 + hour * Moment::HOUR));
+        hours.filter(|hour| offset(*hour) != offset(Moment(hour.0 + Moment::HOUR))).collect()
+    }
+
+    fn check_periods_at(calendar: &Calendar, moment: Moment) {
+        let case = format!("{} {:?} {}", calendar.zone, calendar.boundaries, calendar.local(moment));
+        let day = calendar.day_of(moment);
+        assert!(calendar.start_of(day, 0) <= moment && moment < calendar.start_of(day, 1), "{case}");
+
+        for unit in DATED_UNITS {
+            let period = calendar.period_at(unit, moment);
+            let next = calendar.after(period);
+            assert!(calendar.start(period) <= moment && moment < calendar.end(period), "{period}, {case}");
+            assert_eq!(calendar.period_at(unit, calendar.start(period)), period, "{case}");
+            assert_eq!(calendar.end(period), calendar.start(next), "{period}, {case}");
+            assert_eq!(calendar.before(next), period, "{case}");
+            assert_eq!(Period::parse(&period.to_string()), Some(period), "{case}");
+        }
+        assert_eq!(calendar.period_at(Unit::Week, moment).first_day.weekday(), calendar.boundaries.first_weekday);
+    }
 
     #[test]
     fn periods_follow_each_other_without_a_gap_when_clocks_change() {
-        for zone in [Tz::America__Santiago, Tz::Australia__Lord_Howe, Tz::Asia__Kathmandu] {
-            let calendar = Calendar::new(zone, Moment::now);
-            for unit in [Unit::Hour, Unit::Day, Unit::Week, Unit::Month, Unit::Year] {
-                let mut period = Period::of(unit, "2026-03-01".parse().unwrap(), 0);
-                while period.first_day.year() < 2027 {
-                    let next = calendar.after(period);
-                    assert_eq!(calendar.end(period), calendar.start(next));
-                    assert_eq!(calendar.before(next), period);
-                    assert_eq!(Period::parse(&next.to_string()), Some(next));
-                    period = next;
-                }
+        let mut rng = Rng::with_seed(1);
+        for (zone, year) in [
+            (Tz::Europe__Berlin, 2026),
+            // At midnight.
+            (Tz::America__Santiago, 2026),
+            (Tz::America__Havana, 2026),
+            // By half an hour, and by two hours.
+            (Tz::Australia__Lord_Howe, 2026),
+            (Tz::Antarctica__Troll, 2026),
+            // At 02:45, and at 00:01.
+            (Tz::Pacific__Chatham, 2026),
+            (Tz::America__St_Johns, 2006),
+            // By a whole day.
+            (Tz::Pacific__Apia, 2011),
+        ] {
+            let changes = clock_changes(zone, year);
+            assert!(changes.len() >= 2, "{zone}");
+
+            for _ in 0..2000 {
+                let first_weekday = Weekday::try_from(rng.u8(0..7)).unwrap();
+                let first_hour = if rng.bool() { rng.u8(0..4) } else { rng.u8(0..24) };
+                let change = changes[rng.usize(0..changes.len())];
+                let reach = if rng.bool() { 3 * 4 } else { 48 * 4 };
+                let quarters = rng.i64(-reach..=reach);
+                let moment = Moment(change.0 + quarters * 15 * MINUTE - rng.i64(0..=1));
+                check_periods_at(&calendar(zone, first_weekday, first_hour), moment);
             }
+        }
+    }
+
+    #[test]
+    fn months_and_years_start_with_their_first_day() {
+        let calendar = calendar(Tz::Asia__Kathmandu, Weekday::Mon, 5);
+        let new_year: Moment = "2027-01-01T05:00:00+05:45".parse::<chrono::DateTime<chrono::Utc>>().unwrap().into();
+        let name_at = |unit: Unit, micros: i64| calendar.period_at(unit, Moment(new_year.0 + micros)).to_string();
+
+        assert_eq!(name_at(Unit::Hour, -1), "hour:2026-12-31T23");
+        assert_eq!(name_at(Unit::Month, -1), "month:2026-12-01");
+        assert_eq!(name_at(Unit::Year, -1), "year:2026-01-01");
+        assert_eq!(name_at(Unit::Year, 0), "year:2027-01-01");
+    }
+
+    #[test]
+    fn the_earliest_and_the_latest_times_have_periods() {
+        for zone in [Tz::Etc__GMTPlus12, Tz::Pacific__Kiritimati] {
+            let calendar = calendar(zone, Weekday::Sat, 23);
+            check_periods_at(&calendar, Moment::EARLIEST);
+            assert_eq!(calendar.period_at(Unit::All, Moment::EARLIEST).first_day, FIRST_DAY);
+            assert_eq!(calendar.period_at(Unit::Year, Moment::LATEST).last_day(), LAST_DAY);
+            assert!(calendar.day_of(Moment(i64::MIN)) < FIRST_DAY);
         }
     }
 }

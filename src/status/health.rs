@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use indexmap::IndexMap;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
 use crate::metrics::METRICS;
+use crate::pipeline::periods::PeriodStore;
 use crate::stores::kafka::Kafka;
 use crate::stores::redis::Keyspace;
 use crate::stores::{Outage, StoreError, StoreResult};
@@ -37,25 +39,39 @@ pub async fn probe_redis(app: &App) -> StoreResult<()> {
 
 /// The error for stores that were counted in another time zone, if there are any.
 async fn time_zone_error(app: &App) -> Option<StoreError> {
-    let mut findings = Vec::new();
+    // What the stores count days in, under the setting that now names another zone.
+    let mut findings_by_setting: IndexMap<String, Vec<String>> = IndexMap::new();
     let mut commands = Vec::new();
     for store in app.pipelines.iter().filter_map(|pipeline| pipeline.periods()) {
         if let Some(zone) = store.other_zone().await.ok()? {
+            let findings = findings_by_setting.entry(zone_setting(store)).or_default();
             findings.push(format!("{} counts days in {zone}", store.name));
             commands.push(store.recount_command().await);
         }
     }
-    if findings.is_empty() {
+    if commands.is_empty() {
         return None;
     }
 
+    let mut conflicts = Vec::new();
+    for (setting, findings) in findings_by_setting {
+        conflicts.push(format!("{}, but {setting}", findings.join(", ")));
+    }
     let cause = format!(
-        "{}, but time_zone is {}; set it back, or replace the figures with what the topics and files still hold: `{}`",
-        findings.join(", "),
-        app.calendar.zone.name(),
+        "{}; set it back, or replace the figures with what the topics and files still hold: `{}`",
+        conflicts.join("; "),
         commands.join("; ")
     );
     Some(StoreError::Fatal(cause))
+}
+
+/// Says which key of the settings gives the store its zone, and what the zone is.
+fn zone_setting(store: &PeriodStore) -> String {
+    let zone = store.calendar.zone;
+    match store.calendar.global_zone {
+        Some(_) => format!("{}.time_zone is {zone}", store.name),
+        None => format!("time_zone is {zone}"),
+    }
 }
 
 /// The result of the latest probe of one store.

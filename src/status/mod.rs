@@ -291,6 +291,7 @@ impl StoreFindings {
         if let Some(note) = store.retention_note(&layout) {
             notes.push(note);
         }
+        notes.extend(store.reading_zone_note().await.unwrap_or_default());
         notes.extend(store.data.notes(store).await.unwrap_or_default());
 
         let conflicts = store.data.conflicts(store).await.unwrap_or_default();

@@ -57,10 +57,15 @@ impl<'a> Query<'a> {
         value.word(max_bytes).map(Some).map_err(|cause| invalid(name, cause))
     }
 
-    /// A date or a time, written as in events.
+    /// A date or a time, written as in events. A date means the start of the calendar's day of that date.
     pub fn moment(&self, name: &str, calendar: &Calendar) -> Result<Option<Moment>, Problem> {
         let Some(text) = self.text(name)? else { return Ok(None) };
         if let Some(moment) = TimeRules::typed(text, calendar.zone) {
+            // A date has many forms, but only a date without a time can be followed by a time.
+            let is_date = TimeRules::typed(&format!("{text} 00:00"), calendar.zone) == Some(moment);
+            if is_date {
+                return Ok(Some(calendar.start_of(calendar.local(moment).date_naive(), 0)));
+            }
             return Ok(Some(moment));
         }
 

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 
 import { accommodation, reservation, times } from "./events.js";
 import { HOSTILE, LONG, alter, becomes, csvOf, enter, fitsPhoneInBothThemes, follow, hasState, lists, open, pageTest, setUp, shows, stack } from "./harness.js";
-import { INGEST_TOKEN, OFFSET, ZONE, date, time } from "./stack.js";
+import { INGEST_TOKEN, OFFSET, ZONE, date, eventually, time } from "./stack.js";
 
 const NAMES = "#board tbody a";
 
@@ -18,7 +18,16 @@ setUp(`
   weight = "/amount"
   decimals = 2
   segments = { country = "/country" }
-  periods = ["day", "7d", "all"]`, async () => {
+  periods = ["day", "7d", "all"]
+  [rankings.laps]
+  item = "/player"
+  time = "/at"
+  weight = "/seconds"
+  score = "min"
+  min_count = 2
+  periods = ["all", "day"]
+  time_zone = "Asia/Kolkata"
+  day_starts = "05:00"`, async () => {
   await stack.feed("replay", [
     accommodation(1, HOSTILE, "Seoul"), accommodation(2, LONG, "Busan"), accommodation(3, "=1+1", "Busan"),
     ...times(4, (n) => reservation(`a${n}`, 1)), ...times(3, (n) => reservation(`b${n}`, 2)), ...times(2, (n) => reservation(`c${n}`, 3)),
@@ -28,6 +37,8 @@ setUp(`
   ]);
   const sale = (n) => ({ id: `sale-${n}`, sku: `sku-${n}`, title: `Item ${n}`, amount: 100.5 - n, at: time("09:00"), country: n % 2 ? "France" : HOSTILE });
   await stack.feed("replay", [...times(45, sale), { ...sale(46), sku: HOSTILE, title: HOSTILE }], "--ranking", "sales");
+  const laps = (player, ...seconds) => seconds.map((each) => ({ player, seconds: each, at: time("09:00") }));
+  await stack.feed("replay", [...laps("slow", 90, 95, 99), ...laps("fast", 85, 80), ...laps("once", 70)], "--ranking", "laps");
 });
 
 pageTest("a board shows names as text, scores and movement, without a token", async (page) => {
@@ -99,6 +110,23 @@ pageTest("an item is found among its neighbours, and an id is explained", async 
   await shows(page, "#explain", "Retracted");
   await enter(page, "id", "never");
   await shows(page, "#explain", "Unknown");
+});
+
+pageTest("a board of least times has counts, no bars, and its own calendar", async (page) => {
+  await open(page, "ranking=laps");
+  await lists(page, NAMES, ["fast", "slow"]);
+  await lists(page, "#board .score", ["80", "90"]);
+  await lists(page, "#board td:nth-child(4)", ["2", "3"]);
+  assert.equal(await page.locator("#board .bar").count(), 0);
+  await shows(page, "#board", "Lowest first. Times are in this ranking's zone, now UTC+05:30.");
+  await shows(page, "footer", `${ZONE} (UTC${OFFSET})`);
+  await fitsPhoneInBothThemes(page);
+
+  await follow(page, "Day");
+  await shows(page, "#board .caption", /, 05:00 – .*, 05:00/);
+  // 05:00 in Kolkata is half an hour before midnight in UTC.
+  const rankingDate = () => new Date(Date.now() + 30 * 60_000).toISOString().slice(0, 10);
+  await eventually(async () => assert.equal(await page.inputValue("[name=date]"), rankingDate()));
 });
 
 pageTest("the README's reservation can be found, below the first page too", async (page) => {

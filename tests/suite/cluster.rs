@@ -39,7 +39,9 @@ fn a_cluster_stays_exact_when_a_primary_fails_under_traffic() {
     );
     stack.broker.create_topics(&[stack.topic("orders")], &[]);
     stack.declare(every_mode(&["day", "week", "24h"]));
-    let records = orders(12, 1800, *NOW);
+    stack.declare(some_scores(&["week", "24h"]));
+    let mut records = without_shared_times(orders(12, 1900, *NOW));
+    records.truncate(1800);
     let (_tallyd, _worker, producer) = (stack.start("run"), stack.spawn("worker"), stack.broker.producer(&[]));
     stack.send(&events[..3000]);
     stack.send_orders(&records[..600]);

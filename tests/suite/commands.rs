@@ -15,6 +15,7 @@ fn the_demo_s_printed_lines_work_and_it_leaves_nothing_behind() {
         contains(&shell(sending), r#""accepted":1"#).unwrap();
         eventually(|| contains(&shell(printed("curl '")), "my-hotel"));
         if options == "demo" {
+            stack.api.until("rankings/fastest-lap?period=all", "/total", 10);
             eventually(|| contains(&shell(printed("curl -H 'Authorization: Bearer test-admin")), r#""state":"ok""#));
             stack.api.until("forms/1/statistics", "/masked", false);
             stack.api.until("forms/3/statistics", "/masked", true);

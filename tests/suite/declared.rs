@@ -174,11 +174,13 @@ fn a_version_may_be_a_time_and_replaces_an_older_one_although_it_has_expired() {
 }
 
 #[test]
-fn a_distinct_value_counts_once_for_an_item_and_day_and_is_not_stored() {
-    let declaration = json!({ "item": "/sku", "distinct": "/viewer", "periods": ["day", "hour", "week"], "segments": { "app": "/app" } });
+fn with_once_per_day_a_distinct_value_counts_at_its_earliest_time_of_each_day() {
+    let declaration = json!({
+        "item": "/sku", "distinct": "/viewer", "once_per": "day", "periods": ["day", "hour", "week"], "segments": { "app": "/app" },
+    });
     let start = midnight(monday(day(*NOW - 7 * DAY)));
     let view = |sku: &str, viewer: &str, hours: i64, app: &str| {
-        sale(sku, json!({ "viewer": format!("{viewer}@mail.example"), "occurredAt": start + hours * HOUR, "app": app }))
+        sale(sku, json!({ "viewer": viewer, "occurredAt": start + hours * HOUR, "app": app }))
     };
     let records = [
         view("a", "kim", 9, "web"),
@@ -194,12 +196,6 @@ fn a_distinct_value_counts_once_for_an_item_and_day_and_is_not_stored() {
         stack.shows(&board_at("r", start, "&segment=app:web"), "b=1 a=1");
         stack.shows(&format!("rankings/r?period=hour&at={}T03:59:59", day(start)), "a=1");
         stack.shows(&format!("rankings/r?period=hour&at={}T09:00:00", day(start)), "b=1 a=1");
-        stack.redis.run(&["CONFIG", "SET", "rdbcompression", "no"]);
-        for key in stack.redis.keys("*") {
-            let stored: Option<Vec<u8>> = stack.redis.get(&["DUMP", &key]);
-            let stored = format!("{key}{}", String::from_utf8_lossy(&stored.unwrap_or_default()));
-            assert!(!stored.contains("mail.example"), "{key} holds a viewer");
-        }
     });
 }
 

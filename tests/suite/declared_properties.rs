@@ -1,4 +1,4 @@
-//! A ranking of each mode against the model.
+//! Rankings of each mode and each score against the model.
 
 use fastrand::Rng;
 
@@ -17,26 +17,32 @@ fn shuffled_with_repeats(mut records: Vec<Value>, rng: &mut Rng) -> Vec<Value> {
 
 /// Each file is committed as a batch of its own. The windows are read half way, so that the rest of the
 /// records has to change them.
+fn in_any_batches(rankings: Value, records: &[Value], seed: u64) -> Stack {
+    let mut rng = Rng::with_seed(seed);
+    let stack = Stack::ranking_files(rankings);
+    let _api = stack.start("serve");
+    let mut replayed = 0;
+    for half in records.chunks(records.len().div_ceil(2)) {
+        let mut files = Vec::new();
+        let mut rest = half;
+        while !rest.is_empty() {
+            let batch = rest.split_off(..(1usize << rng.u8(..8)).min(rest.len())).unwrap();
+            files.push(stack.write_records(batch));
+        }
+        stack.replay_into_all(&format!("--add {}", files.join(" "))).rejects_nothing();
+        replayed += half.len();
+
+        let model = RankingModel::of(&stack.settings["rankings"], &records[..replayed]);
+        try_within(30, || model.verify(stack.api))
+            .unwrap_or_else(|error| panic!("seed {seed}, after {replayed} records: {error}"));
+    }
+    stack
+}
+
 fn any_order_repetition_and_batching_gives_the_model_s_answers(periods: &[&str], seeds: std::ops::Range<u64>) {
     for seed in seeds {
-        let mut rng = Rng::with_seed(seed);
-        let records = shuffled_with_repeats(orders(seed / 2, 700, *NOW), &mut rng);
-        let stack = Stack::ranking_files(every_mode(periods));
-        let _api = stack.start("serve");
-        for mut rest in records.chunks(records.len().div_ceil(2)) {
-            let mut command =
-                "replay --json --add --ranking distinct --ranking once --ranking plain --ranking versioned".to_owned();
-            while !rest.is_empty() {
-                let batch = rest.split_off(..(1usize << rng.u8(..8)).min(rest.len())).unwrap();
-                command += &format!(" {}", stack.write_records(batch));
-            }
-            stack.cli(&command).rejects_nothing();
-            for name in ["distinct", "once", "plain", "versioned"] {
-                stack.api.until(&format!("rankings/{name}?period={}", periods[periods.len() - 1]), "/state", "ok");
-            }
-        }
-        let model = RankingModel::of(&stack.settings["rankings"], &records);
-        try_within(20, || model.verify(stack.api)).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+        let records = shuffled_with_repeats(orders(seed / 2, 700, *NOW), &mut Rng::with_seed(seed));
+        in_any_batches(every_mode(periods), &records, seed);
     }
 }
 
@@ -53,6 +59,26 @@ fn with_periods_that_expire() {
 #[test]
 fn with_nothing_but_a_window() {
     any_order_repetition_and_batching_gives_the_model_s_answers(&["14d"], 8..10);
+}
+
+fn scores_in_any_order_and_batching(rankings: Value, seed: u64) -> Stack {
+    let records = without_shared_times(orders(seed, 300, *NOW));
+    in_any_batches(rankings, &shuffled_with_repeats(records, &mut Rng::with_seed(seed)), seed)
+}
+
+#[test]
+fn every_score_in_every_mode_with_periods_that_expire() {
+    scores_in_any_order_and_batching(every_score(&["week", "24h", "3d"]), 11).all_data_expires();
+}
+
+#[test]
+fn other_scores_with_every_period() {
+    scores_in_any_order_and_batching(some_scores(&EVERY_PERIOD), 12);
+}
+
+#[test]
+fn other_scores_with_nothing_but_a_window() {
+    scores_in_any_order_and_batching(some_scores(&["14d"]), 13).all_data_expires();
 }
 
 #[test]
@@ -74,16 +100,19 @@ fn orders_with_lines_and_changing_rows_through_kafka_and_again_in_a_rebuild() {
     let mut stack = Stack::ranking_orders(json!({}));
     let rows_topic = stack.topic("rows");
     stack.broker.create_topics(std::slice::from_ref(&rows_topic), &[]);
-    let cart_rankings = cart_rankings(&stack.topic("orders"));
-    let row_rankings = row_rankings(&rows_topic);
+    let mut cart_rankings = cart_rankings(&stack.topic("orders"));
+    cart_rankings["latest-carts"] = with(cart_rankings["carts"].clone(), json!({ "score": "latest" }));
+    cart_rankings["average-carts"] = with(cart_rankings["first-carts"].clone(), json!({ "score": "average" }));
+    let mut row_rankings = row_rankings(&rows_topic);
+    row_rankings["greatest-rows"] = with(row_rankings["rows"].clone(), json!({ "score": "max", "ties": "first" }));
     stack.configure(json!({
         "rankings": with(cart_rankings.clone(), row_rankings.clone()),
         "mappings": { &rows_topic: { "envelope": "upsert" } },
     }));
 
     let mut rng = Rng::with_seed(21);
-    let carts = Vec::from_iter((0..600).map(|_| random_cart(&mut rng, 600, *NOW)));
-    let rows = Vec::from_iter((0..600).map(|_| random_row(&mut rng, 600, *NOW)));
+    let carts = without_shared_times(Vec::from_iter((0..630).map(|_| random_cart(&mut rng, 600, *NOW))));
+    let rows = without_shared_times(Vec::from_iter((0..630).map(|_| random_row(&mut rng, 600, *NOW))));
     let agrees_after = |count: usize| {
         let carts = RankingModel::of(&cart_rankings, &carts[..count]);
         let rows = RankingModel::of_change_data(&row_rankings, &rows[..count]);

@@ -15,17 +15,16 @@ fn days_kept(stack: &Stack, age: i64) -> Option<i64> {
 }
 
 #[test]
-fn every_key_of_data_expires() {
+fn every_key_of_data_expires_and_a_plain_sum_has_no_keys_of_other_scores() {
     let (stack, records) =
         (Stack::ranking_files(every_mode(&["hour", "day", "year", "24h", "7d"])), orders(1, 300, *NOW));
     stack.replay_into("distinct once plain versioned", &records).rejects_nothing();
     let _api = stack.start("serve");
     stack.rankings_settle(&records);
-    let is_data =
-        |key: &String| ![":meta", ":checkpoints", ":evictions", ":declared"].iter().any(|end| key.ends_with(end));
-    let mut lasting = stack.redis.keys("*");
-    lasting.retain(|key| is_data(key) && stack.redis.get::<i64>(&["TTL", key]) == -1);
-    assert_eq!(lasting, [""; 0]);
+    stack.all_data_expires();
+    for name in ["once", "plain", "versioned"] {
+        assert_eq!(stack.keys_of_other_scores(name), [""; 0]);
+    }
 }
 
 #[test]

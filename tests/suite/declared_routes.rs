@@ -24,10 +24,14 @@ fn a_ranking_is_private_unless_it_says_otherwise() {
     assert_eq!(anonymous(&stack, "admin/rankings/open/ids/1").0, 401);
     assert_eq!(stack.api.reply("rankings/secret").unwrap().header("cache-control"), "no-store");
 
-    let open =
-        json!({ "name": "open", "periods": ["week", "24h"], "segments": ["shop"], "decimals": 2, "public": true });
-    let secret =
-        json!({ "name": "secret", "periods": ["day", "week"], "segments": [], "decimals": 0, "public": false });
+    let open = json!({
+        "name": "open", "periods": ["week", "24h"], "segments": ["shop"], "decimals": 2, "public": true,
+        "score": "sum", "order": "descending",
+    });
+    let secret = json!({
+        "name": "secret", "periods": ["day", "week"], "segments": [], "decimals": 0, "public": false,
+        "score": "sum", "order": "descending",
+    });
     assert_eq!(anonymous(&stack, "rankings").1, json!({ "rankings": [open] }));
     assert_eq!(stack.api.get("rankings"), json!({ "rankings": [open, secret] }));
 }

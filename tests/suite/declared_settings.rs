@@ -22,7 +22,6 @@ fn a_mistake_exits_with_status_2_and_names_its_key() {
         (json!({ "periods": ["0d"] }), "periods"),
         (json!({ "decimals": 10 }), "decimals"),
         (json!({ "label": "" }), "label"),
-        (json!({ "where": { "/status": { "not": "PAID" } } }), "where"),
         (json!({ "segments": too_many }), "segments"),
         (json!({ "item": "line:/sku" }), "item"),
         (json!({ "where": { "line:/gift": false } }), "where"),
@@ -35,17 +34,61 @@ fn a_mistake_exits_with_status_2_and_names_its_key() {
         redeclare(&mut stack, json!({ "r": with(json!({ "item": "/sku" }), fields) }));
         stack.cli("check").exits(2).says(&format!("rankings.r.{key}"));
     }
-    for excluded in [
-        json!({ "id": "/id" }),
-        json!({ "weight": "/n" }),
-        json!({ "multiplier": "/n" }),
-        json!({ "periods": ["all"], "topics": ["clicks"] }),
-    ] {
-        redeclare(&mut stack, json!({ "r": with(json!({ "item": "/sku", "distinct": "/viewer" }), excluded) }));
-        stack.cli("check").exits(2).says("rankings.r.").says("distinct");
-    }
     redeclare(&mut stack, json!({ "r": { "time": "/at" } }));
     stack.cli("check").exits(2).says("rankings.r.item");
+}
+
+#[test]
+fn a_score_that_makes_no_sense_exits_with_status_2_and_names_its_key() {
+    let mut stack = Stack::ranking_files(json!({}));
+    for (fields, key) in [
+        (json!({ "score": "max" }), "weight"),
+        (json!({ "score": "min" }), "weight"),
+        (json!({ "score": "average" }), "weight"),
+        (json!({ "score": "latest" }), "weight"),
+        (json!({ "score": "median", "weight": "/n" }), "score"),
+        (json!({ "order": "up" }), "order"),
+        (json!({ "min_count": 0 }), "min_count"),
+        (json!({ "min_count": 1_000_001 }), "min_count"),
+        (json!({ "minus": "/refunded" }), "minus"),
+        (json!({ "minus": "/refunded", "multiplier": "/price" }), "minus"),
+        (json!({ "minus": "line:/refunded", "weight": "/n" }), "minus"),
+        (json!({ "ties": "first" }), "ties"),
+        (json!({ "ties": "first", "score": "average", "weight": "/n" }), "ties"),
+        (json!({ "ties": "first", "distinct": "/viewer" }), "ties"),
+        (json!({ "ties": "last", "score": "max", "weight": "/n" }), "ties"),
+        (json!({ "distinct": "/viewer", "weight": "/n" }), "distinct"),
+        (json!({ "distinct": "/viewer", "multiplier": "/n" }), "distinct"),
+        (json!({ "distinct": "/viewer", "minus": "/n" }), "distinct"),
+        (json!({ "distinct": "/viewer", "score": "max" }), "distinct"),
+        (json!({ "once_per": "day" }), "once_per"),
+        (json!({ "once_per": "week", "distinct": "/viewer" }), "once_per"),
+    ] {
+        println!("{fields}");
+        redeclare(&mut stack, json!({ "r": with(json!({ "item": "/sku" }), fields) }));
+        stack.cli("check").exits(2).says(&format!("rankings.r.{key}"));
+    }
+}
+
+#[test]
+fn a_condition_that_makes_no_sense_exits_with_status_2_and_names_its_key() {
+    let mut stack = Stack::ranking_files(json!({}));
+    for condition in [
+        json!(">100"),
+        json!("<=0.5"),
+        json!({}),
+        json!({ "above": 100 }),
+        json!({ "gt": "many" }),
+        json!({ "gt": 5, "lt": 5 }),
+        json!({ "gte": 6, "lte": 5 }),
+        json!({ "exists": false, "gt": 1 }),
+    ] {
+        for key in ["where", "retract"] {
+            println!("{key}: {condition}");
+            redeclare(&mut stack, json!({ "r": { "item": "/sku", "id": "/id", key: { "/total": condition } } }));
+            stack.cli("check").exits(2).says(&format!("rankings.r.{key}"));
+        }
+    }
 }
 
 #[test]

@@ -44,16 +44,16 @@ fn a_window_ends_with_the_current_hour_or_day_and_moves_with_no_event() {
     assert_eq!(stack.shows("rankings/r", "")["total"], 0);
 }
 
-#[test]
-fn every_mode_follows_the_model_as_hours_pass_over_new_year() {
+fn follow_the_model_as_hours_pass_over_new_year(rankings: Value) {
     let end = at("2034-01-01T10:30:00+09:00");
-    let stack = Stack::ranking_orders(every_mode(&["24h", "7d", "month", "year"]));
+    let stack = Stack::ranking_orders(rankings);
+    let records = without_shared_times(orders(30, 900, end));
     // Each record is sent early, on time or late; one without a time, at some hour of the last two days.
     let due = |(n, record): (usize, Value)| match record["at"].as_i64() {
         Some(time) => (time + [-2, 0, 0, 20][n % 4] * HOUR, record),
         None => (end - (n as i64 % 48) * HOUR, record),
     };
-    let mut waiting: Vec<(i64, Value)> = orders(30, 900, end).into_iter().enumerate().map(due).collect();
+    let mut waiting: Vec<(i64, Value)> = records.into_iter().enumerate().map(due).collect();
     let (clock, _running) = start_with_clock(&stack, end - 30 * HOUR);
     let (mut sent, producer) = (Vec::new(), stack.broker.producer(&[]));
     for hours in [-30, -11, -10, -1, 0, 1, 23, 7 * 24] {
@@ -65,6 +65,16 @@ fn every_mode_follows_the_model_as_hours_pass_over_new_year() {
         let model = RankingModel::of(&stack.settings["rankings"], &sent);
         try_within(60, || model.verify_at(stack.api, now)).unwrap_or_else(|error| panic!("at {}: {error}", local(now)));
     }
+}
+
+#[test]
+fn every_mode_follows_the_model_as_hours_pass() {
+    follow_the_model_as_hours_pass_over_new_year(every_mode(&["24h", "7d", "month", "year"]));
+}
+
+#[test]
+fn other_scores_follow_the_model_as_hours_pass() {
+    follow_the_model_as_hours_pass_over_new_year(some_scores(&["24h", "7d", "year"]));
 }
 
 #[test]

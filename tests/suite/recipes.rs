@@ -1,4 +1,4 @@
-//! Runs the blocks of docs/recipes.md, docs/rankings.md and docs/orders.md as they are printed.
+//! Runs the blocks of docs/recipes.md, docs/rankings.md, docs/scores.md and docs/orders.md as they are printed.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -228,6 +228,7 @@ fn has_printed(answer: &Value, printed: &Value) -> bool {
 
 const PAGES: &str = concat!(
     include_str!("../../docs/rankings.md"),
+    include_str!("../../docs/scores.md"),
     include_str!("../../docs/orders.md"),
     include_str!("../../docs/recipes.md"),
 );
@@ -290,6 +291,26 @@ fn best_sellers_lose_their_refunds() {
 #[test]
 fn most_viewed_counts_each_viewer_once() {
     ranking_example_gives_its_answer("most-viewed");
+}
+
+#[test]
+fn a_voided_match_brings_back_the_week_s_second_best() {
+    ranking_example_gives_its_answer("weekly-best");
+}
+
+#[test]
+fn top_rated_products_need_enough_ratings() {
+    ranking_example_gives_its_answer("top-rated");
+}
+
+#[test]
+fn a_buyer_counts_once_until_the_last_order_is_refunded() {
+    ranking_example_gives_its_answer("unique-buyers");
+}
+
+#[test]
+fn a_partial_refund_lowers_the_revenue() {
+    ranking_example_gives_its_answer("net-revenue");
 }
 
 #[test]

@@ -13,6 +13,8 @@ use crate::harness::*;
 const INPUTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 /// Of the ranking, response times, forms and the database.
 const CURRENT_FORMATS: [&str; 4] = ["3", "3", "1", "4"];
+/// Their ranking `buyers` has hours and weeks that were counted by the rule which is now `once_per = "day"`.
+const FORMATS_WITH_DAILY_BUYERS: [&str; 2] = ["format-2", "format-3"];
 const AUGUST_26: i64 = 1_787_706_000;
 /// Noon in Seoul on the day on which `format-3-modes` was stored.
 const DECEMBER_30: i64 = 1_798_599_600;
@@ -75,6 +77,9 @@ impl Fixture {
             _ => postgres_database(),
         };
         stack.configure(json!({ "database": { "url": database } }));
+        if FORMATS_WITH_DAILY_BUYERS.contains(&name) {
+            stack.configure(json!({ "rankings": { "buyers": { "once_per": "day" } } }));
+        }
         sql(&database, &read(dir.join(format!("{kind}.sql"))));
 
         let mut restore = redis::pipe();
@@ -463,6 +468,65 @@ fn what_format_2_knew_of_each_mode_decides_what_later_records_do() {
     stack.replay_into("rows", &[row(3, 90)]).exits(0);
     stack.send_orders(&[row(1, 5), row(2, 1)]);
     stack.shows("rankings/rows", "mug=6 lantern=4");
+}
+
+#[test]
+fn a_stored_distinct_count_of_hours_and_weeks_is_stale_until_once_per_is_added() {
+    let week = "rankings/buyers?period=week&at=2026-08-25";
+    let purchase = |at: &str| json!({ "sku": "mug", "buyer": 2, "at": at });
+    // The buyer is stored for the first of these days.
+    let purchases = [purchase("2026-08-25T11:00:00+09:00"), purchase("2026-08-27T11:00:00+09:00")];
+    for name in FORMATS_WITH_DAILY_BUYERS {
+        let mut stack = Fixture::load(name, "sqlite").stack;
+        stack.settings["rankings"]["buyers"].as_object_mut().unwrap().remove("once_per");
+        stack.configure(json!({}));
+        stack.replay_into("buyers", &purchases).exits(1).says("once_per").says("--rebuild");
+        let api = stack.start("serve");
+        assert_eq!(listing(&stack.api.until(week, "/state", "stale")["items"]), "찻잔=4 mug=4 lantern=4");
+        drop(api);
+
+        stack.configure(json!({ "rankings": { "buyers": { "once_per": "day" } } }));
+        stack.replay_into("buyers", &purchases).exits(0);
+        let _api = stack.start("serve");
+        assert_eq!(stack.shows(week, "mug=5 찻잔=4 lantern=4")["complete"], true);
+    }
+}
+
+#[test]
+fn a_stored_distinct_count_of_days_gains_a_period_only_in_a_rebuild() {
+    let Fixture { mut stack, dir, .. } = Fixture::load("format-3-modes", "sqlite");
+    stack.configure(json!({ "rankings": { "buyers": { "periods": ["day", "month"] } } }));
+    let purchase = json!({ "sku": "mug", "buyer": "b1", "at": "2026-12-28T11:00:00+09:00" });
+    stack.write("later.jsonl", lines(&[purchase]));
+    stack.cli("replay later.jsonl --ranking buyers").exits(1).says("--rebuild");
+
+    stack.write("orders.jsonl", read(dir.join("orders.jsonl")));
+    stack.cli("replay --rebuild --only rankings.buyers orders.jsonl later.jsonl --ranking buyers --yes").exits(0);
+    let _api = stack.start("serve");
+    stack.shows("rankings/buyers?period=month&at=2026-12-28", "mug=2 찻잔=1 pen=1 lantern=1");
+}
+
+#[test]
+fn later_records_act_on_the_stored_lines_and_values_of_other_scores() {
+    let stack = Fixture::load("format-4", "sqlite").stack;
+    let lap = |id: &str, player: &str, at: &str| json!({ "lap": id, "player": player, "track": "monza", "milliseconds": 60_700, "at": at });
+    let void = |id: &str| json!({ "lap": id, "status": "void" });
+    let mut later = Vec::from_iter((0..70).map(|number| void(&format!("ada-{number}"))));
+    later.push(void("bo-0"));
+    // Both laps equal the best that ada has left. One was driven before ada's, and one after it.
+    later.push(lap("cy-1", "cy", "2026-08-26T09:00:00+09:00"));
+    later.push(lap("di-0", "di", "2026-08-26T18:00:00+09:00"));
+    later.push(lap("ada-80", "ada", "2026-08-26T19:00:00+09:00"));
+    stack.replay_into("fastest mean-lap drivers", &later).exits(0);
+
+    let _api = stack.start("serve");
+    for period in ["at=2026-08-26", "period=all"] {
+        let fastest = stack.shows(&format!("rankings/fastest?{period}"), "cy=60700 ada=60700 di=60700");
+        assert_eq!(each(&fastest["items"], "rank"), json!([1, 2, 3]));
+    }
+    let means = stack.shows("rankings/mean-lap?at=2026-08-26", "cy=60850 ada=60740.91 di=60700");
+    assert_eq!(each(&means["items"], "count"), json!([2, 11, 1]));
+    stack.shows("rankings/drivers?at=2026-08-26", "monza=3 spa=1");
 }
 
 #[test]

@@ -101,5 +101,8 @@ async fn check_figures(report: &mut Report, app: &App) {
         if let Some(note) = store.retention_note(&layout) {
             report.add_warning(&store.name, note, NO_FIX);
         }
+        if let Ok(Some(note)) = store.reading_zone_note().await {
+            report.add_warning(&store.name, note, NO_FIX);
+        }
     }
 }

@@ -180,6 +180,7 @@ Ask for the rankings and the response times:
   curl '{url}/api/v1/accommodations/popular?limit=20'
   curl '{url}/api/v1/rankings/most-viewed?period=24h'
   curl '{url}/api/v1/rankings/revenue?period=week&segment=region:Seoul'
+  curl '{url}/api/v1/rankings/fastest-lap?period=week'
   curl -H {admin_header} '{url}/api/v1/admin/latency'
 {changes}
 Run any other command against it:

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use crate::calendar::{Calendar, Moment};
 
 /// The topics that the traffic goes to.
-pub const TOPICS: [&str; 6] = [ACCOMMODATIONS, APPLICATIONS, RESERVATIONS, TIMINGS, VIEWS, PAYMENTS];
+pub const TOPICS: [&str; 7] = [ACCOMMODATIONS, APPLICATIONS, RESERVATIONS, TIMINGS, VIEWS, PAYMENTS, LAPS];
 const ACCOMMODATIONS: &str = "accommodations";
 const APPLICATIONS: &str = "applications";
 const RESERVATIONS: &str = "reservations";
 const TIMINGS: &str = "request-timings";
 const VIEWS: &str = "demo.views";
 const PAYMENTS: &str = "demo.payments";
+const LAPS: &str = "demo.laps";
 
 pub struct Event {
     pub topic: &'static str,
@@ -92,11 +93,27 @@ const INTERESTS: [&str; 5] = ["Web", "Games", "Data, AI", "알고리즘", "Robot
 
 const FACULTIES: [&str; 6] = ["Engineering", "Business", "Humanities", "Natural Sciences", "Arts", "Education"];
 
+/// The players of a racing game. The fastest player comes first.
+const PLAYERS: [&str; 10] = [
+    "turbo-otter",
+    "late-braker",
+    "apex-fox",
+    "slipstream",
+    "night-owl",
+    "red-comet",
+    "drift-panda",
+    "full-throttle",
+    "gravel-trap",
+    "sunday-driver",
+];
+
 pub struct Traffic<'a> {
     calendar: &'a Calendar,
     deploy: Moment,
     rng: Rng,
     serial: u64,
+    /// The id of a lap that cut a corner, and has not been voided yet.
+    lap_under_review: Option<String>,
 }
 
 /// Two hours ago, on a five-minute mark.
@@ -147,7 +164,7 @@ fn questions() -> Value {
 
 impl<'a> Traffic<'a> {
     pub fn new(calendar: &'a Calendar, deploy: Moment) -> Self {
-        Self { calendar, deploy, rng: Rng::with_seed(7), serial: 0 }
+        Self { calendar, deploy, rng: Rng::with_seed(7), serial: 0, lap_under_review: None }
     }
 
     pub fn history(&mut self) -> Vec<Event> {
@@ -176,6 +193,10 @@ impl<'a> Traffic<'a> {
                 events.push(self.timing(time, load));
             }
             events.push(self.view(time));
+            if self.one_in(6) {
+                events.extend(self.void_lap_under_review());
+                events.push(self.lap(time));
+            }
         }
         events
     }
@@ -185,6 +206,10 @@ impl<'a> Traffic<'a> {
         let mut events = vec![self.timing(now, self.load(now))];
         if self.one_in(3) {
             events.push(self.view(now));
+        }
+        if self.one_in(8) {
+            events.extend(self.void_lap_under_review());
+            events.push(self.lap(now));
         }
         if self.one_in(15) {
             events.extend(self.reservation_and_payment(now));
@@ -241,6 +266,29 @@ impl<'a> Traffic<'a> {
         let viewer = self.rng.u16(..3000);
         let json = json!({ "listing": index + 1, "name": LISTINGS[index].name, "viewer": viewer, "occurredAt": time });
         Event { topic: VIEWS, json }
+    }
+
+    /// Some laps cut a corner. Such a lap is too fast, and counts until it is voided.
+    fn lap(&mut self, time: Moment) -> Event {
+        let id = self.next_id();
+        let index = self.rng.usize(..PLAYERS.len());
+        let perfect_millis = 82_000 + 150 * index as u32;
+        let lost_millis = self.rng.u32(..3000) + self.rng.u32(..3000);
+        let mut millis = perfect_millis + lost_millis;
+
+        if self.one_in(12) {
+            millis -= 4000;
+            self.lap_under_review = Some(id.clone());
+        }
+
+        let seconds = f64::from(millis) / 1000.0;
+        let json = json!({ "lap": id, "player": PLAYERS[index], "seconds": seconds, "occurredAt": time });
+        Event { topic: LAPS, json }
+    }
+
+    fn void_lap_under_review(&mut self) -> Option<Event> {
+        let id = self.lap_under_review.take()?;
+        Some(Event { topic: LAPS, json: json!({ "lap": id, "status": "VOID" }) })
     }
 
     fn timing(&mut self, time: Moment, load: f64) -> Event {

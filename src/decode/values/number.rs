@@ -1,6 +1,7 @@
 //! Decimal text, read without passing through floating point.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::fmt::{self, Display, Formatter};
 
 use serde::{Serialize, Serializer};
@@ -76,7 +77,7 @@ pub struct Decimal {
 impl Decimal {
     pub const ONE: Self = Self { digits: 1, exponent: 0 };
 
-    pub(in crate::decode) fn parse(text: &str) -> Result<Self, &'static str> {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         let Parts { is_negative, integer, fraction, exponent } = split(text).ok_or(NOT_A_NUMBER)?;
         let fraction = fraction.trim_end_matches('0');
 
@@ -91,6 +92,30 @@ impl Decimal {
     /// `None`: the product has too many digits.
     pub fn times(self, other: Self) -> Option<Self> {
         Some(Self { digits: self.digits.checked_mul(other.digits)?, exponent: self.exponent + other.exponent })
+    }
+
+    /// The digits of this number with a lesser or equal exponent. `None` if they are too many.
+    fn digits_at(self, exponent: i32) -> Option<i128> {
+        if self.digits == 0 {
+            return Some(0);
+        }
+        self.digits.checked_mul(10i128.checked_pow(self.exponent.abs_diff(exponent))?)
+    }
+
+    /// `None`: the difference has too many digits.
+    pub fn minus(self, other: Self) -> Option<Self> {
+        let exponent = self.exponent.min(other.exponent);
+        Some(Self { digits: self.digits_at(exponent)?.checked_sub(other.digits_at(exponent)?)?, exponent })
+    }
+
+    pub fn compare(self, other: Self) -> Ordering {
+        let exponent = self.exponent.min(other.exponent);
+        // Only one number gains digits. If those overflow, that number is further from 0 than the other.
+        match (self.digits_at(exponent), other.digits_at(exponent)) {
+            (Some(left), Some(right)) => left.cmp(&right),
+            (None, _) => self.digits.cmp(&0),
+            (_, None) => 0.cmp(&other.digits),
+        }
     }
 
     pub fn is_whole(self) -> bool {
@@ -117,6 +142,18 @@ impl Decimal {
         let remainder = self.digits % divisor;
         let rounding = remainder / (divisor / 2);
         Some(self.digits / divisor + rounding)
+    }
+}
+
+/// Equal numbers are written alike, such as `15e-1` for 1.50.
+impl Display for Decimal {
+    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
+        let digits = self.digits.to_string();
+        let significant = digits.trim_end_matches('0');
+        if significant.is_empty() {
+            return formatter.write_str("0");
+        }
+        write!(formatter, "{significant}e{}", self.exponent + (digits.len() - significant.len()) as i32)
     }
 }
 

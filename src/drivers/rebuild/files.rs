@@ -13,7 +13,7 @@ use crate::stores::checkpoint::{CompareAndSet, Shelf};
 impl Part {
     /// The files that the live store was fed within the rebuild's days, and that the rebuild is not given.
     fn lacking_files(&self, rebuild: &Rebuild<'_>, live: &FedFiles) -> FedFiles {
-        let replaced = self.staging.range().span(&rebuild.app.calendar);
+        let replaced = self.staging.range().span(rebuild.app.calendar_of(&self.pipeline));
         live.only(|key, file| !self.recognised.is_given(key) && file.span.is_none_or(|span| span.overlaps(replaced)))
     }
 
@@ -37,7 +37,7 @@ impl Part {
         let spans = sink.cursors.iter().filter_map(|cursor| cursor.checkpoint.span);
         let Some(kafka_span) = TimeSpan::around(spans) else { return Ok(()) };
 
-        let calendar = &rebuild.app.calendar;
+        let calendar = rebuild.app.calendar_of(&self.pipeline);
         let replaced = self.staging.range().span(calendar);
         let files = self.staged_files(rebuild)?;
         let overlapping = files.only(|key, file| {
@@ -80,7 +80,7 @@ impl Part {
 
     /// For a rebuild of only some days: updates that copy the live entries of the files whose figures stay.
     pub fn keep_other_files(&self, rebuild: &Rebuild<'_>) -> Result<Vec<CompareAndSet>> {
-        let replaced = self.staging.range().span(&rebuild.app.calendar);
+        let replaced = self.staging.range().span(rebuild.app.calendar_of(&self.pipeline));
         let staged = self.staged_files(rebuild)?;
         let live = rebuild.runtime.block_on(self.pipeline.fed_files())?;
 

@@ -36,7 +36,8 @@ pub fn account_for(rebuild: &Rebuild<'_>, parts: &[Part]) -> Result<()> {
         let Some(lost_until) = lost_until(rebuild, part)? else { continue };
         rebuild.runtime.block_on(part.staging.projection().mark_gap(lost_until))?;
 
-        let safe_day = part.staging.next_start(rebuild.app.calendar.day_of(lost_until) + Days::new(1));
+        let last_lost_day = rebuild.app.calendar_of(&part.pipeline).day_of(lost_until);
+        let safe_day = part.staging.next_start(last_lost_day + Days::new(1));
         let starts_safely = match (part.staging.first_day(), safe_day) {
             (Some(first_day), Some(safe_day)) => first_day >= safe_day,
             _ => false,

@@ -23,6 +23,7 @@ use tokio::runtime::Handle;
 use self::reading::Reading;
 use self::targets::Job;
 use crate::app::App;
+use crate::calendar::Calendar;
 use crate::config::{MappingSettings, UsageError};
 use crate::decode::{Decoder, NoMetadata};
 use crate::pipeline::periods::{CHUNK_RECORDS, FileMemory, PeriodStore};
@@ -33,6 +34,8 @@ use crate::util::without_log;
 /// Half a chunk, so that two blocks together stay small.
 const BLOCK_RECORDS: usize = CHUNK_RECORDS / 2;
 const MAX_PREVIEWED_EVENTS: usize = 5;
+const DIFFERENT_DAYS: &str = "The days of these rankings start at different times, so a date fits only the ranking \
+    that it is given for. To use --until or --since, replay into one --ranking at a time";
 
 /// Files, and how to read them.
 pub struct Files {
@@ -146,7 +149,7 @@ impl Loader<'_> {
         }
 
         if self.pass == Pass::OverlapTest {
-            self.refuse_overlaps(&inputs)?;
+            self.refuse_overlaps(&inputs, &files.readers)?;
             return Ok(summary);
         }
         self.finish_targets(&mut summary)?;
@@ -154,13 +157,20 @@ impl Loader<'_> {
         Ok(summary)
     }
 
-    fn refuse_overlaps(&self, inputs: &Inputs<'_>) -> Result<()> {
-        let refusals: Vec<String> =
-            self.targets.iter().filter_map(|target| target.refusal(inputs, &self.request, self.app)).collect();
-        if !refusals.is_empty() {
-            bail!("{}", refusals.join("\n"));
+    fn refuse_overlaps(&self, inputs: &Inputs<'_>, readers: &[Arc<Pipeline>]) -> Result<()> {
+        let mut refusals: Vec<String> = Vec::new();
+        for target in &self.targets {
+            refusals.extend(target.refusal(inputs, &self.request, self.app.calendar_of(&target.pipeline)));
         }
-        Ok(())
+        if refusals.is_empty() {
+            return Ok(());
+        }
+
+        let calendars: Vec<&Calendar> = readers.iter().map(|reader| self.app.calendar_of(reader)).collect();
+        if calendars.iter().any(|calendar| !calendar.has_days_of(calendars[0])) {
+            refusals.push(DIFFERENT_DAYS.into());
+        }
+        bail!("{}", refusals.join("\n"))
     }
 
     fn finish_targets(&mut self, summary: &mut Summary) -> Result<()> {
@@ -280,8 +290,9 @@ impl Loader<'_> {
     ) -> Result<Vec<Vec<Verdict>>> {
         let mut verdicts_by_target = Vec::new();
         for (reader, (target, memory)) in self.targets.iter_mut().zip(memories).enumerate() {
-            let job =
-                Job { reading, reader, request: &self.request, pass: self.pass, app: self.app, runtime: self.runtime };
+            let pipeline = target.pipeline.clone();
+            let calendar = self.app.calendar_of(&pipeline);
+            let job = Job { reading, reader, request: &self.request, pass: self.pass, calendar, runtime: self.runtime };
             let taken = target.take(&job, memory.as_mut())?;
             debug_assert_eq!(taken.verdicts.len(), reading.block.len(), "each record has a verdict");
 

@@ -11,7 +11,7 @@ use super::answer::{Ranking, Standing};
 use super::reader::{Asks, Question, Reader};
 use super::table::MAX_REGION_BYTES;
 use crate::boards::{Explainer, Explanation, Interval, Span};
-use crate::calendar::{Calendar, Period, Unit};
+use crate::calendar::{Calendar, Unit};
 use crate::web::{Answer, Code, Problem, Query, Routes, id_in_path};
 
 const DEFAULT_LIMIT: usize = 10;
@@ -56,7 +56,7 @@ fn read_interval(span: Span, query: &Query<'_>, calendar: &Calendar) -> Result<I
     if !span.is_dated() || span.unit() == Unit::Hour {
         return Err(Code::InvalidParameter.because(format!("date cannot be given with the period {span}")));
     }
-    Ok(Interval { span, last: Period::of(span.unit(), date, 0) })
+    Ok(Interval { span, last: calendar.period_of(span.unit(), date, 0) })
 }
 
 fn read_id(path: Result<Path<String>, PathRejection>) -> Result<String, Problem> {

@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::{Period, Unit};
+use crate::calendar::Period;
 
 /// The service of a timing that names none, and of every timing that format 1 stored.
 pub const NO_SERVICE: &str = "(none)";
@@ -31,7 +31,7 @@ pub enum List {
 impl List {
     pub fn period(self, day: NaiveDate) -> Period {
         match self {
-            Self::Detail(hour) => Period::of(Unit::Hour, day, hour),
+            Self::Detail(hour) => Period::hour(day, hour),
             Self::Routes | Self::Slots | Self::Objectives => Period::day(day),
         }
     }

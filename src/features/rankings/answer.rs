@@ -4,6 +4,7 @@ use chrono::{DateTime, FixedOffset};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::settings::{Declaration, Order, ScoreName};
 use crate::boards::Row;
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -68,12 +69,40 @@ pub struct SegmentList<'a> {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ScoreSummary {
+    Sum,
+    Max,
+    Min,
+    Average,
+    Latest,
+    Distinct,
+}
+
+impl ScoreSummary {
+    pub fn of(declaration: &Declaration) -> Self {
+        match declaration.score {
+            ScoreName::Sum if declaration.distinct.is_some() => Self::Distinct,
+            ScoreName::Sum => Self::Sum,
+            ScoreName::Max => Self::Max,
+            ScoreName::Min => Self::Min,
+            ScoreName::Average => Self::Average,
+            ScoreName::Latest => Self::Latest,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
 pub struct RankingSummary<'a> {
     pub name: &'a str,
     pub periods: Vec<String>,
     /// The names of its segments' fields.
     pub segments: Vec<&'a str>,
-    pub decimals: u32,
+    #[schema(inline)]
+    pub score: ScoreSummary,
+    #[schema(inline)]
+    pub order: Order,
+    pub decimals: u8,
     pub public: bool,
 }
 

@@ -1,7 +1,8 @@
 //! The fields that a declaration reads, as a schema for the decoder.
 
 use super::conditions::Condition;
-use super::settings::{Conditions, Declaration, accepted_texts};
+use super::settings::{Conditions, Declaration};
+use super::value_tests::Tests;
 use crate::config::OneOrMore;
 use crate::decode::{FieldSpec, Role, SourceKind, Structure, source_kind};
 
@@ -18,6 +19,8 @@ pub struct DeclaredFields {
     pub lines: Option<usize>,
     /// The weight and the multiplier, as far as they are declared.
     pub factors: Vec<usize>,
+    /// What is subtracted from the weight, which is then the first factor.
+    pub minus: Option<usize>,
     pub segments: Vec<SegmentField>,
     /// The conditions of `where` on the whole record.
     pub record_conditions: Vec<Condition>,
@@ -66,7 +69,8 @@ impl SpecList {
         for (source, values) in declared {
             let field = self.add(key, std::slice::from_ref(source), Role::Plain);
             let is_outer = source_kind(source) == Ok(SourceKind::Outer);
-            conditions.push(Condition::new(field, source, is_outer, &accepted_texts(values).unwrap_or_default()));
+            let tests = Tests::parse(values).unwrap_or_default();
+            conditions.push(Condition { field, source: source.clone(), is_outer, tests });
         }
         conditions
     }
@@ -90,6 +94,7 @@ impl DeclaredFields {
         };
         let distinct = list.add_if_set("distinct", &declaration.distinct, Role::Plain);
         let weight = list.add_if_set("weight", &declaration.weight, Role::Number);
+        let minus = list.add_if_set("minus", &declaration.minus, Role::Number);
         let multiplier = list.add_if_set("multiplier", &declaration.multiplier, Role::Number);
         let lines = list.add_if_set("lines", &declaration.lines, Role::Plain);
 
@@ -113,6 +118,7 @@ impl DeclaredFields {
             distinct,
             lines,
             factors: [weight, multiplier].into_iter().flatten().collect(),
+            minus,
             segments,
             record_conditions,
             line_conditions,

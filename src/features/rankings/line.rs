@@ -38,7 +38,7 @@ impl DeclaredRules {
         })
     }
 
-    /// The product of the weight and the multiplier, in units of the last decimal. Without either, a line weighs 1.
+    /// (weight − minus) × multiplier, in units of the last decimal. Without a weight or a multiplier, a line weighs 1.
     #[inline]
     fn weight(&self, line: Fields<'_>) -> Result<i64, String> {
         let decimals = self.decimals.unwrap_or(0);
@@ -48,10 +48,21 @@ impl DeclaredRules {
         let mut product = Decimal::ONE;
         let mut field_with_fraction = None;
         for field in &self.fields.factors {
-            let factor = line.required(*field, Value::decimal)?;
+            let mut factor = line.required(*field, Value::decimal)?;
+            let mut blamed_field = *field;
+            if let Some(minus) = self.fields.minus
+                && *field == first_factor
+                && let Some(subtracted) = line.optional(minus, Value::decimal)?
+            {
+                if factor.is_whole() {
+                    blamed_field = minus;
+                }
+                factor = factor.minus(subtracted).ok_or_else(|| line.error(minus, TOO_LARGE))?;
+            }
+
             product = product.times(factor).ok_or_else(too_large)?;
             if self.decimals.is_none() && !factor.is_whole() {
-                field_with_fraction = Some(*field);
+                field_with_fraction = Some(blamed_field);
             }
         }
         if let Some(field) = field_with_fraction

@@ -1,7 +1,9 @@
 //! Rankings that users declare, as `[rankings.NAME]`.
 
 mod answer;
+mod calendar;
 mod conditions;
+mod definition;
 mod fields;
 mod keyed;
 mod line;
@@ -9,7 +11,9 @@ mod parameters;
 mod reader;
 mod routes;
 mod rules;
+mod scoring;
 mod settings;
+mod value_tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -61,14 +65,15 @@ fn build(
     context: &Context,
 ) -> Result<Built, UsageError> {
     let config = &context.config;
-    let calendar = &context.calendar;
     let full_name = format!("{NAME}.{name}");
     let tag = format!("{NAME}:{name}");
 
     let has_reservations = context.enabled.iter().any(|feature| feature == "ranking");
     let spans = declaration.check(name, has_reservations, config)?;
+    declaration.check_scoring(name)?;
+    let calendar = &declaration.calendar(name, &context.calendar)?;
     let retention = retention_for(&spans, declaration.retention_days);
-    let definition = declaration.definition(config);
+    let definition = declaration.definition(&spans, config);
 
     let rules = Arc::new(DeclaredRules::new(declaration));
     let mut schema = rules.schema();
@@ -76,10 +81,11 @@ fn build(
 
     let mut engine = Engine::new(rules as Arc<dyn Rules>, &full_name);
     engine.rankings_of_topics = rankings_of_topics as u32;
+    engine.definition = Some(definition.clone());
     engine.max_segments = declaration.max_segments;
 
-    let writing_keyspace = Keyspace::for_writing(config, &tag, FORMAT)?;
-    let reading_keyspace = Keyspace::for_reading(config, &tag, FORMAT)?;
+    let writing_keyspace = Keyspace::for_writing(config, &tag, FORMAT)?.in_zone(calendar.zone);
+    let reading_keyspace = Keyspace::for_reading(config, &tag, FORMAT)?.in_zone(calendar.zone);
     let store = PeriodStore {
         definition: Some(definition.clone()),
         is_public: declaration.public,

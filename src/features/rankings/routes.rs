@@ -8,7 +8,7 @@ use axum::http::header::AUTHORIZATION;
 use utoipa_axum::routes;
 
 use super::NAME;
-use super::answer::{Board, BoardStanding, RankingList, RankingSummary, SegmentList};
+use super::answer::{Board, BoardStanding, RankingList, RankingSummary, ScoreSummary, SegmentList};
 use super::parameters::{IntervalParameters, OffsetParameter, SegmentParameter, read_interval, read_segment};
 use super::reader::{Declared, Question, Reader, Subject};
 use crate::boards::{Explanation, Slice, Span};
@@ -98,7 +98,9 @@ async fn list_rankings(State(reader): SharedReader, request: Request) -> Result<
                 name,
                 periods: spans.iter().map(Span::to_string).collect(),
                 segments: declaration.segments.keys().map(String::as_str).collect(),
-                decimals: declaration.decimals.unwrap_or(0),
+                score: ScoreSummary::of(declaration),
+                order: declaration.order(),
+                decimals: declaration.decimals().unwrap_or(0),
                 public: declaration.public,
             });
         }

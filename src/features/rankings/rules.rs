@@ -11,6 +11,7 @@ use super::keyed::{check_plain_tombstone, read_id};
 use super::settings::Declaration;
 use crate::boards::{Action, Change, Contribution, Identity, Label, Rules, TieRule, Version, line_bytes};
 use crate::decode::{Amount, Cause, Content, Fields, Id, Inspected, MAX_LINE_BYTES, RowKey, Schema, Takes, Value};
+use crate::pipeline::periods::Scoring;
 
 const TRUNCATED: &str = "the table was truncated, and its rows are still counted, since a truncation does not name \
     them; delete rows with DELETE, or count the table anew in a ranking of another name";
@@ -23,6 +24,7 @@ pub struct DeclaredRules {
     pub(super) fields: DeclaredFields,
     /// With `None`, a weight that has a fraction is rejected.
     pub(super) decimals: Option<u8>,
+    scoring: Scoring,
     /// The declaration has `version = "log:"`.
     follows_log: bool,
     /// The digest of the label's sources.
@@ -74,7 +76,8 @@ impl DeclaredRules {
     pub fn new(declaration: &Declaration) -> Self {
         Self {
             fields: DeclaredFields::new(declaration),
-            decimals: declaration.decimals.map(|decimals| decimals as u8),
+            decimals: declaration.decimals(),
+            scoring: declaration.scoring(),
             follows_log: declaration.follows_log(),
             label_source: declaration.label_digest(),
         }
@@ -232,7 +235,7 @@ impl DeclaredRules {
             self.add_line(line, lines).map_err(|why| format!("in its line {}: {why}", index + 1))?;
         }
 
-        if bytes_of(&lines.counted) > MAX_LINE_BYTES {
+        if self.bytes_of(&lines.counted) > MAX_LINE_BYTES {
             return Err(record.error(field, "has over 4 MiB of items and segments"));
         }
         Ok(())
@@ -265,9 +268,14 @@ impl DeclaredRules {
         Ok(())
     }
 
+    fn bytes_of(&self, lines: &[Contribution<'_>]) -> usize {
+        let has_value = self.scoring.kind.counts_values();
+        lines.iter().map(|line| line_bytes(line.item.as_str(), &line.segments, has_value)).sum()
+    }
+
     fn describe(&self, reason: Reason<'_>, record: Fields<'_>) -> String {
         match reason {
-            Reason::Where(unmet) => format!("where: {} has none of its values", unmet.source),
+            Reason::Where(unmet) => format!("where: {} {}", unmet.source, unmet.tests.failure()),
             Reason::NoDistinctValue => record.error(self.fields.distinct.unwrap_or_default(), "has no value"),
             Reason::NoLines => "it has no lines".into(),
             Reason::DeleteWithoutId => "a delete takes nothing from a ranking without id".into(),
@@ -289,17 +297,13 @@ impl DeclaredRules {
     fn inspect_change<'a>(&self, change: Change<'a>) -> Inspected<'a> {
         let lines = if let Action::Count(lines) = &change.action { lines.as_slice() } else { &[] };
         let time = lines.iter().map(|line| line.time).max();
-        let bytes = bytes_of(lines);
+        let bytes = self.bytes_of(lines);
 
         let decimals = self.decimals.unwrap_or(0);
         let has_lines = self.fields.lines.is_some();
         let json = Box::new(move || preview(&change, decimals, has_lines));
         Inspected { time, key: None, ignored: None, bytes, json }
     }
-}
-
-fn bytes_of(lines: &[Contribution<'_>]) -> usize {
-    lines.iter().map(|line| line_bytes(line.item.as_str(), &line.segments)).sum()
 }
 
 /// The record as a dry run shows it.
@@ -350,7 +354,7 @@ impl Rules for DeclaredRules {
 
     fn uses_places(&self, is_change_data: bool) -> bool {
         let has_version = self.fields.version.is_some() || self.follows_log || is_change_data;
-        (self.fields.id.is_some() && has_version) || self.fields.label.is_some()
+        (self.fields.id.is_some() && has_version) || self.fields.label.is_some() || self.scoring.orders_by_arrival()
     }
 
     fn label_source(&self) -> Option<u32> {

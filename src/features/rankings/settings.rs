@@ -1,16 +1,20 @@
 //! `[rankings.NAME]`
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use serde_json::json;
+use chrono_tz::Tz;
+
+use serde::{Deserialize, Serialize};
 use toml::Value;
+use utoipa::ToSchema;
 
 use super::NAME;
 use crate::boards::Span;
 use crate::calendar::Unit;
-use crate::config::{Config, MappingSettings, OneOrMore, UsageError, check_range, check_retention, section, texts};
+use crate::config::{Config, OneOrMore, UsageError, check_range, check_retention, section, texts};
 use crate::decode::{SourceKind, source_kind};
-use crate::pipeline::periods::Definition;
+
+use super::value_tests::Tests;
 
 const MAX_SEGMENT_FIELDS: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
@@ -19,8 +23,38 @@ const LOG: &str = "log:";
 /// These keys apply to the whole record, so they cannot have a `line:` source.
 const KEYS_OF_RECORD: [&str; 4] = [".id", ".version", ".retract", ".lines"];
 
-/// For each source, the value or the list of values that the condition accepts.
+/// For each source, what its value is tested for; see [`Tests::parse`].
 pub type Conditions = BTreeMap<String, Value>;
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ScoreName {
+    Sum,
+    Max,
+    Min,
+    Average,
+    Latest,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    Descending,
+    Ascending,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ties {
+    Shared,
+    First,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OncePer {
+    Day,
+}
 
 section!(Declaration {
     topics: Vec<String> = Vec::new(),
@@ -31,52 +65,27 @@ section!(Declaration {
     version: Option<OneOrMore> = None,
     distinct: Option<OneOrMore> = None,
     weight: Option<OneOrMore> = None,
+    minus: Option<OneOrMore> = None,
     multiplier: Option<OneOrMore> = None,
     lines: Option<OneOrMore> = None,
     decimals: Option<u32> = None,
+    score: ScoreName = ScoreName::Sum,
+    order: Option<Order> = None,
+    min_count: u32 = 1,
+    ties: Ties = Ties::Shared,
+    once_per: Option<OncePer> = None,
     segments: BTreeMap<String, OneOrMore> = BTreeMap::new(),
     max_segments: u32 = 10_000,
     #[serde(rename = "where")]
     only: Conditions = Conditions::new(),
     retract: Conditions = Conditions::new(),
     periods: Vec<String> = texts(&["day", "week"]),
+    time_zone: Option<Tz> = None,
+    week_starts: Option<String> = None,
+    day_starts: Option<String> = None,
     retention_days: u32 = 35,
     public: bool = false,
 });
-
-/// The texts that a condition accepts. `None` if there is no value, or if any value is not allowed.
-pub fn accepted_texts(values: &Value) -> Option<BTreeSet<String>> {
-    let values = match values {
-        Value::Array(values) => values.as_slice(),
-        value => std::slice::from_ref(value),
-    };
-    if values.is_empty() {
-        return None;
-    }
-    values.iter().map(accepted_text).collect()
-}
-
-/// A value is a string that is not blank, an integer or a boolean.
-fn accepted_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) if !text.trim().is_empty() => Some(text.trim().to_owned()),
-        Value::Integer(_) | Value::Boolean(_) => Some(value.to_string()),
-        _ => None,
-    }
-}
-
-/// A source in one spelling, whether or not its key was written as a JSON pointer.
-fn canonical(source: &str) -> String {
-    match source.strip_prefix("line:") {
-        Some(inner) if !inner.is_empty() => format!("line:{}", canonical(inner)),
-        _ if source.contains([':', '/', '~']) => source.into(),
-        _ => format!("/{source}"),
-    }
-}
-
-fn canonical_list(sources: &OneOrMore) -> Vec<String> {
-    sources.as_slice().iter().map(|source| canonical(source)).collect()
-}
 
 fn is_name(name: &str, is_letter: fn(&u8) -> bool) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
@@ -84,7 +93,7 @@ fn is_name(name: &str, is_letter: fn(&u8) -> bool) -> bool {
 }
 
 /// A mistake in the ranking `name`. `key` starts with a dot, or is empty for a mistake in the name.
-fn mistake(name: &str, key: &str, cause: &str) -> UsageError {
+pub(super) fn mistake(name: &str, key: &str, cause: &str) -> UsageError {
     UsageError::in_settings(format_args!("{NAME}.{}{key}: {cause}", name.escape_debug()))
 }
 
@@ -102,7 +111,7 @@ fn check_name(name: &str, has_reservations: bool) -> Result<(), UsageError> {
 impl Declaration {
     /// The keys on which workers must agree. The periods and the retention are not among them, since workers follow
     /// the stored periods and retention.
-    pub const SHARED_SETTINGS: [&str; 15] = [
+    pub const SHARED_SETTINGS: [&str; 23] = [
         "topics",
         "item",
         "time",
@@ -111,6 +120,11 @@ impl Declaration {
         "version",
         "distinct",
         "weight",
+        "minus",
+        "score",
+        "min_count",
+        "ties",
+        "once_per",
         "multiplier",
         "lines",
         "decimals",
@@ -118,10 +132,13 @@ impl Declaration {
         "max_segments",
         "where",
         "retract",
+        "time_zone",
+        "week_starts",
+        "day_starts",
     ];
 
     /// The keys whose value is a source.
-    fn sources(&self) -> [(&'static str, &Option<OneOrMore>); 9] {
+    pub(super) fn sources(&self) -> [(&'static str, &Option<OneOrMore>); 10] {
         [
             ("item", &self.item),
             ("time", &self.time),
@@ -130,6 +147,7 @@ impl Declaration {
             ("version", &self.version),
             ("distinct", &self.distinct),
             ("weight", &self.weight),
+            ("minus", &self.minus),
             ("multiplier", &self.multiplier),
             ("lines", &self.lines),
         ]
@@ -167,11 +185,7 @@ impl Declaration {
     fn check_conditions(&self, name: &str, key: &str, conditions: &Conditions) -> Result<(), UsageError> {
         for (source, values) in conditions {
             self.check_source(key, source).map_err(|cause| mistake(name, key, &cause))?;
-            if accepted_texts(values).is_none() {
-                let cause =
-                    format!("{source:?} must have a string, an integer or a boolean, or a list of those; none empty");
-                return Err(mistake(name, key, &cause));
-            }
+            Tests::parse(values).map_err(|cause| mistake(name, key, &format!("{source:?} {cause}")))?;
         }
         Ok(())
     }
@@ -208,23 +222,12 @@ impl Declaration {
     fn check_keys_together(&self, name: &str, spans: &[Span]) -> Result<(), UsageError> {
         let refuse = |key: &str, cause: &str| -> Result<(), UsageError> { Err(mistake(name, key, cause)) };
         let has_id = self.id.is_some();
-        let is_distinct = self.distinct.is_some();
 
         if self.item.is_none() {
             return refuse(".item", "is missing; it says what is ranked");
         }
         if spans.is_empty() {
             return refuse(".periods", "must name a period");
-        }
-
-        if is_distinct && has_id {
-            return refuse(".distinct", "excludes id");
-        }
-        if is_distinct && self.weight.is_some() {
-            return refuse(".distinct", "excludes weight");
-        }
-        if is_distinct && self.multiplier.is_some() {
-            return refuse(".distinct", "excludes multiplier");
         }
 
         if self.version.is_some() && !has_id {
@@ -241,13 +244,6 @@ impl Declaration {
             return refuse(".segments", "a field's name is 1 to 64 letters, digits, - and _");
         }
 
-        // A ranking without topics reads only files. Files end, so their distinct values do not grow for ever.
-        if is_distinct && spans.contains(&Span::Calendar(Unit::All)) && !self.topics.is_empty() {
-            return refuse(
-                ".distinct",
-                "excludes all among the periods, under which every value that the topics bring would be remembered for ever",
-            );
-        }
         Ok(())
     }
 
@@ -267,51 +263,4 @@ impl Declaration {
         };
         Some(format!("{NAME}.{name}.{cause}"))
     }
-
-    /// Each label is stored with this digest of its sources, so that a label from other sources is not served.
-    pub fn label_digest(&self) -> Option<u32> {
-        let sources = json!(canonical_list(self.label.as_ref()?));
-        Some(xxhash_rust::xxh3::xxh3_64(sources.to_string().as_bytes()) as u32)
-    }
-
-    pub fn definition(&self, config: &Config) -> Definition {
-        let digest_of_topic = |topic: &String| (topic.clone(), mapping_digest(config.mappings.get(topic)));
-        Definition {
-            digest: self.digest(),
-            decimals: self.decimals.unwrap_or(0) as u8,
-            mappings: self.topics.iter().map(digest_of_topic).collect(),
-        }
-    }
-
-    /// The digest is stored, so it covers only the keys that are set, in a form that no respelling changes.
-    fn digest(&self) -> String {
-        let mut keys = BTreeMap::new();
-        for (key, sources) in self.sources() {
-            // The label has a digest of its own.
-            if key != "label"
-                && let Some(sources) = sources
-            {
-                keys.insert(key.to_owned(), json!(canonical_list(sources)));
-            }
-        }
-        for (field, sources) in &self.segments {
-            keys.insert(format!("segments {field}"), json!(canonical_list(sources)));
-        }
-        for (key, conditions) in [("where", &self.only), ("retract", &self.retract)] {
-            for (source, values) in conditions {
-                keys.insert(format!("{key} {}", canonical(source)), json!(accepted_texts(values)));
-            }
-        }
-
-        let digest = xxhash_rust::xxh3::xxh3_128(json!(keys).to_string().as_bytes());
-        format!("{digest:032x}")
-    }
-}
-
-/// A stored digest of the keys of a topic's mapping that decide which records a ranking sees, and at what times.
-fn mapping_digest(mapping: Option<&MappingSettings>) -> String {
-    let MappingSettings { envelope, each, pattern, time_zone, epoch_is_local, .. } =
-        mapping.cloned().unwrap_or_default();
-    let keys = json!([envelope, each.as_deref().map(canonical), pattern, time_zone, epoch_is_local]);
-    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(keys.to_string().as_bytes()))
 }

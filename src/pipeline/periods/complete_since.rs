@@ -118,7 +118,7 @@ impl CompleteSince {
     /// A file has supplied all events from this day on.
     pub fn reach_back(&mut self, day: NaiveDate, calendar: &Calendar) {
         for (unit, since) in &mut self.units {
-            since.from = since.from.min(calendar.start(Period::of(*unit, day, 0)));
+            since.from = since.from.min(calendar.start(calendar.period_of(*unit, day, 0)));
         }
     }
 

@@ -1,12 +1,10 @@
 //! What all writers of a keyspace must agree on. The layout is stored beside the data. Every script that
 //! writes compares the layout, so a writer that has missed a change writes nothing.
 
-use std::collections::BTreeMap;
-
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
-use super::Retention;
+use super::{Definition, Retention, Scoring};
 use crate::calendar::Calendar;
 use crate::stores::checkpoint::CompareAndSet;
 use crate::stores::redis::Call;
@@ -32,36 +30,6 @@ pub struct Layout {
     /// The layout's JSON, as it is stored. Empty for a layout that is not stored.
     #[serde(skip)]
     text: String,
-}
-
-/// What the user declared the figures to mean.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Definition {
-    pub digest: String,
-    pub decimals: u8,
-    /// By topic, a digest of how the topic's records are read. Adding or removing a topic does not change the
-    /// definition.
-    #[serde(default)]
-    pub mappings: BTreeMap<String, String>,
-}
-
-impl Definition {
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        if self.digest != other.digest || self.decimals != other.decimals {
-            return false;
-        }
-        self.mappings.iter().all(|(topic, digest)| other.mappings.get(topic).is_none_or(|theirs| theirs == digest))
-    }
-
-    /// A copy that also has the topics that only `other` has. `None` if there are no such topics.
-    pub(super) fn with_topics_of(&self, other: &Self) -> Option<Self> {
-        let mut mappings = other.mappings.clone();
-        mappings.extend(self.mappings.clone());
-        if mappings.len() == self.mappings.len() {
-            return None;
-        }
-        Some(Self { mappings, ..self.clone() })
-    }
 }
 
 /// Whoever opens a keyspace that is not ready finishes the work.
@@ -112,6 +80,10 @@ impl Layout {
 
     pub fn decimals(&self) -> u8 {
         self.definition.as_ref().map_or(0, |definition| definition.decimals)
+    }
+
+    pub fn scoring(&self) -> Scoring {
+        self.definition.as_ref().map(|definition| definition.scoring).unwrap_or_default()
     }
 
     /// A call that is refused if the keyspace has another layout by then.

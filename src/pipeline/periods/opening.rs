@@ -56,7 +56,7 @@ impl PeriodStore {
                 self.begin_migration(meta.format.unwrap_or_default(), Some(layout)).await?;
             }
             Stage::Migrating => self.migrate_format_1(&meta, layout).await?,
-            Stage::Converting => self.migrate_later_format(layout).await?,
+            Stage::Converting => self.with_stored_calendar(layout).migrate_later_format(layout).await?,
             // A mistaken declaration must not change what is stored.
             Stage::Ready if raised_retention != layout.retention && !self.has_other_definition(layout) => {
                 self.change_retention(layout, raised_retention, ExpiryChange::Extend).await?;
@@ -73,6 +73,12 @@ impl PeriodStore {
             }
         }
         Ok(None)
+    }
+
+    /// The store with the weeks and days that `layout` was counted in. Work on stored figures needs this store, since a
+    /// changed declaration may have other weeks and days.
+    pub(super) fn with_stored_calendar(&self, layout: &Layout) -> Self {
+        Self { calendar: self.calendar.with_boundaries(layout.retention.boundaries), ..self.clone() }
     }
 
     /// What the meta hash has yet to note: evictions, new topics, and whether the figures are public.
@@ -122,6 +128,7 @@ impl PeriodStore {
             CompareAndSet::new("format", expected_format, self.keyspace.format.to_string()),
             CompareAndSet::new("layout", "", layout_to_store.text()),
             CompareAndSet::new("kept", "", complete_since.text()),
+            self.update_reading_zone().await?,
         ];
         self.set_meta(Call::default(), &updates).await?;
         Ok(())
@@ -266,10 +273,12 @@ impl PeriodStore {
     pub async fn tidy(&self, is_thorough: bool) -> StoreResult<Layout> {
         let layout = self.open_under_any_definition().await?;
         self.remove_abandoned_staging(&layout).await?;
+
+        let store = self.with_stored_calendar(&layout);
         if is_thorough {
-            self.set_expiries(&layout, &layout.retention, ExpiryChange::RemoveExpired).await?;
+            store.set_expiries(&layout, &layout.retention, ExpiryChange::RemoveExpired).await?;
         }
-        self.data.tidy(self, &layout).await?;
+        store.data.tidy(&store, &layout).await?;
         Ok(layout)
     }
 }

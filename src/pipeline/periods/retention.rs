@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{Days, NaiveDate};
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::{Calendar, DateRange, FIRST_DAY, Moment, Period, Unit};
+use crate::calendar::{Boundaries, Calendar, DateRange, FIRST_DAY, Moment, Period, Unit};
 
 /// From today, this many days reach past the end of tomorrow's week.
 const START_SEARCH_DAYS: u64 = 8;
@@ -16,6 +16,9 @@ pub struct Retention {
     /// For each kind of period that is kept, how many days a period is kept after the end of its last day.
     pub days: BTreeMap<Unit, u32>,
     pub days_expire_with_their_week: bool,
+    /// Where the kept periods start. `PeriodStore::new` takes the boundaries from the store's calendar.
+    #[serde(default, skip_serializing_if = "Boundaries::is_default")]
+    pub boundaries: Boundaries,
 }
 
 impl Retention {
@@ -29,9 +32,9 @@ impl Retention {
         *current_days = days.max(*current_days);
     }
 
-    /// A retention that keeps everything that either retention keeps.
+    /// A retention that keeps everything that either retention keeps. It has the boundaries of `other`.
     pub fn joined(&self, other: &Self) -> Self {
-        let mut joined = self.clone();
+        let mut joined = Self { boundaries: other.boundaries, ..self.clone() };
         for (unit, days) in &other.days {
             joined.raise(*unit, *days);
         }
@@ -45,9 +48,9 @@ impl Retention {
     /// The period from whose end the retention is counted, for the period of the kind `unit` that holds `day`.
     fn governing_period(&self, unit: Unit, day: NaiveDate) -> Period {
         if unit == Unit::Day && self.days_expire_with_their_week {
-            return Period::of(Unit::Week, day, 0);
+            return self.boundaries.period_of(Unit::Week, day, 0);
         }
-        Period::of(unit, day, 0)
+        self.boundaries.period_of(unit, day, 0)
     }
 
     /// [`Moment::LATEST`] means never. A kind that is not kept has always expired.
@@ -55,13 +58,15 @@ impl Retention {
         match self.days.get(&period.unit) {
             None => Moment(0),
             Some(_) if period.unit == Unit::All => Moment::LATEST,
+            Some(days) if period.unit == Unit::Week => calendar.start_of(period.last_day(), 1 + days),
             Some(days) => calendar.start_of(self.governing_period(period.unit, period.first_day).last_day(), 1 + days),
         }
     }
 
     /// When the last period that holds this day expires.
     pub fn last_expiry(&self, calendar: &Calendar, day: NaiveDate) -> Moment {
-        self.units().map(|unit| self.expiry(calendar, Period::of(unit, day, 0))).max().unwrap_or_default()
+        let periods = self.units().map(|unit| self.boundaries.period_of(unit, day, 0));
+        periods.map(|period| self.expiry(calendar, period)).max().unwrap_or_default()
     }
 
     /// The expiry of keys that periods share. It allows for events that lie a day ahead.
@@ -117,7 +122,34 @@ impl Retention {
 
 #[cfg(test)]
 mod tests {
+    use chrono::Weekday;
+
     use super::*;
+
+    #[test]
+    fn the_default_boundaries_are_not_stored() {
+        let stored = r#"{"days":{"week":35},"daysExpireWithTheirWeek":false}"#;
+        let retention: Retention = serde_json::from_str(stored).unwrap();
+        assert!(retention == Retention::of([Unit::Week], 35));
+        assert_eq!(serde_json::to_string(&retention).unwrap(), stored);
+    }
+
+    #[test]
+    fn weeks_are_kept_and_widened_from_their_own_first_day() {
+        let day = |text: &str| text.parse::<NaiveDate>().unwrap();
+        let boundaries = Boundaries { first_weekday: Weekday::Sun, first_hour: 5 };
+        let calendar = Calendar::new(chrono_tz::UTC, Moment::now).with_boundaries(boundaries);
+        let retention = Retention { boundaries, ..Retention::of([Unit::Day, Unit::Week], 2) };
+
+        assert_eq!(retention.horizon(day("2026-08-31")), day("2026-08-23"));
+        assert_eq!(retention.horizon(day("2026-09-01")), day("2026-08-30"));
+        let expiry = retention.last_expiry(&calendar, day("2026-08-23"));
+        assert_eq!(calendar.local(expiry).to_rfc3339(), "2026-09-01T05:00:00+00:00");
+
+        let asked = DateRange { since: Some(day("2026-08-26")), until: Some(day("2026-08-27")) };
+        let widened = retention.whole_periods(asked, day("2026-09-10"));
+        assert_eq!(widened, DateRange { since: Some(day("2026-08-23")), until: Some(day("2026-08-29")) });
+    }
 
     #[test]
     fn a_range_is_widened_until_it_cuts_through_no_period() {

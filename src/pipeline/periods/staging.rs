@@ -101,7 +101,10 @@ impl RedisStaging {
             PeriodStore { keyspace: store.keyspace.staging(&token), retention, catalog: None, ..store.clone() };
         let staged_layout = layout.changed(|new| {
             new.retention = staged_store.retention.clone();
-            new.definition = staged_store.definition.clone();
+            // The days outside a range stay, and so does the definition that they were stored under.
+            if range.is_everything() {
+                new.definition = staged_store.definition.clone();
+            }
             new.revision.clone_from(&token);
         });
         let staged = StagedKeys::create(staged_store, staged_layout).await?;
@@ -112,7 +115,7 @@ impl RedisStaging {
     async fn plan_shared_keys(&self) -> StoreResult<Vec<String>> {
         let live = &self.live;
         let layout = live.peek().await?.unwrap_or_else(|| self.initial_layout.clone());
-        let settling = live.data.settle(live, &layout).await;
+        let settling = live.data.settle(&live.with_stored_calendar(&layout), &layout).await;
 
         // A rebuild of everything ignores a failure to settle. That failure may be the reason for the rebuild.
         if self.range.is_everything() {
@@ -202,6 +205,9 @@ impl RedisStaging {
         call.holding(&self.token);
         call.compare_and_set(&staged.keyspace.key("checkpoints"), &[self.staged.chain_check()]);
         call.compare_and_set(&live.keyspace.key("meta"), &meta_updates);
+        if self.range.is_everything() {
+            call.compare_and_set(&live.keyspace.key("meta"), &[live.update_reading_zone().await?]);
+        }
 
         let commit = live.swap_step(call, &swapping, &self.token, staged.keyspace.zone).await?;
         if commit != Commit::Done {
@@ -269,6 +275,7 @@ impl Staging for RedisStaging {
     async fn totals(&self, side: Side) -> StoreResult<Vec<(String, Amount)>> {
         let store = self.store_of(side);
         let Some(layout) = store.peek().await? else { return Ok(Vec::new()) };
+        let store = &store.with_stored_calendar(&layout);
         store.data.settle(store, &layout).await.ok();
 
         let mut totals = Vec::new();

@@ -84,7 +84,7 @@ impl PeriodStore {
             name: name.into(),
             keyspace,
             calendar: calendar.clone(),
-            retention,
+            retention: Retention { boundaries: calendar.boundaries, ..retention },
             definition: None,
             is_public: false,
             catalog: None,
@@ -138,12 +138,22 @@ impl PeriodStore {
         if !self.has_other_definition(layout) {
             return None;
         }
-        Some(format!(
-            "the meaning of {} was changed since it was counted; change it back, or replace its figures with what its \
-            topics and files still hold: `{}`",
-            self.name,
+
+        let name = &self.name;
+        let recount = format!(
+            "replace its figures with what its topics and files still hold: `{}`",
             self.recount_command().await
-        ))
+        );
+        if let Some(stored) = &layout.definition
+            && let Some(declared) = &self.definition
+            && stored.is_daily_sum_of(declared)
+        {
+            return Some(format!(
+                "{name} has counted a distinct value again on each day, and its settings now count a value once in a \
+                period; add `once_per = \"day\"` to go on as before, or {recount}"
+            ));
+        }
+        Some(format!("the meaning of {name} was changed since it was counted; change it back, or {recount}"))
     }
 
     /// The command that replaces all figures, however the totals compare and however far back the topics reach.

@@ -1,7 +1,7 @@
 // Reads the accommodation ranking and the declared ones, whose routes differ, into one shape.
 
 import { route } from "./api.js";
-import { HOUR } from "./clock.js";
+import { HOUR, foreignOffset, now, offsetOf, today } from "./clock.js";
 import { counted, days, minute, number, span } from "./format.js";
 import { read, readSetup } from "./readings.js";
 
@@ -9,14 +9,23 @@ import { read, readSetup } from "./readings.js";
 export const RESERVATIONS = "reservations";
 const NEIGHBOURS = 3;
 
+/** @type {Record<string, string>} What a board says of its score. A sum needs no words. */
+const SCORE_REMARKS = {
+  max: "Each item's greatest value.",
+  min: "Each item's least value.",
+  average: "Each item's average.",
+  latest: "Each item's latest value.",
+  distinct: "By distinct values.",
+};
+
 /** @template T @typedef {import("./readings.js").Reading<T>} Reading */
-/** @typedef {{name: string, periods: string[], segments: string[], decimals: number}} Ranking */
+/** @typedef {{name: string, periods: string[], segments: string[], decimals: number, score: string, order: string}} Ranking */
 /** @typedef {{ranking: Ranking, period: string, at?: string, segment?: string}} Choice */
 /**
  * @typedef {{rank: number, item: string, label: string | null, score: number | null,
- *   previousRank: number | null, details?: string}} Row
+ *   previousRank: number | null, count?: number, details?: string}} Row
  * @typedef {{state: "ok" | "stale" | "building" | "unavailable" | "fallback", complete: boolean, covers: string,
- *   calculatedAt: string, total: number | null, items: Row[], remark?: string}} Board
+ *   calculatedAt: string, total: number | null, items: Row[], remark?: string, from?: string | null}} Board
  */
 /**
  * @typedef {{rank: number, accommodationId: string, score: number | null, previousRank: number | null,
@@ -36,7 +45,8 @@ export function readRankings() {
   const setup = readSetup();
   if (!setup.data) return { ...setup, data: undefined };
   const periods = [...new Set(["day", "week", ...setup.data.rankingPeriods])];
-  const builtIn = setup.data.features.includes("ranking") ? [{ name: RESERVATIONS, periods, segments: [], decimals: 0 }] : [];
+  const reservations = { name: RESERVATIONS, periods, segments: [], decimals: 0, score: "sum", order: "descending" };
+  const builtIn = setup.data.features.includes("ranking") ? [reservations] : [];
   return converted(declared, ({ rankings }) => [...builtIn, ...rankings]);
 }
 
@@ -55,14 +65,16 @@ export const boardRoute = (choice, offset, limit) =>
 /** @type {(choice: Choice, offset: number, limit: number) => Reading<Board>} */
 export const readBoard = (choice, offset, limit) => {
   const reading = read(boardRoute(choice, offset, limit));
-  return choice.ranking.name === RESERVATIONS ? converted(reading, (answer) => fromPopular(choice, answer)) : converted(reading, fromDeclared);
+  const convert = choice.ranking.name === RESERVATIONS ? fromPopular : fromDeclared;
+  return converted(reading, (answer) => convert(choice, answer));
 };
 
 /** @type {(choice: Choice, item: string) => Reading<Board>} An item with its neighbours; no rows if it has no rank. */
 export function readAround(choice, item) {
   const { name } = choice.ranking;
   if (name !== RESERVATIONS) {
-    return converted(read(route(["rankings", name, "items", item], { ...queryOf(choice), around: NEIGHBOURS })), fromDeclared);
+    const reading = read(route(["rankings", name, "items", item], { ...queryOf(choice), around: NEIGHBOURS }));
+    return converted(reading, (answer) => fromDeclared(choice, answer));
   }
   /** @type {Reading<Popular & Record<"rank" | "score" | "previousRank" | "total", number | null>>} */
   const standing = read(route(["accommodations", item, "standing"], queryOf(choice)));
@@ -76,8 +88,24 @@ export function readAround(choice, item) {
   });
 }
 
-/** @type {(answer: Declared) => Board} */
-const fromDeclared = (answer) => ({ ...answer, covers: answer.from && answer.to ? span(answer.from, answer.to) : "All time" });
+/** @type {(choice: Choice, answer: Declared) => Board} */
+function fromDeclared({ ranking }, answer) {
+  const offset = foreignOffset(answer.calculatedAt);
+  const remarks = [
+    SCORE_REMARKS[ranking.score],
+    ranking.order === "ascending" && "Lowest first.",
+    offset && `Times are in this ranking's zone, now UTC${offset}.`,
+  ];
+  const covers = answer.from && answer.to ? span(answer.from, answer.to) : "All time";
+  return { ...answer, covers, remark: remarks.filter(Boolean).join(" ") };
+}
+
+/** @type {(board?: Board) => string} Today in the calendar of a board of days, which may have its own zone and hour of reset. */
+export function todayOn(board) {
+  if (!board?.from) return today();
+  const dayStarts = Number(board.from.slice(11, 13)) * HOUR;
+  return new Date(now() + offsetOf(board.calculatedAt) - dayStarts).toISOString().slice(0, 10);
+}
 
 /** @type {(choice: Choice, calculatedAt: string) => string | null} What a period of hours covers, of which the answer gives only the days. */
 function hoursOf({ period, at }, calculatedAt) {

@@ -6,9 +6,9 @@ export const DAY = 24 * HOUR;
 
 /** How far the server's clock is ahead of the browser's. */
 let skew = 0;
-/** Such as "+09:00". Every answer with a time tells it. */
+/** Such as "+09:00". The browser works it out from the zone's name, until an answer with a time tells it. */
 let offset = "";
-let isOffsetCurrent = false;
+let isOffsetTold = false;
 
 /** @type {(header: string | null) => void} Takes an answer's Date header. */
 export function setClock(header) {
@@ -17,14 +17,35 @@ export function setClock(header) {
   if (Math.abs(ahead - skew) > 2000) skew = ahead;
 }
 
-/** @type {(answer: {calculatedAt?: string, checkedAt?: string, to?: string}) => void} */
-export function learnOffset({ calculatedAt, checkedAt, to }) {
-  const current = calculatedAt ?? checkedAt;
-  // The end of a chosen range may lie across a change of the clocks, so it is only the second choice.
-  const time = current ?? (isOffsetCurrent ? undefined : to);
-  if (time?.includes("T")) offset = time.endsWith("Z") ? "+00:00" : time.slice(-6);
-  isOffsetCurrent ||= Boolean(current);
+/** @type {(time: string) => string} The offset of an RFC 3339 time, such as "+09:00". */
+const offsetText = (time) => (time.endsWith("Z") ? "+00:00" : time.slice(-6));
+
+/** @type {(timeZone: string) => string} The zone's present offset, or "" if the browser does not know the zone. */
+function offsetOfZone(timeZone) {
+  try {
+    const text = new Date(now()).toLocaleString("en", { timeZone, timeZoneName: "longOffset" });
+    return text.split("GMT")[1] || "+00:00";
+  } catch {
+    return "";
+  }
 }
+
+/** @type {(answer: {ranking?: string, timeZone?: string, calculatedAt?: string, checkedAt?: string}) => void} */
+export function learnOffset({ ranking, timeZone, calculatedAt, checkedAt }) {
+  // A declared ranking may have a zone of its own.
+  if (ranking) return;
+
+  const time = calculatedAt ?? checkedAt;
+  if (time) {
+    offset = offsetText(time);
+    isOffsetTold = true;
+  } else if (timeZone && !isOffsetTold) {
+    offset = offsetOfZone(timeZone);
+  }
+}
+
+/** @type {(time: string) => string | null} The offset of a present time, unless it is the server's offset. */
+export const foreignOffset = (time) => (offsetText(time) === offset ? null : offsetText(time));
 
 /** @type {() => number} */
 export const now = () => Date.now() + skew;

@@ -3,7 +3,7 @@
 import { allows, namesIn } from "./access.js";
 import { countIn, encode, rewrite } from "./address.js";
 import { route } from "./api.js";
-import { RESERVATIONS, boardRoute, mostRows, readAround, readBoard, readRankings } from "./boards.js";
+import { RESERVATIONS, boardRoute, mostRows, readAround, readBoard, readRankings, todayOn } from "./boards.js";
 import { now, today, wallClock } from "./clock.js";
 import { csvButton, dateField, field, form, link, menu, tabs, timeField } from "./controls.js";
 import { html } from "./dom.js";
@@ -77,9 +77,7 @@ function boardPanel(choice, offset, chosenItem) {
         changes: { period: each, offset: null, date: takesDate(each) ? at?.slice(0, 10) : null },
         isChosen: each === period,
       }))),
-      takesDate(period) && form({ clears: ["offset"] }, period === "hour"
-        ? timeField("Hour", "date", at ? `${at}T00:00` : `${wallClock(now()).slice(0, 13)}:00`)
-        : dateField("Date", "date", at?.slice(0, 10) ?? today())),
+      takesDate(period) && form({ clears: ["offset"] }, periodField(choice, reading.data)),
       at && link({ date: null, offset: null }, period === "hour" ? "Now" : "Today", { class: "button" }),
       segmentField(choice),
     ],
@@ -90,7 +88,7 @@ function boardPanel(choice, offset, chosenItem) {
     const hasNext = board.items.length > PAGE;
     const shown = rows.length > 0
       ? [rowTable("Board", choice, rows, chosenItem)]
-      : empty(offset ? "Past the end of the board" : "Nothing to rank", offset ? "" : "Nothing has a score in this period.").body;
+      : empty(offset ? "Past the end of the board" : "Nothing to rank", offset ? "" : "No item is listed for this period.").body;
     const range = rows.length > 0 && `${number(offset + 1)}–${number(offset + rows.length)}${outOf(board)}.`;
     return qualified(reading, board, [
       caption(board.state === "fallback" ? "Newest accommodations" : board.covers, `as of ${moment(board.calculatedAt)}`),
@@ -101,6 +99,14 @@ function boardPanel(choice, offset, chosenItem) {
         hasNext && link({ offset: offset + PAGE }, "Next", { class: "button", "data-key": "next" })),
     ]);
   }));
+}
+
+/** @type {(choice: Choice, board?: Board) => Element} A declared ranking's board tells the ranking's calendar. */
+function periodField({ period, at }, board) {
+  if (period !== "hour") return dateField("Date", "date", at?.slice(0, 10) ?? todayOn(board));
+  if (at?.includes("T")) return timeField("Hour", "date", at);
+  const serverHour = at ? `${at}T00:00` : `${wallClock(now()).slice(0, 13)}:00`;
+  return timeField("Hour", "date", board?.from ?? serverHour);
 }
 
 /** @type {(choice: Choice) => Child} */
@@ -117,7 +123,7 @@ function segmentField({ ranking, period, at, segment }) {
 
 /** @type {(reading: import("./readings.js").Reading<Board>, board: Board, body: Child[]) => Content} Says how far a board can be trusted. */
 function qualified(reading, { state, complete, items }, body) {
-  if (state === "building") return { state: "partial", body: empty("Being put together", "This window is read for the first time, and appears in a moment.").body };
+  if (state === "building") return { state: "partial", body: empty("Being put together", "This window appears in a moment.").body };
   if (state === "stale") return { state: "stale", body: [staleNotice(), ...body] };
   if (state === "ok") return partialUnless(complete, { state: items.length ? "ok" : "empty", body });
   if (!items.length) return unavailable(reading, "Redis cannot be reached.");
@@ -130,8 +136,11 @@ function rowTable(label, { ranking }, rows, chosenItem) {
   const top = Math.max(...rows.map(({ score }) => Math.abs(score ?? 0)));
   // Where no row has an earlier rank, the period before is empty or not known, and "new" would mislead.
   const hasHistory = rows.some(({ previousRank }) => previousRank != null);
-  return table(label, "board", ["Rank", "Item", "Move", "Score"],
-    rows.map(({ rank, item, label, details, score, previousRank }) => ({
+  const hasCounts = rows.some(({ count }) => count != null);
+  // A long bar reads as a good score.
+  const hasBars = ranking.order !== "ascending";
+  return table(label, "board", ["Rank", "Item", "Move", ...(hasCounts ? ["Count"] : []), "Score"],
+    rows.map(({ rank, item, label, details, score, count, previousRank }) => ({
       key: item,
       isChosen: item === chosenItem,
       cells: [
@@ -140,7 +149,8 @@ function rowTable(label, { ranking }, rows, chosenItem) {
           link({ item }, name(label ?? item), { "data-reveal": "item" }),
           html("small", {}, name([label != null && `id ${item}`, details].filter(Boolean).join(" · ")))),
         hasHistory && movement(rank, previousRank),
-        html("div", {}, html("strong", { class: "score" }, decimal(score, ranking.decimals)), score != null && bar(score / top)),
+        ...(hasCounts ? [number(count ?? null)] : []),
+        html("div", {}, html("strong", { class: "score" }, decimal(score, ranking.decimals)), hasBars && score != null && bar(score / top)),
       ],
     })));
 }
@@ -161,7 +171,8 @@ function itemPanel(choice, item) {
   const reading = readAround(choice, item);
   return panel({ ...frame, tools: [csvButton(reading.path, `${choice.ranking.name} around ${item}`)] }, content(reading, (board) => {
     const row = board.items.find((each) => each.item === item);
-    const why = `It has no score in this period${choice.ranking.name === RESERVATIONS ? ", or the accommodation is unlisted or unknown" : ""}.`;
+    const otherCause = choice.ranking.name === RESERVATIONS ? "the accommodation is unlisted or unknown" : "too few lines to be listed";
+    const why = `It has no score in this period, or ${otherCause}.`;
     return qualified(reading, board, row
       ? [caption(html("strong", {}, `Rank ${number(row.rank)}${outOf(board)}`), board.covers),
         rowTable("Neighbours", choice, board.items, item)]

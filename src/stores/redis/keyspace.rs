@@ -5,6 +5,7 @@ use std::hash::Hash;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use chrono_tz::Tz;
 use futures_util::future::BoxFuture;
 use redis::{Cmd, FromRedisValue, Value};
 
@@ -53,6 +54,11 @@ impl Keyspace {
         let prefix = format!("{}:{{{tag}}}:", config.namespace);
         let redis = Redis::new(&config.redis, format!("{prefix}meta"), timeout)?;
         Ok(Self { redis, prefix, format, zone: config.time_zone.name(), allows_eviction: config.redis.allow_eviction })
+    }
+
+    /// For data whose days are counted in another zone than the setting `time_zone`.
+    pub fn in_zone(self, zone: Tz) -> Self {
+        Self { zone: zone.name(), ..self }
     }
 
     pub fn in_any_zone(self) -> Self {

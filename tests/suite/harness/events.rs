@@ -1,5 +1,6 @@
 //! Events for tests: single ones, and seeded traffic with the duplicates and disorder of a real topic.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, Utc};
@@ -211,13 +212,60 @@ pub fn every_mode(periods: &[&str]) -> Value {
         "where": { "/status": ["PAID", "SHIPPED"], "/test": false },
     });
     let revenue = json!({ "id": "/line", "weight": "/quantity", "multiplier": "/price", "decimals": 2, "retract": { "/status": "REFUNDED" } });
-    let bounded: Vec<&str> = periods.iter().copied().filter(|period| *period != "all").collect();
     json!({
-        "distinct": with(common.clone(), json!({ "distinct": "/viewer", "periods": bounded })),
+        "distinct": with(common.clone(), json!({ "distinct": "/viewer" })),
         "once": with(common.clone(), revenue.clone()),
         "plain": with(common.clone(), json!({ "weight": "/quantity" })),
         "versioned": with(with(common, revenue), json!({ "version": "/revision" })),
     })
+}
+
+/// Each kind of score in each mode, over the records of `random_order`. The names are such as `max-versioned`.
+/// The records must pass through `without_shared_times`.
+pub fn every_score(periods: &[&str]) -> Value {
+    let common = json!({
+        "item": "/sku", "time": "/at", "periods": periods, "segments": { "country": "/ship/country" },
+        "where": { "/status": ["PAID", "SHIPPED"] },
+    });
+    let comparisons = json!({ "/status": { "not": ["OPEN", "REFUNDED"] }, "/price": { "gte": 2.5, "lt": 18 }, "/viewer": { "exists": true } });
+    let scores = json!({
+        "average": { "score": "average", "weight": "/quantity", "multiplier": "/price", "min_count": 2, "where": comparisons },
+        "daily": { "distinct": "/viewer", "once_per": "day" },
+        "distinct": { "distinct": "/viewer", "min_count": 2 },
+        "latest": { "score": "latest", "weight": "/quantity", "order": "ascending", "ties": "first" },
+        "max": { "score": "max", "weight": "/quantity", "multiplier": "/price", "decimals": 0, "label": "/title" },
+        "min": { "score": "min", "weight": "/quantity", "minus": "/shop", "ties": "first", "min_count": 2 },
+        "sum": { "weight": "/quantity", "minus": "/revision", "order": "ascending", "min_count": 3 },
+    });
+    let once = json!({ "id": "/line", "retract": { "/status": "REFUNDED" } });
+    let versioned = with(once.clone(), json!({ "version": "/revision" }));
+    let modes = json!({ "plain": {}, "once": once, "versioned": versioned });
+
+    let mut rankings = json!({});
+    for (score, score_keys) in scores.as_object().unwrap() {
+        for (mode, mode_keys) in modes.as_object().unwrap() {
+            rankings[format!("{score}-{mode}")] = with(with(common.clone(), score_keys.clone()), mode_keys.clone());
+        }
+    }
+    rankings
+}
+
+/// A few rankings of `every_score`, for tests that ask about each ranking many times.
+pub fn some_scores(periods: &[&str]) -> Value {
+    let names = ["average-versioned", "distinct-once", "latest-versioned", "max-plain", "min-once"];
+    let mut rankings = every_score(periods);
+    rankings.as_object_mut().unwrap().retain(|name, _| names.contains(&name.as_str()));
+    rankings
+}
+
+/// Drops each record whose time an earlier, different record has. The place in the log then decides no score or tie.
+pub fn without_shared_times(mut records: Vec<Value>) -> Vec<Value> {
+    let mut first_by_time = BTreeMap::new();
+    records.retain(|record| match record["at"].as_i64() {
+        Some(time) => first_by_time.entry(time).or_insert_with(|| record.clone()) == record,
+        None => true,
+    });
+    records
 }
 
 /// A revision of an order line, placed in the twelve days up to `now`, or its refund. Records that tie in a

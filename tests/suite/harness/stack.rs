@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -327,6 +328,17 @@ impl Stack {
         self.cli(&format!("replay {} --json --add{options}", self.write_records(records)))
     }
 
+    /// The names of all declared rankings, as `replay_into` takes them.
+    pub fn ranking_names(&self) -> String {
+        Vec::from_iter(self.settings["rankings"].as_object().unwrap().keys().cloned()).join(" ")
+    }
+
+    /// Replays the files into all declared rankings. `arguments` has the files' names and any options.
+    pub fn replay_into_all(&self, arguments: &str) -> Output {
+        let options = self.ranking_names().replace(' ', " --ranking ");
+        self.cli(&format!("replay {arguments} --json --ranking {options}"))
+    }
+
     /// Waits until a board's state is `ok` and its `listing` is `expected`, and returns the answer.
     #[track_caller]
     pub fn shows(&self, path: &str, expected: &str) -> Value {
@@ -335,6 +347,32 @@ impl Stack {
             let check = same(&answer["state"], "ok").and(same(listing(&answer["items"]), expected));
             check.map(|()| answer).map_err(|error| format!("{path}: {error}"))
         })
+    }
+
+    /// The seconds that each key of data has left; -1 if the key never expires.
+    pub fn lifetimes_of_data(&self) -> BTreeMap<String, i64> {
+        let bookkeeping = [":meta", ":checkpoints", ":evictions", ":declared", ":settler"];
+        let mut lifetimes = BTreeMap::new();
+        for key in self.redis.keys("*") {
+            if !bookkeeping.iter().any(|end| key.ends_with(end)) {
+                let seconds = self.redis.get(&["TTL", &key]);
+                lifetimes.insert(key, seconds);
+            }
+        }
+        lifetimes
+    }
+
+    #[track_caller]
+    pub fn all_data_expires(&self) {
+        let mut lasting = self.lifetimes_of_data();
+        lasting.retain(|_, seconds| *seconds == -1);
+        assert!(lasting.is_empty(), "{lasting:?}");
+    }
+
+    /// The keys of a ranking that a plain sum has no use for.
+    pub fn keys_of_other_scores(&self, ranking: &str) -> Vec<String> {
+        let keys_of = |start: &str| self.redis.keys(&self.key(&format!("{{rankings:{ranking}}}:{start}*")));
+        ["tallies:", "lines:", "order:", "values", "sightings"].into_iter().flat_map(keys_of).collect()
     }
 
     /// A projection's part of the status.

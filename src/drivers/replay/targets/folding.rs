@@ -65,7 +65,7 @@ impl Target {
             counted_lines,
         };
         let share = reading.share(job.reader, index);
-        let verdict = Verdict::of(share, |event| self.fold_event(event, &mut line, &job.app.calendar));
+        let verdict = Verdict::of(share, |event| self.fold_event(event, &mut line, job.calendar));
 
         // With `Nothing`, another reader may have rejected the record for all readers.
         if matches!(verdict, Verdict::Rejected(_) | Verdict::Nothing) {

@@ -6,8 +6,7 @@ use anyhow::Result;
 use tokio::runtime::Handle;
 
 use super::{BatchEnd, Job, Target, Untested};
-use crate::app::App;
-use crate::calendar::{Moment, TimeSpan};
+use crate::calendar::{Calendar, Moment, TimeSpan};
 use crate::drivers::replay::feeding::{Feeding, Request};
 use crate::drivers::replay::overlaps::{Location, span_of_kafka};
 use crate::drivers::replay::reading::Reading;
@@ -128,7 +127,7 @@ impl Target {
     }
 
     /// The message that refuses the files; `None` if no record has overlapped another source.
-    pub fn refusal(&self, inputs: &Inputs<'_>, request: &Request, app: &App) -> Option<String> {
+    pub fn refusal(&self, inputs: &Inputs<'_>, request: &Request, calendar: &Calendar) -> Option<String> {
         if self.overlaps.collisions.records == 0 {
             return None;
         }
@@ -140,7 +139,7 @@ impl Target {
             inputs: inputs.inputs,
             request,
             options: self.reading_options(request),
-            calendar: &app.calendar,
+            calendar,
         };
         Some(refusal.text())
     }

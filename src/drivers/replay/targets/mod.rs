@@ -16,8 +16,7 @@ use super::overlaps::OverlapTest;
 use super::reading::Reading;
 use super::recognition::Recognised;
 use super::{Evictions, Pass};
-use crate::app::App;
-use crate::calendar::{DateRange, Moment};
+use crate::calendar::{Calendar, DateRange, Moment};
 use crate::decode::Decoder;
 use crate::pipeline::periods::{CountedLines, FileMemory, Layout, PeriodStore};
 use crate::pipeline::{Outcome, Pipeline, Projection, Shelves, Staging, Verdict, When};
@@ -87,7 +86,8 @@ pub(super) struct Job<'a> {
     pub reader: usize,
     pub request: &'a Request,
     pub pass: Pass,
-    pub app: &'a App,
+    /// The calendar of the target's pipeline.
+    pub calendar: &'a Calendar,
     pub runtime: &'a Handle,
 }
 
@@ -122,7 +122,7 @@ impl BlockProgress {
         let folded = self.verdicts.len();
         self.order[folded..].sort_by_cached_key(|index| {
             let events = job.reading.inspect(job.reader, *index);
-            events.first().and_then(|event| event.time).map(|time| job.app.calendar.day_of(time))
+            events.first().and_then(|event| event.time).map(|time| job.calendar.day_of(time))
         });
         self.is_sorted_by_day = true;
     }
@@ -363,7 +363,7 @@ impl Target {
             Pass::DryRun => self.projection.commit_dry_run()?,
             Pass::OverlapTest => self.projection.clear(),
             Pass::Store => {
-                if let Some(refusal) = self.refusal(job.reading.inputs, job.request, job.app) {
+                if let Some(refusal) = self.refusal(job.reading.inputs, job.request, job.calendar) {
                     bail!("it may be stored in part, since another source has come meanwhile. {refusal}");
                 }
                 if must_commit {

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use super::batch::{Arrival, Batch};
-use super::bucket::{self, Effects};
-use super::entry;
-use super::journal::{NetChanges, SumKey};
-use super::pass::MergePass;
-use super::state::day_number;
-use super::{Action, Change, Contribution, Identity, Rules, TieRule, Version};
+use crate::boards::batch::{Arrival, Batch};
+use crate::boards::bucket::{self, Effects};
+use crate::boards::entry;
+use crate::boards::journal::{ChangeKey, NetChanges};
+use crate::boards::keys::Ledger;
+use crate::boards::pass::MergePass;
+use crate::boards::state::day_number;
+use crate::boards::{Action, Change, Contribution, Identity, Rules, TieRule, Version};
 use crate::calendar::{Calendar, Moment, Unit};
 use crate::decode::{Fields, Id};
 use crate::pipeline::Place;
@@ -248,11 +249,11 @@ impl<'a> Store<'a> {
             for offers in incoming.chunk_by_mut(|left, right| left.bucket == right.bucket) {
                 offers.sort_by_key(|offer| offer.entry.id());
                 let stored = &mut self.buckets[offers[0].bucket as usize];
-                *stored = bucket::merge_into(stored, offers, &mut effects).unwrap();
+                *stored = bucket::merge_into(Ledger::Ids, stored, offers, &mut effects).unwrap();
             }
         }
 
-        self.sums.add_packet(&effects.journal.bytes()).unwrap();
+        self.sums.add_packet(&effects.outbox.journal.bytes()).unwrap();
         self.ids_in_conflict += effects.ids_in_conflict;
     }
 
@@ -275,7 +276,7 @@ impl<'a> Store<'a> {
     fn figures(&self) -> Figures {
         let mut sums = BTreeMap::new();
         for (key, sum) in self.sums.sums.iter().filter(|(_, sum)| **sum != 0) {
-            let key = SumKey::parse(key).unwrap();
+            let key = ChangeKey::parse(key).unwrap();
             let item = String::from_utf8(key.item.into()).unwrap();
             let segments = String::from_utf8(key.segments.into()).unwrap();
             sums.insert((item, key.day, segments), *sum);
@@ -377,7 +378,8 @@ fn a_sweep_forgets_an_id_only_after_the_last_day_of_any_of_its_records() {
     let stored = store.buckets.concat();
 
     let last_day = day_number(calendar().today()) - 2;
-    let swept = |horizon: u16| bucket::without_expired(&stored, horizon, &mut Effects::new(&layout)).unwrap();
+    let swept =
+        |horizon: u16| bucket::without_expired(Ledger::Ids, &stored, horizon, &mut Effects::new(&layout)).unwrap();
     assert_eq!(swept(last_day), stored);
     assert!(swept(last_day + 1).is_empty());
 }

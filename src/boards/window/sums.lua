@@ -1,8 +1,8 @@
 -- One step in building a board of a rolling window. The script walks the sources in turn. Each item that the board
--- lacks gets its sum over all sources. Meanwhile `apply.lua` keeps the board's items up to date, and adds any other
+-- lacks gets its sum over all sources. Meanwhile a settler keeps the board's items up to date, and adds any other
 -- item that changes to the dirty set. The dirty items are summed last.
 --
--- KEYS: the window's progress, its board, its dirty set, the sources; if the first source is a neighbouring
+-- KEYS: the window's progress, its dirty set, its board, the sources; if the first source is a neighbouring
 --       window's board, that window's progress
 -- ARGV: the registry of windows as it was read, the segment, the window's expiry, the plan's name, then
 --       each source's sign
@@ -17,8 +17,8 @@ local WRITE_COST = 10
 
 local call = redis.call
 local PROGRESS = key()
-local BOARD = key()
 local DIRTY = key()
+local BOARD = key()
 local registry = arg()
 local segment = arg()
 local expiry = arg()

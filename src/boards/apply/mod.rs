@@ -1,16 +1,25 @@
-//! Nets the journal's first packets, and adds the sums and labels to the boards. Each script adds one step.
+//! Nets the journal's first packets, and adds the changes and labels to the boards. Each script adds one step.
 //!
 //! The packets stay in the journal until the last step. Meanwhile the key `applied` says how many packets the pass
-//! has, and how far the pass has got. The same packets always give the same order of scores, so any process can net
+//! has, and how far the pass has got. The same packets always give the same order of changes, so any process can net
 //! the packets again and go on from there.
 
-use std::sync::LazyLock;
+mod steps;
+mod sums;
+mod tallies;
+mod updater;
 
-use super::journal::NetChanges;
+use foldhash::HashMap;
+
+use self::steps::{Cursor, MAX_COST, NetChange, OpenPeriod, RelatedWindow, Steps};
+use self::sums::Sums;
+use self::tallies::Tallies;
+use self::updater::{BoardInStep, Updater};
+use super::journal::{KeyBytes, NetChanges};
 use super::lease::{Backlog, Lease};
 use super::queue::QueueReader;
-use super::script::{Interruption, Settling, script, while_waiting};
-use super::steps::{BoardSums, Cursor, MAX_COST, OpenPeriod, PeriodSums, RelatedWindow, Steps, Sum};
+use super::scores::Scorer;
+use super::script::{Interruption, Settling};
 use super::window::{Registry, Relation};
 use super::{keys, label};
 use crate::calendar::Period;
@@ -18,16 +27,12 @@ use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Script, expiry_arg};
 use crate::util::unique_token;
 
-static APPLY: LazyLock<Script> = LazyLock::new(|| script("", include_str!("apply.lua")));
-
 /// A new pass takes no further packets once its net changes reach one of these limits.
 const MAX_NET_CHANGES: usize = 200_000;
 const MAX_NET_BYTES: usize = 8 << 20;
 /// In the unit of [`MAX_COST`].
 const LABEL_COST: usize = 3;
 const LABELS_AT_ONCE: usize = 1000;
-/// The same as `MAX_SCORE` in `shared.lua`.
-const MAX_SCORE: u128 = 1 << 53;
 
 struct ItemLabel {
     item: String,
@@ -46,7 +51,7 @@ impl Applied {
         let words: Vec<&str> = text.split(' ').collect();
         let [_token, packets, cursor_words @ ..] = words.as_slice() else { return None };
         let cursor = match cursor_words {
-            [period, scores] => Some(Cursor { period: Period::parse(period)?, scores: scores.parse().ok()? }),
+            [period, changes] => Some(Cursor { period: Period::parse(period)?, changes: changes.parse().ok()? }),
             _ => None,
         };
         Some(Self { packets: packets.parse().ok()?, cursor })
@@ -54,7 +59,7 @@ impl Applied {
 
     /// The token makes each value differ from all earlier values.
     fn text(&self) -> String {
-        let cursor = self.cursor.map(|cursor| format!(" {} {}", cursor.period, cursor.scores));
+        let cursor = self.cursor.map(|cursor| format!(" {} {}", cursor.period, cursor.changes));
         format!("{} {}{}", unique_token(), self.packets, cursor.unwrap_or_default())
     }
 }
@@ -63,12 +68,18 @@ struct Pass<'a> {
     lease: &'a Lease<'a>,
     backlog: &'a Backlog,
     reader: QueueReader<'a>,
-    steps: Steps<'a>,
-    /// The labels that are yet to be written. They follow the sums. They need no cursor, because a settler that takes
+    /// The labels that are yet to be written. They follow the changes. They need no cursor, because a settler that takes
     /// the pass over finds that the written labels are no longer newer than the stored labels.
     labels: &'a [ItemLabel],
     /// What the key `applied` holds after the steps so far; `None` once the last step has been made.
     applied: Option<String>,
+}
+
+/// The call of `apply.lua` for one step.
+struct StepCall {
+    call: Call,
+    /// The next step reads what this step writes.
+    ends_within_item: bool,
 }
 
 /// Puts the journal's first packets on the boards, and returns their number.
@@ -85,23 +96,15 @@ pub async fn apply_pass(lease: &Lease<'_>, backlog: &Backlog) -> Settling<usize>
         }
     }
 
-    let mut sums: Vec<Sum> = net.sums.into_iter().map(|(key, amount)| Sum { key, amount }).collect();
-    sums.sort_unstable_by(|left, right| left.key.as_slice().cmp(right.key.as_slice()));
     let labels: Vec<ItemLabel> = net.labels.into_iter().map(|(item, label)| ItemLabel { item, label }).collect();
     let labels = newer_labels(lease, labels).await?;
 
-    let windows = Registry::parse(&backlog.windows, lease.layout, backlog.now).windows;
     let cursor = begun.and_then(|begun| begun.cursor);
-    let steps = Steps::new(lease.store, lease.layout, &sums, &windows, backlog.now, cursor).await?;
-
-    // Each call is made while Redis runs the previous call.
-    let mut pass = Pass { lease, backlog, reader, steps, labels: &labels, applied: Some(backlog.applied.clone()) };
-    let mut next_call = pass.next_call();
-    while let Some(call) = next_call {
-        lease.renew().await?;
-        let (result, following_call) = while_waiting(run(lease, &call), || pass.next_call()).await;
-        result?;
-        next_call = following_call;
+    let mut pass = Pass { lease, backlog, reader, labels: &labels, applied: Some(backlog.applied.clone()) };
+    if lease.layout.scoring().is_plain_sum() {
+        pass.run_steps(&Sums, net.sums, cursor).await?;
+    } else {
+        pass.run_steps(&Tallies { scorer: Scorer::new(lease.layout) }, net.tallies, cursor).await?;
     }
     Ok(pass.reader.packets)
 }
@@ -110,8 +113,8 @@ fn has_room(net: &NetChanges) -> bool {
     net.len() < MAX_NET_CHANGES && net.bytes < MAX_NET_BYTES
 }
 
-async fn run(lease: &Lease<'_>, call: &Call) -> Settling<()> {
-    let (reply, filled_periods): (String, Vec<String>) = lease.store.keyspace.run(&APPLY, call).await?;
+async fn run(lease: &Lease<'_>, script: &Script, call: &Call) -> Settling<()> {
+    let (reply, filled_periods): (String, Vec<String>) = lease.store.keyspace.run(script, call).await?;
     for period in filled_periods {
         let name = &lease.store.name;
         tracing::warn!("{name}: {period} has reached max_segments, so its further segments count only overall");
@@ -142,18 +145,56 @@ async fn newer_labels(lease: &Lease<'_>, mut labels: Vec<ItemLabel>) -> StoreRes
 }
 
 impl Pass<'_> {
-    /// The call of `apply.lua` for the next step; `None` after the last step.
-    fn next_call(&mut self) -> Option<Call> {
-        let applied_before = self.applied.take()?;
-        let step = self.steps.next_step();
+    async fn run_steps<U: Updater>(
+        &mut self,
+        updater: &U,
+        amounts: HashMap<KeyBytes, U::Amount>,
+        cursor: Option<Cursor>,
+    ) -> Settling<()> {
+        let lease = self.lease;
+        let mut changes: Vec<NetChange<U::Amount>> =
+            amounts.into_iter().map(|(key, amount)| NetChange { key, amount }).collect();
+        changes.sort_unstable_by(|left, right| left.key.as_slice().cmp(right.key.as_slice()));
 
-        let label_room = if self.steps.is_done() { MAX_COST.saturating_sub(step.cost) / LABEL_COST } else { 0 };
+        let windows = Registry::parse(&self.backlog.windows, lease.layout, self.backlog.now).windows;
+        let mut steps = Steps::new(lease, updater, &changes, &windows, self.backlog.now, cursor).await?;
+
+        let mut next_call = self.next_call(updater, &mut steps).await?;
+        while let Some(StepCall { call, ends_within_item }) = next_call {
+            lease.renew().await?;
+            let running = run(lease, updater.script(), &call);
+            if ends_within_item {
+                running.await?;
+                next_call = self.next_call(updater, &mut steps).await?;
+                continue;
+            }
+
+            // The next call is made while Redis runs this call.
+            let (following_call, result) =
+                futures_util::future::join(self.next_call(updater, &mut steps), running).await;
+            result?;
+            next_call = following_call?;
+        }
+        Ok(())
+    }
+
+    /// `None` after the last step.
+    async fn next_call<U: Updater>(&mut self, updater: &U, steps: &mut Steps<'_, U>) -> StoreResult<Option<StepCall>> {
+        let Some(applied_before) = self.applied.take() else { return Ok(None) };
+        // The connection's own task has to run before the previous call leaves.
+        tokio::task::yield_now().await;
+
+        let step = steps.next_step();
+        let boards = BoardInStep::all(self.lease, &step);
+        let plans = updater.plan(&boards).await?;
+
+        let label_room = if steps.is_done() { MAX_COST.saturating_sub(step.cost) / LABEL_COST } else { 0 };
         let (labels, later_labels) = self.labels.split_at(label_room.min(self.labels.len()));
         self.labels = later_labels;
 
-        let is_last_step = self.steps.is_done() && self.labels.is_empty();
+        let is_last_step = steps.is_done() && self.labels.is_empty();
         if !is_last_step {
-            self.applied = Some(Applied { packets: self.reader.packets, cursor: self.steps.cursor }.text());
+            self.applied = Some(Applied { packets: self.reader.packets, cursor: steps.cursor }.text());
         }
 
         let Lease { engine, store, layout, .. } = self.lease;
@@ -170,43 +211,30 @@ impl Pass<'_> {
         }
 
         call.arg(step.periods.len());
+        let mut planned_boards = boards.iter().zip(plans);
         for period in &step.periods {
-            self.add_period(&mut call, period);
+            self.add_period(&mut call, &period.open);
+            call.arg(period.boards.len());
+            for (board, plan) in planned_boards.by_ref().take(period.boards.len()) {
+                call.key(keyspace.key(&board.name)).arg(&board.segment);
+                updater.add_to_call(&mut call, board, plan);
+            }
         }
-        Some(call)
+        Ok(Some(StepCall { call, ends_within_item: step.ends_within_item }))
     }
 
-    fn add_period(&self, call: &mut Call, sums: &PeriodSums<'_>) {
+    fn add_period(&self, call: &mut Call, open: &OpenPeriod<'_>) {
         let keyspace = &self.lease.store.keyspace;
-        let OpenPeriod { period, expiry, first_generation, total, .. } = sums.open;
+        let OpenPeriod { period, expiry, first_generation, total, .. } = *open;
         call.key(keyspace.key(keys::segments(period)));
         call.arg(period.to_string()).arg(expiry_arg(expiry)).arg(format!("{first_generation}:{total}"));
 
-        call.arg(sums.open.windows.len());
-        for RelatedWindow { window, relation } in &sums.open.windows {
+        call.arg(open.windows.len());
+        for RelatedWindow { window, relation } in &open.windows {
             call.key(keyspace.key(keys::window_progress(&window.token)));
-            call.arg(expiry_arg(window.expiry)).arg(*relation == Relation::Covers);
-        }
-
-        call.arg(sums.boards.len());
-        for board in &sums.boards {
-            self.add_board(call, &sums.open, board);
-        }
-    }
-
-    fn add_board(&self, call: &mut Call, open: &OpenPeriod<'_>, board: &BoardSums<'_>) {
-        let keyspace = &self.lease.store.keyspace;
-        let segment = String::from_utf8_lossy(board.segment);
-        call.key(keyspace.key(self.lease.engine.board(open.period, &segment)));
-        for RelatedWindow { window, .. } in &open.windows {
-            call.key(keyspace.key(keys::window_board(&window.token, &segment)));
-            call.key(keyspace.key(keys::window_dirty(&window.token, &segment)));
-        }
-
-        let are_exact = board.sums.iter().all(|sum| sum.amount.unsigned_abs() < MAX_SCORE);
-        call.arg(segment.as_ref()).arg(are_exact).arg(board.sums.len());
-        for sum in board.sums.iter().rev() {
-            call.arg(sum.amount).arg(sum.item);
+            call.arg(expiry_arg(window.expiry))
+                .arg(*relation != Relation::Borders)
+                .arg(*relation == Relation::EndsWith);
         }
     }
 }

@@ -1,0 +1,4 @@
+//! The engine against naive models, with no server.
+
+mod merge;
+mod scores;
