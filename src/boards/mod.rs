@@ -63,7 +63,7 @@ pub use change::{Action, Change, Contribution, Identity, Label, Rules, Version};
 pub use engine::Engine;
 pub use explain::{Explainer, Explanation};
 pub use interval::{Interval, Span, retention_for};
-pub use reader::{Reader, Row, Slice};
+pub use reader::{Description, Reader, Row, Slice};
 pub use state::{TieRule, line_bytes};
 
 /// The format of a ranking's keyspace.

@@ -12,7 +12,7 @@ use super::script::script;
 use super::segment_lists::{SegmentLists, SegmentPage, SegmentSizes};
 use super::window::Windows;
 use super::{Engine, Interval, Span, keys, label};
-use crate::calendar::Calendar;
+use crate::calendar::{Boundaries, Calendar};
 use crate::decode::Amount;
 use crate::pipeline::periods::{Coverage, Layout, Retention};
 use crate::stores::redis::{Call, Keyspace, Script};
@@ -95,6 +95,18 @@ impl Reader {
         Self { engine, keyspace, calendar, retention, windows, segment_lists }
     }
 
+    /// Where the stored days and weeks start, if the settings have them start elsewhere.
+    fn stored_boundaries(&self, description: &Description) -> Option<Boundaries> {
+        let stored = description.coverage.layout.as_ref()?.retention.boundaries;
+        (stored != self.calendar.boundaries).then_some(stored)
+    }
+
+    /// A reader for the stored periods, if those start at other times than the periods of this reader.
+    pub fn for_stored_boundaries(&self, description: &Description) -> Option<Self> {
+        let calendar = self.calendar.with_boundaries(self.stored_boundaries(description)?);
+        Some(Self::new(self.engine.clone(), self.keyspace.clone(), calendar, self.retention.clone()))
+    }
+
     pub fn is_retained(&self, interval: Interval) -> bool {
         self.retention.expiry(&self.calendar, interval.last) > self.calendar.now()
     }
@@ -149,7 +161,8 @@ impl Reader {
         Ok(score.is_some() && matches!(interval.span, Span::Calendar(_)))
     }
 
-    /// The board's size and the rows; `None` while a window's board is being built.
+    /// The board's size and the rows; `None` while a window's board is being built, or if the stored periods have
+    /// [other boundaries](Self::for_stored_boundaries).
     pub async fn rows(
         &self,
         interval: Interval,
@@ -159,6 +172,10 @@ impl Reader {
         let started = Instant::now();
         for _ in 0..MAX_ATTEMPTS {
             let mut description = self.describe(interval).await?;
+            if self.stored_boundaries(&description).is_some() {
+                return Ok((description, None));
+            }
+
             let Some(board) = self.board(interval, segment, started).await? else { return Ok((description, None)) };
             let previous_board = match self.previous(interval, &description.coverage) {
                 Some(previous) => self.board(previous, segment, started).await?,
@@ -210,7 +227,7 @@ impl Reader {
         Ok(Some(Page { board_size, has_capped_score, rows }))
     }
 
-    /// A page of the segments that have a score; `None` while a window's boards are being built.
+    /// A page of the segments that have a score; `None` as for [`Self::rows`].
     pub async fn segments(
         &self,
         interval: Interval,
@@ -219,7 +236,13 @@ impl Reader {
     ) -> StoreResult<(Description, Option<SegmentSizes>)> {
         for _ in 0..MAX_ATTEMPTS {
             let description = self.describe(interval).await?;
-            let page = SegmentPage { interval, offset, limit, version: description.version.clone() };
+            if self.stored_boundaries(&description).is_some() {
+                return Ok((description, None));
+            }
+
+            let has_min_count =
+                description.coverage.layout.as_ref().is_some_and(|layout| layout.scoring().min_count > 1);
+            let page = SegmentPage { interval, offset, limit, version: description.version.clone(), has_min_count };
             let sizes = self.segment_lists.read(page).await?;
 
             // Another revision means that a rebuild was swapped in meanwhile. The rebuild's segments may be private.

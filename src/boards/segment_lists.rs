@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::window::Windows;
 use super::{Interval, Span, keys};
@@ -12,11 +12,17 @@ use crate::calendar::{Calendar, Period};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
 
-/// The segments that have a score sort first. Redis finds a rank in logarithmic time, but walks to a `LIMIT`'s offset.
+/// Reads a page of the segments that have a score, or else of those that have none. The segments that have a score sort
+/// first. Redis finds a rank in logarithmic time, but walks to a `LIMIT`'s offset.
 static NAMES: LazyLock<Script> = LazyLock::new(|| {
-    let body = "local name, first = key(), tonumber(arg())
-        local last = math.min(tonumber(arg()), redis.call('ZCOUNT', name, 0, 0)) - 1
-        return first <= last and redis.call('ZRANGE', name, first, last) or {}";
+    let body = "local name, first, stop = key(), tonumber(arg()), tonumber(arg())
+        local with_scores = redis.call('ZCOUNT', name, 0, 0)
+        if arg() == '1' then
+          stop = math.min(stop, with_scores)
+        else
+          first, stop = first + with_scores, stop + with_scores
+        end
+        return first < stop and redis.call('ZRANGE', name, first, stop - 1) or {}";
     Script::new("no-writes", body)
 });
 static SIZES: LazyLock<Script> = LazyLock::new(|| {
@@ -28,6 +34,9 @@ static SIZES: LazyLock<Script> = LazyLock::new(|| {
 const NAMES_PER_COMMAND: usize = 1000;
 /// How long a reader waits for its turn to list a window.
 const TURN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A search that takes longer is given up. The boards that it has built stay, so the next search gets further.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 const MAX_CACHE_BYTES: u64 = 4 << 20;
 const CACHE_TTL: Duration = Duration::from_secs(60);
@@ -45,6 +54,15 @@ pub struct SegmentPage {
     pub limit: usize,
     /// The version of the interval's boards.
     pub version: String,
+    /// With `min_count`, a window may list items in a segment in which none of its periods lists any.
+    pub has_min_count: bool,
+}
+
+/// Which of a period's segments are meant.
+#[derive(Clone, Copy, PartialEq)]
+enum Segments {
+    WithScores,
+    WithoutScores,
 }
 
 pub struct SegmentLists {
@@ -78,53 +96,95 @@ impl SegmentLists {
         }
 
         let ranks = page.offset..page.offset + page.limit;
-        let names;
-        let boards: Vec<String> = match page.interval.span {
+        let sizes = match page.interval.span {
             Span::Calendar(_) => {
-                names = self.names(page.interval.last, ranks).await?;
-                names.iter().map(|name| keys::segment_board(page.interval.last, name)).collect()
+                let names = self.names(page.interval.last, Segments::WithScores, ranks).await?;
+                let boards = names.iter().map(|name| keys::segment_board(page.interval.last, name)).collect();
+                self.sizes(&names, boards).await?
             }
             Span::Rolling(..) => {
                 let Ok(_turn) = tokio::time::timeout(TURN_TIMEOUT, self.window_turn.lock()).await else {
                     return Ok(None);
                 };
-                names = self.window_names(page.interval, ranks).await?;
-                let Some(boards) = self.windows.boards(page.interval, &names).await? else { return Ok(None) };
-                boards
+                let sizes = if page.has_min_count {
+                    self.search_window(page.interval, ranks).await?
+                } else {
+                    let names = self.window_names(page.interval, &[Segments::WithScores], ranks).await?;
+                    self.window_sizes(page.interval, &names).await?
+                };
+                let Some(sizes) = sizes else { return Ok(None) };
+                sizes
             }
         };
 
-        let sizes = self.board_sizes(boards).await?;
-        let sizes: SegmentSizes = names.into_iter().zip(sizes).filter(|(_, size)| *size > 0).collect();
         self.cache.insert(page, sizes.clone()).await;
         Ok(Some(sizes))
     }
 
-    async fn board_sizes(&self, boards: Vec<String>) -> StoreResult<Vec<u64>> {
+    /// Leaves out the segments whose board is empty.
+    async fn sizes(&self, names: &[String], boards: Vec<String>) -> StoreResult<SegmentSizes> {
         let mut call = Call::default();
         for board in boards {
             call.key(self.keyspace.key(board));
         }
-        self.keyspace.run(&SIZES, &call).await
+        let sizes: Vec<u64> = self.keyspace.run(&SIZES, &call).await?;
+        Ok(names.iter().cloned().zip(sizes).filter(|(_, size)| *size > 0).collect())
     }
 
-    async fn names(&self, period: Period, ranks: Range<usize>) -> StoreResult<Vec<String>> {
+    async fn window_sizes(&self, interval: Interval, names: &[String]) -> StoreResult<Option<SegmentSizes>> {
+        let Some(boards) = self.windows.boards(interval, names).await? else { return Ok(None) };
+        Ok(Some(self.sizes(names, boards).await?))
+    }
+
+    /// Looks at the window's segments from the first on, until enough of them have a score.
+    async fn search_window(&self, interval: Interval, ranks: Range<usize>) -> StoreResult<Option<SegmentSizes>> {
+        let started = Instant::now();
+        let mut found = SegmentSizes::new();
+        let mut candidates = 0..ranks.len();
+        loop {
+            let names = self
+                .window_names(interval, &[Segments::WithScores, Segments::WithoutScores], candidates.clone())
+                .await?;
+            for some_names in names.chunks(NAMES_PER_COMMAND) {
+                let Some(sizes) = self.window_sizes(interval, some_names).await? else { return Ok(None) };
+                found.extend(sizes);
+                if started.elapsed() > SEARCH_TIMEOUT {
+                    return Ok(None);
+                }
+            }
+
+            if found.len() >= ranks.end || names.len() < candidates.len() {
+                return Ok(Some(found.into_iter().take(ranks.end).skip(ranks.start).collect()));
+            }
+            candidates = candidates.end..2 * candidates.end;
+        }
+    }
+
+    async fn names(&self, period: Period, segments: Segments, ranks: Range<usize>) -> StoreResult<Vec<String>> {
         let mut call = Call::default();
-        call.key(self.keyspace.key(keys::segments(period))).arg(ranks.start).arg(ranks.end);
+        call.key(self.keyspace.key(keys::segments(period)));
+        call.arg(ranks.start).arg(ranks.end).arg(segments == Segments::WithScores);
         self.keyspace.run(&NAMES, &call).await
     }
 
     /// A window's first names are among the first names of its periods.
-    async fn window_names(&self, interval: Interval, ranks: Range<usize>) -> StoreResult<Vec<String>> {
+    async fn window_names(
+        &self,
+        interval: Interval,
+        kinds: &[Segments],
+        ranks: Range<usize>,
+    ) -> StoreResult<Vec<String>> {
         let mut first_names = BTreeSet::new();
         let periods: Vec<Period> = interval.periods(&self.calendar).collect();
         for period in periods {
-            for start in (0..ranks.end).step_by(NAMES_PER_COMMAND) {
-                let names = self.names(period, start..ranks.end.min(start + NAMES_PER_COMMAND)).await?;
-                let has_ended = names.len() < NAMES_PER_COMMAND;
-                first_names.extend(names);
-                if has_ended {
-                    break;
+            for segments in kinds {
+                for start in (0..ranks.end).step_by(NAMES_PER_COMMAND) {
+                    let names = self.names(period, *segments, start..ranks.end.min(start + NAMES_PER_COMMAND)).await?;
+                    let has_ended = names.len() < NAMES_PER_COMMAND;
+                    first_names.extend(names);
+                    if has_ended {
+                        break;
+                    }
                 }
             }
 

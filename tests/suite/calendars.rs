@@ -133,7 +133,9 @@ fn other_weeks_are_stale_until_a_rebuild_that_removes_the_old_weeks() {
     stack.configure(json!({ "rankings": { "r": { "week_starts": "saturday" } } }));
     let saturday = sunday() - Days::new(1);
     let _api = stack.start("serve");
-    stack.api.until(&period_at("week", saturday), "/state", "stale");
+    let stale = stack.api.until(&period_at("week", saturday), "/state", "stale");
+    assert_eq!(listing(&stale["items"]), "last=1 first=1", "the stored week is served");
+    assert!(stale["from"].as_str().unwrap().starts_with(&sunday().to_string()), "{stale}");
 
     stack.shell(advised_command(&stack.cli("check").exits(1).out)).exits(0);
     assert_eq!(stack.shows(&period_at("week", saturday), "first=1 before=1")["complete"], true);

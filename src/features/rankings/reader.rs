@@ -1,5 +1,6 @@
 //! Answers questions about declared rankings. Each question's last read is kept for when Redis is down.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use axum::http::HeaderMap;
@@ -7,9 +8,9 @@ use chrono::{DateTime, FixedOffset};
 
 use super::answer::{Board, BoardHeading, BoardStanding, BoardState, SegmentList, SegmentSize};
 use super::settings::Declaration;
-use crate::boards::{self, Explainer, Interval, Row, Slice, Span};
+use crate::boards::{self, Description, Explainer, Interval, Row, Slice, Span};
 use crate::cache::Cache;
-use crate::calendar::Unit;
+use crate::calendar::{Calendar, Moment, Unit};
 use crate::pipeline::Liveness;
 use crate::pipeline::periods::{Definition, Layout};
 use crate::stores::{Outage, StoreResult};
@@ -50,6 +51,8 @@ pub enum Subject {
 #[derive(Default)]
 struct Content {
     read_at: Option<DateTime<FixedOffset>>,
+    /// The time that the figures cover.
+    bounds: Option<Range<Moment>>,
     is_stale: bool,
     /// The figures may belong to another declaration, which was not public.
     was_private: bool,
@@ -147,37 +150,64 @@ impl Reader {
     }
 }
 
+struct Reading {
+    description: Description,
+    /// `None` if the boards cannot be read yet.
+    content: Option<Content>,
+}
+
+async fn read_boards(boards: &boards::Reader, interval: Interval, subject: &Subject) -> StoreResult<Reading> {
+    let mut content = Content {
+        read_at: Some(boards.calendar.stamp()),
+        bounds: Some(bounds_of(interval, &boards.calendar)),
+        is_complete: true,
+        ..Content::default()
+    };
+
+    let description = match subject {
+        Subject::Rows { segment, slice } => {
+            let (description, rows) = boards.rows(interval, segment.as_deref().unwrap_or_default(), slice).await?;
+            let Some((total, rows)) = rows else { return Ok(Reading { description, content: None }) };
+            content.total = Some(total);
+            content.rows = rows;
+
+            // A period that has reached `max_segments` may have left this segment out.
+            if description.truncated
+                && let Some(segment) = segment
+            {
+                content.is_complete = boards.has_segment(interval, segment).await?;
+            }
+            description
+        }
+        Subject::Segments { offset, limit } => {
+            let (description, segments) = boards.segments(interval, *offset, *limit).await?;
+            let Some(segments) = segments else { return Ok(Reading { description, content: None }) };
+            content.segments = segments.into_iter().map(|(segment, total)| SegmentSize { segment, total }).collect();
+            description
+        }
+    };
+    Ok(Reading { description, content: Some(content) })
+}
+
+fn bounds_of(interval: Interval, calendar: &Calendar) -> Range<Moment> {
+    calendar.start(interval.first(calendar))..calendar.end(interval.last)
+}
+
 impl Declared {
     /// `None` while a window is being built.
     async fn read(&self, question: &Question) -> StoreResult<Option<Content>> {
-        let interval = question.interval;
-        let read_at = Some(self.boards.calendar.stamp());
-        let mut content = Content { read_at, is_complete: true, ..Content::default() };
+        let Reading { mut description, mut content } =
+            read_boards(&self.boards, question.interval, &question.subject).await?;
 
-        let description = match &question.subject {
-            Subject::Rows { segment, slice } => {
-                let (description, rows) =
-                    self.boards.rows(interval, segment.as_deref().unwrap_or_default(), slice).await?;
-                let Some((total, rows)) = rows else { return Ok(None) };
-                content.total = Some(total);
-                content.rows = rows;
-
-                // A period that has reached `max_segments` may have left this segment out.
-                if description.truncated
-                    && let Some(segment) = segment
-                {
-                    content.is_complete = self.boards.has_segment(interval, segment).await?;
-                }
-                description
-            }
-            Subject::Segments { offset, limit } => {
-                let (description, segments) = self.boards.segments(interval, *offset, *limit).await?;
-                let Some(segments) = segments else { return Ok(None) };
-                content.segments =
-                    segments.into_iter().map(|(segment, total)| SegmentSize { segment, total }).collect();
-                description
-            }
-        };
+        // After a change of `week_starts` or `day_starts`, the stale figures are those of the stored periods.
+        if let Some(boards) = self.boards.for_stored_boundaries(&description) {
+            let calendar = &self.boards.calendar;
+            let Interval { span, last } = question.interval;
+            let moment = calendar.now().clamp(calendar.start(last), Moment(calendar.end(last).0 - 1));
+            let interval = Interval::at(span, moment, &boards.calendar);
+            Reading { description, content } = read_boards(&boards, interval, &question.subject).await?;
+        }
+        let Some(mut content) = content else { return Ok(None) };
 
         let layout = description.coverage.layout.as_ref();
         let stored_definition = layout.and_then(|layout| layout.definition.as_ref());
@@ -194,13 +224,14 @@ impl Declared {
     fn heading(&self, interval: Interval, state: BoardState, content: &Content) -> BoardHeading<'_> {
         let calendar = &self.boards.calendar;
         let has_bounds = interval.last.unit != Unit::All;
+        let bounds = content.bounds.clone().unwrap_or_else(|| bounds_of(interval, calendar));
         BoardHeading {
             ranking: &self.name,
             period: interval.span.to_string(),
             state,
             complete: content.is_complete && state == BoardState::Ok,
-            from: has_bounds.then(|| calendar.local(calendar.start(interval.first(calendar)))),
-            to: has_bounds.then(|| calendar.local(calendar.end(interval.last))),
+            from: has_bounds.then(|| calendar.local(bounds.start)),
+            to: has_bounds.then(|| calendar.local(bounds.end)),
             calculated_at: content.read_at.unwrap_or_else(|| calendar.stamp()),
         }
     }

@@ -298,7 +298,11 @@ impl Staging for RedisStaging {
                 }
                 Ok(Commit::Done) => {
                     // Opening the keyspace makes the remaining renames.
-                    self.live.open_under_any_definition().await?;
+                    let layout = self.live.open_under_any_definition().await?;
+                    // The merge of the ledgers may have left corrections, and a ranking of files has no worker to apply them.
+                    if !self.range.is_everything() {
+                        self.live.data.settle(&self.live, &layout).await?;
+                    }
                     return Ok(Commit::Done);
                 }
                 refused_or_failed => return refused_or_failed,

@@ -369,10 +369,14 @@ impl Stack {
         assert!(lasting.is_empty(), "{lasting:?}");
     }
 
-    /// The keys of a ranking that a plain sum has no use for.
+    /// The keys of a ranking that a plain sum has no use for. A window's keys are left out, since they outlast a rebuild.
     pub fn keys_of_other_scores(&self, ranking: &str) -> Vec<String> {
         let keys_of = |start: &str| self.redis.keys(&self.key(&format!("{{rankings:{ranking}}}:{start}*")));
-        ["tallies:", "lines:", "order:", "values", "sightings"].into_iter().flat_map(keys_of).collect()
+        ["tallies:", "lines:", "order:", "values", "sightings"]
+            .into_iter()
+            .flat_map(keys_of)
+            .filter(|key| !key.contains(":window:"))
+            .collect()
     }
 
     /// A projection's part of the status.
