@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use super::keys;
-use super::scores::{Cell, Listing, Scorer, SpillChanges, Tally};
+use super::scores::{Cell, Listing, Page, PageChanges, Scorer};
 use super::script::MAX_SCORE;
 use crate::stores::redis::{Call, Keyspace};
 
@@ -63,32 +63,30 @@ impl<'a> BoardWrites<'a> {
         Self { stores_cells: !scorer.is_score_whole_tally(), ..Self::of_window(scorer, board) }
     }
 
-    /// Replaces an item's cell, and its listing. In a window, the tally of the earlier periods is stored after the cell.
-    pub fn replace(&mut self, item: &'a [u8], old: &Cell, new: &Cell, earlier_periods: Option<&Tally>) {
+    /// Replaces an item's cell, and its listing. A window stores a `suffix` after the cell.
+    pub fn replace(&mut self, item: &'a [u8], old: &Cell, new: &Cell, suffix: &[u8]) {
         self.changed_items.push(item);
         let old_listing = self.scorer.listing(&old.tally);
         let new_listing = self.scorer.listing(&new.tally);
 
         if self.stores_cells {
             let arrival = new_listing.as_ref().map(|listing| listing.arrival.as_slice());
-            self.store_cell(item, new, arrival.unwrap_or_default(), earlier_periods);
+            self.store_cell(item, new, arrival.unwrap_or_default(), suffix);
         }
         if new_listing != old_listing {
             self.list(item, old_listing, new_listing);
         }
     }
 
-    fn store_cell(&mut self, item: &'a [u8], cell: &Cell, arrival: &[u8], earlier_periods: Option<&Tally>) {
-        if cell.is_empty() && earlier_periods.is_none_or(Tally::is_empty) {
+    fn store_cell(&mut self, item: &'a [u8], cell: &Cell, arrival: &[u8], suffix: &[u8]) {
+        if cell.is_empty() && suffix.is_empty() {
             self.removed_cells.push(item.into());
             return;
         }
 
         let mut bytes = Vec::with_capacity(64);
         cell.write(arrival, &mut bytes);
-        if let Some(tally) = earlier_periods {
-            tally.write(&mut bytes);
-        }
+        bytes.extend_from_slice(suffix);
         self.stored_cells.push(StoredCell { item, bytes });
     }
 
@@ -116,13 +114,13 @@ impl<'a> BoardWrites<'a> {
         }
     }
 
-    pub fn spill(&mut self, item: &[u8], spill: &SpillChanges) {
-        let member = |key: &[u8]| Bytes::from([item, b"\0", key].concat());
-        for key in &spill.removed {
-            self.spilled_lines.removed.push(member(key));
+    pub fn change_pages(&mut self, item: &[u8], pages: &PageChanges) {
+        let member = |page: &Page| Bytes::from([item, b"\0", &page.0].concat());
+        for page in &pages.removed {
+            self.spilled_lines.removed.push(member(page));
         }
-        for key in spill.added.iter().rev() {
-            self.spilled_lines.added.push(Scored { score: 0, member: member(key) });
+        for page in pages.added.iter().rev() {
+            self.spilled_lines.added.push(Scored { score: 0, member: member(page) });
         }
     }
 

@@ -6,6 +6,7 @@ use super::keys::Ledger;
 use super::merge::merge;
 use super::outbox::Outbox;
 use super::sightings::{self, SightingMerger};
+use super::state::IdState;
 use crate::pipeline::periods::Layout;
 use crate::stores::StoreResult;
 
@@ -157,7 +158,12 @@ pub fn without_expired(ledger: Ledger, stored: &[u8], horizon: u16, effects: &mu
         if last_day >= horizon {
             kept.extend_from_slice(entry.bytes());
         } else if ledger == Ledger::Ids {
-            effects.ids_in_conflict -= i64::from(entry.state()?.is_in_conflict);
+            let state = entry.state()?;
+            effects.ids_in_conflict -= i64::from(state.is_in_conflict);
+            // The id can no longer be retracted, so its sightings must not hide those of a replay under a longer retention.
+            if effects.outbox.journal.scorer.scoring.kind.counts_values() {
+                effects.outbox.add_difference(entry.id(), &state, &IdState::default());
+            }
         }
     }
     Ok(kept)

@@ -2,7 +2,7 @@
 
 use super::entry::damaged;
 use super::keys;
-use super::scores::{Cell, MarkKey, ScoredLine, Scorer};
+use super::scores::{Cell, ScoredLine, Scorer};
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 
@@ -21,8 +21,11 @@ pub async fn read_stored(keyspace: &Keyspace, board: &str, items: &[&[u8]]) -> S
     keyspace.redis.run(&look_up("HMGET", keyspace.key(keys::tallies(board)), items)).await
 }
 
-/// Returns a cell for each item. `items` is not empty.
+/// Returns a cell for each item.
 pub async fn read(keyspace: &Keyspace, scorer: &Scorer, board: &str, items: &[&[u8]]) -> StoreResult<Vec<Cell>> {
+    if items.is_empty() {
+        return Ok(Vec::new());
+    }
     if scorer.is_score_whole_tally() {
         let scores: Vec<Option<f64>> = keyspace.redis.run(&look_up("ZMSCORE", keyspace.key(board), items)).await?;
         let cell_of =
@@ -32,15 +35,4 @@ pub async fn read(keyspace: &Keyspace, scorer: &Scorer, board: &str, items: &[&[
 
     let stored = read_stored(keyspace, board, items).await?;
     stored.iter().map(|bytes| Cell::take(&mut bytes.as_slice()).ok_or_else(damaged)).collect()
-}
-
-/// The item's first `count` spilled marks.
-pub async fn read_spilled(keyspace: &Keyspace, board: &str, item: &[u8], count: usize) -> StoreResult<Vec<MarkKey>> {
-    let mut command = redis::cmd("ZRANGE");
-    command.arg(keyspace.key(keys::spilled_lines(board)));
-    command.arg([b"[", item, b"\0"].concat()).arg([b"(", item, b"\x01"].concat());
-    command.arg("BYLEX").arg("LIMIT").arg(0).arg(count);
-
-    let members: Vec<Vec<u8>> = keyspace.redis.run(&command).await?;
-    Ok(members.iter().map(|member| MarkKey::from_slice(&member[item.len() + 1..])).collect())
 }

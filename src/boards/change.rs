@@ -32,7 +32,7 @@ pub struct Change<'a> {
 }
 
 pub enum Identity<'a> {
-    /// The record counts whenever it comes. A line with a distinct value counts once for its item and day.
+    /// The record counts whenever it comes. A repeat of a line with a distinct value changes nothing.
     None,
     /// Without a version, the earliest time wins.
     Id(Id<'a>),

@@ -58,7 +58,8 @@ pub fn tallies(board: &str) -> String {
     format!("tallies:{board}")
 }
 
-/// Sorted set of the marks that a board's cells have spilled, each as item, NUL and key. All scores are 0.
+/// Sorted set of what a board's cells have spilled, each member as item, NUL and page (see `scores/pages.rs`). All
+/// scores are 0.
 pub fn spilled_lines(board: &str) -> String {
     format!("lines:{board}")
 }
@@ -88,12 +89,12 @@ pub fn window_board(token: &str, segment: &str) -> String {
     format!("window:{token}:board:{segment}")
 }
 
-/// Set of the items whose score in the window must be worked out again.
+/// The items whose score in the window must be worked out again: a set for plain sums, and otherwise a hash.
 pub fn window_dirty(token: &str, segment: &str) -> String {
     format!("window:{token}:dirty:{segment}")
 }
 
-/// Set of the dirty items that readers are working off; see `window/tallies.rs`.
+/// Hash of the dirty items that readers are working off; see `window/tallies.rs`.
 pub fn window_round(token: &str, segment: &str) -> String {
     format!("window:{token}:round:{segment}")
 }

@@ -51,6 +51,7 @@ mod script;
 mod segment_lists;
 mod settler;
 mod sightings;
+mod spilled;
 mod state;
 
 mod sweep;

@@ -74,13 +74,9 @@ impl PeriodData for Engine {
     ) -> StoreResult<Option<(String, Amount)>> {
         let compared_unit = COMPARED_UNITS.into_iter().find(|unit| layout.retention.days.contains_key(unit));
         let scoring = layout.scoring();
-        let counted = if scoring.is_plain_sum() {
-            self.total_of.clone()
-        } else if scoring.kind.counts_values() {
-            format!("values of {}", self.total_of)
-        } else {
-            format!("lines of {}", self.total_of)
-        };
+        // A count of values is compared with a sum that took each value once a day.
+        let is_total_of_scores = scoring.is_plain_sum() || scoring.kind.counts_values();
+        let counted = if is_total_of_scores { self.total_of.clone() } else { format!("lines of {}", self.total_of) };
         let description = match period.unit {
             Unit::All => format!("{counted} of all time"),
             unit if Some(unit) != compared_unit => return Ok(None),

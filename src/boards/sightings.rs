@@ -157,7 +157,7 @@ pub struct SightingMerger {
     /// Lines can leave, so a sighting counts its lines. Otherwise merging an entry twice changes nothing.
     is_counted: bool,
     has_hours: bool,
-    has_all_time: bool,
+
     /// The retention of the periods that expire.
     dated_retention: Retention,
 }
@@ -165,9 +165,9 @@ pub struct SightingMerger {
 impl SightingMerger {
     pub fn new(layout: &Layout) -> Self {
         let mut dated_retention = layout.retention.clone();
-        let has_all_time = dated_retention.days.remove(&Unit::All).is_some();
+        dated_retention.days.remove(&Unit::All);
         let has_hours = dated_retention.days.contains_key(&Unit::Hour);
-        Self { is_counted: layout.scoring().can_lose_lines, has_hours, has_all_time, dated_retention }
+        Self { is_counted: layout.scoring().can_lose_lines, has_hours, dated_retention }
     }
 
     /// The sightings that can count in a period. A further sighting in the same shortest period cannot.
@@ -202,7 +202,7 @@ impl SightingMerger {
                 after.add(sighting, self.is_counted);
             }
         }
-        // A count is negative if a line leaves after its expired sighting was dropped.
+        // A count is negative if a line leaves after a sweep has dropped its expired value.
         after.list.retain(|sighting| sighting.count > 0);
 
         after.report(self.links(&before), self.links(&after), journal);
@@ -215,8 +215,8 @@ impl SightingMerger {
     /// expired sighting stays because the next sighting's link names it.
     fn trim(&self, sightings: &mut Sightings<'_>) {
         let list = &mut sightings.list;
-        // Over all time, any line may yet leave or become the value's first line.
-        if list.len() < MIN_SIGHTINGS_TO_TRIM || (self.is_counted && self.has_all_time) {
+        // Counted sightings leave with their ids.
+        if list.len() < MIN_SIGHTINGS_TO_TRIM || self.is_counted {
             return;
         }
 

@@ -3,6 +3,8 @@
 use crate::harness::events::*;
 use crate::harness::*;
 
+const UNCHANGED: &str = r#""__debezium_unavailable_value""#;
+
 /// The values are JSON text, so that they reach tallyd as they are written here. An empty text leaves the field out.
 #[track_caller]
 fn check(stack: &mut Stack, condition: Value, passing: &[&str], failing: &[&str]) {
@@ -45,7 +47,8 @@ fn a_source_with_no_value_passes_only_not_and_exists_false() {
     let stack = &mut Stack::ranking_files(json!({}));
     check(stack, json!({ "lte": 5 }), &["0"], &["", "null"]);
     check(stack, json!({ "exists": true }), &["0", "false", r#""text""#], &["", "null"]);
-    check(stack, json!({ "exists": false }), &["", "null"], &["0", "false"]);
+    check(stack, json!({ "exists": false }), &["", "null", "[]"], &["0", "false", UNCHANGED]);
+    check(stack, json!({ "exists": true }), &["[0]", "{}", UNCHANGED], &["[]", "[null]"]);
     check(stack, json!({ "not": "practice" }), &["", "null", r#""race""#], &[r#""practice""#, r#"" PRACTICE""#]);
     check(stack, json!({ "not": [3, 4], "exists": true }), &["5"], &["", "3", r#""4""#]);
     check(stack, json!({ "not": 3, "gt": 1 }), &["2"], &["", "3", "1"]);
@@ -78,4 +81,20 @@ fn a_comparison_may_retract_an_id_or_leave_out_a_line() {
         json!({ "id": 2, "refunded": 0.01 }),
     ];
     assert_eq!(stack.top_of("r", &records), "kept=40");
+}
+
+#[test]
+fn a_value_that_the_record_does_not_show_is_not_taken_for_another_value() {
+    let mut stack = Stack::ranking_files(json!({ "r": { "item": "/sku", "where": { "/v": { "not": "spam" } } } }));
+    let unchanged = sale("a", json!({ "v": "__debezium_unavailable_value" }));
+    let file = stack.write_records(&[unchanged]);
+    stack.cli(&format!("replay {file} --ranking r --dry-run")).exits(3).says("REPLICA IDENTITY FULL");
+
+    // A batch that lacks its array has no element whose status could differ from OK.
+    stack.settings["rankings"]["r"] =
+        json!({ "item": "/sku", "id": "outer:/id", "retract": { "/status": { "not": "OK" } } });
+    stack.configure(json!({ "mappings": { "batches": { "each": "/items" } } }));
+    let file = stack.write_records(&[json!({ "id": 1 }), json!({ "id": 2, "items": [] })]);
+    let report = stack.cli(&format!("replay {file} --ranking r --mapping batches --dry-run --json")).exits(3).json();
+    assert_eq!(json!([report["applied"], report["ignored"], report["rejected"]]), json!([0, 1, 1]));
 }

@@ -12,8 +12,8 @@
 --       the number of labels, then each item and its label
 --       the number of periods, then for each period:
 --         its name, its expiry, and 'first_generation:total'
---         the number of windows, then each window's expiry, '1' if it covers the period and does not only border it,
---         and '1' if it ends with the period
+--         the number of windows, then each window's expiry, and the period's age in the window as one byte
+--         ('' if the window only borders on the period)
 --         the number of boards, then for each board: its segment, and what `read_changes` reads
 -- Returns 'done' and the periods that have just reached max_segments; or 'outdated' or 'overtaken' having
 -- written nothing.
@@ -53,7 +53,7 @@ for p = 1, tonumber(arg()) do
   period.capped_item = capped_item or ''
 
   for w = 1, tonumber(arg()) do
-    period.windows[w] = { progress = key(), expiry = arg(), covers = arg() == '1', ends_with_period = arg() == '1' }
+    period.windows[w] = { progress = key(), expiry = arg(), age = arg() }
   end
 
   for b = 1, tonumber(arg()) do

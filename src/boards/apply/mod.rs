@@ -181,8 +181,11 @@ impl Pass<'_> {
     /// `None` after the last step.
     async fn next_call<U: Updater>(&mut self, updater: &U, steps: &mut Steps<'_, U>) -> StoreResult<Option<StepCall>> {
         let Some(applied_before) = self.applied.take() else { return Ok(None) };
-        // The connection's own task has to run before the previous call leaves.
-        tokio::task::yield_now().await;
+        // The previous call must be under way while this call is made, and leaves only once the connection's task has run.
+        // But a plan's reads must leave first, or they would wait behind that call.
+        if !U::READS_BOARDS {
+            tokio::task::yield_now().await;
+        }
 
         let step = steps.next_step();
         let boards = BoardInStep::all(self.lease, &step);
@@ -232,9 +235,11 @@ impl Pass<'_> {
         call.arg(open.windows.len());
         for RelatedWindow { window, relation } in &open.windows {
             call.key(keyspace.key(keys::window_progress(&window.token)));
-            call.arg(expiry_arg(window.expiry))
-                .arg(*relation != Relation::Borders)
-                .arg(*relation == Relation::EndsWith);
+            call.arg(expiry_arg(window.expiry));
+            match relation {
+                Relation::Covers { age } => call.arg(&[*age]),
+                Relation::Borders => call.arg(""),
+            };
         }
     }
 }

@@ -78,12 +78,13 @@ end
 -- are kept up to date, and an item that it lacks goes to the dirty set, which readers work off.
 local function update_window(window, name, dirty, board)
   local progress = call('HGET', window.progress, board.segment)
-  if not progress or (progress == 'ready' and not window.covers) then
+  local covers = window.age ~= ''
+  if not progress or (progress == 'ready' and not covers) then
     return
   end
 
   local lacking = {}
-  if window.covers then
+  if covers then
     add(name, board, progress ~= 'ready' and lacking)
   else
     local items = items_of(board)

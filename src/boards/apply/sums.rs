@@ -45,6 +45,8 @@ impl Netting for Sums {
 impl Updater for Sums {
     type Plan<'a> = ();
 
+    const READS_BOARDS: bool = false;
+
     fn script(&self) -> &'static Script {
         &APPLY
     }

@@ -1,31 +1,26 @@
 -- Writes a board's new tallies and scores, and tells the windows which items have changed. apply.lua follows.
 --
--- KEYS of a board: each window's dirty set, then the keys of the writes
+-- KEYS of a board: each window's dirty items, then the keys of the writes
 -- ARGV of a board: an item whose score is capped ('' for none), the number of changed items, those items, the writes
 
 local function read_changes(period, board)
-  board.dirty_sets = {}
+  board.dirty_keys = {}
   for w = 1, #period.windows do
-    board.dirty_sets[w] = key()
+    board.dirty_keys[w] = key()
   end
   board.capped_item = arg()
   board.first_item, board.last_item = span(1)
   board.writes = read_writes()
 end
 
--- A window is followed once a reader has begun to build it. window/tallies.rs describes the dirty set.
-local function mark_dirty(window, dirty, board)
-  local progress = window.covers and redis.call('HGET', window.progress, board.segment)
+-- A window is followed once a reader has begun to build it.
+local function tell_window(window, dirty, board)
+  local progress = window.age ~= '' and redis.call('HGET', window.progress, board.segment)
   if not progress or board.first_item > board.last_item then
     return
   end
 
-  local prefix = window.ends_with_period and 'L' or 'W'
-  local members = {}
-  for i = board.first_item, board.last_item do
-    members[#members + 1] = prefix .. ARGV[i]
-  end
-  call_chunked('SADD', dirty, members, 1, #members)
+  mark_dirty(dirty, window.age, ARGV, board.first_item, board.last_item)
   expire(dirty, window.expiry)
 
   if progress == 'ready' then
@@ -37,7 +32,7 @@ end
 local function write_changes(period, board)
   run_writes(board.writes, period.expiry)
   for w, window in ipairs(period.windows) do
-    mark_dirty(window, board.dirty_sets[w], board)
+    tell_window(window, board.dirty_keys[w], board)
   end
   return board.capped_item ~= '' and board.capped_item
 end

@@ -9,15 +9,18 @@ use futures_util::future::try_join_all;
 use super::steps::{Changes, ItemChange, Netting, RelatedWindow};
 use super::updater::{BoardInStep, Updater};
 use crate::boards::board_writes::{self, BoardWrites};
-use crate::boards::scores::{Scorer, Tally};
+use crate::boards::scores::{Cell, PageChanges, Scorer, SpillChanges, Tally};
 use crate::boards::script::script;
+use crate::boards::spilled::SpilledMarks;
+use crate::boards::window::DIRTY_LUA;
 use crate::boards::{cells, keys};
 use crate::calendar::Period;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Script};
 
-static APPLY: LazyLock<Script> =
-    LazyLock::new(|| script("", &[board_writes::LUA, include_str!("tallies.lua"), include_str!("apply.lua")].concat()));
+static APPLY: LazyLock<Script> = LazyLock::new(|| {
+    script("", &[board_writes::LUA, DIRTY_LUA, include_str!("tallies.lua"), include_str!("apply.lua")].concat())
+});
 
 /// An item's change is cut into changes with this many lines, so that one item cannot make a step long.
 const MAX_LINES_IN_CHANGE: usize = 200;
@@ -34,24 +37,18 @@ impl Netting for Tallies {
         self.scorer.add(tally, other);
     }
 
-    fn arrange<'a>(&self, period: Period, changes: Changes<'a, Tally>) -> Changes<'a, Tally> {
-        let mut arranged = Vec::with_capacity(changes.len());
-        for ItemChange { item, amount: mut tally } in changes {
-            self.scorer.confine(&mut tally, period);
-
-            if self.scorer.scoring.keeps_every_line() && tally.marks.len() > MAX_LINES_IN_CHANGE {
-                // The gains go first, so that the item stays listed meanwhile.
-                tally.marks.sort_by_key(|mark| mark.count < 0);
-                for marks in tally.marks.chunks(MAX_LINES_IN_CHANGE).rev() {
-                    let count = marks.iter().map(|mark| mark.count).sum();
-                    let amount = Tally { count, sum: 0, marks: marks.into() };
-                    arranged.push(ItemChange { item, amount });
-                }
-            } else if !tally.is_empty() {
-                arranged.push(ItemChange { item, amount: tally });
+    fn arrange<'a>(&self, period: Period, mut changes: Changes<'a, Tally>) -> Changes<'a, Tally> {
+        let mut pieces = Vec::new();
+        changes.retain_mut(|ItemChange { item, amount: tally }| {
+            self.scorer.confine(tally, period);
+            let is_long = self.scorer.scoring.keeps_every_line() && tally.marks.len() > MAX_LINES_IN_CHANGE;
+            if is_long {
+                cut_up(item, tally, &mut pieces);
             }
-        }
-        arranged
+            !is_long && !tally.is_empty()
+        });
+        changes.append(&mut pieces);
+        changes
     }
 
     fn cost(tally: &Tally) -> usize {
@@ -63,6 +60,33 @@ impl Netting for Tallies {
     }
 }
 
+/// Appends the pieces of a long change, the first piece last. The gains come first, so that the item stays listed.
+fn cut_up<'a>(item: &'a [u8], tally: &mut Tally, pieces: &mut Changes<'a, Tally>) {
+    tally.marks.sort_by_key(|mark| mark.count < 0);
+    for marks in tally.marks.chunks(MAX_LINES_IN_CHANGE).rev() {
+        let count = marks.iter().map(|mark| mark.count).sum();
+        pieces.push(ItemChange { item, amount: Tally { count, sum: 0, marks: marks.into() } });
+    }
+}
+
+/// An item whose change reaches beyond its cell.
+struct SpillingItem<'a> {
+    item: &'a [u8],
+    old: Cell,
+    new: Cell,
+    pages: PageChanges,
+}
+
+async fn change_pages(
+    spilled: SpilledMarks<'_>,
+    old: Cell,
+    mut new: Cell,
+    spill: SpillChanges,
+) -> StoreResult<SpillingItem<'_>> {
+    let pages = spilled.change(&old, &mut new, spill).await?;
+    Ok(SpillingItem { item: spilled.item, old, new, pages })
+}
+
 impl Tallies {
     async fn plan_board<'a>(&self, board: &'a BoardInStep<'a, Tally>) -> StoreResult<BoardWrites<'a>> {
         let keyspace = &board.lease.store.keyspace;
@@ -72,6 +96,7 @@ impl Tallies {
         let old_cells = cells::read(keyspace, &self.scorer, &board.name, &items).await?;
 
         let mut writes = BoardWrites::of_period(self.scorer, &board.name);
+        let mut spilling = Vec::new();
         for (changes, old) in by_item.into_iter().zip(old_cells) {
             let item = changes[0].item;
             let mut change = changes[0].amount.clone();
@@ -81,16 +106,18 @@ impl Tallies {
             change.net();
 
             let mut new = old.clone();
-            let mut spill = new.add(&self.scorer, change);
-            if let Some(count) = new.marks_to_read(&spill) {
-                let best_spilled = cells::read_spilled(keyspace, &board.name, item, count).await?;
-                new.refill(best_spilled, &mut spill);
+            let spill = new.add(&self.scorer, change);
+            if !spill.is_empty() || new.needs_refill() {
+                let spilled = SpilledMarks { keyspace, board: &board.name, item };
+                spilling.push(change_pages(spilled, old, new, spill));
+            } else if new != old {
+                writes.replace(item, &old, &new, &[]);
             }
+        }
 
-            writes.spill(item, &spill);
-            if new != old {
-                writes.replace(item, &old, &new, None);
-            }
+        for SpillingItem { item, old, new, pages } in try_join_all(spilling).await? {
+            writes.change_pages(item, &pages);
+            writes.replace(item, &old, &new, &[]);
         }
         Ok(writes)
     }
@@ -99,6 +126,8 @@ impl Tallies {
 #[async_trait]
 impl Updater for Tallies {
     type Plan<'a> = BoardWrites<'a>;
+
+    const READS_BOARDS: bool = true;
 
     fn script(&self) -> &'static Script {
         &APPLY

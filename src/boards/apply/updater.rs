@@ -36,6 +36,9 @@ pub trait Updater: Netting {
     /// What is worked out for a board before the step's call is made.
     type Plan<'a>: Send;
 
+    /// Whether a plan begins with a read from Redis.
+    const READS_BOARDS: bool;
+
     /// Ends with `apply.lua`.
     fn script(&self) -> &'static Script;
 

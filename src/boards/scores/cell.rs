@@ -6,18 +6,15 @@
 //!
 //! `page.lua` reads the arrival, and the count with which the tally begins.
 //!
-//! Where every line is kept, a cell holds only the best marks. The other marks are *spilled* to a sorted set. So a
-//! change costs about the same, however many lines the item has.
+//! Where every line is kept, a cell holds only the best marks. The other marks are *spilled* to pages (see
+//! `pages.rs`). So a change costs about the same, however many lines the item has.
 
 use super::scorer::Scorer;
 use super::tally::{Mark, MarkKey, Tally};
 use crate::boards::entry::{put, put_bytes, take};
 
-/// How many bytes of keys a cell holds before it spills. A mark is far smaller in a cell than in a sorted set, but
-/// each change rewrites the whole cell.
+/// A cell with more bytes of keys than this spills all but half as many, since each change rewrites the whole cell.
 const MAX_KEY_BYTES: usize = 720;
-/// How many marks come back from the sorted set when a cell has lost all its marks.
-const REFILL_MARKS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cell {
@@ -26,11 +23,17 @@ pub struct Cell {
     spilled: u64,
 }
 
-/// What the sorted set gains and loses for one item. Both lists are sorted.
+/// What an item's pages gain and lose. Both lists are sorted.
 #[derive(Default)]
 pub struct SpillChanges {
     pub added: Vec<MarkKey>,
     pub removed: Vec<MarkKey>,
+}
+
+impl SpillChanges {
+    pub fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.removed.is_empty()
+    }
 }
 
 impl Cell {
@@ -59,7 +62,7 @@ impl Cell {
         Some(Self { tally: Tally::take(bytes)?, spilled: take(bytes)? })
     }
 
-    /// Adds a netted change. Afterwards the cell may want a [refill](Self::marks_to_read).
+    /// Adds a netted change. Afterwards the cell may want a [refill](Self::needs_refill).
     pub fn add(&mut self, scorer: &Scorer, mut change: Tally) -> SpillChanges {
         let scoring = scorer.scoring;
         if !scoring.keeps_every_line() {
@@ -83,7 +86,7 @@ impl Cell {
         spill
     }
 
-    /// Takes the marks that belong in the sorted set out of `change`.
+    /// Takes the marks that belong in the pages out of `change`.
     fn take_spilled_marks(&mut self, change: &mut Tally) -> SpillChanges {
         let mut spill = SpillChanges::default();
         let Some(last) = self.tally.marks.last() else { return spill };
@@ -104,39 +107,35 @@ impl Cell {
     }
 
     fn spill_surplus(&mut self, spill: &mut SpillChanges) {
-        let mut key_bytes = 0;
-        let first_surplus = self.tally.marks.iter().position(|mark| {
-            key_bytes += mark.key.len();
-            key_bytes > MAX_KEY_BYTES
-        });
-        let Some(first_surplus) = first_surplus else { return };
+        let marks = &mut self.tally.marks;
+        let key_bytes: usize = marks.iter().map(|mark| mark.key.len()).sum();
+        if key_bytes <= MAX_KEY_BYTES {
+            return;
+        }
 
-        let surplus = self.tally.marks.drain(first_surplus..).map(|mark| mark.key);
+        let kept_marks = (marks.len() * MAX_KEY_BYTES / 2 / key_bytes).max(1);
+        let surplus = marks.drain(kept_marks..).map(|mark| mark.key);
         self.spilled += surplus.len() as u64;
         spill.added.splice(..0, surplus);
     }
 
-    /// How many of the item's first marks must be read from the sorted set for [`Self::refill`]; `None` if the cell
-    /// knows its best line. `spill` is not written yet.
-    pub fn marks_to_read(&self, spill: &SpillChanges) -> Option<usize> {
-        let needs_refill = self.tally.marks.is_empty() && self.spilled > 0;
-        needs_refill.then_some(REFILL_MARKS + spill.removed.len())
+    /// The keys of a change of this cell that may belong in a stored page, in order. A key that the cell itself held, or
+    /// that sorts before such a key, lies before all pages.
+    pub fn keys_among_pages<'s>(&self, spill: &'s SpillChanges) -> Vec<&'s MarkKey> {
+        let Some(last) = self.tally.marks.last().filter(|_| self.spilled > 0) else { return Vec::new() };
+        let mut keys: Vec<&MarkKey> = spill.added.iter().chain(&spill.removed).filter(|key| **key > last.key).collect();
+        keys.sort();
+        keys
     }
 
-    /// Takes the best spilled marks back, from among the marks that were read and the marks that were about to be added.
-    pub fn refill(&mut self, mut read: Vec<MarkKey>, spill: &mut SpillChanges) {
-        read.retain(|key| spill.removed.binary_search(key).is_err());
-        let mut best = [read.as_slice(), spill.added.as_slice()].concat();
-        best.sort_unstable();
-        best.truncate(REFILL_MARKS);
+    /// Whether the item's best line is among the spilled marks.
+    pub fn needs_refill(&self) -> bool {
+        self.tally.marks.is_empty() && self.spilled > 0
+    }
 
-        read.retain(|key| best.contains(key));
-        spill.removed.append(&mut read);
-        spill.removed.sort_unstable();
-        spill.added.retain(|key| !best.contains(key));
-
-        let has_taken_all = best.len() < REFILL_MARKS;
-        self.spilled = if has_taken_all { 0 } else { self.spilled.saturating_sub(best.len() as u64) };
-        self.tally.marks = best.into_iter().map(|key| Mark { key, count: 1 }).collect();
+    /// Takes the marks of the item's first page back. Without a page, `keys` is empty.
+    pub fn refill(&mut self, keys: Vec<MarkKey>) {
+        self.spilled = if keys.is_empty() { 0 } else { self.spilled.saturating_sub(keys.len() as u64) };
+        self.tally.marks = keys.into_iter().map(|key| Mark { key, count: 1 }).collect();
     }
 }

@@ -8,6 +8,7 @@ mod latest;
 mod line;
 mod max;
 mod min;
+mod pages;
 mod score;
 mod scorer;
 mod sum;
@@ -15,6 +16,7 @@ mod tally;
 
 pub use cell::{Cell, SpillChanges};
 pub use line::{HourOfDay, ScoredLine};
+pub use pages::{Page, PageChanges};
 pub use score::Listing;
 pub use scorer::Scorer;
 pub use tally::{MarkKey, Tally};

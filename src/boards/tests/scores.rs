@@ -9,8 +9,8 @@ use crate::boards::bucket::{self, Effects};
 use crate::boards::journal::{ChangeKey, NetChanges};
 use crate::boards::keys::Ledger;
 use crate::boards::pass::MergePass;
-use crate::boards::scores::{Cell, MarkKey, Scorer, Tally};
-use crate::boards::state::{IdHash, day_of_number};
+use crate::boards::scores::{Cell, Page, PageChanges, Scorer, Tally};
+use crate::boards::state::{IdHash, day_number, day_of_number};
 use crate::boards::{Action, Change, Contribution, Identity, Interval, Rules, Span, TieRule, Version};
 use crate::calendar::{Calendar, Moment, Period, Unit};
 use crate::decode::{Fields, Id};
@@ -193,7 +193,7 @@ struct CellKey {
 #[derive(Default)]
 struct StoredItem {
     cell: Vec<u8>,
-    spilled: BTreeSet<MarkKey>,
+    pages: BTreeSet<Page>,
 }
 
 /// Both ledgers and all cells, in memory.
@@ -266,20 +266,30 @@ impl<'a> Store<'a> {
 
     fn apply(&mut self, scorer: &Scorer, key: CellKey, change: Tally) {
         let stored = self.items.entry(key).or_default();
-        let mut cell = Cell::take(&mut stored.cell.as_slice()).unwrap();
-        let mut spill = cell.add(scorer, change);
-        if let Some(count) = cell.marks_to_read(&spill) {
-            cell.refill(stored.spilled.iter().take(count).cloned().collect(), &mut spill);
+        let old = Cell::take(&mut stored.cell.as_slice()).unwrap();
+        let mut cell = old.clone();
+        let spill = cell.add(scorer, change);
+
+        let page_of = |key: &[u8]| stored.pages.iter().rfind(|page| !page.begins_after(key)).cloned();
+        let pages = old.keys_among_pages(&spill).into_iter().filter_map(|key| page_of(key)).collect();
+        let mut changes = PageChanges::new(pages, spill).unwrap();
+        if cell.needs_refill() {
+            let first_stored = stored.pages.iter().take(changes.pages_to_find_first()).cloned().collect();
+            cell.refill(changes.take_first_page(first_stored).unwrap());
             self.refills += 1;
         }
 
-        for key in spill.removed {
-            assert!(stored.spilled.remove(&key), "only a spilled mark is removed");
+        for page in changes.removed {
+            assert!(stored.pages.remove(&page), "only a stored page is removed");
         }
-        for key in spill.added {
-            assert!(stored.spilled.insert(key), "no mark is spilled twice");
+        stored.pages.extend(changes.added);
+        let mut keys: Vec<_> = cell.tally.marks.iter().map(|mark| mark.key.clone()).collect();
+        keys.extend(stored.pages.iter().flat_map(|page| page.keys().unwrap()));
+        if scorer.scoring.keeps_every_line() {
+            assert_eq!(keys.len() as i64, cell.tally.count, "each line has one mark");
+            assert!(keys.is_sorted(), "the cell and its pages do not overlap");
         }
-        assert!(cell.tally.count > 0 || (cell.is_empty() && stored.spilled.is_empty()), "no line leaves a trace");
+        assert!(cell.tally.count > 0 || cell.is_empty(), "no line leaves a trace");
         stored.cell.clear();
         cell.write(&[], &mut stored.cell);
     }
@@ -415,4 +425,31 @@ fn an_average_and_a_sum_with_a_count_agree_with_the_model() {
 fn distinct_values_agree_with_the_model() {
     agrees_with_the_model(ScoreKind::Distinct, &EVERY_MODE);
     agrees_with_the_model(ScoreKind::DistinctByDay, &[Mode::Ids, Mode::Versions]);
+}
+
+#[test]
+fn a_swept_id_takes_its_sightings_along() {
+    let scoring = Scoring { kind: ScoreKind::Distinct, can_lose_lines: true, ..Scoring::default() };
+    let layout = layout(scoring, &[Span::Calendar(Unit::Day)]);
+    let record = |id: u32, days_ago: i64| Record {
+        id,
+        version: 0,
+        time: Moment(NOW.0 - days_ago * Moment::DAY),
+        place: Place::Unknown,
+        laps: vec![Lap { item: "kim", weight: 1, segments: "", value: 1 }],
+    };
+    let stored_values = |store: &Store| {
+        let buckets = store.buckets.iter().filter(|((ledger, _), _)| *ledger == Ledger::Values.name());
+        Vec::from_iter(buckets.map(|(_, bucket)| bucket.clone()))
+    };
+    let rng = &mut Rng::with_seed(0);
+    let mut store = store_in_disorder(Mode::Ids, &[record(1, 20), record(2, 0)], &layout, rng);
+
+    let mut effects = Effects::new(&layout);
+    for (_, bucket) in store.buckets.iter().filter(|((ledger, _), _)| *ledger == Ledger::Ids.name()) {
+        bucket::without_expired(Ledger::Ids, bucket, day_number(calendar().today()) - 8, &mut effects).unwrap();
+    }
+    store.sightings = effects.outbox.sightings;
+    store.settle();
+    assert_eq!(stored_values(&store), stored_values(&store_in_disorder(Mode::Ids, &[record(2, 0)], &layout, rng)));
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use self::registry::{BUILD_AHEAD, BoardOfWindow, Meta, READY, StepOutcome};
 pub use self::registry::{Registry, Relation, Window};
 use self::sums::SumBuilder;
+pub use self::tallies::DIRTY_LUA;
 use self::tallies::TallyBuilder;
 use super::{Engine, Interval, keys};
 use crate::calendar::Calendar;

@@ -1,8 +1,8 @@
--- Writes what a reader has worked out for some members of a round, and takes those members out of the round.
+-- Writes what a reader has worked out for some items of a round, and takes those items out of the round.
 --
--- KEYS: the window's progress, the board's dirty set, the set of its round, the keys of the writes
--- ARGV: the registry of windows, the segment, the window's expiry, the progress under which the members were claimed,
---       the next progress, the number of members, the members, the writes
+-- KEYS: the window's progress, the board's dirty items, the items of its round, the keys of the writes
+-- ARGV: the registry of windows, the segment, the window's expiry, the progress under which the items were claimed,
+--       the next progress, the number of items, the items, the writes
 -- Returns 1 if the round has ended. Writes nothing if another reader has written since the claim.
 
 local PROGRESS = key()
@@ -13,7 +13,7 @@ local segment = arg()
 local expiry = arg()
 local claimed_under = arg()
 local next_progress = arg()
-local first_member, last_member = span(1)
+local first_item, last_item = span(1)
 local writes = read_writes()
 
 if layout_changed() or redis.call('HGET', PROGRESS, segment) ~= claimed_under then
@@ -21,7 +21,7 @@ if layout_changed() or redis.call('HGET', PROGRESS, segment) ~= claimed_under th
 end
 
 run_writes(writes, expiry)
-call_chunked('SREM', ROUND, ARGV, first_member, last_member)
+call_chunked('HDEL', ROUND, ARGV, first_item, last_item)
 
 local has_ended = redis.call('EXISTS', ROUND) == 0
 if has_ended then

@@ -24,7 +24,7 @@ pub const EXPIRY_MARGIN: i64 = 2 * BUILD_AHEAD;
 /// The progress of a board that is built and up to date.
 pub const READY: &str = "ready";
 
-/// A window whose boards settlers keep up to date.
+/// A window whose boards follow the changes of its periods.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Window {
     unit: Unit,
@@ -40,9 +40,8 @@ pub struct Window {
 /// How a window lies to a period of its unit.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Relation {
-    /// The period is one of the window's periods, but not the last.
-    Covers,
-    EndsWith,
+    /// See [`Window::age_of`].
+    Covers { age: u8 },
     /// The period lies just before or just after the window.
     Borders,
 }
@@ -62,7 +61,15 @@ impl Window {
         if start < self.from || end > self.to {
             return Some(Relation::Borders);
         }
-        if end == self.to { Some(Relation::EndsWith) } else { Some(Relation::Covers) }
+        Some(Relation::Covers { age: self.age_of(period, calendar) })
+    }
+
+    /// About how many periods of the window follow the period. Only the last period has the age 0, but where clocks change,
+    /// two other periods may have the same age.
+    pub fn age_of(&self, period: Period, calendar: &Calendar) -> u8 {
+        let length = if self.unit == Unit::Hour { Moment::HOUR } else { Moment::DAY };
+        let time_after = self.to.0 - calendar.end(period).0;
+        ((time_after + length - 1) / length).clamp(0, u8::MAX.into()) as u8
     }
 }
 
@@ -156,12 +163,16 @@ impl BoardOfWindow<'_> {
     }
 
     /// The boards of the window's hours or days, the latest first.
-    pub fn period_boards(&self) -> Vec<String> {
-        let periods = self.interval.periods(&self.meta.calendar);
-        periods.map(|period| self.engine.board(period, self.segment)).collect()
+    pub fn period_boards(&self) -> Vec<PeriodBoard> {
+        let calendar = &self.meta.calendar;
+        let board_of = |period: Period| PeriodBoard {
+            name: self.engine.board(period, self.segment),
+            age: self.window.age_of(period, calendar),
+        };
+        self.interval.periods(calendar).map(board_of).collect()
     }
 
-    /// Begins a step's call. The keys are the window's progress and the board's dirty set. The arguments are the
+    /// Begins a step's call. The keys are the window's progress and the board's dirty items. The arguments are the
     /// registry as it was read, the segment and the window's expiry.
     pub fn call(&self) -> Call {
         let mut call = self.meta.layout.call(&self.meta.calendar);
@@ -169,6 +180,12 @@ impl BoardOfWindow<'_> {
         call.arg(&self.meta.registry_text).arg(self.segment).arg(expiry_arg(self.window.expiry));
         call
     }
+}
+
+pub struct PeriodBoard {
+    /// The key, without its prefix.
+    pub name: String,
+    pub age: u8,
 }
 
 pub enum StepOutcome {

@@ -89,6 +89,6 @@ fn derived_plan<'a>(board: &BoardOfWindow<'a>) -> Option<Plan<'a>> {
 }
 
 fn plan_from_periods(board: &BoardOfWindow<'_>) -> Plan<'static> {
-    let sources = board.period_boards().into_iter().map(|board| Source { board, sign: 1 }).collect();
+    let sources = board.period_boards().into_iter().map(|period| Source { board: period.name, sign: 1 }).collect();
     Plan { name: FROM_PERIODS, sources, neighbour: None }
 }

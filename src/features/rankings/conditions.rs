@@ -12,6 +12,19 @@ pub struct Condition {
     pub tests: Tests,
 }
 
+impl Condition {
+    #[inline]
+    fn is_met(&self, record: Fields<'_>) -> Result<bool, String> {
+        match record.optional(self.field, |value| self.tests.pass(value))? {
+            Some(passes) => Ok(passes),
+            None if record.is_unchanged(self.field) => {
+                self.tests.pass_unseen_value().map_err(|cause| record.error(self.field, cause))
+            }
+            None => Ok(self.tests.pass_without_value()),
+        }
+    }
+}
+
 /// The first condition that the record fails. A value that cannot be compared rejects the record only if the record
 /// fails no other condition.
 #[inline]
@@ -21,10 +34,9 @@ pub fn first_unmet<'c>(
 ) -> Result<Option<&'c Condition>, String> {
     let mut first_error = None;
     for condition in conditions {
-        match record.optional(condition.field, |value| condition.tests.pass(value)) {
-            Ok(Some(true)) => {}
-            Ok(None) if condition.tests.pass_without_value() => {}
-            Ok(Some(false) | None) => return Ok(Some(condition)),
+        match condition.is_met(record) {
+            Ok(true) => {}
+            Ok(false) => return Ok(Some(condition)),
             Err(error) => first_error = first_error.or(Some(error)),
         }
     }

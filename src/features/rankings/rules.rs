@@ -131,7 +131,10 @@ impl DeclaredRules {
     #[inline]
     fn meets_retract_conditions(&self, record: Fields<'_>) -> Result<bool, String> {
         let conditions = &self.fields.retract_conditions;
-        Ok(!conditions.is_empty() && first_unmet(conditions, record)?.is_none())
+        // A batch without elements lacks their values. That lack must not meet a test such as `not`.
+        let is_met_by_lack = |condition: &Condition| !condition.is_outer && condition.tests.pass_without_value();
+        let is_testable = record.content() == Content::Event || !conditions.iter().any(is_met_by_lack);
+        Ok(!conditions.is_empty() && is_testable && first_unmet(conditions, record)?.is_none())
     }
 
     #[inline]

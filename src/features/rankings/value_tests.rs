@@ -12,6 +12,8 @@ use crate::decode::{Cause, Decimal, Value};
 
 const IS_OBJECT: &str = "is an object, which cannot be compared. If it is a union in Avro's JSON encoding, such as \
     {\"string\": \"PAID\"}, add the wrapper's key to the source";
+const IS_UNSEEN: &str = "is left out, as Debezium does with a large column that an update has not changed, so it cannot \
+    be compared; set REPLICA IDENTITY FULL on its table";
 const NO_TEXTS: &str = "must have a string, an integer or a boolean, or a list of those; none empty";
 const KNOWN_TESTS: &str = "not, exists, gt, gte, lt and lte";
 
@@ -189,21 +191,28 @@ impl Tests {
         self.accepted.is_none() && self.bounds.is_empty() && self.exists != Some(true)
     }
 
-    /// An array passes if no element is refused, and some element passes the other tests.
-    #[inline]
-    pub fn pass(&self, value: Value<'_>) -> Result<bool, Cause> {
-        if self.exists == Some(false) {
+    /// For a value that exists, but that the record does not show. Such a value is too large to be an accepted text.
+    pub fn pass_unseen_value(&self) -> Result<bool, Cause> {
+        if self.accepted.is_some() || self.exists == Some(false) {
             return Ok(false);
         }
-        let needs_a_match = self.accepted.is_some() || !self.bounds.is_empty();
-        if !needs_a_match && self.refused.is_none() {
-            return Ok(true);
+        if self.refused.is_some() || !self.bounds.is_empty() {
+            return Err(IS_UNSEEN.into());
         }
+        Ok(true)
+    }
 
+    /// An array passes if no element is refused, and some element passes the other tests. An array without elements is no
+    /// value.
+    #[inline]
+    pub fn pass(&self, value: Value<'_>) -> Result<bool, Cause> {
+        let compares = self.accepted.is_some() || self.refused.is_some() || !self.bounds.is_empty();
+        let mut has_element = false;
         let mut has_match = false;
         let mut has_refused = false;
         value.for_each_element(|element| {
-            if element.is_object() {
+            has_element = true;
+            if compares && element.is_object() {
                 return Err(IS_OBJECT.into());
             }
             if self.refused.as_ref().is_some_and(|refused| refused.has(element)) {
@@ -213,7 +222,11 @@ impl Tests {
             }
             Ok(())
         })?;
-        Ok(!has_refused && (has_match || !needs_a_match))
+
+        if !has_element {
+            return Ok(self.pass_without_value());
+        }
+        Ok(has_match && !has_refused && self.exists != Some(false))
     }
 
     #[inline]

@@ -300,8 +300,13 @@ impl Staging for RedisStaging {
                     // Opening the keyspace makes the remaining renames.
                     let layout = self.live.open_under_any_definition().await?;
                     // The merge of the ledgers may have left corrections, and a ranking of files has no worker to apply them.
-                    if !self.range.is_everything() {
-                        self.live.data.settle(&self.live, &layout).await?;
+                    if !self.range.is_everything()
+                        && let Err(error) = self.live.data.settle(&self.live, &layout).await
+                    {
+                        tracing::warn!(
+                            "{} is rebuilt, but its last corrections wait for a worker or a replay: {error}",
+                            self.live.name
+                        );
                     }
                     return Ok(Commit::Done);
                 }
