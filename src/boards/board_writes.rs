@@ -1,7 +1,6 @@
 //! The commands that bring a board of a period or a window in line with its items' new tallies.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 
 use super::keys;
 use super::scores::{Cell, Listing, Page, PageChanges, Scorer};
@@ -119,7 +118,7 @@ impl<'a> BoardWrites<'a> {
         for page in &pages.removed {
             self.spilled_lines.removed.push(member(page));
         }
-        for page in pages.added.iter().rev() {
+        for page in &pages.added {
             self.spilled_lines.added.push(Scored { score: 0, member: member(page) });
         }
     }
@@ -161,9 +160,9 @@ impl SortedSetWrites<'_> {
         }
 
         // Redis finds a score's place fastest if the score lies just below the previous score.
-        self.added.sort_by_key(|added| Reverse(added.score));
+        self.added.sort_by_key(|added| added.score);
         call.key(key).arg("ZADD").arg(2 * self.added.len());
-        for Scored { score, member } in &self.added {
+        for Scored { score, member } in self.added.iter().rev() {
             call.arg(score).arg(member.as_ref());
         }
     }

@@ -160,7 +160,8 @@ pub fn without_expired(ledger: Ledger, stored: &[u8], horizon: u16, effects: &mu
         } else if ledger == Ledger::Ids {
             let state = entry.state()?;
             effects.ids_in_conflict -= i64::from(state.is_in_conflict);
-            // The id can no longer be retracted, so its sightings must not hide those of a replay under a longer retention.
+            // The id can no longer be retracted, so its sightings must not hide those of a replay under a longer
+            // retention.
             if effects.outbox.journal.scorer.scoring.kind.counts_values() {
                 effects.outbox.add_difference(entry.id(), &state, &IdState::default());
             }

@@ -1,6 +1,7 @@
 -- Writes buckets that were merged in Rust, and appends the changes of their lines to the journal or the sightings.
 --
--- KEYS: the ledger, the journal, the sightings; with the last buckets of a merge, also the key that the entries came from
+-- KEYS: the ledger, the journal, the sightings; with the last buckets of a merge, also the key that the entries came
+--       from
 -- ARGV: the ledger's header as it was read
 --       a packet for the journal and a packet for the sightings ('' for none)
 --       the number of fields to set, then each field's name and value

@@ -23,6 +23,7 @@ mod cells;
 mod change;
 mod conflicts;
 mod dry_run;
+mod elements;
 mod engine;
 mod entry;
 mod explain;

@@ -1,4 +1,5 @@
--- Reads consecutive rows of a board, with their ranks, their ranks in the previous board, their labels and their counts.
+-- Reads consecutive rows of a board, with their ranks, their ranks in the previous board, their labels and their
+-- counts.
 --
 -- KEYS: the labels; then for the board and for the previous board: its scores, its tallies and its order (see keys.rs)
 -- ARGV: '1' if the board ascends, '1' if no rank is shared, '1' if rows have a count; then an item, and how many rows

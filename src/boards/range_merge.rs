@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::bucket::bucket_of;
 use super::entry::{self, Entry};
 use super::journal::JournalPacket;
-use super::keys::{JOURNAL, LABELS, Ledger, SIGHTINGS};
+use super::keys::{APPLIED, JOURNAL, LABELS, Ledger, SIGHTINGS};
 use super::ledger::{CONFLICTS, HEADER, Header, LedgerView, read_buckets};
 use super::merge::merge;
 use super::outbox::Outbox;
@@ -127,8 +127,14 @@ async fn read_sources(
     // A bucket's number serves as the start of an id in that bucket.
     let numbers: BTreeSet<u32> = wanted.map(|number| bucket_of(&number.to_be_bytes(), view.header.buckets)).collect();
     let numbers: Vec<u32> = numbers.into_iter().collect();
-    // While commits are held, only a sweep changes the live ledger. If the hold lapses, the swap is refused.
-    Ok(read_buckets(ledger, keyspace, numbers).await?.buckets)
+    let snapshot = read_buckets(ledger, keyspace, numbers).await?;
+
+    // While commits are held, only a sweep changes a live ledger. If the hold lapses, the swap is refused. But the
+    // ledger of values may grow when it takes the sightings of swept ids.
+    if Header::parse(&snapshot.header)?.buckets != view.header.buckets {
+        return Err(StoreError::Fatal("the ranking's ledger has grown during the rebuild; run it again".into()));
+    }
+    Ok(snapshot.buckets)
 }
 
 /// The entries that go to the buckets `wanted` of a ledger with `bucket_count` buckets.
@@ -242,7 +248,7 @@ pub async fn merge_ledgers(
     range: DateRange,
 ) -> StoreResult<Vec<(String, String)>> {
     let ledgers = Ledger::all_of(staged.layout.scoring());
-    let mut names = vec![JOURNAL, SIGHTINGS];
+    let mut names = vec![JOURNAL, APPLIED, SIGHTINGS];
     names.extend(ledgers.iter().map(|ledger| ledger.name()));
     for name in &names {
         staged.clear(&next(name)).await?;

@@ -68,8 +68,8 @@ struct Pass<'a> {
     lease: &'a Lease<'a>,
     backlog: &'a Backlog,
     reader: QueueReader<'a>,
-    /// The labels that are yet to be written. They follow the changes. They need no cursor, because a settler that takes
-    /// the pass over finds that the written labels are no longer newer than the stored labels.
+    /// The labels that are yet to be written. They follow the changes. They need no cursor, because a settler that
+    /// takes the pass over finds that the written labels are no longer newer than the stored labels.
     labels: &'a [ItemLabel],
     /// What the key `applied` holds after the steps so far; `None` once the last step has been made.
     applied: Option<String>,
@@ -181,8 +181,8 @@ impl Pass<'_> {
     /// `None` after the last step.
     async fn next_call<U: Updater>(&mut self, updater: &U, steps: &mut Steps<'_, U>) -> StoreResult<Option<StepCall>> {
         let Some(applied_before) = self.applied.take() else { return Ok(None) };
-        // The previous call must be under way while this call is made, and leaves only once the connection's task has run.
-        // But a plan's reads must leave first, or they would wait behind that call.
+        // The previous call must be under way while this call is made, and leaves only once the connection's task has
+        // run. But a plan's reads must leave first, or they would wait behind that call.
         if !U::READS_BOARDS {
             tokio::task::yield_now().await;
         }

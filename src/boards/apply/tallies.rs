@@ -47,6 +47,10 @@ impl Netting for Tallies {
             }
             !is_long && !tally.is_empty()
         });
+
+        // A change mostly brings its item's new score, and Redis writes scores fastest from the greatest down.
+        changes
+            .sort_by_cached_key(|change| self.scorer.listing(&change.amount).map_or(0, |listing| listing.units as i64));
         changes.append(&mut pieces);
         changes
     }

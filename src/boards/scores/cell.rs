@@ -119,8 +119,8 @@ impl Cell {
         spill.added.splice(..0, surplus);
     }
 
-    /// The keys of a change of this cell that may belong in a stored page, in order. A key that the cell itself held, or
-    /// that sorts before such a key, lies before all pages.
+    /// The keys of a change of this cell that may belong in a stored page, in order. A key that the cell itself held,
+    /// or that sorts before such a key, lies before all pages.
     pub fn keys_among_pages<'s>(&self, spill: &'s SpillChanges) -> Vec<&'s MarkKey> {
         let Some(last) = self.tally.marks.last().filter(|_| self.spilled > 0) else { return Vec::new() };
         let mut keys: Vec<&MarkKey> = spill.added.iter().chain(&spill.removed).filter(|key| **key > last.key).collect();

@@ -52,7 +52,8 @@ pub struct PageChanges {
 }
 
 impl PageChanges {
-    /// `pages` has at least the page of each key of `spill` that belongs in a page. Returns `None` if a page is damaged.
+    /// `pages` has at least the page of each key of `spill` that belongs in a page. Returns `None` if a page is
+    /// damaged.
     pub fn new(pages: BTreeSet<Page>, spill: SpillChanges) -> Option<Self> {
         let SpillChanges { mut added, mut removed } = spill;
         let mut changes = Self::default();

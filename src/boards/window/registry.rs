@@ -64,8 +64,8 @@ impl Window {
         Some(Relation::Covers { age: self.age_of(period, calendar) })
     }
 
-    /// About how many periods of the window follow the period. Only the last period has the age 0, but where clocks change,
-    /// two other periods may have the same age.
+    /// About how many periods of the window follow the period. Only the last period has the age 0, but where clocks
+    /// change, two other periods may have the same age.
     pub fn age_of(&self, period: Period, calendar: &Calendar) -> u8 {
         let length = if self.unit == Unit::Hour { Moment::HOUR } else { Moment::DAY };
         let time_after = self.to.0 - calendar.end(period).0;

@@ -3,8 +3,8 @@
 //!
 //! The dirty items are a hash. An item's value has a byte for each period in which the item has changed: the period's
 //! age in the window. The item's cell in the window is followed by the tally of the earlier periods, and by the ages of
-//! those that have the item. So a change in the last period costs two look-ups however long the window is, and any other
-//! change costs a look-up for each period that has the item.
+//! those that have the item. So a change in the last period costs two look-ups however long the window is, and any
+//! other change costs a look-up for each period that has the item.
 //!
 //! `claim.lua` first scans the periods into the dirty items. After that it works in *rounds*: it renames the hash, and
 //! hands out its items until none is left. The board holds all changes from before a round once the round has ended.

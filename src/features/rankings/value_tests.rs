@@ -12,8 +12,8 @@ use crate::decode::{Cause, Decimal, Value};
 
 const IS_OBJECT: &str = "is an object, which cannot be compared. If it is a union in Avro's JSON encoding, such as \
     {\"string\": \"PAID\"}, add the wrapper's key to the source";
-const IS_UNSEEN: &str = "is left out, as Debezium does with a large column that an update has not changed, so it cannot \
-    be compared; set REPLICA IDENTITY FULL on its table";
+const IS_UNSEEN: &str = "is left out, as Debezium does with a large column that an update has not changed, so it \
+    cannot be compared; set REPLICA IDENTITY FULL on its table";
 const NO_TEXTS: &str = "must have a string, an integer or a boolean, or a list of those; none empty";
 const KNOWN_TESTS: &str = "not, exists, gt, gte, lt and lte";
 
@@ -83,7 +83,8 @@ fn refuse_comparison(text: &str) -> Result<(), String> {
             && Decimal::parse(number).is_ok()
         {
             return Err(format!(
-                "has {text:?}, which is text and no comparison; write {{ {test} = {number} }}, or [{text:?}] for that text"
+                "has {text:?}, which is text and no comparison; write {{ {test} = {number} }}, \
+                or [{text:?}] for that text"
             ));
         }
     }
@@ -202,8 +203,8 @@ impl Tests {
         Ok(true)
     }
 
-    /// An array passes if no element is refused, and some element passes the other tests. An array without elements is no
-    /// value.
+    /// An array passes if no element is refused, and some element passes the other tests. An array without elements is
+    /// no value.
     #[inline]
     pub fn pass(&self, value: Value<'_>) -> Result<bool, Cause> {
         let compares = self.accepted.is_some() || self.refused.is_some() || !self.bounds.is_empty();

@@ -299,7 +299,8 @@ impl Staging for RedisStaging {
                 Ok(Commit::Done) => {
                     // Opening the keyspace makes the remaining renames.
                     let layout = self.live.open_under_any_definition().await?;
-                    // The merge of the ledgers may have left corrections, and a ranking of files has no worker to apply them.
+                    // The merge of the ledgers may have left corrections, and a ranking of files has no worker to apply
+                    // them.
                     if !self.range.is_everything()
                         && let Err(error) = self.live.data.settle(&self.live, &layout).await
                     {
