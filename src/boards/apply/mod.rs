@@ -4,14 +4,20 @@
 //! has, and how far the pass has got. The same packets always give the same order of changes, so any process can net
 //! the packets again and go on from there.
 
+mod progress;
 mod steps;
 mod sums;
 mod tallies;
 mod updater;
 
 use foldhash::HashMap;
+use futures_util::StreamExt;
+use futures_util::future::try_join;
+use futures_util::stream::FuturesOrdered;
+use tokio::sync::{mpsc, watch};
 
-use self::steps::{Cursor, MAX_COST, NetChange, OpenPeriod, RelatedWindow, Steps};
+use self::progress::{Applied, ItemLabel, PassStep, PassSteps};
+use self::steps::{Cursor, NetChange, OpenPeriod, RelatedWindow, Steps};
 use self::sums::Sums;
 use self::tallies::Tallies;
 use self::updater::{BoardInStep, Updater};
@@ -22,7 +28,7 @@ use super::scores::Scorer;
 use super::script::{Interruption, Settling};
 use super::window::{Registry, Relation};
 use super::{keys, label};
-use crate::calendar::Period;
+
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Script, expiry_arg};
 use crate::util::unique_token;
@@ -30,56 +36,14 @@ use crate::util::unique_token;
 /// A new pass takes no further packets once its net changes reach one of these limits.
 const MAX_NET_CHANGES: usize = 200_000;
 const MAX_NET_BYTES: usize = 8 << 20;
-/// In the unit of [`MAX_COST`].
-const LABEL_COST: usize = 3;
 const LABELS_AT_ONCE: usize = 1000;
-
-struct ItemLabel {
-    item: String,
-    /// As it is stored.
-    label: Vec<u8>,
-}
-
-/// The value of the key `applied`: a token, the number of packets, and the two parts of the cursor if there is one.
-struct Applied {
-    packets: usize,
-    cursor: Option<Cursor>,
-}
-
-impl Applied {
-    fn parse(text: &str) -> Option<Self> {
-        let words: Vec<&str> = text.split(' ').collect();
-        let [_token, packets, cursor_words @ ..] = words.as_slice() else { return None };
-        let cursor = match cursor_words {
-            [period, changes] => Some(Cursor { period: Period::parse(period)?, changes: changes.parse().ok()? }),
-            _ => None,
-        };
-        Some(Self { packets: packets.parse().ok()?, cursor })
-    }
-
-    /// The token makes each value differ from all earlier values.
-    fn text(&self) -> String {
-        let cursor = self.cursor.map(|cursor| format!(" {} {}", cursor.period, cursor.changes));
-        format!("{} {}{}", unique_token(), self.packets, cursor.unwrap_or_default())
-    }
-}
 
 struct Pass<'a> {
     lease: &'a Lease<'a>,
     backlog: &'a Backlog,
-    reader: QueueReader<'a>,
-    /// The labels that are yet to be written. They follow the changes. They need no cursor, because a settler that
-    /// takes the pass over finds that the written labels are no longer newer than the stored labels.
-    labels: &'a [ItemLabel],
-    /// What the key `applied` holds after the steps so far; `None` once the last step has been made.
-    applied: Option<String>,
-}
-
-/// The call of `apply.lua` for one step.
-struct StepCall {
-    call: Call,
-    /// The next step reads what this step writes.
-    ends_within_item: bool,
+    reader: &'a QueueReader<'a>,
+    /// How many steps Redis has accepted.
+    steps_done: watch::Sender<usize>,
 }
 
 /// Puts the journal's first packets on the boards, and returns their number.
@@ -100,13 +64,13 @@ pub async fn apply_pass(lease: &Lease<'_>, backlog: &Backlog) -> Settling<usize>
     let labels = newer_labels(lease, labels).await?;
 
     let cursor = begun.and_then(|begun| begun.cursor);
-    let mut pass = Pass { lease, backlog, reader, labels: &labels, applied: Some(backlog.applied.clone()) };
+    let pass = Pass { lease, backlog, reader: &reader, steps_done: watch::Sender::new(0) };
     if lease.layout.scoring().is_plain_sum() {
-        pass.run_steps(&Sums, net.sums, cursor).await?;
+        pass.run_steps(&Sums, net.sums, &labels, cursor).await?;
     } else {
-        pass.run_steps(&Tallies { scorer: Scorer::new(lease.layout) }, net.tallies, cursor).await?;
+        pass.run_steps(&Tallies { scorer: Scorer::new(lease.layout) }, net.tallies, &labels, cursor).await?;
     }
-    Ok(pass.reader.packets)
+    Ok(reader.packets)
 }
 
 fn has_room(net: &NetChanges) -> bool {
@@ -146,9 +110,10 @@ async fn newer_labels(lease: &Lease<'_>, mut labels: Vec<ItemLabel>) -> StoreRes
 
 impl Pass<'_> {
     async fn run_steps<U: Updater>(
-        &mut self,
+        &self,
         updater: &U,
         amounts: HashMap<KeyBytes, U::Amount>,
+        labels: &[ItemLabel],
         cursor: Option<Cursor>,
     ) -> Settling<()> {
         let lease = self.lease;
@@ -157,55 +122,58 @@ impl Pass<'_> {
         changes.sort_unstable_by(|left, right| left.key.as_slice().cmp(right.key.as_slice()));
 
         let windows = Registry::parse(&self.backlog.windows, lease.layout, self.backlog.now).windows;
-        let mut steps = Steps::new(lease, updater, &changes, &windows, self.backlog.now, cursor).await?;
+        let steps = Steps::new(lease, updater, &changes, &windows, self.backlog.now, cursor).await?;
+        let steps = PassSteps::new(steps, labels, self.reader.packets, &self.backlog.applied);
 
-        let mut next_call = self.next_call(updater, &mut steps).await?;
-        while let Some(StepCall { call, ends_within_item }) = next_call {
-            lease.renew().await?;
-            let running = run(lease, updater.script(), &call);
-            if ends_within_item {
-                running.await?;
-                next_call = self.next_call(updater, &mut steps).await?;
-                continue;
-            }
+        // The next calls are made while Redis runs a call.
+        let (sender, receiver) = mpsc::channel(1);
+        try_join(self.run_calls(updater.script(), receiver), self.make_calls(updater, steps, sender)).await?;
+        Ok(())
+    }
 
-            // The next call is made while Redis runs this call.
-            let (following_call, result) =
-                futures_util::future::join(self.next_call(updater, &mut steps), running).await;
-            result?;
-            next_call = following_call?;
+    async fn run_calls(&self, script: &Script, mut calls: mpsc::Receiver<Call>) -> Settling<()> {
+        while let Some(call) = calls.recv().await {
+            self.lease.renew().await?;
+            run(self.lease, script, &call).await?;
+            self.steps_done.send_modify(|steps| *steps += 1);
         }
         Ok(())
     }
 
-    /// `None` after the last step.
-    async fn next_call<U: Updater>(&mut self, updater: &U, steps: &mut Steps<'_, U>) -> StoreResult<Option<StepCall>> {
-        let Some(applied_before) = self.applied.take() else { return Ok(None) };
-        // The previous call must be under way while this call is made, and leaves only once the connection's task has
-        // run. But a plan's reads must leave first, or they would wait behind that call.
-        if !U::READS_BOARDS {
+    async fn make_calls<U: Updater>(
+        &self,
+        updater: &U,
+        mut steps: PassSteps<'_, U>,
+        calls: mpsc::Sender<Call>,
+    ) -> Settling<()> {
+        let mut making = FuturesOrdered::new();
+        loop {
+            // The connection's own task has to run before a command leaves.
             tokio::task::yield_now().await;
-        }
+            for step in steps.by_ref().take(U::CALLS_AHEAD - making.len()) {
+                making.push_back(self.call_for(updater, step));
+            }
 
-        let step = steps.next_step();
+            let Some(call) = making.next().await else { return Ok(()) };
+            calls.send(call?).await.map_err(|_| Interruption::Overtaken)?;
+        }
+    }
+
+    /// The call of `apply.lua` for one step.
+    async fn call_for<U: Updater>(&self, updater: &U, pass_step: PassStep<'_, U::Amount>) -> StoreResult<Call> {
+        let PassStep { step, labels, applied_before, applied_after, needs_steps } = pass_step;
+        // The pass holds the sender, so the channel stays open.
+        self.steps_done.subscribe().wait_for(|steps| *steps >= needs_steps).await.ok();
+
         let boards = BoardInStep::all(self.lease, &step);
         let plans = updater.plan(&boards).await?;
-
-        let label_room = if steps.is_done() { MAX_COST.saturating_sub(step.cost) / LABEL_COST } else { 0 };
-        let (labels, later_labels) = self.labels.split_at(label_room.min(self.labels.len()));
-        self.labels = later_labels;
-
-        let is_last_step = steps.is_done() && self.labels.is_empty();
-        if !is_last_step {
-            self.applied = Some(Applied { packets: self.reader.packets, cursor: steps.cursor }.text());
-        }
 
         let Lease { engine, store, layout, .. } = self.lease;
         let keyspace = &store.keyspace;
         let mut call = layout.call(&store.calendar);
         call.key(keyspace.key(keys::JOURNAL)).key(keyspace.key(keys::APPLIED)).key(keyspace.key(keys::LABELS));
         call.arg(&self.backlog.windows).arg(self.reader.packets).arg(&self.reader.last_token);
-        call.arg(applied_before).arg(self.applied.as_deref().unwrap_or_default());
+        call.arg(applied_before).arg(applied_after);
         call.arg(unique_token()).arg(engine.max_segments);
 
         call.arg(labels.len());
@@ -223,7 +191,7 @@ impl Pass<'_> {
                 updater.add_to_call(&mut call, board, plan);
             }
         }
-        Ok(Some(StepCall { call, ends_within_item: step.ends_within_item }))
+        Ok(call)
     }
 
     fn add_period(&self, call: &mut Call, open: &OpenPeriod<'_>) {

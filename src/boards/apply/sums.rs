@@ -45,7 +45,7 @@ impl Netting for Sums {
 impl Updater for Sums {
     type Plan<'a> = ();
 
-    const READS_BOARDS: bool = false;
+    const CALLS_AHEAD: usize = 1;
 
     fn script(&self) -> &'static Script {
         &APPLY

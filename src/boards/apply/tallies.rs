@@ -131,7 +131,7 @@ impl Tallies {
 impl Updater for Tallies {
     type Plan<'a> = BoardWrites<'a>;
 
-    const READS_BOARDS: bool = true;
+    const CALLS_AHEAD: usize = 4;
 
     fn script(&self) -> &'static Script {
         &APPLY
