@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use futures_util::future::try_join_all;
-
 use super::entry::damaged;
 use super::keys;
 use super::scores::{Cell, MarkKey, Page, PageChanges, SpillChanges};
 use crate::stores::StoreResult;
-use crate::stores::redis::Keyspace;
+use crate::stores::redis::{Keyspace, a_few_at_once};
 
 /// Where changed keys lie closer together than this many to a page, one command reads all their pages.
 const DENSE_KEYS_PER_PAGE: usize = 4;
@@ -46,7 +44,7 @@ impl SpilledMarks<'_> {
         for key in keys {
             reading.push(self.pages_back_from(key, 1));
         }
-        pages.extend(try_join_all(reading).await?.into_iter().flatten());
+        pages.extend(a_few_at_once(reading).await?.into_iter().flatten());
         Ok(pages)
     }
 

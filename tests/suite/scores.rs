@@ -62,6 +62,26 @@ fn when_the_best_of_hundreds_of_lines_are_retracted_the_next_best_counts() {
 }
 
 #[test]
+fn a_pass_of_many_steps_finishes_though_each_step_reads_the_spilled_lines_of_many_items() {
+    let fields =
+        json!({ "id": "/id", "retract": { "/void": true }, "periods": ["hour", "day", "week", "month", "all"] });
+    let stack = Stack::ranking_files(json!({ "max": scored("max", fields) }));
+    let games = |points: std::ops::Range<i64>| {
+        let players = (0..300).map(|player| format!("p{player}"));
+        Vec::from_iter(players.flat_map(|player| points.clone().map(move |points| result(&player, points, 0))))
+    };
+    stack.replay_into("max", &games(0..60)).exits(0);
+
+    let voids = Vec::from_iter(games(20..60).iter().map(|game| json!({ "id": game["id"], "void": true })));
+    stack.replay_into("max", &voids).exits(0);
+
+    let _api = stack.start("serve");
+    let board = stack.api.get("rankings/max?period=all&limit=100");
+    assert_eq!(board["total"], 300);
+    assert_eq!(board["items"][0]["score"], 19);
+}
+
+#[test]
 fn zero_is_listed_unless_it_is_a_sum_and_the_published_keys_hold_what_is_listed() {
     let stack = Stack::ranking_files(json!({
         "average": scored("average", json!({})),

@@ -10,11 +10,12 @@ mod sums;
 mod tallies;
 mod updater;
 
+use std::sync::Mutex;
+
 use foldhash::HashMap;
-use futures_util::StreamExt;
-use futures_util::future::try_join;
-use futures_util::stream::FuturesOrdered;
-use tokio::sync::{mpsc, watch};
+use futures_util::TryStreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::watch;
 
 use self::progress::{Applied, ItemLabel, PassStep, PassSteps};
 use self::steps::{Cursor, NetChange, OpenPeriod, RelatedWindow, Steps};
@@ -28,10 +29,9 @@ use super::scores::Scorer;
 use super::script::{Interruption, Settling};
 use super::window::{Registry, Relation};
 use super::{keys, label};
-
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Script, expiry_arg};
-use crate::util::unique_token;
+use crate::util::{lock, unique_token};
 
 /// A new pass takes no further packets once its net changes reach one of these limits.
 const MAX_NET_CHANGES: usize = 200_000;
@@ -124,47 +124,49 @@ impl Pass<'_> {
         let windows = Registry::parse(&self.backlog.windows, lease.layout, self.backlog.now).windows;
         let steps = Steps::new(lease, updater, &changes, &windows, self.backlog.now, cursor).await?;
         let steps = PassSteps::new(steps, labels, self.reader.packets, &self.backlog.applied);
+        let steps = Mutex::new(steps);
 
-        // The next calls are made while Redis runs a call.
-        let (sender, receiver) = mpsc::channel(1);
-        try_join(self.run_calls(updater.script(), receiver), self.make_calls(updater, steps, sender)).await?;
-        Ok(())
-    }
-
-    async fn run_calls(&self, script: &Script, mut calls: mpsc::Receiver<Call>) -> Settling<()> {
-        while let Some(call) = calls.recv().await {
-            self.lease.renew().await?;
-            run(self.lease, script, &call).await?;
-            self.steps_done.send_modify(|steps| *steps += 1);
+        // All lanes are polled together. A step that was set aside could hold all of the connection's permits.
+        let lanes = FuturesUnordered::new();
+        for _ in 0..U::STEPS_AT_ONCE {
+            lanes.push(self.run_lane(updater, &steps));
         }
-        Ok(())
+        lanes.try_collect().await
     }
 
-    async fn make_calls<U: Updater>(
-        &self,
-        updater: &U,
-        mut steps: PassSteps<'_, U>,
-        calls: mpsc::Sender<Call>,
-    ) -> Settling<()> {
-        let mut making = FuturesOrdered::new();
+    /// Runs one step after the other, each time the first step that no lane has taken.
+    async fn run_lane<U: Updater>(&self, updater: &U, steps: &Mutex<PassSteps<'_, U>>) -> Settling<()> {
         loop {
-            // The connection's own task has to run before a command leaves.
+            // Another lane's call leaves only once the connection's own task has run.
             tokio::task::yield_now().await;
-            for step in steps.by_ref().take(U::CALLS_AHEAD - making.len()) {
-                making.push_back(self.call_for(updater, step));
-            }
-
-            let Some(call) = making.next().await else { return Ok(()) };
-            calls.send(call?).await.map_err(|_| Interruption::Overtaken)?;
+            let Some(step) = lock(steps).next() else { return Ok(()) };
+            self.run_step(updater, step).await?;
         }
+    }
+
+    /// Makes the step's call while Redis runs the earlier steps, and sends the call once those steps are done.
+    async fn run_step<U: Updater>(&self, updater: &U, step: PassStep<'_, U::Amount>) -> Settling<()> {
+        let earlier_steps = step.earlier_steps;
+        if step.reads_previous_writes {
+            self.wait_for_steps(earlier_steps).await;
+        }
+        let call = self.call_for(updater, step).await?;
+
+        self.wait_for_steps(earlier_steps).await;
+        self.lease.renew().await?;
+        run(self.lease, updater.script(), &call).await?;
+        self.steps_done.send_modify(|steps| *steps += 1);
+        Ok(())
+    }
+
+    async fn wait_for_steps(&self, count: usize) {
+        // The pass holds the sender, so the channel stays open.
+        self.steps_done.subscribe().wait_for(|steps| *steps >= count).await.ok();
     }
 
     /// The call of `apply.lua` for one step.
     async fn call_for<U: Updater>(&self, updater: &U, pass_step: PassStep<'_, U::Amount>) -> StoreResult<Call> {
-        let PassStep { step, labels, applied_before, applied_after, needs_steps } = pass_step;
-        // The pass holds the sender, so the channel stays open.
-        self.steps_done.subscribe().wait_for(|steps| *steps >= needs_steps).await.ok();
-
+        let PassStep { step, labels, applied_before, applied_after, .. } = pass_step;
         let boards = BoardInStep::all(self.lease, &step);
         let plans = updater.plan(&boards).await?;
 

@@ -44,8 +44,9 @@ pub struct PassStep<'a, A> {
     /// What the key `applied` holds before the step, and after it. The last step leaves the key empty.
     pub applied_before: String,
     pub applied_after: String,
-    /// How many steps must be done before this step's call is made, because this step reads what they write.
-    pub needs_steps: usize,
+    pub earlier_steps: usize,
+    /// Whether the step goes on with the previous step's last item.
+    pub reads_previous_writes: bool,
 }
 
 /// Gives a pass's steps in order.
@@ -74,7 +75,8 @@ impl<'a, N: Netting> Iterator for PassSteps<'a, N> {
     fn next(&mut self) -> Option<Self::Item> {
         let applied_before = self.applied.take()?;
         let step = self.steps.next_step();
-        let needs_steps = if self.is_within_item { self.steps_given } else { 0 };
+        let earlier_steps = self.steps_given;
+        let reads_previous_writes = self.is_within_item;
         self.is_within_item = step.ends_within_item;
         self.steps_given += 1;
 
@@ -87,6 +89,6 @@ impl<'a, N: Netting> Iterator for PassSteps<'a, N> {
             self.applied = Some(Applied { packets: self.packets, cursor: self.steps.cursor }.text());
         }
         let applied_after = self.applied.clone().unwrap_or_default();
-        Some(PassStep { step, labels, applied_before, applied_after, needs_steps })
+        Some(PassStep { step, labels, applied_before, applied_after, earlier_steps, reads_previous_writes })
     }
 }

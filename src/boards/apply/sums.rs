@@ -45,7 +45,7 @@ impl Netting for Sums {
 impl Updater for Sums {
     type Plan<'a> = ();
 
-    const CALLS_AHEAD: usize = 1;
+    const STEPS_AT_ONCE: usize = 2;
 
     fn script(&self) -> &'static Script {
         &APPLY

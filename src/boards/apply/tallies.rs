@@ -4,7 +4,6 @@
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
 
 use super::steps::{Changes, ItemChange, Netting, RelatedWindow};
 use super::updater::{BoardInStep, Updater};
@@ -16,7 +15,7 @@ use crate::boards::window::DIRTY_LUA;
 use crate::boards::{cells, keys};
 use crate::calendar::Period;
 use crate::stores::StoreResult;
-use crate::stores::redis::{Call, Script};
+use crate::stores::redis::{Call, Script, a_few_at_once};
 
 static APPLY: LazyLock<Script> = LazyLock::new(|| {
     script("", &[board_writes::LUA, DIRTY_LUA, include_str!("tallies.lua"), include_str!("apply.lua")].concat())
@@ -119,7 +118,7 @@ impl Tallies {
             }
         }
 
-        for SpillingItem { item, old, new, pages } in try_join_all(spilling).await? {
+        for SpillingItem { item, old, new, pages } in a_few_at_once(spilling).await? {
             writes.change_pages(item, &pages);
             writes.replace(item, &old, &new, &[]);
         }
@@ -131,7 +130,7 @@ impl Tallies {
 impl Updater for Tallies {
     type Plan<'a> = BoardWrites<'a>;
 
-    const CALLS_AHEAD: usize = 4;
+    const STEPS_AT_ONCE: usize = 6;
 
     fn script(&self) -> &'static Script {
         &APPLY
@@ -142,7 +141,7 @@ impl Updater for Tallies {
         for board in boards {
             planning.push(self.plan_board(board));
         }
-        try_join_all(planning).await
+        a_few_at_once(planning).await
     }
 
     fn add_to_call(&self, call: &mut Call, board: &BoardInStep<'_, Tally>, writes: BoardWrites<'_>) {

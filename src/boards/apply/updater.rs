@@ -36,8 +36,8 @@ pub trait Updater: Netting {
     /// What is worked out for a board before the step's call is made.
     type Plan<'a>: Send;
 
-    /// How many steps' calls are made at once. A plan's reads wait behind the call that Redis is running.
-    const CALLS_AHEAD: usize;
+    /// How many steps are under way at once. A plan's reads wait behind the call that Redis is running.
+    const STEPS_AT_ONCE: usize;
 
     /// Ends with `apply.lua`.
     fn script(&self) -> &'static Script;

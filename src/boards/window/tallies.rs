@@ -13,8 +13,6 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use futures_util::future::try_join_all;
-
 use super::registry::{BoardOfWindow, PeriodBoard, READY, StepOutcome};
 use crate::boards::board_writes::{self, BoardWrites};
 use crate::boards::entry::damaged;
@@ -23,7 +21,7 @@ use crate::boards::script::script;
 use crate::boards::{cells, keys};
 use crate::calendar::Period;
 use crate::stores::StoreResult;
-use crate::stores::redis::{Call, Keyspace, Script};
+use crate::stores::redis::{Call, Keyspace, Script, a_few_at_once};
 use crate::util::unique_token;
 
 static CLAIM: LazyLock<Script> = LazyLock::new(|| script("", &[DIRTY_LUA, include_str!("claim.lua")].concat()));
@@ -198,7 +196,7 @@ async fn add_earlier_periods(
         reading.push(async move { cells::read(keyspace, scorer, &period.name, &items).await });
     }
 
-    for (period, period_cells) in periods.iter().zip(try_join_all(reading).await?) {
+    for (period, period_cells) in periods.iter().zip(a_few_at_once(reading).await?) {
         let needing = refreshed.iter_mut().filter(|refreshed| refreshed.ages_to_read.contains(&period.age));
         for (Refreshed { earlier, .. }, cell) in needing.zip(period_cells) {
             if !cell.is_empty() {

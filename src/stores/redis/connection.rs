@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
@@ -138,6 +139,11 @@ impl Redis {
             answer
         })
     }
+}
+
+/// Returns the reads' results in order. The later reads of a long list would outwait [`MAX_WAIT`] if all began at once.
+pub async fn a_few_at_once<T>(reads: Vec<impl Future<Output = StoreResult<T>>>) -> StoreResult<Vec<T>> {
+    stream::iter(reads).buffered(MAX_IN_FLIGHT / 2).try_collect().await
 }
 
 pub(super) fn parse<T: FromRedisValue>(answer: Result<Value, Failure>) -> StoreResult<T> {

@@ -5,6 +5,6 @@ mod keyspace;
 mod script;
 mod sentinel;
 
-pub use connection::Redis;
+pub use connection::{Redis, a_few_at_once};
 pub use keyspace::Keyspace;
 pub use script::{Call, Script, expiry_arg};
