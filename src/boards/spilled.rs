@@ -1,80 +1,143 @@
-//! Reads the pages of one item's spilled marks.
+//! Reads the pages of a board's spilled marks. All items of a step share at most three round trips.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use super::entry::damaged;
 use super::keys;
-use super::scores::{Cell, MarkKey, Page, PageChanges, SpillChanges};
+use super::scores::{Cell, Page, PageChanges, SpillChanges};
 use crate::stores::StoreResult;
-use crate::stores::redis::{Keyspace, a_few_at_once};
+use crate::stores::redis::{Call, Keyspace, Script};
 
-/// Where changed keys lie closer together than this many to a page, one command reads all their pages.
+static READ_PAGES: LazyLock<Script> = LazyLock::new(|| Script::new("no-writes", include_str!("spilled.lua")));
+
+/// Where changed keys lie closer together than this many to a page, one range has all their pages.
 const DENSE_KEYS_PER_PAGE: usize = 4;
+
+/// An item whose change reaches beyond its cell.
+pub struct SpillingItem<'a> {
+    pub item: &'a [u8],
+    pub old: Cell,
+    pub new: Cell,
+    pub spill: SpillChanges,
+}
+
+/// Some of one item's pages.
+struct PageRange<'a> {
+    /// The item's index among the spilling items.
+    index: usize,
+    start: RangeStart<'a>,
+    count: usize,
+}
+
+enum RangeStart<'a> {
+    FirstPage,
+    /// The page in which this key belongs. The range goes back from there.
+    BackFrom(&'a [u8]),
+}
 
 pub struct SpilledMarks<'a> {
     pub keyspace: &'a Keyspace,
     /// The board's key, without its prefix.
     pub board: &'a str,
-    pub item: &'a [u8],
 }
 
 impl SpilledMarks<'_> {
-    /// Works out the item's new pages, and refills `cell` if it needs that. `old` is the cell before the change.
-    pub async fn change(&self, old: &Cell, cell: &mut Cell, spill: SpillChanges) -> StoreResult<PageChanges> {
-        let pages = self.pages_of(old.keys_among_pages(&spill)).await?;
-        let mut changes = PageChanges::new(pages, spill).ok_or_else(damaged)?;
+    /// Works out each item's new pages, and refills each new cell that needs that.
+    pub async fn change(&self, items: &mut [SpillingItem<'_>]) -> StoreResult<Vec<PageChanges>> {
+        let stored_pages = self.pages_of_changed_keys(items).await?;
 
-        if cell.needs_refill() {
-            let end = self.bound_after(&[]);
-            let first_stored = self.read("ZRANGEBYLEX", self.start(), end, changes.pages_to_find_first()).await?;
-            cell.refill(changes.take_first_page(first_stored).ok_or_else(damaged)?);
+        let mut all_changes = Vec::with_capacity(items.len());
+        let mut refills = Vec::new();
+        for (index, (spilling, pages)) in items.iter_mut().zip(stored_pages).enumerate() {
+            let changes = PageChanges::new(pages, std::mem::take(&mut spilling.spill)).ok_or_else(damaged)?;
+            if spilling.new.needs_refill() {
+                refills.push(PageRange { index, start: RangeStart::FirstPage, count: changes.pages_to_find_first() });
+            }
+            all_changes.push(changes);
         }
-        Ok(changes)
-    }
 
-    /// The pages in which the sorted keys belong, and perhaps other pages.
-    async fn pages_of(&self, mut keys: Vec<&MarkKey>) -> StoreResult<BTreeSet<Page>> {
-        let Some(last_key) = keys.last() else { return Ok(BTreeSet::new()) };
-        let count = keys.len().div_ceil(DENSE_KEYS_PER_PAGE);
-        let mut pages = BTreeSet::from_iter(self.pages_back_from(last_key, count).await?);
-        let Some(earliest) = pages.first().filter(|_| pages.len() == count) else { return Ok(pages) };
-
-        keys.retain(|key| earliest.begins_after(key));
-        let mut reading = Vec::with_capacity(keys.len());
-        for key in keys {
-            reading.push(self.pages_back_from(key, 1));
+        let first_pages = self.read(items, &refills).await?;
+        for (PageRange { index, .. }, first_stored) in refills.into_iter().zip(first_pages) {
+            let keys = all_changes[index].take_first_page(first_stored).ok_or_else(damaged)?;
+            items[index].new.refill(keys);
         }
-        pages.extend(a_few_at_once(reading).await?.into_iter().flatten());
-        Ok(pages)
+        Ok(all_changes)
     }
 
-    /// The page in which the key belongs, and the pages before that page.
-    async fn pages_back_from(&self, key: &[u8], count: usize) -> StoreResult<Vec<Page>> {
-        self.read("ZREVRANGEBYLEX", self.bound_after(key), self.start(), count).await
-    }
-
-    async fn read(&self, command_name: &str, from: Vec<u8>, to: Vec<u8>, count: usize) -> StoreResult<Vec<Page>> {
-        let mut command = redis::cmd(command_name);
-        command.arg(self.keyspace.key(keys::spilled_lines(self.board))).arg(from).arg(to);
-        command.arg("LIMIT").arg(0).arg(count);
-
-        let members: Vec<Vec<u8>> = self.keyspace.redis.run(&command).await?;
-        Ok(members.into_iter().map(|mut member| Page(member.split_off(self.item.len() + 1))).collect())
-    }
-
-    /// The inclusive bound before all of the item's pages.
-    fn start(&self) -> Vec<u8> {
-        [b"[", self.item, b"\0"].concat()
-    }
-
-    /// The exclusive bound just after all of the item's pages that begin with these bytes.
-    fn bound_after(&self, page_start: &[u8]) -> Vec<u8> {
-        let mut bound = [b"(", self.item, b"\0", page_start].concat();
-        // The NUL ends this loop at the latest.
-        while bound.pop_if(|byte| *byte == u8::MAX).is_some() {}
-        if let Some(last) = bound.last_mut() {
-            *last += 1;
+    /// For each item, the pages in which its changed keys belong, and perhaps other pages.
+    async fn pages_of_changed_keys(&self, items: &[SpillingItem<'_>]) -> StoreResult<Vec<BTreeSet<Page>>> {
+        let mut keys_by_item = Vec::with_capacity(items.len());
+        let mut dense_ranges = Vec::new();
+        for (index, spilling) in items.iter().enumerate() {
+            let keys = spilling.old.keys_among_pages(&spilling.spill);
+            if let Some(&last_key) = keys.last() {
+                let count = keys.len().div_ceil(DENSE_KEYS_PER_PAGE);
+                dense_ranges.push(PageRange { index, start: RangeStart::BackFrom(last_key), count });
+            }
+            keys_by_item.push(keys);
         }
-        bound
+
+        let mut pages_by_item = vec![BTreeSet::new(); items.len()];
+        let mut single_pages = Vec::new();
+        for (&PageRange { index, count, .. }, pages) in dense_ranges.iter().zip(self.read(items, &dense_ranges).await?)
+        {
+            // A range that is not full has reached the item's first page.
+            if let Some(earliest) = pages.get(count - 1) {
+                for key in keys_by_item[index].iter().take_while(|key| earliest.begins_after(key)) {
+                    single_pages.push(PageRange { index, start: RangeStart::BackFrom(key), count: 1 });
+                }
+            }
+            pages_by_item[index].extend(pages);
+        }
+
+        for (range, pages) in single_pages.iter().zip(self.read(items, &single_pages).await?) {
+            pages_by_item[range.index].extend(pages);
+        }
+        Ok(pages_by_item)
     }
+
+    /// Returns each range's pages, in the range's direction.
+    async fn read(&self, items: &[SpillingItem<'_>], ranges: &[PageRange<'_>]) -> StoreResult<Vec<Vec<Page>>> {
+        if ranges.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let mut call = Call::default();
+        call.key(self.keyspace.key(keys::spilled_lines(self.board))).arg(ranges.len());
+        for range in ranges {
+            let item = items[range.index].item;
+            match range.start {
+                RangeStart::FirstPage => call.arg("ZRANGEBYLEX").arg(bound_before(item)).arg(bound_after(item, &[])),
+                RangeStart::BackFrom(key) => {
+                    call.arg("ZREVRANGEBYLEX").arg(bound_after(item, key)).arg(bound_before(item))
+                }
+            };
+            call.arg(range.count);
+        }
+        let members_by_range: Vec<Vec<Vec<u8>>> = self.keyspace.run(&READ_PAGES, &call).await?;
+
+        let mut pages_by_range = Vec::with_capacity(ranges.len());
+        for (range, members) in ranges.iter().zip(members_by_range) {
+            let page_start = items[range.index].item.len() + 1;
+            pages_by_range.push(members.into_iter().map(|mut member| Page(member.split_off(page_start))).collect());
+        }
+        Ok(pages_by_range)
+    }
+}
+
+/// The inclusive bound before all of the item's pages.
+fn bound_before(item: &[u8]) -> Vec<u8> {
+    [b"[", item, b"\0"].concat()
+}
+
+/// The exclusive bound just after all of the item's pages that begin with these bytes.
+fn bound_after(item: &[u8], page_start: &[u8]) -> Vec<u8> {
+    let mut bound = [b"(", item, b"\0", page_start].concat();
+    // The NUL ends this loop at the latest.
+    while bound.pop_if(|byte| *byte == u8::MAX).is_some() {}
+    if let Some(last) = bound.last_mut() {
+        *last += 1;
+    }
+    bound
 }

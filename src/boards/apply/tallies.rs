@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use super::steps::{Changes, ItemChange, Netting, RelatedWindow};
 use super::updater::{BoardInStep, Updater};
 use crate::boards::board_writes::{self, BoardWrites};
-use crate::boards::scores::{Cell, PageChanges, Scorer, SpillChanges, Tally};
+use crate::boards::scores::{Scorer, Tally};
 use crate::boards::script::script;
-use crate::boards::spilled::SpilledMarks;
+use crate::boards::spilled::{SpilledMarks, SpillingItem};
 use crate::boards::window::DIRTY_LUA;
 use crate::boards::{cells, keys};
 use crate::calendar::Period;
@@ -72,24 +72,6 @@ fn cut_up<'a>(item: &'a [u8], tally: &mut Tally, pieces: &mut Changes<'a, Tally>
     }
 }
 
-/// An item whose change reaches beyond its cell.
-struct SpillingItem<'a> {
-    item: &'a [u8],
-    old: Cell,
-    new: Cell,
-    pages: PageChanges,
-}
-
-async fn change_pages(
-    spilled: SpilledMarks<'_>,
-    old: Cell,
-    mut new: Cell,
-    spill: SpillChanges,
-) -> StoreResult<SpillingItem<'_>> {
-    let pages = spilled.change(&old, &mut new, spill).await?;
-    Ok(SpillingItem { item: spilled.item, old, new, pages })
-}
-
 impl Tallies {
     async fn plan_board<'a>(&self, board: &'a BoardInStep<'a, Tally>) -> StoreResult<BoardWrites<'a>> {
         let keyspace = &board.lease.store.keyspace;
@@ -111,14 +93,14 @@ impl Tallies {
             let mut new = old.clone();
             let spill = new.add(&self.scorer, change);
             if !spill.is_empty() || new.needs_refill() {
-                let spilled = SpilledMarks { keyspace, board: &board.name, item };
-                spilling.push(change_pages(spilled, old, new, spill));
+                spilling.push(SpillingItem { item, old, new, spill });
             } else if new != old {
                 writes.replace(item, &old, &new, &[]);
             }
         }
 
-        for SpillingItem { item, old, new, pages } in a_few_at_once(spilling).await? {
+        let page_changes = SpilledMarks { keyspace, board: &board.name }.change(&mut spilling).await?;
+        for (SpillingItem { item, old, new, .. }, pages) in spilling.into_iter().zip(page_changes) {
             writes.change_pages(item, &pages);
             writes.replace(item, &old, &new, &[]);
         }

@@ -19,4 +19,4 @@ pub use line::{HourOfDay, ScoredLine};
 pub use pages::{Page, PageChanges};
 pub use score::Listing;
 pub use scorer::Scorer;
-pub use tally::{MarkKey, Tally};
+pub use tally::Tally;
