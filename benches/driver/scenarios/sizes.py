@@ -30,11 +30,15 @@ class Score:
     of: Callable[[list[int]], int]  # an item's published score, from its points in time order
 
 
+def mean_in_hundredths(points: list[int]) -> int:
+    """A half is rounded up."""
+    return (200 * sum(points) + len(points)) // (2 * len(points))
+
+
 SUM = Score("sum", [WEIGHT], sum)
 MAX = Score("max", [WEIGHT, 'score = "max"'], max)
 MAX_FIRST = Score('max with `ties = "first"`', [*MAX.settings, 'ties = "first"'], max)
-# The score is in hundredths. It is measured with one line for each item, so nothing is rounded.
-AVERAGE = Score("average", [WEIGHT, 'score = "average"'], lambda points: 100 * sum(points) // len(points))
+AVERAGE = Score("average", [WEIGHT, 'score = "average"'], mean_in_hundredths)
 LATEST = Score("latest", [WEIGHT, 'score = "latest"'], lambda points: points[-1])
 # Each line has an opponent of its own.
 DISTINCT = Score("distinct", ['distinct = "/opponent"'], len)
@@ -60,7 +64,7 @@ def by_score(bench: Bench) -> None:
     depths = {f"{FEW_LINES} to an item": count // FEW_LINES, f"{count:,} to an item": 1}
     for depth, players in depths.items():
         games = write_games(bench, count, players)
-        for score in (SUM, MAX, MAX_FIRST, LATEST):
+        for score in (SUM, MAX, MAX_FIRST, AVERAGE, LATEST):
             measure(bench, f"a line with its id, {score.name}, {depth}", games, score, ID)
         measure(bench, f"a distinct value, without ids, {depth}", games, DISTINCT)
         measure(bench, f"a distinct value with its id, {depth}", games, DISTINCT, ID)
