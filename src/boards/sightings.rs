@@ -157,7 +157,6 @@ pub struct SightingMerger {
     /// Lines can leave, so a sighting counts its lines. Otherwise merging an entry twice changes nothing.
     is_counted: bool,
     has_hours: bool,
-
     /// The retention of the periods that expire.
     dated_retention: Retention,
 }

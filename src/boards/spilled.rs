@@ -1,4 +1,4 @@
-//! Reads the pages of a board's spilled marks. All items of a step share at most three round trips.
+//! Reads the pages of a board's spilled marks. The board's items in one step share at most three round trips.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
