@@ -62,7 +62,7 @@ pageTest("a chosen date and period survive reload and Back", async (page) => {
   await page.reload();
   await lists(page, NAMES, [LONG, HOSTILE]);
   await follow(page, "Hour");
-  await page.fill("[name=date]", `${date(1)}T03:00`);
+  await page.fill("[name=date][type=datetime-local]", `${date(1)}T03:00`);
   await shows(page, "#board", /, 03:00 – 04:00[^]*Nothing to rank/);
   await page.goBack();
   await page.goBack();
