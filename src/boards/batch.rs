@@ -168,8 +168,7 @@ impl Batch {
         self.net_changes.add_label(label.item.as_str(), &self.scratch);
     }
 
-    /// Places the line in the calendar, and leaves `self.day` at its day. The caller sets a distinct value in place:
-    /// choosing one here would make every line of a sum pay for a slow, unaligned copy.
+    /// Places the line in the calendar, and leaves `self.day` at its day.
     #[inline]
     fn worth_of<'a>(&mut self, line: &'a Contribution<'_>, keeps_time: bool) -> Worth<'a> {
         self.day.update_to(line.time, &self.calendar);
@@ -180,7 +179,7 @@ impl Batch {
             hour: hour_of_day(time),
             weight: line.weight,
             segments: &line.segments,
-            value: None,
+            value: if self.scoring.kind.counts_values() { self.value_of(line) } else { None },
         }
     }
 
@@ -222,13 +221,12 @@ impl Batch {
         let item = line.item.as_str();
         let generation = self.layout.generation;
         let counted = CountedLine { item, worth, place, position: self.take_position() };
-        let mut gain = LineChange { line: counted, generation, direction: Direction::Gain };
+        let gain = LineChange { line: counted, generation, direction: Direction::Gain };
         let Some(value) = &line.distinct else {
             self.net_changes.add_line(&gain);
             return outcome;
         };
         if self.scoring.kind.counts_values() {
-            gain.line.worth.value = self.value_of(line);
             self.sighting_writer.write(&gain, &mut self.entries);
             return outcome;
         }
@@ -320,9 +318,6 @@ impl Batch {
                 place,
                 position: self.take_position(),
             });
-            if self.scoring.kind.counts_values() {
-                state.set_last_value(self.value_of(line));
-            }
             outcome = outcome.max(self.outcome_at(line.time));
         }
         state.lines.sort_unstable();

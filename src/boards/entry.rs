@@ -213,7 +213,7 @@ fn read_state(mut bytes: &[u8]) -> Option<IdState<'_>> {
     };
 
     while !bytes.is_empty() {
-        read_line(&mut bytes, &mut state)?;
+        state.lines.push(read_line(&mut bytes, state.floor.unwrap_or_default())?);
     }
 
     if flags & HAS_LAST_DAY == 0 {
@@ -222,15 +222,12 @@ fn read_state(mut bytes: &[u8]) -> Option<IdState<'_>> {
     Some(state)
 }
 
-/// Takes a line off the front of `bytes`, and appends the line to `state`.
-#[inline]
-fn read_line<'a>(bytes: &mut &'a [u8], state: &mut IdState<'a>) -> Option<()> {
+fn read_line<'a>(bytes: &mut &'a [u8], usual_place: Place) -> Option<Line<'a>> {
     let [flags] = take_array(bytes)?;
     let item = take(bytes)?;
-    let place = take_or(bytes, flags & HAS_PLACE, state.floor.unwrap_or_default())?;
+    let place = take_or(bytes, flags & HAS_PLACE, usual_place)?;
     if flags & IS_EXCLUDED != 0 {
-        state.lines.push(Line { item, worth: None, place, position: 0 });
-        return Some(());
+        return Some(Line { item, worth: None, place, position: 0 });
     }
 
     let day = u16::from_be_bytes(take_array(bytes)?);
@@ -241,15 +238,9 @@ fn read_line<'a>(bytes: &mut &'a [u8], state: &mut IdState<'a>) -> Option<()> {
     };
     let weight = take_or(bytes, flags & HAS_WEIGHT, USUAL_WEIGHT)?;
     let segments = take_or(bytes, flags & HAS_SEGMENTS, "")?;
-    let value = if flags & HAS_VALUE != 0 { Some(bytes.split_off(..ID_BYTES)?) } else { None };
+    let value = if flags & HAS_VALUE != 0 { Some(take_array(bytes)?) } else { None };
     let position = take_or(bytes, flags & HAS_POSITION, 0)?;
-
-    let worth = Worth { day, time, hour, weight, segments, value: None };
-    state.lines.push(Line { item, worth: Some(worth), place, position });
-    if let Some(value) = value {
-        state.set_last_value(value.try_into().ok());
-    }
-    Some(())
+    Some(Line { item, worth: Some(Worth { day, time, hour, weight, segments, value }), place, position })
 }
 
 /// The length that the first entry of `bytes` claims to have; `None` if the bytes end before its size.

@@ -119,14 +119,6 @@ impl<'a> IdState<'a> {
         })
     }
 
-    /// Sets the distinct value of the line that was pushed last.
-    #[inline]
-    pub fn set_last_value(&mut self, value: Option<IdHash>) {
-        if let Some(Line { worth: Some(worth), .. }) = self.lines.last_mut() {
-            worth.value = value;
-        }
-    }
-
     pub fn counts_nothing(&self) -> bool {
         self.counted().next().is_none()
     }
