@@ -12,6 +12,7 @@
 //! | `status` | the state of the pipelines and the stores |
 //! | `app` | the list of features, built from the settings |
 //! | `features` | one folder each: settings, events, rules, writer, reader, routes |
+//! | `reader` | the one reader of rankings, which joins boards with catalogs |
 //! | `boards` | the ranking engine |
 //! | `pipeline`, `web` | what features share: fold and commit, retention, staging, eviction; answers and routes |
 //! | `sources` | records in Kafka and in files |
@@ -31,6 +32,7 @@ mod drivers;
 mod features;
 mod metrics;
 mod pipeline;
+mod reader;
 mod server;
 mod sources;
 mod status;

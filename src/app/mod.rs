@@ -16,13 +16,14 @@ use crate::config::{Config, Format, MappingSettings, Settings, UsageError};
 use crate::decode::{Decoder, NamedSource, Schema, SchemaSource};
 use crate::features::{Build, Context, accommodations, forms, latency, rankings};
 use crate::metrics::METRICS;
-use crate::pipeline::periods::Catalog;
+use crate::pipeline::periods::DeclaredKeyspaces;
 use crate::pipeline::{Pipeline, Store};
+use crate::sources::kafka::ErasureLog;
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 use crate::stores::registry::Registry;
 use crate::stores::sql::{Access, Database, Source};
-use crate::web::{Routes, Tokens};
+use crate::web::{Opening, Routes, Tokens};
 
 /// Each feature, with its name in the setting `features`. A feature without a name is always on.
 const FEATURES: &[(Option<&str>, Build)] = &[
@@ -43,6 +44,9 @@ pub struct App {
     pub pipelines: Vec<Arc<Pipeline>>,
     pub routes: Routes,
     pub tokens: Tokens,
+    /// The scopes of tokens that open something.
+    pub openings: Vec<Opening>,
+    pub erasures: ErasureLog,
     /// `None` if no feature needs a database.
     pub database: Option<Database>,
     pub registry: Option<Registry>,
@@ -52,7 +56,7 @@ pub struct App {
     pub status: Keyspace,
     /// The same keyspace, on the readers' connection.
     pub status_reader: Keyspace,
-    pub catalog: Catalog,
+    pub declared_keyspaces: DeclaredKeyspaces,
     /// Includes the schemas of the features that are off, since a mapping may still name their events.
     schemas: Vec<Arc<Schema>>,
     sources: Vec<Source>,
@@ -72,6 +76,7 @@ pub struct TopicSource {
 struct Features {
     pipelines: Vec<Arc<Pipeline>>,
     routes: Routes,
+    openings: Vec<Opening>,
     schemas: Vec<Arc<Schema>>,
     sources: Vec<Source>,
     /// The built-in mappings, each with its topic.
@@ -91,10 +96,12 @@ impl Features {
             if is_on {
                 features.pipelines.extend(feature.pipelines.into_iter().map(Arc::new));
                 features.routes = features.routes.merge(feature.routes);
+                features.openings.extend(feature.openings);
                 features.sources.extend(feature.sources);
                 features.mappings.extend(feature.mappings);
             }
         }
+        features.openings.extend(Opening::common());
         if let Some(query) = unused_queries.keys().next() {
             return Err(UsageError::in_settings(format_args!("database.queries.{query}: no feature has such a query")));
         }
@@ -118,18 +125,22 @@ impl App {
             calendar: Calendar::new(config.time_zone, clock),
             database: Database::new(&config, access)?,
             worker_database: Database::new(&config, access)?,
-            catalog: Catalog(status.clone()),
+            declared_keyspaces: DeclaredKeyspaces(status.clone()),
+            erasures: ErasureLog::default(),
             tokens: Tokens::new(&config.http),
             status_reader: Keyspace::for_reading(&config, STATUS_TAG, STATUS_FORMAT)?,
             config,
         };
 
-        let Features { pipelines, routes, schemas, sources, mappings } = Features::build(&mut settings, &context)?;
+        let Features { pipelines, routes, openings, schemas, sources, mappings } =
+            Features::build(&mut settings, &context)?;
         for pipeline in &pipelines {
             METRICS.add_projection(&pipeline.name);
         }
 
-        let Context { mut config, calendar, worker_database, catalog, tokens, status_reader, .. } = context;
+        let Context {
+            mut config, calendar, worker_database, declared_keyspaces, erasures, tokens, status_reader, ..
+        } = context;
         let trace_mapping = mappings.iter().find(|(_, mapping)| mapping.format == Format::Otlp);
         let trace_topic = trace_mapping.map(|(topic, _)| topic.clone());
         if let Some((topic, _)) = mappings.iter().find(|(topic, _)| config.mappings.contains_key(topic)) {
@@ -138,7 +149,8 @@ impl App {
         config.mappings.extend(mappings);
 
         let registry = config.schema_registry.url.as_deref().map(Registry::new).transpose()?;
-        let needs_database = pipelines.iter().any(|pipeline| !matches!(pipeline.store, Store::Periods(_)));
+        let needs_database =
+            !sources.is_empty() || pipelines.iter().any(|pipeline| !matches!(pipeline.store, Store::Periods(_)));
         let database = if needs_database { Some(worker_database) } else { None };
         let settings = settings.finish()?;
         let app = Self {
@@ -148,12 +160,14 @@ impl App {
             pipelines,
             routes,
             tokens,
+            openings,
+            erasures,
             database,
             registry,
             trace_topic,
             status,
             status_reader,
-            catalog,
+            declared_keyspaces,
             schemas,
             sources,
             named_sources: OnceLock::new(),
@@ -263,13 +277,10 @@ impl App {
         }
     }
 
-    /// Runs each query of external mode. `Fatal` means that a query is wrong. Any other error means that the database
-    /// is down.
+    /// Runs each of the user's queries. `Fatal` means that a query is wrong. Any other error means that the database is
+    /// down.
     pub async fn try_queries(&self) -> StoreResult<()> {
-        if self.database.as_ref().is_none_or(Database::is_managed) {
-            return Ok(());
-        }
-        for source in &self.sources {
+        for source in self.sources.iter().filter(|source| !source.is_managed()) {
             source.try_out().await?;
         }
         Ok(())

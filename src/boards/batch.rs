@@ -16,6 +16,7 @@ use super::{Action, Change, Contribution, Identity, Label, Rules, TieRule, Versi
 use crate::calendar::{Calendar, Moment, hour_of_day};
 use crate::pipeline::periods::{Layout, ScoreKind, Scoring};
 use crate::pipeline::{Outcome, Place, When};
+use crate::sources::kafka::ErasedItems;
 
 /// These limits keep a commit within a millisecond or two.
 const MAX_ENTRY_BYTES: usize = 256 << 10;
@@ -63,6 +64,7 @@ pub struct Batch {
     sighting_writer: SightingWriter,
     tie_rule: TieRule,
     label_source: Option<u32>,
+    pub erased: ErasedItems,
     entries: Vec<u8>,
     /// The entries of the latest record's elements, which are yet to be joined.
     elements: Vec<u8>,
@@ -90,6 +92,7 @@ impl Batch {
             sighting_writer: SightingWriter::new(layout),
             tie_rule: rules.tie_rule().unwrap_or_default(),
             label_source: rules.label_source(),
+            erased: ErasedItems::default(),
             entries: Vec::new(),
             elements: Vec::new(),
             elements_place: Place::Unknown,
@@ -151,7 +154,7 @@ impl Batch {
 
     fn add_label(&mut self, label: &Label<'_>, version: Option<Version>, place: Place) {
         self.day.update_to(label.time, &self.calendar);
-        if self.day.date < self.horizon {
+        if self.day.date < self.horizon || self.erased.contains(label.item.as_str()) {
             return;
         }
 
@@ -219,8 +222,13 @@ impl Batch {
         }
 
         let item = line.item.as_str();
+        let position = self.take_position();
+        if self.erased.contains(item) {
+            return Outcome::Ignored;
+        }
+
         let generation = self.layout.generation;
-        let counted = CountedLine { item, worth, place, position: self.take_position() };
+        let counted = CountedLine { item, worth, place, position };
         let gain = LineChange { line: counted, generation, direction: Direction::Gain };
         let Some(value) = &line.distinct else {
             self.net_changes.add_line(&gain);
@@ -285,6 +293,7 @@ impl Batch {
         if self.tie_rule == TieRule::ByItem && !state.lines.is_empty() {
             state.floor = None;
         }
+        state.blank_erased_items(&self.erased);
         debug_assert!(state.is_well_formed(), "a record gives a well-formed state");
 
         if !arrival.is_element || arrival.place != self.elements_place {

@@ -8,6 +8,7 @@ use super::outbox::Outbox;
 use super::sightings::{self, SightingMerger};
 use super::state::IdState;
 use crate::pipeline::periods::Layout;
+use crate::sources::kafka::ErasedItems;
 use crate::stores::StoreResult;
 
 /// The number of an id's bucket. The ledger grows by linear hashing: its buckets are split in turn, so the buckets
@@ -165,6 +166,33 @@ pub fn without_expired(ledger: Ledger, stored: &[u8], horizon: u16, effects: &mu
             if effects.outbox.journal.scorer.scoring.kind.counts_values() {
                 effects.outbox.add_difference(entry.id(), &state, &IdState::default());
             }
+        }
+    }
+    Ok(kept)
+}
+
+/// The bucket without a trace of the erased items. The boards are not told.
+pub fn without_erased(
+    ledger: Ledger,
+    stored: &[u8],
+    erased: &ErasedItems,
+    effects: &mut Effects,
+) -> StoreResult<Vec<u8>> {
+    let mut kept = Vec::with_capacity(stored.len());
+    for entry in entry::entries(stored)? {
+        if ledger == Ledger::Values {
+            if !erased.contains(sightings::item_of(entry)?) {
+                kept.extend_from_slice(entry.bytes());
+            }
+            continue;
+        }
+
+        let mut state = entry.state()?;
+        if state.blank_erased_items(erased) {
+            effects.ids_in_conflict -= i64::from(std::mem::take(&mut state.is_in_conflict));
+            entry::write(&mut kept, entry.id(), &state);
+        } else {
+            kept.extend_from_slice(entry.bytes());
         }
     }
     Ok(kept)

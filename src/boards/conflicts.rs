@@ -7,6 +7,7 @@ use super::merge::Clash;
 use super::state::{Worth, day_of_number};
 use crate::decode::Amount;
 use crate::pipeline::{Conflict, Conflicts};
+use crate::sources::kafka::ErasedItems;
 
 const MAX_WRITERS: usize = 64;
 const MAX_VALUE_CHARS: usize = 200;
@@ -44,6 +45,11 @@ impl ConflictLog {
         }
         let surplus_writers = self.counts.len().saturating_sub(MAX_WRITERS);
         self.counts.drain(..surplus_writers);
+    }
+
+    /// Returns whether any conflict named an erased item.
+    pub fn remove_erased(&mut self, erased: &ErasedItems) -> bool {
+        self.latest.extract_if(.., |(_, conflict)| erased.contains(&conflict.item)).count() > 0
     }
 
     /// The conflicts that one writer's records have brought.

@@ -13,7 +13,7 @@ use super::entry::{self, IdHasher};
 use super::format_2;
 use super::keys::Ledger;
 use super::ledger::{Header, LedgerView, read_buckets};
-use super::state::{IdHash, IdState, Line, StoredVersion, day_number, day_of_number};
+use super::state::{ERASED_ITEM, IdHash, IdState, Line, StoredVersion, day_number, day_of_number};
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Amount;
 use crate::pipeline::periods::{Layout, file_names};
@@ -34,7 +34,7 @@ enum Verdict {
     Counted,
     /// Retracted, or its newest version does not count.
     Retracted,
-    /// Never seen, ignored, rejected or expired.
+    /// Never seen, ignored, rejected, expired or erased.
     Unknown,
 }
 
@@ -177,7 +177,7 @@ impl Explainer {
 
         for line in &state.lines {
             let Some(worth) = line.worth else { continue };
-            if worth.day < horizon {
+            if worth.day < horizon || line.item == ERASED_ITEM {
                 continue;
             }
             explanation.lines.push(ExplainedLine {
@@ -201,7 +201,7 @@ impl Explainer {
                 explanation.weight = Some(first.weight);
             }
             None if state.counts_nothing() => explanation.state = Verdict::Retracted,
-            // All the id's lines have expired.
+            // All the id's lines have expired, or are erased.
             None => explanation.decided_by = None,
         }
         Ok(())

@@ -17,6 +17,8 @@ pub const JOURNAL: &str = "journal";
 pub const APPLIED: &str = "applied";
 /// Hash of each item's label, described in `label.rs`.
 pub const LABELS: &str = "labels";
+/// Hash, described in `change_log.lua`.
+pub const CHANGE_LOG: &str = "changed";
 /// The token of the process that is settling.
 pub const LEASE: &str = "settler";
 
@@ -97,6 +99,12 @@ pub fn window_dirty(token: &str, segment: &str) -> String {
 /// Hash of the dirty items that readers are working off; see `window/tallies.rs`.
 pub fn window_round(token: &str, segment: &str) -> String {
     format!("window:{token}:round:{segment}")
+}
+
+/// The token of the window that a key belongs to.
+pub fn window_of(name: &str) -> Option<&str> {
+    let board = ["tallies:", "order:"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+    board.strip_prefix("window:")?.split(':').next()
 }
 
 /// Never written, so it reads as an empty board.

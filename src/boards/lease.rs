@@ -20,6 +20,8 @@ static RELEASE: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
+type HeadReply = (String, usize, usize, usize, String, String, i64, bool);
+
 /// How long the figures wait for a settler that has died.
 const LEASE_MILLIS: u64 = 2000;
 const RENEW_AFTER: Duration = Duration::from_millis(400);
@@ -34,6 +36,8 @@ pub struct Backlog {
     /// The registry of windows, as it is stored.
     pub windows: String,
     pub now: Moment,
+    /// A reader follows the log of changes.
+    pub is_followed: bool,
 }
 
 impl Backlog {
@@ -74,20 +78,13 @@ impl<'a> Lease<'a> {
     pub async fn take(&self, is_forced: bool) -> Settling<Backlog> {
         let keyspace = &self.store.keyspace;
         let mut call = self.layout.call(&self.store.calendar);
-        for name in [keys::LEASE, keys::INBOX, keys::SIGHTINGS, keys::JOURNAL, keys::APPLIED] {
+        for name in [keys::LEASE, keys::INBOX, keys::SIGHTINGS, keys::JOURNAL, keys::APPLIED, keys::CHANGE_LOG] {
             call.key(keyspace.key(name));
         }
         call.arg(&self.engine.settler.token).arg(LEASE_MILLIS).arg(is_forced);
 
-        let (reply, inbox_packets, sighting_packets, journal_packets, applied, windows, seconds): (
-            String,
-            _,
-            _,
-            _,
-            _,
-            _,
-            i64,
-        ) = keyspace.run(&HEAD, &call).await?;
+        let (reply, inbox_packets, sighting_packets, journal_packets, applied, windows, seconds, is_followed): HeadReply =
+            keyspace.run(&HEAD, &call).await?;
         Interruption::check(&reply)?;
 
         *lock(&self.renewed_at) = Instant::now();
@@ -98,6 +95,7 @@ impl<'a> Lease<'a> {
             applied,
             windows,
             now: self.store.earlier_now(seconds),
+            is_followed,
         })
     }
 

@@ -1,6 +1,5 @@
-//! Merges entries into a ledger, grows it and sweeps it.
+//! Merges entries into a ledger, grows it, sweeps it and purges it.
 
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::bucket::{self, Effects, Incoming};
@@ -10,6 +9,7 @@ use super::ledger::{CONFLICTS, HEADER, LedgerView, PASS, Snapshot, read_buckets}
 use super::pass::MergePass;
 use super::script::{Interruption, Settling, script};
 use crate::pipeline::periods::{Layout, PeriodStore};
+use crate::sources::kafka::ErasedItems;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
 
@@ -53,11 +53,13 @@ struct PendingWrite {
     buckets: Vec<ChangedBucket>,
     bucket_bytes: usize,
     effects: Effects,
+    /// The view has lost conflicts that are still stored.
+    has_fewer_conflicts: bool,
 }
 
 impl PendingWrite {
     fn new(layout: &Layout) -> Self {
-        Self { buckets: Vec::new(), bucket_bytes: 0, effects: Effects::new(layout) }
+        Self { buckets: Vec::new(), bucket_bytes: 0, effects: Effects::new(layout), has_fewer_conflicts: false }
     }
 
     fn is_full(&self) -> bool {
@@ -218,17 +220,38 @@ impl<'a> LedgerWriter<'a> {
         self.flush(&WRITE).await
     }
 
-    /// Drops the entries of these buckets whose last day lies before `horizon`.
-    pub async fn sweep(&mut self, numbers: Range<u32>, horizon: u16) -> Settling<()> {
-        let stored = self.read(numbers.clone().collect()).await?;
-        for (number, old) in numbers.zip(stored) {
-            let new = bucket::without_expired(self.ledger, &old, horizon, &mut self.pending.effects)?;
+    /// Drops the entries whose last day lies before `horizon`, as [`Self::shrink`] says.
+    pub async fn sweep(&mut self, first: u32, horizon: u16) -> Settling<Option<u32>> {
+        let ledger = self.ledger;
+        self.shrink(first, |old, effects| bucket::without_expired(ledger, old, horizon, effects)).await
+    }
+
+    /// Takes the erased items out of the conflicts, and out of the buckets as [`Self::shrink`] says.
+    pub async fn purge(&mut self, first: u32, erased: &ErasedItems) -> Settling<Option<u32>> {
+        self.pending.has_fewer_conflicts = self.view.conflicts.remove_erased(erased);
+        let ledger = self.ledger;
+        self.shrink(first, |old, effects| bucket::without_erased(ledger, old, erased, effects)).await
+    }
+
+    /// Rewrites as many buckets from `first` on as one read brings, and returns the next bucket if there is one.
+    async fn shrink(
+        &mut self,
+        first: u32,
+        rewrite: impl Fn(&[u8], &mut Effects) -> StoreResult<Vec<u8>>,
+    ) -> Settling<Option<u32>> {
+        let bucket_count = self.view.header.buckets;
+        let end = bucket_count.min(first + self.view.buckets_at_once() as u32);
+
+        let stored = self.read((first..end).collect()).await?;
+        for (number, old) in (first..end).zip(stored) {
+            let new = rewrite(&old, &mut self.pending.effects)?;
             self.replace(number, &old, new);
             self.seal_if_full();
         }
 
         self.seal(&Consumed::Nothing);
-        self.flush(&SHRINK).await
+        self.flush(&SHRINK).await?;
+        Ok(if end < bucket_count { Some(end) } else { None })
     }
 
     async fn read(&self, numbers: Vec<u32>) -> Settling<Vec<Vec<u8>>> {
@@ -258,12 +281,13 @@ impl<'a> LedgerWriter<'a> {
     /// Turns the pending changes into a call of `ledger.lua`. The call expects the header of the previous call.
     fn seal(&mut self, consumed: &Consumed<'_>) {
         debug_assert!(self.expected_headers.last() == Some(&self.view.stored_header), "the calls form a chain");
-        let PendingWrite { buckets, effects, .. } =
+        let PendingWrite { buckets, effects, has_fewer_conflicts, .. } =
             std::mem::replace(&mut self.pending, PendingWrite::new(self.layout));
         let has_changes = !buckets.is_empty() || effects.outbox.size() > 0;
 
         let new_conflicts = effects.conflicts.log;
-        if !has_changes && new_conflicts.is_empty() && matches!(consumed, Consumed::Nothing) {
+        let has_other_conflicts = has_fewer_conflicts || !new_conflicts.is_empty();
+        if !has_changes && !has_other_conflicts && matches!(consumed, Consumed::Nothing) {
             return;
         }
 
@@ -271,7 +295,7 @@ impl<'a> LedgerWriter<'a> {
         header.ids_in_conflict = header.ids_in_conflict.saturating_add_signed(effects.ids_in_conflict);
         let new_header = header.stamped();
         let mut named_fields = vec![(HEADER, new_header.clone())];
-        if !new_conflicts.is_empty() {
+        if has_other_conflicts {
             self.view.conflicts.extend(new_conflicts);
             named_fields.push((CONFLICTS, self.view.conflicts.bytes()));
         }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::state::{CountedLine, IdState};
+use super::state::{CountedLine, ERASED_ITEM, IdState};
 use crate::pipeline::Place;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,6 +78,8 @@ pub fn changed_lines<'a>(
     let old_lines = before.counted().map(|line| compared(line, before.generation));
     let new_lines = after.counted().map(|line| compared(line, after.generation));
     differences(old_lines, new_lines, |changed, direction| {
-        report(LineChange { line: changed.line, generation: changed.generation, direction });
+        if changed.line.item != ERASED_ITEM {
+            report(LineChange { line: changed.line, generation: changed.generation, direction });
+        }
     });
 }

@@ -4,7 +4,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::ops::Range;
 
-use super::state::{IdHash, IdState, Line, Precedence, TieRule, Worth, line_bytes};
+use super::state::{ERASED_ITEM, IdHash, IdState, Line, Precedence, TieRule, Worth, line_bytes};
 use crate::decode::{MAX_LINE_BYTES, MAX_LINES};
 use crate::pipeline::Place;
 
@@ -197,6 +197,11 @@ fn without_times<'a>(lines: &[Line<'a>]) -> Vec<TimelessLine<'a>> {
 /// Records without a version must agree in all but their times. The clash names the first item in which they differ.
 fn difference<'a>(precedence: Precedence, counted: &[Line<'a>], other: &[Line<'a>]) -> Option<Clash<'a>> {
     if precedence != Precedence::default() || counted == other {
+        return None;
+    }
+
+    // What an erased item's lines held is no longer known. Such lines sort first.
+    if [counted, other].iter().any(|lines| lines.first().is_some_and(|line| line.item == ERASED_ITEM)) {
         return None;
     }
 

@@ -8,12 +8,15 @@ use chrono::NaiveDate;
 use super::keys::Ledger;
 use super::ledger::LedgerView;
 use super::period_info::PeriodInfo;
+use super::purge::{self, Purge};
+use super::script::Interruption;
 use super::writer::Writer;
 use super::{Engine, format_1, format_2, keys, queue, range_merge};
 use crate::calendar::{DateRange, Period, Unit};
 use crate::decode::Amount;
 use crate::pipeline::periods::{CappedScore, FILE_ORDER, Layout, PeriodData, PeriodStore, StagedKeys};
 use crate::pipeline::{Conflicts, Projection};
+use crate::sources::kafka::ErasedItems;
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 
@@ -133,6 +136,18 @@ impl PeriodData for Engine {
             self.try_settle(store, layout).await?;
         }
         Ok(())
+    }
+
+    async fn purge(&self, store: &PeriodStore, layout: &Layout, erased: &ErasedItems) -> StoreResult<bool> {
+        match (Purge { engine: self, store, layout, erased }).run().await {
+            Ok(()) => Ok(true),
+            Err(Interruption::Outdated | Interruption::Overtaken) => Ok(false),
+            Err(Interruption::Failed(error)) => Err(error),
+        }
+    }
+
+    async fn remove_derived_keys(&self, store: &PeriodStore) -> StoreResult<()> {
+        purge::remove_derived_keys(store).await
     }
 
     async fn merge_shared(

@@ -4,6 +4,7 @@
 use crate::calendar::Period;
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
+use crate::util::unique_token;
 
 const PERIODS_AT_ONCE: usize = 2000;
 
@@ -26,6 +27,12 @@ impl PeriodInfo {
         let _stamp = parts.next();
         let capped_item = parts.next().map(String::from);
         Self { first_generation, total, is_full, capped_item }
+    }
+
+    /// The info as it is stored, with a new stamp.
+    pub fn text(&self) -> String {
+        let capped_item = self.capped_item.as_ref().map(|item| format!(":{item}")).unwrap_or_default();
+        format!("{}:{}:{}:{}{capped_item}", self.first_generation, self.total, u8::from(self.is_full), unique_token())
     }
 
     /// `None` for a period that has not begun.

@@ -3,62 +3,56 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use serde::Serialize;
-use utoipa::ToSchema;
-
 use super::entry::take;
 use super::period_info::PeriodInfo;
 use super::script::script;
 use super::segment_lists::{SegmentLists, SegmentPage, SegmentSizes};
 use super::window::Windows;
 use super::{Engine, Interval, Span, keys, label};
-use crate::calendar::{Boundaries, Calendar};
+use crate::calendar::Calendar;
 use crate::decode::Amount;
 use crate::pipeline::periods::{Coverage, Layout, Retention};
+use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
-use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
 
-static PAGE: LazyLock<Script> = LazyLock::new(|| script("no-writes", include_str!("page.lua")));
+static PAGE: LazyLock<Script> =
+    LazyLock::new(|| script("no-writes", concat!(include_str!("ranks.lua"), include_str!("page.lua"))));
 static DESCRIBE: LazyLock<Script> = LazyLock::new(|| {
     let body = "check_format() return { coverage(), incarnation(),
         redis.call('HMGET', PERIODS, unpack(ARGV, args_read + 1)) }";
     Script::new("no-writes", body)
 });
 
-/// How often a read is tried while the ranking's layout keeps changing.
-const MAX_ATTEMPTS: usize = 5;
-
 /// A row as `page.lua` returns it: item, score, rank, previous rank, label and count. The outer tuple keeps the Redis
 /// client from reading a list of rows as one flat list of values.
 type RowReply = ((String, f64, u64, Option<u64>, Vec<u8>, Vec<u8>),);
 
-#[derive(Clone, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-#[schema(as = RankingRow)]
+#[derive(Clone)]
 pub struct Row {
-    /// Equal scores share one, unless the ranking has `ties = "first"`.
     pub rank: u64,
     pub item: String,
     pub label: Option<String>,
-    #[schema(value_type = f64)]
     pub score: Amount,
     /// The item's lines in the period. Only with `average` or `min_count`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(nullable = false)]
     pub count: Option<u64>,
-    /// In the period or window before; null if it had none, or that one is not complete.
     pub previous_rank: Option<u64>,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Slice {
+/// Which rows of a board are read.
+pub enum Rows<'a> {
     Page {
         offset: usize,
         limit: usize,
     },
-    /// An item, and the number of its neighbours on each side.
-    Around(String, usize),
+    Around {
+        item: &'a str,
+        neighbours: usize,
+    },
+    /// Those of the items that are on the board, in the board's order.
+    Named(&'a [String]),
+    /// A row for each item, with only its label and its count.
+    Unranked(&'a [String]),
 }
 
 /// What is known of an interval without reading its boards.
@@ -71,15 +65,16 @@ pub struct Description {
     pub version: String,
 }
 
-struct Page {
-    board_size: u64,
-    /// Whether any score of the whole board is capped.
-    has_capped_score: bool,
-    rows: Vec<Row>,
+#[derive(Default)]
+pub struct Page {
+    pub board_size: u64,
+    /// Whether any score of the whole board is capped. A window's can be although no score of its periods is.
+    pub has_capped_score: bool,
+    pub rows: Vec<Row>,
 }
 
 pub struct Reader {
-    engine: Engine,
+    pub(super) engine: Engine,
     pub keyspace: Keyspace,
     pub calendar: Calendar,
     /// The retention in the settings, which limits what may be asked for.
@@ -95,15 +90,13 @@ impl Reader {
         Self { engine, keyspace, calendar, retention, windows, segment_lists }
     }
 
-    /// Where the stored days and weeks start, if the settings have them start elsewhere.
-    fn stored_boundaries(&self, description: &Description) -> Option<Boundaries> {
-        let stored = description.coverage.layout.as_ref()?.retention.boundaries;
-        (stored != self.calendar.boundaries).then_some(stored)
-    }
-
     /// A reader for the stored periods, if those start at other times than the periods of this reader.
     pub fn for_stored_boundaries(&self, description: &Description) -> Option<Self> {
-        let calendar = self.calendar.with_boundaries(self.stored_boundaries(description)?);
+        let stored = description.coverage.layout.as_ref()?.retention.boundaries;
+        if stored == self.calendar.boundaries {
+            return None;
+        }
+        let calendar = self.calendar.with_boundaries(stored);
         Some(Self::new(self.engine.clone(), self.keyspace.clone(), calendar, self.retention.clone()))
     }
 
@@ -161,57 +154,41 @@ impl Reader {
         Ok(score.is_some() && matches!(interval.span, Span::Calendar(_)))
     }
 
-    /// The board's size and the rows; `None` while a window's board is being built, or if the stored periods have
-    /// [other boundaries](Self::for_stored_boundaries).
-    pub async fn rows(
-        &self,
-        interval: Interval,
-        segment: &str,
-        slice: &Slice,
-    ) -> StoreResult<(Description, Option<(u64, Vec<Row>)>)> {
-        let started = Instant::now();
-        for _ in 0..MAX_ATTEMPTS {
-            let mut description = self.describe(interval).await?;
-            if self.stored_boundaries(&description).is_some() {
-                return Ok((description, None));
-            }
-
-            let Some(board) = self.board(interval, segment, started).await? else { return Ok((description, None)) };
-            let previous_board = match self.previous(interval, &description.coverage) {
-                Some(previous) => self.board(previous, segment, started).await?,
-                None => Some(keys::NO_BOARD.into()),
-            };
-            let Some(previous_board) = previous_board else { return Ok((description, None)) };
-            let Some(layout) = &description.coverage.layout else { return Ok((description, Some((0, Vec::new())))) };
-
-            let Some(page) = self.read_page(layout, &board, &previous_board, slice).await? else { continue };
-            // A window's score can be capped although no score of its periods is capped.
-            description.complete &= !page.has_capped_score;
-            return Ok((description, Some((page.board_size, page.rows))));
-        }
-        Err(keeps_being_replaced())
+    /// Begins a call of a script that starts with `ranks.lua`.
+    pub(super) fn ranking_call(&self, layout: &Layout) -> Call {
+        let scoring = self.engine.scoring_for_reading(layout);
+        let mut call = layout.call(&self.calendar);
+        call.arg(scoring.is_ascending).arg(scoring.breaks_ties);
+        call
     }
 
-    /// Returns `None` if the keyspace has another layout by now.
-    async fn read_page(
-        &self,
-        layout: &Layout,
-        board: &str,
-        previous_board: &str,
-        slice: &Slice,
-    ) -> StoreResult<Option<Page>> {
+    /// Adds what `read_board` reads.
+    pub(super) fn add_board(&self, call: &mut Call, board: &str) {
         let keyspace = &self.keyspace;
-        let mut call = layout.call(&self.calendar);
-        call.key(keyspace.key(keys::LABELS));
-        for name in [board, previous_board] {
-            call.key(keyspace.key(name)).key(keyspace.key(keys::tallies(name))).key(keyspace.key(keys::order(name)));
-        }
+        call.key(keyspace.key(board)).key(keyspace.key(keys::tallies(board))).key(keyspace.key(keys::order(board)));
+    }
 
-        let scoring = self.engine.scoring_for_reading(layout);
-        call.arg(scoring.is_ascending).arg(scoring.breaks_ties).arg(scoring.shows_count());
-        match slice {
-            Slice::Page { offset, limit } => call.arg("").arg(offset).arg(offset + limit - 1),
-            Slice::Around(item, neighbours) => call.arg(item).arg(neighbours).arg(0),
+    /// Returns `None` if the keyspace no longer has the description's layout.
+    pub async fn page(
+        &self,
+        description: &Description,
+        board: &str,
+        previous_board: Option<&str>,
+        rows: Rows<'_>,
+    ) -> StoreResult<Option<Page>> {
+        let Some(layout) = &description.coverage.layout else { return Ok(Some(Page::default())) };
+        let keyspace = &self.keyspace;
+        let mut call = self.ranking_call(layout);
+        call.key(keyspace.key(keys::LABELS));
+        self.add_board(&mut call, board);
+        self.add_board(&mut call, previous_board.unwrap_or(keys::NO_BOARD));
+
+        call.arg(layout.scoring().shows_count());
+        match rows {
+            Rows::Page { offset, limit } => call.arg("page").arg(offset).arg(offset + limit - 1),
+            Rows::Around { item, neighbours } => call.arg("around").arg(item).arg(neighbours),
+            Rows::Named(items) => call.arg("named").arg(items),
+            Rows::Unranked(items) => call.arg("unranked").arg(items),
         };
 
         let reply: Option<(u64, bool, Vec<RowReply>)> = keyspace.run(&PAGE, &call).await?;
@@ -227,33 +204,21 @@ impl Reader {
         Ok(Some(Page { board_size, has_capped_score, rows }))
     }
 
-    /// A page of the segments that have a score; `None` as for [`Self::rows`].
+    /// A page of the segments that have a score; `None` while a window's boards are being built.
     pub async fn segments(
         &self,
+        description: &Description,
         interval: Interval,
         offset: usize,
         limit: usize,
-    ) -> StoreResult<(Description, Option<SegmentSizes>)> {
-        for _ in 0..MAX_ATTEMPTS {
-            let description = self.describe(interval).await?;
-            if self.stored_boundaries(&description).is_some() {
-                return Ok((description, None));
-            }
-
-            let has_min_count =
-                description.coverage.layout.as_ref().is_some_and(|layout| layout.scoring().min_count > 1);
-            let page = SegmentPage { interval, offset, limit, version: description.version.clone(), has_min_count };
-            let sizes = self.segment_lists.read(page).await?;
-
-            // Another revision means that a rebuild was swapped in meanwhile. The rebuild's segments may be private.
-            if Coverage::read(&self.keyspace).await?.revision() == description.coverage.revision() {
-                return Ok((description, sizes));
-            }
-        }
-        Err(keeps_being_replaced())
+    ) -> StoreResult<Option<SegmentSizes>> {
+        let has_min_count = description.coverage.layout.as_ref().is_some_and(|layout| layout.scoring().min_count > 1);
+        let page = SegmentPage { interval, offset, limit, version: description.version.clone(), has_min_count };
+        self.segment_lists.read(page).await
     }
-}
 
-fn keeps_being_replaced() -> StoreError {
-    StoreError::Overloaded("the ranking keeps being replaced".into())
+    /// Whether no rebuild has been swapped in since the description was read.
+    pub async fn is_still_described_by(&self, description: &Description) -> StoreResult<bool> {
+        Ok(Coverage::read(&self.keyspace).await?.revision() == description.coverage.revision())
+    }
 }

@@ -65,6 +65,14 @@ enum Segments {
     WithoutScores,
 }
 
+pub async fn board_sizes(keyspace: &Keyspace, boards: Vec<String>) -> StoreResult<Vec<u64>> {
+    let mut call = Call::default();
+    for board in boards {
+        call.key(keyspace.key(board));
+    }
+    keyspace.run(&SIZES, &call).await
+}
+
 pub struct SegmentLists {
     keyspace: Keyspace,
     calendar: Calendar,
@@ -123,11 +131,7 @@ impl SegmentLists {
 
     /// Leaves out the segments whose board is empty.
     async fn sizes(&self, names: &[String], boards: Vec<String>) -> StoreResult<SegmentSizes> {
-        let mut call = Call::default();
-        for board in boards {
-            call.key(self.keyspace.key(board));
-        }
-        let sizes: Vec<u64> = self.keyspace.run(&SIZES, &call).await?;
+        let sizes = board_sizes(&self.keyspace, boards).await?;
         Ok(names.iter().cloned().zip(sizes).filter(|(_, size)| *size > 0).collect())
     }
 

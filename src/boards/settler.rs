@@ -17,7 +17,7 @@ use crate::pipeline::periods::{Layout, PeriodStore};
 use crate::stores::{StoreError, StoreResult};
 
 /// A process that must see its records settled takes the lease from another process after this long.
-const FORCE_AFTER: Duration = Duration::from_secs(5);
+pub const FORCE_AFTER: Duration = Duration::from_secs(5);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 pub const RETRY_AFTER: Duration = Duration::from_millis(10);
 

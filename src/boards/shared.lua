@@ -28,6 +28,11 @@ local function has_capped_score(board)
   return redis.call('ZCOUNT', board, limit, '+inf') + redis.call('ZCOUNT', board, '-inf', '-' .. limit) > 0
 end
 
+-- An item's member in its board's order (see keys.rs), from the item's cell (see scores/cell.rs).
+local function order_member(item, cell)
+  return cell:sub(2, 1 + cell:byte(1)) .. item .. cell:sub(1, 1)
+end
+
 -- Appends a packet, unless it is '', to the inbox or the journal.
 local function append(list, packet)
   if packet ~= '' then

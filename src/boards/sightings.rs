@@ -118,6 +118,10 @@ pub fn last_day(entry: Entry<'_>) -> StoreResult<u16> {
     Ok(Sightings::of(entry)?.list.last().map_or(0, |sighting| sighting.at.day))
 }
 
+pub fn item_of(entry: Entry<'_>) -> StoreResult<&str> {
+    Ok(Sightings::of(entry)?.item)
+}
+
 /// Turns lines into entries for the ledger of values.
 pub struct SightingWriter {
     hasher: IdHasher,

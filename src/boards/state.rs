@@ -6,9 +6,14 @@ use smallvec::SmallVec;
 
 use crate::calendar::FIRST_DAY;
 use crate::pipeline::Place;
+use crate::sources::kafka::ErasedItems;
 
 /// The hour of the lines that format 1 counted. Any known hour wins over this value.
 pub const UNKNOWN_HOUR: u8 = u8::MAX;
+
+/// Stands for an erased item in an id's state, so that the id's records still replace and repeat each other as before.
+/// Such a line reaches no board. No real item is empty.
+pub const ERASED_ITEM: &str = "";
 
 /// What a line counts for beyond its item and its segments.
 const LINE_OVERHEAD_BYTES: usize = 32;
@@ -117,6 +122,21 @@ impl<'a> IdState<'a> {
         self.lines.iter().filter_map(|line| {
             Some(CountedLine { item: line.item, worth: line.worth?, place: line.place, position: line.position })
         })
+    }
+
+    /// Leaves of each erased item's line only its time and its place. Returns whether there was such a line.
+    #[inline]
+    pub fn blank_erased_items(&mut self, erased: &ErasedItems) -> bool {
+        if !self.lines.iter().any(|line| erased.contains(line.item)) {
+            return false;
+        }
+
+        for line in self.lines.iter_mut().filter(|line| erased.contains(line.item)) {
+            line.item = ERASED_ITEM;
+            line.worth = line.worth.map(|worth| Worth { weight: 1, segments: "", value: None, ..worth });
+        }
+        self.lines.sort_unstable();
+        true
     }
 
     pub fn counts_nothing(&self) -> bool {

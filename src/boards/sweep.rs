@@ -87,8 +87,5 @@ pub async fn step(lease: &Lease<'_>, mut progress: Progress) -> Settling<()> {
 /// Sweeps some buckets from `first` on, and returns the next bucket if there is one.
 async fn sweep_buckets(lease: &Lease<'_>, ledger: Ledger, first: u32, horizon: u16) -> Settling<Option<u32>> {
     let mut writer = LedgerWriter::open(ledger, lease.store, lease.layout, Some(lease)).await?;
-    let bucket_count = writer.view.header.buckets;
-    let end = bucket_count.min(first + writer.view.buckets_at_once() as u32);
-    writer.sweep(first..end, horizon).await?;
-    Ok(if end < bucket_count { Some(end) } else { None })
+    writer.sweep(first, horizon).await
 }

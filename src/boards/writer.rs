@@ -69,6 +69,7 @@ impl Projection for Writer {
         self.settler = None;
         self.layout = self.store.open().await?;
         self.batch = Batch::new(self.engine.rules.as_ref(), &self.store.calendar, &self.layout);
+        self.batch.erased = self.store.erased_items(&self.layout).await?;
 
         // A ranking that cannot be settled does not open, and so is reported as stopped.
         let is_settled = self.engine.try_settle(&self.store, &self.layout).await?;

@@ -11,7 +11,7 @@ use encoding_rs::Encoding;
 use crate::app::App;
 use crate::config::{MappingSettings, UsageError};
 use crate::drivers::replay::Files;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{DeclaredKind, Pipeline};
 use crate::sources::files::{Input, Rejects};
 
 #[derive(clap::Args)]
@@ -23,11 +23,14 @@ pub struct FileOptions {
     #[arg(long, value_name = "NAME")]
     pub mapping: Option<String>,
     /// Give every record this event type, such as reservation.created
-    #[arg(long = "type", value_name = "TYPE", conflicts_with = "ranking")]
+    #[arg(long = "type", value_name = "TYPE", conflicts_with_all = ["ranking", "catalog"])]
     pub one_type: Option<String>,
     /// The records are for this declared ranking, and are none of tallyd's own events; repeatable
     #[arg(long, value_name = "NAME")]
     ranking: Vec<String>,
+    /// The records are entries of this catalog; repeatable
+    #[arg(long, value_name = "NAME")]
+    catalog: Vec<String>,
     /// Of files without a byte-order mark, such as cp949 or windows-1252 [default: utf-8]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
@@ -51,30 +54,24 @@ fn parse_encoding(name: &str) -> Result<&'static Encoding, &'static str> {
 }
 
 pub fn no_readers() -> UsageError {
-    UsageError("features is empty, so nothing reads tallyd's own events; name a ranking with --ranking".into())
+    UsageError("features is empty, so nothing reads tallyd's own events; name a ranking with --ranking, or a catalog with --catalog".into())
 }
 
 impl FileOptions {
-    /// The pipelines that `--ranking` names, in the order of the settings.
-    pub fn rankings(&self, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
-        let known: Vec<&str> = app.pipelines.iter().filter_map(|pipeline| pipeline.declared_name.as_deref()).collect();
-        if let Some(unknown) = self.ranking.iter().find(|name| !known.contains(&name.as_str())) {
-            return Err(UsageError(format!(
-                "--ranking: the settings have no [rankings.{unknown}]; they have {known:?}"
-            )));
-        }
-
-        let is_named =
-            |pipeline: &Pipeline| pipeline.declared_name.as_ref().is_some_and(|name| self.ranking.contains(name));
-        Ok(app.pipelines.iter().filter(|pipeline| is_named(pipeline)).cloned().collect())
+    /// The pipelines that `--ranking` and `--catalog` name, in the order of the settings.
+    pub fn named_pipelines(&self, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
+        let mut named = pipelines_named(DeclaredKind::Ranking, &self.ranking, app)?;
+        named.extend(pipelines_named(DeclaredKind::Catalog, &self.catalog, app)?);
+        Ok(named)
     }
 
-    /// Looks for all files before any file is read. Without `--ranking`, the files are for `default_rankings`. If that
-    /// list is empty too, the files hold tallyd's own events.
-    pub fn open(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
-        let rankings = if self.ranking.is_empty() { default_rankings.to_vec() } else { self.rankings(app)? };
-        let mapping = self.mapping_settings(app, &rankings)?;
-        let readers = if rankings.is_empty() { app.built_in_pipelines() } else { rankings };
+    /// Looks for all files before any file is read. Unless the options name pipelines, the files are for
+    /// `default_readers`. If that list is empty too, the files hold tallyd's own events.
+    pub fn open(&self, app: &App, default_readers: &[Arc<Pipeline>]) -> Result<Files> {
+        let named = self.named_pipelines(app)?;
+        let declared = if named.is_empty() { default_readers.to_vec() } else { named };
+        let mapping = self.mapping_settings(app, &declared)?;
+        let readers = if declared.is_empty() { app.built_in_pipelines() } else { declared };
 
         // UTF-8 is not transcoded. Transcoding would replace invalid bytes, which have to be refused.
         let encoding = self.encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
@@ -91,8 +88,8 @@ impl FileOptions {
     }
 
     /// Like [`Self::open`], for a command that may read a file twice.
-    pub fn open_rereadable(&self, app: &App, default_rankings: &[Arc<Pipeline>]) -> Result<Files> {
-        let mut files = self.open(app, default_rankings)?;
+    pub fn open_rereadable(&self, app: &App, default_readers: &[Arc<Pipeline>]) -> Result<Files> {
+        let mut files = self.open(app, default_readers)?;
         if files.readers.is_empty() && !files.inputs.is_empty() {
             return Err(no_readers().into());
         }
@@ -146,6 +143,20 @@ impl FileOptions {
         }
         Rejects::new(self.rejects.clone()).map_err(|error| UsageError(format!("--rejects: cannot write it: {error}")))
     }
+}
+
+fn pipelines_named(kind: DeclaredKind, names: &[String], app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
+    let known: Vec<&str> = app.pipelines.iter().filter_map(|pipeline| pipeline.name_as(kind)).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        let word = kind.word();
+        let which = if kind == DeclaredKind::Catalog { " without a query" } else { "" };
+        return Err(UsageError(format!(
+            "--{word}: the settings have no [{word}s.{unknown}]{which}; they have {known:?}"
+        )));
+    }
+
+    let is_named = |pipeline: &Pipeline| pipeline.name_as(kind).is_some_and(|own| names.iter().any(|name| name == own));
+    Ok(app.pipelines.iter().filter(|pipeline| is_named(pipeline)).cloned().collect())
 }
 
 /// The name of the mapping through which the rankings read their topics. Without `--mapping`, they read files that way.

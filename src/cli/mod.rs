@@ -98,11 +98,11 @@ enum Task {
     /// Say whether a ranking counts an id
     #[command(after_help = "Example:\n  tallyd explain reservations r-1001")]
     Explain(explain::Options),
-    /// Remove what is kept beyond the settings' retention, and rankings that are no longer declared
+    /// Remove what is kept beyond the settings' retention, and rankings and catalogs that are no longer declared
     #[command(after_help = "Examples:\n  tallyd prune\n  tallyd prune --yes")]
     Prune(prune::Options),
-    /// Remove an applicant for good
-    #[command(after_help = "Example:\n  tallyd erase --form 7 --application a-1001")]
+    /// Remove an item of rankings, or an applicant, for good
+    #[command(after_help = "Examples:\n  tallyd erase --item player-7\n  tallyd erase --form 7 --application a-1001")]
     Erase(erase::Options),
     /// Print a token that opens only some routes
     #[command(after_help = "Example:\n  tallyd token --scope forms:7 --expires 30d")]

@@ -1,5 +1,7 @@
 //! `tallyd prune`
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
@@ -7,7 +9,9 @@ use super::Exit;
 use super::output::{Format, table};
 use crate::app::App;
 use crate::boards::FORMAT;
+use crate::pipeline::stored_catalogs;
 use crate::stores::redis::Keyspace;
+use crate::stores::sql::Database;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -30,6 +34,42 @@ struct Report {
     pruned: bool,
 }
 
+/// Where a projection lies that the settings no longer declare.
+pub enum Leftover {
+    /// With the keyspace's hash tag.
+    Keyspace(String),
+    Rows(Database),
+}
+
+impl Leftover {
+    async fn remove(&self, name: &str, app: &App) -> Result<()> {
+        match self {
+            Self::Keyspace(tag) => {
+                let keyspace = Keyspace::for_writing(&app.config, tag, FORMAT)?.in_any_zone();
+                app.declared_keyspaces.remove(name, &keyspace).await?;
+            }
+            Self::Rows(database) => stored_catalogs::remove(database, name).await?,
+        }
+        Ok(())
+    }
+}
+
+/// By their names.
+pub async fn undeclared_projections(app: &App) -> Result<BTreeMap<String, Leftover>> {
+    let mut stored: BTreeMap<String, Leftover> = BTreeMap::new();
+    for (name, tag) in app.declared_keyspaces.list().await? {
+        stored.insert(name, Leftover::Keyspace(tag));
+    }
+    if let Some(database) = app.database.as_ref().filter(|database| database.is_managed()) {
+        for name in stored_catalogs::list(database).await? {
+            stored.insert(name, Leftover::Rows(database.clone()));
+        }
+    }
+
+    stored.retain(|name, _| app.pipelines.iter().all(|pipeline| pipeline.name != *name));
+    Ok(stored)
+}
+
 pub async fn run(options: &Options, app: &App) -> Result<Exit> {
     let mut changes = Vec::new();
     for store in app.pipelines.iter().filter_map(|pipeline| pipeline.periods()) {
@@ -40,14 +80,9 @@ pub async fn run(options: &Options, app: &App) -> Result<Exit> {
         changes.extend(surplus.into_iter().map(|what| Change { projection: store.name.clone(), what }));
     }
 
-    for (name, tag) in app.catalog.list().await? {
-        let is_declared = app.pipelines.iter().any(|pipeline| pipeline.name == name);
-        if is_declared {
-            continue;
-        }
+    for (name, leftover) in undeclared_projections(app).await? {
         if options.yes {
-            let keyspace = Keyspace::for_writing(&app.config, &tag, FORMAT)?.in_any_zone();
-            app.catalog.remove(&name, &keyspace).await?;
+            leftover.remove(&name, app).await?;
         }
         changes.push(Change { projection: name, what: "no longer declared; all of it goes".into() });
     }

@@ -71,6 +71,7 @@ pub struct Config {
 section!(KafkaSettings {
     brokers: String = "127.0.0.1:9092".into(),
     dead_letter_topic: String = "tallyd.dead-letters".into(),
+    erasure_topic: String = "tallyd.erasures".into(),
     properties: BTreeMap<String, String> = BTreeMap::new(),
 });
 
@@ -272,7 +273,8 @@ impl Config {
 
     pub fn check_topics(&self, inputs: &[String]) -> Result<(), UsageError> {
         let dead_letter_topic = &self.kafka.dead_letter_topic;
-        if let Some(topic) = inputs.iter().chain([dead_letter_topic]).find(|topic| !is_name(topic, "._-")) {
+        let own_topics = [dead_letter_topic, &self.kafka.erasure_topic];
+        if let Some(topic) = inputs.iter().chain(own_topics).find(|topic| !is_name(topic, "._-")) {
             let cause = format!("topic {topic:?}: a name is 1 to 200 letters, digits, or any of . _ -");
             return Err(UsageError::in_settings(cause));
         }

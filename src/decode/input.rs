@@ -27,3 +27,6 @@ impl Metadata for NoMetadata {}
 pub fn not_json(error: serde_json::Error) -> String {
     format!("the record is not JSON: {error}").replace(" at line 1 column", " at column")
 }
+
+/// The type of the records on the erasure topic. The readers of typed events ignore it, in case they share that topic.
+pub const ITEM_ERASED: &str = "item.erased";

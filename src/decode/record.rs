@@ -324,7 +324,8 @@ impl RecordReader {
         rows.info[row].content = opened.content;
 
         if let Some(slot) = self.row_key_slot(opened.content == Content::Tombstone) {
-            self.fill_row_key(slot, opened.is_delete, context, rows);
+            let is_removal = opened.is_delete || opened.content == Content::Tombstone;
+            self.fill_row_key(slot, is_removal, context, rows);
         }
         self.fill_context_slots(opened, datum, context, rows);
         row

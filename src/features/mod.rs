@@ -7,11 +7,12 @@ pub mod rankings;
 
 use crate::calendar::Calendar;
 use crate::config::{Config, MappingSettings, Settings, UsageError};
-use crate::pipeline::periods::Catalog;
+use crate::pipeline::periods::DeclaredKeyspaces;
 use crate::pipeline::{Liveness, Pipeline};
+use crate::sources::kafka::ErasureLog;
 use crate::stores::redis::Keyspace;
 use crate::stores::sql::{Database, Source};
-use crate::web::{Routes, Tokens};
+use crate::web::{Opening, Routes, Tokens};
 
 /// What features are built from. No field connects to its store before its first use.
 pub struct Context {
@@ -23,7 +24,8 @@ pub struct Context {
     pub database: Database,
     /// Separate connections, so that a flood of requests cannot keep a worker from its checkpoints.
     pub worker_database: Database,
-    pub catalog: Catalog,
+    pub declared_keyspaces: DeclaredKeyspaces,
+    pub erasures: ErasureLog,
     pub tokens: Tokens,
     /// Where readers find the workers' heartbeats.
     pub status_reader: Keyspace,
@@ -39,6 +41,8 @@ impl Context {
 pub struct Feature {
     pub pipelines: Vec<Pipeline>,
     pub routes: Routes,
+    /// The scopes of tokens that open some of the routes.
+    pub openings: Vec<Opening>,
     /// The queries that the feature's answers are read from.
     pub sources: Vec<Source>,
     /// The mappings that the feature's settings imply, each with its topic.

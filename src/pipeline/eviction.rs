@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
-use super::tables::last_seq;
+use super::tables::{NotedChange, last_seq};
 use super::{Outcome, Place, Projection};
 use crate::decode::Fields;
 use crate::stores::checkpoint::{Checkpoints, Commit, CompareAndSet};
 use crate::stores::redis::{Call, Keyspace, Redis, Script};
-use crate::stores::sql::{Connection, Database, Param, Row};
+use crate::stores::sql::{Connection, Database};
 use crate::stores::{StoreError, StoreResult};
 use crate::util::unique_token;
 
@@ -128,32 +128,11 @@ impl Evictor {
     }
 }
 
-/// A row of `tallyd_changes`: the commit with the number `seq` has changed `id`.
-struct NotedChange {
-    seq: i64,
-    id: String,
-}
-
-impl NotedChange {
-    const SEQ_COLUMN: usize = 0;
-    const ID_COLUMN: usize = 1;
-
-    /// A missing or damaged checkpoint lies before every change.
-    fn from_checkpoint(text: &str) -> Self {
-        let (seq, id): (i64, String) = serde_json::from_str(text).unwrap_or_default();
-        Self { seq, id }
-    }
-
-    fn to_checkpoint(&self) -> String {
-        serde_json::json!([self.seq, self.id]).to_string()
-    }
-}
-
 /// Managed mode: follows the changes that commits note in the database.
 pub struct ChangeFollower {
     pub evictor: Evictor,
     pub database: Database,
-    pub name: &'static str,
+    pub name: String,
 }
 
 impl ChangeFollower {
@@ -169,13 +148,15 @@ impl ChangeFollower {
     /// Returns whether there may be more changes.
     async fn evict_next_changes(&self) -> StoreResult<bool> {
         let checkpoint = self.evictor.checkpoints().await?.remove(Self::FIELD).unwrap_or_default();
-        let last_evicted = NotedChange::from_checkpoint(&checkpoint);
-        let changes = self.changes_after(&last_evicted).await?;
+        // A missing or damaged checkpoint lies before every change.
+        let (seq, id): (i64, String) = serde_json::from_str(&checkpoint).unwrap_or_default();
+        let changes = self.changes_after(NotedChange { seq, id }).await?;
         let Some(last_change) = changes.last() else {
             return Ok(false);
         };
 
-        let update = CompareAndSet::new(Self::FIELD, checkpoint, last_change.to_checkpoint());
+        let next_checkpoint = serde_json::json!([last_change.seq, last_change.id]).to_string();
+        let update = CompareAndSet::new(Self::FIELD, checkpoint, next_checkpoint);
         let is_full_page = changes.len() == MAX_IDS;
         let changed = Changed { ids: changes.into_iter().map(|change| change.id).collect(), ..Changed::default() };
         let commit = self.evictor.evict(&changed, &[update]).await?;
@@ -183,23 +164,11 @@ impl ChangeFollower {
     }
 
     /// The next page of changes. If the database has gone back in time, the changes are read from the start.
-    async fn changes_after(&self, last_evicted: &NotedChange) -> StoreResult<Vec<NotedChange>> {
+    async fn changes_after(&self, last_evicted: NotedChange) -> StoreResult<Vec<NotedChange>> {
         let read = async |mut connection: Connection| {
-            let has_gone_back = last_seq(&mut connection, self.name).await? < last_evicted.seq;
-            let after_seq = if has_gone_back { 0 } else { last_evicted.seq };
-            let after_id = if has_gone_back { "" } else { last_evicted.id.as_str() };
-
-            let sql = format!(
-                "select seq, id from tallyd_changes where projection = $1 and (seq, id) > ($2, $3) \
-                order by seq, id limit {MAX_IDS}"
-            );
-            let params = [Param::text(self.name), Param::int(after_seq), Param::text(after_id)];
-            let read_change = |row: &dyn Row| {
-                let seq = row.int(NotedChange::SEQ_COLUMN)?.unwrap_or(0);
-                let id = row.text(NotedChange::ID_COLUMN)?.unwrap_or_default().to_owned();
-                Ok(NotedChange { seq, id })
-            };
-            let changes = connection.all(&sql, &params, read_change).await?;
+            let has_gone_back = last_seq(&mut connection, &self.name).await? < last_evicted.seq;
+            let start = if has_gone_back { NotedChange::default() } else { last_evicted };
+            let changes = start.following(&mut connection, &self.name, MAX_IDS).await?;
             connection.release_with(changes)
         };
         self.database.read(read).await

@@ -27,7 +27,9 @@ pub use place::{Place, topic_order};
 pub use projection::{Counts, DryRunReport, Outcome, Projection, Verdict, When};
 pub use shelves::{ShelfPage, Shelves};
 pub use staging::{Side, Staging};
-pub use tables::{People, Table, TableRows, TableSet, TableWriter, digest};
+pub use tables::{
+    DeclaredTables, NotedChange, People, Table, TableRows, TableSet, TableWriter, digest, last_seq, stored_catalogs,
+};
 
 use self::fed_files::FedFiles;
 use self::periods::{PeriodStore, RedisStaging};
@@ -35,16 +37,16 @@ use self::tables::SqlStaging;
 use crate::calendar::{Calendar, DateRange};
 use crate::config::texts;
 use crate::decode::Schema;
+use crate::sources::kafka::ErasureScope;
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
-use crate::stores::sql::Database;
+use crate::stores::sql::Connection;
 
 pub struct Pipeline {
     /// The pipeline's name in the status and the metrics.
     pub name: String,
-    /// The user's name for a pipeline that the settings declare. `None` for a built-in pipeline, which reads tallyd's
-    /// own event types.
-    pub declared_name: Option<String>,
+    /// `None` for a built-in pipeline, which reads tallyd's own event types.
+    pub declared: Option<Declared>,
     /// Another name that `--only` takes.
     pub alias: Option<&'static str>,
     /// The last part of the consumer group's name. Pipelines of one group have the same topics, and share consumers.
@@ -60,11 +62,35 @@ pub struct Pipeline {
     pub explainer: Option<Arc<dyn Explain>>,
 }
 
+/// A pipeline that the settings declare.
+#[derive(Clone, PartialEq)]
+pub struct Declared {
+    pub kind: DeclaredKind,
+    /// The user's name for the pipeline.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum DeclaredKind {
+    Ranking,
+    Catalog,
+}
+
+impl DeclaredKind {
+    /// The kind's word in options such as `--ranking`, and with an `s` in the settings.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Ranking => "ranking",
+            Self::Catalog => "catalog",
+        }
+    }
+}
+
 pub enum Store {
     /// Figures by period, in Redis.
     Periods(PeriodStore),
-    /// tallyd's own tables, and the cache over them.
-    Tables(TableWriter, Evictor),
+    /// tallyd's own tables, and the cache in Redis over them if there is one.
+    Tables(TableWriter, Option<Evictor>),
     /// The user's tables, so events only evict the cache.
     External(Evictor),
 }
@@ -85,20 +111,15 @@ pub trait Explain: Send + Sync {
     async fn explain(&self, id: &str) -> StoreResult<String>;
 }
 
-impl Store {
-    /// `Tables` or `External`, as the setting `database.mode` asks.
-    pub fn in_database(database: &Database, set: &'static TableSet, evictor: Evictor) -> Self {
-        if database.is_managed() {
-            Self::Tables(TableWriter::new(database, set), evictor)
-        } else {
-            Self::External(evictor)
-        }
-    }
-}
-
 impl Pipeline {
     pub fn is_declared(&self) -> bool {
-        self.declared_name.is_some()
+        self.declared.is_some()
+    }
+
+    /// The user's name for the pipeline, if the pipeline is declared as this kind.
+    pub fn name_as(&self, kind: DeclaredKind) -> Option<&str> {
+        let declared = self.declared.as_ref()?;
+        (declared.kind == kind).then_some(&declared.name)
     }
 
     pub fn reads(&self, topic: &str) -> bool {
@@ -133,7 +154,7 @@ impl Pipeline {
 
         Self {
             name: name.into(),
-            declared_name: None,
+            declared: None,
             alias: None,
             group: name.into(),
             topics: distinct_topics.into_iter().collect(),
@@ -192,10 +213,49 @@ impl Pipeline {
         if let Store::Periods(store) = &self.store { Some(store) } else { None }
     }
 
-    pub fn keyspace(&self) -> &Keyspace {
+    /// `None` for a pipeline that writes nothing to Redis.
+    pub fn keyspace(&self) -> Option<&Keyspace> {
         match &self.store {
-            Store::Periods(store) => &store.keyspace,
-            Store::Tables(_, evictor) | Store::External(evictor) => &evictor.keyspace,
+            Store::Periods(store) => Some(&store.keyspace),
+            Store::Tables(_, evictor) => evictor.as_ref().map(|evictor| &evictor.keyspace),
+            Store::External(evictor) => Some(&evictor.keyspace),
+        }
+    }
+
+    /// `None` if the pipeline stores no items of rankings.
+    pub fn erasures(&self) -> Option<&ErasureScope> {
+        match &self.store {
+            Store::Periods(store) => store.erasures.as_ref().map(|erasures| &erasures.scope),
+            Store::Tables(tables, _) => tables.set.erasures.as_ref(),
+            Store::External(_) => None,
+        }
+    }
+
+    /// Returns once the store keeps out every erased item that this process knows of, and has no trace of any.
+    pub async fn purge_erased_items(&self) -> StoreResult<()> {
+        match &self.store {
+            Store::Periods(store) => store.purge_erased_items().await,
+            Store::Tables(tables, _) => tables.purge_erased_items().await,
+            Store::External(_) => Ok(()),
+        }
+    }
+
+    /// Whether a store that exists has work for [`Self::purge_erased_items`]. `count` is the number of its erasures
+    /// that this process knows of.
+    pub async fn awaits_purge(&self, count: usize) -> StoreResult<bool> {
+        match &self.store {
+            Store::Periods(store) => {
+                let layout = store.peek().await?;
+                Ok(layout.is_some_and(|layout| layout.purged < layout.erased.max(count as u64)))
+            }
+            Store::Tables(tables, _) => {
+                let read = async |mut connection: Connection| {
+                    let is_purged = tables::is_purged(&mut connection, &self.name, count).await?;
+                    connection.release_with(!is_purged)
+                };
+                tables.database.read(read).await
+            }
+            Store::External(_) => Ok(false),
         }
     }
 
@@ -210,8 +270,8 @@ impl Pipeline {
     }
 
     pub fn change_follower(&self) -> Option<ChangeFollower> {
-        let Store::Tables(tables, evictor) = &self.store else { return None };
-        Some(ChangeFollower { evictor: evictor.clone(), database: tables.database.clone(), name: tables.set.name })
+        let Store::Tables(tables, Some(evictor)) = &self.store else { return None };
+        Some(ChangeFollower { evictor: evictor.clone(), database: tables.database.clone(), name: self.name.clone() })
     }
 
     /// `None` if the pipeline stores nothing.
@@ -228,7 +288,7 @@ impl Pipeline {
                 Ok(Some(NewStaging { staging: Box::new(staging), period_store }))
             }
             Store::Tables(tables, _) => {
-                let staging = SqlStaging::start(tables, range, calendar).await?;
+                let staging = SqlStaging::start(tables, range, dry_run, calendar).await?;
                 Ok(Some(NewStaging { staging: Box::new(staging), period_store: None }))
             }
             Store::External(_) => Ok(None),

@@ -12,7 +12,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::app::App;
-use crate::sources::kafka::{LetterIds, LetterSummary, StoredLetter, letter_bounds, read_letters};
+use crate::sources::kafka::{LetterIds, LetterSummary, StoredLetter, read_letters, topic_bounds};
 use crate::status::resolved;
 use crate::stores::kafka::{Bounds, Kafka};
 use crate::stores::{StoreError, StoreResult};
@@ -72,7 +72,7 @@ impl Tail {
 
     /// Starts over if the topic's beginning has moved, and skips all but the latest letters of each partition.
     fn choose_positions(&mut self, kafka: &Kafka) -> StoreResult<()> {
-        let bounds = letter_bounds(kafka)?;
+        let bounds = topic_bounds(kafka, kafka.dead_letter_topic())?;
         let first_offsets: HashMap<i32, i64> =
             bounds.iter().map(|(partition, bounds)| (partition.number, bounds.first)).collect();
         if first_offsets != self.first_offsets {

@@ -6,9 +6,30 @@ use super::StatusProblem;
 use crate::calendar::{DateRange, TimeSpan};
 use crate::pipeline::fed_files::FedFiles;
 use crate::pipeline::periods::{Coverage, Layout, Overlaps, PeriodStore};
+use crate::pipeline::{Pipeline, Store};
 use crate::stores::StoreResult;
+use crate::stores::sql::Connection;
 
 const MAX_NAMED_SCORES: usize = 10;
+
+/// The problem of a catalog whose entries were read under other settings.
+pub async fn problem_of_entries(pipeline: &Pipeline) -> StoreResult<Option<StatusProblem>> {
+    let Store::Tables(tables, _) = &pipeline.store else { return Ok(None) };
+    let read = async |mut connection: Connection| {
+        let has_outdated_rows = tables.set.has_outdated_rows(&mut connection).await?;
+        connection.release_with(has_outdated_rows)
+    };
+    if !pipeline.is_declared() || !tables.database.read(read).await? {
+        return Ok(None);
+    }
+
+    Ok(Some(StatusProblem {
+        state: "outdated",
+        subject: pipeline.name.clone(),
+        cause: "some entries were read under other settings, so its rankings say stale".into(),
+        mend: format!("send every entry again, or run `{}`", pipeline.rebuild_command(&[]).await),
+    }))
+}
 
 pub async fn problems_of_figures(store: &PeriodStore, layout: &Layout) -> StoreResult<Vec<StatusProblem>> {
     let capped_scores = store.data.capped_scores(store, layout).await?;

@@ -18,7 +18,7 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Uses the writers' connections, which no flood of readers can hold up.
 pub async fn probe_redis(app: &App) -> StoreResult<()> {
-    let mut keyspaces: Vec<&Keyspace> = app.pipelines.iter().map(|pipeline| pipeline.keyspace()).collect();
+    let mut keyspaces: Vec<&Keyspace> = app.pipelines.iter().filter_map(|pipeline| pipeline.keyspace()).collect();
     if keyspaces.is_empty() {
         keyspaces.push(&app.status);
     }

@@ -11,7 +11,7 @@ pub mod sources;
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, FixedOffset};
-pub use figures::problems_of_figures;
+pub use figures::{problem_of_entries, problems_of_figures};
 use futures_util::future::join_all;
 pub use health::{Health, probe_redis};
 pub use problems::{StatusProblem, is_pressing};
@@ -272,7 +272,7 @@ fn cause_if_all_stopped(partitions: &[PartitionStatus]) -> Option<String> {
     partitions.first()?.cause.clone()
 }
 
-/// What a pipeline's store in Redis says about its figures. Whatever cannot be read stays empty.
+/// What a pipeline's store says about its figures. Whatever cannot be read stays empty.
 #[derive(Default)]
 struct StoreFindings {
     notes: Vec<String>,
@@ -284,7 +284,10 @@ struct StoreFindings {
 
 impl StoreFindings {
     async fn read(pipeline: &Pipeline) -> Self {
-        let Some(store) = pipeline.periods() else { return Self::default() };
+        let Some(store) = pipeline.periods() else {
+            let figure_problems = Vec::from_iter(problem_of_entries(pipeline).await.unwrap_or_default());
+            return Self { figure_problems, ..Self::default() };
+        };
         let Ok(Some(layout)) = store.peek().await else { return Self::default() };
 
         let mut notes = Vec::new();

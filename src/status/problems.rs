@@ -14,7 +14,7 @@ const FIRST_START_MICROS: i64 = 60 * Moment::SECOND;
 
 #[derive(Clone, Serialize, ToSchema)]
 pub struct StatusProblem {
-    /// `unavailable`, `stopped`, `stalled`, `behind`, `unknown`, `gap`, `missing`, `differing`, `capped`, `evicted` or `overlap`.
+    /// `unavailable`, `stopped`, `stalled`, `behind`, `unknown`, `gap`, `missing`, `differing`, `capped`, `evicted`, `overlap` or `outdated`.
     pub state: &'static str,
     /// A store or a projection.
     pub subject: String,

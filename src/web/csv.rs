@@ -118,6 +118,7 @@ impl<'a> Members<'a> {
                     self.cells.push(Cell { column: name, text: escape_formulas(&text) });
                 }
                 b"null" => self.cells.push(Cell { column: name, text: String::new() }),
+                [b'[', ..] => self.cells.push(Cell { column: name, text: escape_formulas(json) }),
                 _ => self.cells.push(Cell { column: name, text: json.into() }),
             }
         }

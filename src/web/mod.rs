@@ -14,4 +14,4 @@ pub use cache::{CacheMeter, Origin, Recent};
 pub use problem::{Code, Problem};
 pub use query::{Query, id_in_path};
 pub use routes::{Route, Routes};
-pub use tokens::Tokens;
+pub use tokens::{Opening, Tokens};

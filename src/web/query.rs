@@ -33,7 +33,8 @@ impl<'a> Query<'a> {
         Self { pairs: pairs.filter(|(_, value)| !value.is_empty()).collect() }
     }
 
-    fn values(&self, name: &str) -> impl Iterator<Item = &str> {
+    /// For a parameter that may be repeated.
+    pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
         self.pairs.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_ref())
     }
 

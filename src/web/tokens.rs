@@ -20,6 +20,44 @@ const SCOPES: [&str; 5] = ["rankings", "latency", "forms", "status", INGEST];
 /// The scopes that may be narrowed as `SCOPE:NAME`.
 const NARROWABLE_SCOPES: [&str; 2] = ["rankings", "forms"];
 
+/// Scopes that open something under the present settings.
+pub enum Opening {
+    Exactly(String),
+    /// This text, followed by a value such as a form's id. `placeholder` stands for the value in messages.
+    Prefixed {
+        prefix: String,
+        placeholder: &'static str,
+    },
+}
+
+impl Opening {
+    /// The scopes that need no feature.
+    pub fn common() -> Vec<Self> {
+        vec![Self::Exactly("status".into()), Self::Exactly(INGEST.into())]
+    }
+
+    pub fn includes(&self, scope: &str) -> bool {
+        // Only the name after the first colon may be percent-encoded.
+        let scope = match scope.split_once(':') {
+            Some((scope, name)) => format!("{scope}:{}", percent_decode_str(name).decode_utf8_lossy()),
+            None => scope.into(),
+        };
+        match self {
+            Self::Exactly(own) => *own == scope,
+            Self::Prefixed { prefix, .. } => {
+                scope.strip_prefix(prefix).is_some_and(|value| !value.is_empty() && value.trim() == value)
+            }
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Exactly(scope) => scope.clone(),
+            Self::Prefixed { prefix, placeholder } => format!("{prefix}{placeholder}"),
+        }
+    }
+}
+
 /// Clones share the secrets, so that every clone sees secrets that are reloaded.
 #[derive(Clone)]
 pub struct Tokens(Arc<Mutex<Arc<HttpSettings>>>);
@@ -50,6 +88,13 @@ impl Grant {
                 granted_scope == scope && is_same_name && NARROWABLE_SCOPES.contains(&scope)
             }
         })
+    }
+
+    /// Whether the token has a scope `SCOPE:NAME` whose name starts with `prefix`.
+    pub fn allows_some(&self, scope: &str, prefix: &str) -> bool {
+        let Self::Scopes(granted) = self else { return scope != INGEST };
+        let mut names = granted.split(' ').filter_map(|granted| granted.strip_prefix(scope)?.strip_prefix(':'));
+        names.any(|name| percent_decode_str(name).decode_utf8_lossy().starts_with(prefix))
     }
 
     pub fn require(&self, scope: &str, name: Option<&str>) -> Result<(), Problem> {
@@ -92,24 +137,11 @@ impl Tokens {
 
     /// A JWT for these scopes.
     pub fn issue(&self, scopes: &[String], expires: Moment) -> Result<String, String> {
-        if let Some(wrong) = scopes.iter().find(|text| !is_scope(text)) {
-            return Err(format!(
-                "--scope: {wrong:?} is none of rankings, rankings:NAME, latency, forms, forms:ID, status and ingest"
-            ));
-        }
-
         let secret = self.settings().jwt_secret.clone().ok_or("http.jwt_secret is not set")?;
         let claims = Claims { scope: scopes.join(" "), exp: expires.seconds() };
         EncodingKey::from_secret(secret.as_bytes())
             .and_then(|key| jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &key))
             .map_err(|error| error.to_string())
-    }
-}
-
-fn is_scope(text: &str) -> bool {
-    match text.split_once(':') {
-        Some((scope, name)) => !name.is_empty() && NARROWABLE_SCOPES.contains(&scope),
-        None => SCOPES.contains(&text),
     }
 }
 

@@ -28,3 +28,28 @@ create table tallyd_shelves (
   value text not null,
   primary key (projection, shelf, name)
 ) without rowid;
+
+-- The entries of all catalogs. version and place are texts that sort as the records do. removed_at is the place of the
+-- latest removal that had no version. definition is a digest of the settings under which the entry was read, and is
+-- null in a removal.
+create table tallyd_catalog_entries (
+  projection text not null,
+  id text not null,
+  version text not null,
+  place text not null,
+  definition bigint,
+  is_listed bigint not null,
+  label text,
+  details text,
+  removed_at text,
+  primary key (projection, id)
+) without rowid;
+create index tallyd_catalog_entries_by_def on tallyd_catalog_entries (projection, definition);
+
+-- The digests of the items that a projection keeps out. is_purged is 1 once their rows are deleted.
+create table tallyd_erased_items (
+  projection text not null,
+  digest text not null,
+  is_purged bigint not null,
+  primary key (projection, digest)
+) without rowid;

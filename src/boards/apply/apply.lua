@@ -1,13 +1,14 @@
 -- Adds one step of a pass's net changes to the boards. The last step also takes the pass's packets off the journal.
--- sums.lua or tallies.lua comes first, and gives `read_changes` and `write_changes`.
+-- sums.lua or tallies.lua comes first, and gives `read_changes` and `write_changes`. change_log.lua gives `add_note`.
 --
--- KEYS: the journal, how much of it is applied, the labels, then for each period:
+-- KEYS: the journal, how much of it is applied, the labels, the log of changes, then for each period:
 --         its segments
 --         each window's progress
 --         for each board: the board, then the keys that `read_changes` reads
 -- ARGV: the registry of windows as it was read
 --       the pass's number of packets, and the last packet's token
 --       how much was applied before this step ('' for nothing), and how much after it ('' for everything)
+--       the note for the log of changes ('' if there was no log)
 --       the stamp, and max_segments
 --       the number of labels, then each item and its label
 --       the number of periods, then for each period:
@@ -23,16 +24,20 @@ local call = redis.call
 local JOURNAL = key()
 local APPLIED = key()
 local LABELS = key()
+local CHANGE_LOG = key()
 local registry = arg()
 local packets = tonumber(arg())
 local last_token = arg()
 local applied_before = arg()
 local applied_after = arg()
+local note = arg()
 
 if layout_changed() then
   return { 'outdated', {} }
 end
+local is_followed = expect(CHANGE_LOG, 'hash')
 if (call('GET', APPLIED) or '') ~= applied_before
+  or (is_followed and note == '')
   or (call('HGET', META, 'windows') or '') ~= registry
   or (applied_before == '' and not ends_with_token(JOURNAL, packets, last_token)) then
   return { 'overtaken', {} }
@@ -115,5 +120,8 @@ end
 if first_label <= last_label then
   call_chunked('HSET', LABELS, ARGV, first_label, last_label)
   expire(LABELS, SHARED_EXPIRY)
+end
+if is_followed then
+  add_note(CHANGE_LOG, note)
 end
 return { 'done', filled }

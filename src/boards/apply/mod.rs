@@ -22,6 +22,7 @@ use self::steps::{Cursor, NetChange, OpenPeriod, RelatedWindow, Steps};
 use self::sums::Sums;
 use self::tallies::Tallies;
 use self::updater::{BoardInStep, Updater};
+use super::change_log::{ChangedBoard, Note};
 use super::journal::{KeyBytes, NetChanges};
 use super::lease::{Backlog, Lease};
 use super::queue::QueueReader;
@@ -84,6 +85,20 @@ async fn run(lease: &Lease<'_>, script: &Script, call: &Call) -> Settling<()> {
         tracing::warn!("{name}: {period} has reached max_segments, so its further segments count only overall");
     }
     Interruption::check(&reply)
+}
+
+/// A step's note for the log of changes, as it is stored.
+fn note_of<A>(boards: &[BoardInStep<'_, A>], labels: &[ItemLabel]) -> Vec<u8> {
+    let mut note = Note { boards: Vec::new(), relabelled: labels.iter().map(|label| label.item.clone()).collect() };
+    for BoardInStep { open, board, segment, .. } in boards {
+        let mut items = String::new();
+        for change in &board.changes {
+            items.push_str(&String::from_utf8_lossy(change.item));
+            items.push('\0');
+        }
+        note.boards.push(ChangedBoard { period: open.period.to_string(), segment: segment.clone(), items });
+    }
+    postcard::to_stdvec(&note).unwrap_or_default()
 }
 
 /// Keeps only the labels that replace their item's stored label.
@@ -173,9 +188,12 @@ impl Pass<'_> {
         let Lease { engine, store, layout, .. } = self.lease;
         let keyspace = &store.keyspace;
         let mut call = layout.call(&store.calendar);
-        call.key(keyspace.key(keys::JOURNAL)).key(keyspace.key(keys::APPLIED)).key(keyspace.key(keys::LABELS));
+        for name in [keys::JOURNAL, keys::APPLIED, keys::LABELS, keys::CHANGE_LOG] {
+            call.key(keyspace.key(name));
+        }
         call.arg(&self.backlog.windows).arg(self.reader.packets).arg(&self.reader.last_token);
         call.arg(applied_before).arg(applied_after);
+        call.arg(if self.backlog.is_followed { note_of(&boards, labels) } else { Vec::new() });
         call.arg(unique_token()).arg(engine.max_segments);
 
         call.arg(labels.len());

@@ -6,14 +6,14 @@ use async_trait::async_trait;
 
 use super::steps::{Changes, Netting, RelatedWindow};
 use super::updater::{BoardInStep, Updater};
-use crate::boards::keys;
 use crate::boards::script::{MAX_SCORE, script};
+use crate::boards::{change_log, keys};
 use crate::calendar::Period;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Script};
 
 static APPLY: LazyLock<Script> =
-    LazyLock::new(|| script("", concat!(include_str!("sums.lua"), include_str!("apply.lua"))));
+    LazyLock::new(|| script("", &[change_log::LUA, include_str!("sums.lua"), include_str!("apply.lua")].concat()));
 
 pub struct Sums;
 

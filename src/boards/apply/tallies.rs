@@ -12,13 +12,17 @@ use crate::boards::scores::{Scorer, Tally};
 use crate::boards::script::script;
 use crate::boards::spilled::{SpilledMarks, SpillingItem};
 use crate::boards::window::DIRTY_LUA;
-use crate::boards::{cells, keys};
+use crate::boards::{cells, change_log, keys};
 use crate::calendar::Period;
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Script, a_few_at_once};
 
 static APPLY: LazyLock<Script> = LazyLock::new(|| {
-    script("", &[board_writes::LUA, DIRTY_LUA, include_str!("tallies.lua"), include_str!("apply.lua")].concat())
+    script(
+        "",
+        &[board_writes::LUA, change_log::LUA, DIRTY_LUA, include_str!("tallies.lua"), include_str!("apply.lua")]
+            .concat(),
+    )
 });
 
 /// An item's change is cut into changes with this many lines, so that one item cannot make a step long.

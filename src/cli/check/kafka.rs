@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::report::Report;
 use crate::app::App;
 use crate::calendar::Unit;
+use crate::pipeline::DeclaredKind;
 use crate::stores::kafka::Kafka;
 
 const DAY_MILLIS: i64 = 86_400_000;
@@ -46,6 +47,10 @@ pub async fn check(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()> 
     let settings_by_topic = kafka.topic_settings(&all_names).await?;
     check_dead_letter_retention(report, app, dead_letter_topic, &settings_by_topic);
 
+    if app.pipelines.iter().any(|pipeline| pipeline.erasures().is_some()) {
+        check_erasure_topic(report, kafka).await?;
+    }
+
     let no_settings = TopicSettings::new();
     for name in &input_topics {
         let subject = format!("topic {name}");
@@ -55,12 +60,48 @@ pub async fn check(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()> 
         };
 
         let settings = settings_by_topic.get(name).unwrap_or(&no_settings);
-        match days_needed(app, name).and_then(|days| retention_risk(settings, days)) {
+        let risk = days_needed(app, name).and_then(|days| retention_risk(settings, days));
+        match risk.or_else(|| catalog_risk(app, name, settings)) {
             Some(risk) => report.add_warning(&subject, risk.message, &risk.fix),
             None => report.add_ok(&subject, format!("partitions: {}", topic.partitions)),
         }
     }
     Ok(())
+}
+
+/// `tallyd erase --item` creates the topic, so a missing topic is no fault.
+async fn check_erasure_topic(report: &mut Report, kafka: &Kafka) -> Result<()> {
+    let names = vec![kafka.erasure_topic().to_owned()];
+    let subject = format!("topic {}", names[0]);
+    let asked_names = names.clone();
+    match kafka.ask(move |kafka| kafka.topics(&asked_names)).await {
+        Err(error) => {
+            let message = format!("it cannot be read, so a refilled store would have erased items again: {error}");
+            report.add_warning(&subject, message, "grant Read and Describe on it");
+        }
+        Ok(topics) if topics.is_empty() => {}
+        Ok(_) => {
+            if kafka.topic_settings(&names).await?.values().any(forgets_records) {
+                let message = "it forgets erasures, so a refilled store would have erased items again";
+                report.add_error(&subject, message, "set cleanup.policy=compact on it");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn forgets_records(settings: &TopicSettings) -> bool {
+    let deletes = settings.get("cleanup.policy").is_some_and(|policy| policy.contains("delete"));
+    deletes && (limit(settings, "retention.ms").is_some() || limit(settings, "retention.bytes").is_some())
+}
+
+/// A catalog needs the last entry of each item, however old that entry is.
+fn catalog_risk(app: &App, topic: &str, settings: &TopicSettings) -> Option<RetentionRisk> {
+    let has_catalog = app.readers_of(topic).iter().any(|reader| reader.name_as(DeclaredKind::Catalog).is_some());
+    (has_catalog && forgets_records(settings)).then(|| RetentionRisk {
+        message: "it forgets records, so a lost database or a rebuild would not get all entries back".into(),
+        fix: "key its records by id, and set cleanup.policy=compact on it".into(),
+    })
 }
 
 /// A dead letter has to outlast its record, in every topic whose records count again when they are repeated.

@@ -11,6 +11,7 @@ use super::Exit;
 use super::output::Format;
 use super::service::Roles;
 use crate::app::App;
+use crate::status::problem_of_entries;
 use crate::stores::StoreError;
 use crate::stores::kafka::Kafka;
 
@@ -61,6 +62,12 @@ async fn check_database(report: &mut Report, app: &App, roles: Option<Roles>) {
         }
         (Err(error), _) | (_, Err(error)) => {
             report.add_store_error("database", &error, "start it, or mend database.url");
+        }
+    }
+
+    for pipeline in &app.pipelines {
+        if let Ok(Some(problem)) = problem_of_entries(pipeline).await {
+            report.add_warning(&pipeline.name, problem.cause, &problem.mend);
         }
     }
 

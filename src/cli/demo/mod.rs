@@ -42,7 +42,7 @@ pub struct Options {
 const MARK: &str = "# Written by `tallyd demo`, and good only while it runs.\n";
 
 /// The parts of the user's settings that the demo takes. None of them names a server.
-const USER_KEYS: [&str; 5] = ["time_zone", "http", "log", "mappings", "rankings"];
+const USER_KEYS: [&str; 6] = ["time_zone", "http", "log", "mappings", "rankings", "catalogs"];
 
 const PARTITIONS: i32 = 4;
 const REPLICAS: i32 = 1;
@@ -78,7 +78,8 @@ pub async fn run(options: &Options, user_app: &App, stop: CancellationToken) -> 
     let settings_text = toml::to_string(&demo_settings(&user_app.settings, servers)?)?;
     let app = App::new(Settings::parse(&settings_text, [])?, Access::Use, Moment::now)?;
 
-    for topic in app.input_topics().iter().chain([&app.config.kafka.dead_letter_topic]) {
+    for topic in app.input_topics().iter().chain([&app.config.kafka.dead_letter_topic, &app.config.kafka.erasure_topic])
+    {
         broker.create_topic(topic, PARTITIONS, REPLICAS)?;
     }
     let settings_path = options.write_config.clone().unwrap_or(folder.path().join("tallyd.toml"));
@@ -180,6 +181,7 @@ Ask for the rankings and the response times:
   curl '{url}/api/v1/accommodations/popular?limit=20'
   curl '{url}/api/v1/rankings/most-viewed?period=24h'
   curl '{url}/api/v1/rankings/revenue?period=week&segment=region:Seoul'
+  curl '{url}/api/v1/rankings/revenue?period=week&filter=kind:Hanok'
   curl '{url}/api/v1/rankings/fastest-lap?period=week'
   curl -H {admin_header} '{url}/api/v1/admin/latency'
 {changes}

@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 use crate::calendar::{Calendar, Moment};
 
 /// The topics that the traffic goes to.
-pub const TOPICS: [&str; 7] = [ACCOMMODATIONS, APPLICATIONS, RESERVATIONS, TIMINGS, VIEWS, PAYMENTS, LAPS];
+pub const TOPICS: [&str; 8] = [ACCOMMODATIONS, APPLICATIONS, RESERVATIONS, TIMINGS, CATALOG, VIEWS, PAYMENTS, LAPS];
 const ACCOMMODATIONS: &str = "accommodations";
 const APPLICATIONS: &str = "applications";
 const RESERVATIONS: &str = "reservations";
 const TIMINGS: &str = "request-timings";
+const CATALOG: &str = "demo.listings";
 const VIEWS: &str = "demo.views";
 const PAYMENTS: &str = "demo.payments";
 const LAPS: &str = "demo.laps";
@@ -25,27 +26,28 @@ const MINUTE: i64 = 60 * Moment::SECOND;
 
 struct Listing {
     name: &'static str,
+    kind: &'static str,
     address: &'static str,
     price: u32,
 }
 
-/// The index of the listing that is closed, and that the ranking therefore skips.
+/// The index of the listing that is closed, and that the rankings with a catalog therefore skip.
 const CLOSED_LISTING: usize = 2;
 
 /// A listing's id is its index plus 1.
 const LISTINGS: [Listing; 12] = [
-    Listing { name: "Bukchon Hanok Stay", address: "Jongno-gu, Seoul", price: 180_000 },
-    Listing { name: "Haeundae Ocean Loft", address: "Haeundae-gu, Busan", price: 145_000 },
-    Listing { name: "Old Harbour Inn", address: "Jung-gu, Incheon", price: 70_000 },
-    Listing { name: "제주 돌담집", address: "Aewol-eup, Jeju", price: 120_000 },
-    Listing { name: "Gyeongju Garden House", address: "Hwangnam-dong, Gyeongju", price: 98_000 },
-    Listing { name: "Seorak Pine Lodge", address: "Sokcho, Gangwon", price: 135_000 },
-    Listing { name: "Hongdae Studio 7", address: "Mapo-gu, Seoul", price: 76_000 },
-    Listing { name: "전주 달빛 한옥", address: "Wansan-gu, Jeonju", price: 110_000 },
-    Listing { name: "Yeosu Night View", address: "Dolsan-eup, Yeosu", price: 128_000 },
-    Listing { name: "Gangneung Surf House", address: "Gangneung, Gangwon", price: 64_000 },
-    Listing { name: "Damyang Bamboo Cabin", address: "Damyang, Jeollanam-do", price: 89_000 },
-    Listing { name: "Namhae Terrace", address: "Namhae, Gyeongsangnam-do", price: 152_000 },
+    Listing { name: "Bukchon Hanok Stay", kind: "Hanok", address: "Jongno-gu, Seoul", price: 180_000 },
+    Listing { name: "Haeundae Ocean Loft", kind: "Flat", address: "Haeundae-gu, Busan", price: 145_000 },
+    Listing { name: "Old Harbour Inn", kind: "Inn", address: "Jung-gu, Incheon", price: 70_000 },
+    Listing { name: "제주 돌담집", kind: "House", address: "Aewol-eup, Jeju", price: 120_000 },
+    Listing { name: "Gyeongju Garden House", kind: "Hanok", address: "Hwangnam-dong, Gyeongju", price: 98_000 },
+    Listing { name: "Seorak Pine Lodge", kind: "Cabin", address: "Sokcho, Gangwon", price: 135_000 },
+    Listing { name: "Hongdae Studio 7", kind: "Flat", address: "Mapo-gu, Seoul", price: 76_000 },
+    Listing { name: "전주 달빛 한옥", kind: "Hanok", address: "Wansan-gu, Jeonju", price: 110_000 },
+    Listing { name: "Yeosu Night View", kind: "Flat", address: "Dolsan-eup, Yeosu", price: 128_000 },
+    Listing { name: "Gangneung Surf House", kind: "House", address: "Gangneung, Gangwon", price: 64_000 },
+    Listing { name: "Damyang Bamboo Cabin", kind: "Cabin", address: "Damyang, Jeollanam-do", price: 89_000 },
+    Listing { name: "Namhae Terrace", kind: "House", address: "Namhae, Gyeongsangnam-do", price: 152_000 },
 ];
 
 struct Route {
@@ -131,7 +133,7 @@ fn days_before(now: Moment, days: i64) -> Moment {
 }
 
 fn accommodation_changed(index: usize, now: Moment) -> Event {
-    let Listing { name, address, price } = LISTINGS[index];
+    let Listing { name, address, price, .. } = LISTINGS[index];
     let status = if index == CLOSED_LISTING { "INACTIVE" } else { "ACTIVE" };
     let json = json!({
         "type": "accommodation.changed", "accommodationId": index + 1, "name": name,
@@ -139,6 +141,15 @@ fn accommodation_changed(index: usize, now: Moment) -> Event {
         "price": price, "address": address, "region": region_of(address),
     });
     Event { topic: ACCOMMODATIONS, json }
+}
+
+fn catalog_entry(index: usize) -> Event {
+    let Listing { name, kind, address, price } = LISTINGS[index];
+    let free_rooms = if index == CLOSED_LISTING { 0 } else { 3 };
+    let json = json!({
+        "listing": index + 1, "name": name, "kind": kind, "address": address, "price": price, "free_rooms": free_rooms,
+    });
+    Event { topic: CATALOG, json }
 }
 
 fn form_changed(form: &Form, now: Moment) -> Event {
@@ -170,6 +181,7 @@ impl<'a> Traffic<'a> {
     pub fn history(&mut self) -> Vec<Event> {
         let now = self.calendar.now();
         let mut events: Vec<Event> = (0..LISTINGS.len()).map(|index| accommodation_changed(index, now)).collect();
+        events.extend((0..LISTINGS.len()).map(catalog_entry));
 
         for form in &FORMS {
             events.push(form_changed(form, now));
@@ -247,14 +259,14 @@ impl<'a> Traffic<'a> {
         let is_cancelled = self.one_in(12);
         let nights = 1 + self.skewed(4);
 
-        let Listing { name, address, price } = LISTINGS[index];
+        let Listing { address, price, .. } = LISTINGS[index];
         let cancelled_at = if is_cancelled { Some(time) } else { None };
         let reservation = json!({
             "type": "reservation.created", "reservationId": id, "accommodationId": index + 1, "reservedAt": time,
             "cancelledAt": cancelled_at,
         });
         let payment = json!({
-            "payment": id, "listing": index + 1, "name": name, "region": region_of(address), "nights": nights,
+            "payment": id, "listing": index + 1, "region": region_of(address), "nights": nights,
             "price": price, "status": if is_cancelled { "REFUNDED" } else { "PAID" }, "occurredAt": time,
         });
         [Event { topic: RESERVATIONS, json: reservation }, Event { topic: PAYMENTS, json: payment }]

@@ -13,7 +13,9 @@ use super::Exit;
 use crate::app::App;
 use crate::config::UsageError;
 use crate::drivers::replay::{Loader, Pass, Summary, Target};
+use crate::stores::kafka::Kafka;
 use crate::terminal::printable_json;
+use crate::util::without_log;
 
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     if let (Some(since), Some(until)) = (options.since, options.until)
@@ -26,6 +28,11 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     }
 
     let mut files = options.files.open_rereadable(app, &[])?;
+    files.readers.iter().try_for_each(|pipeline| options.check_dates_fit(pipeline))?;
+    if !options.dry_run && files.readers.iter().any(|pipeline| pipeline.erasures().is_some()) {
+        read_erasures(app)?;
+    }
+
     let targets = files.readers.iter().map(Target::live).collect();
     let pass = if options.dry_run { Pass::DryRun } else { Pass::Store };
     let loader = Loader { app, runtime, request: options.request(&files), pass, targets };
@@ -43,6 +50,16 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
         format!("{preview}{}{ending}", printed.for_people())
     })?;
     Ok(Exit::for_rejected(summary.counts.rejected + summary.conflicts))
+}
+
+/// A store that was emptied has lost its copy of the erasures. Without Kafka, a replay relies on that copy all the
+/// same, and a worker removes whatever erased items the replay brings.
+fn read_erasures(app: &App) -> Result<()> {
+    let kafka = Kafka::new(&app.config)?;
+    if let Err(error) = without_log(|| app.erasures.read_on(&kafka)) {
+        tracing::debug!("the erasure topic is not read: {error}");
+    }
+    Ok(())
 }
 
 /// A line without an id can count twice, so the user has to replay its correction with care.

@@ -5,13 +5,16 @@ use chrono::NaiveDate;
 use crate::calendar::{DateRange, parse_date};
 use crate::cli::file_options::FileOptions;
 use crate::cli::output::Format;
+use crate::config::UsageError;
 use crate::drivers::replay::{Files, Request};
+use crate::pipeline::{DeclaredKind, Pipeline};
 
 pub const EXAMPLES: &str = "Examples:
   tallyd replay events.jsonl.gz
   tallyd replay export.csv --type reservation.created --rejects bad.csv
   tallyd replay access.jsonl --mapping nginx --dry-run
   tallyd replay orders.csv --ranking best-sellers --dry-run
+  tallyd replay products.csv --catalog products
   tallyd replay --rebuild --only latency --since 2026-08-24
 
 Replaying a file again, even renamed or grown, counts nothing twice.";
@@ -41,7 +44,7 @@ pub struct Options {
     /// Count the topics again, and the files if any, and replace the stored figures
     #[arg(long, help_heading = "Rebuilding")]
     pub rebuild: bool,
-    /// Rebuild only these: ranking, accommodations, latency, statistics or rankings.NAME
+    /// Rebuild only these: ranking, accommodations, latency, statistics, rankings.NAME or catalogs.NAME
     #[arg(long, value_name = "FEATURE", value_delimiter = ',', requires = "rebuild", help_heading = "Rebuilding")]
     pub only: Vec<String>,
     /// Replace the figures even if a total goes down, or a file that was replayed is not given
@@ -53,6 +56,17 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn check_dates_fit(&self, pipeline: &Pipeline) -> Result<(), UsageError> {
+        let has_dates = self.since.is_some() || self.until.is_some();
+        if has_dates && pipeline.name_as(DeclaredKind::Catalog).is_some() {
+            return Err(UsageError(format!(
+                "--since and --until: the entries of {} have no dates; leave both out",
+                pipeline.name
+            )));
+        }
+        Ok(())
+    }
+
     pub fn request(&self, files: &Files) -> Request {
         let range = DateRange { since: self.since, until: self.until };
         Request { range, options: files.options.clone(), is_added: self.add, is_complete: self.complete }

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use crate::cli::output::{conflict_lines, table};
 use crate::drivers::replay::Summary;
-use crate::pipeline::{Conflicts, Counts, DryRunReport};
+use crate::pipeline::{Conflicts, Counts, Declared, DeclaredKind, DryRunReport};
 use crate::terminal::printable;
 
 #[derive(Serialize)]
@@ -14,11 +14,13 @@ pub struct Printed<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    rankings: Vec<PrintedRanking<'a>>,
+    rankings: Vec<PrintedPipeline<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    catalogs: Vec<PrintedPipeline<'a>>,
 }
 
 #[derive(Serialize)]
-struct PrintedRanking<'a> {
+struct PrintedPipeline<'a> {
     name: &'a str,
     #[serde(flatten)]
     counts: Counts,
@@ -54,10 +56,12 @@ fn counts_in_words(counts: Counts, already_counted: u64) -> String {
 impl<'a> Printed<'a> {
     pub fn new(summary: &'a Summary) -> Self {
         let mut rankings = Vec::new();
+        let mut catalogs = Vec::new();
         for pipeline in &summary.by_pipeline {
-            let Some(name) = &pipeline.declared_name else { continue };
+            let Some(Declared { kind, name }) = &pipeline.declared else { continue };
+            let list = if *kind == DeclaredKind::Ranking { &mut rankings } else { &mut catalogs };
             let dry_run = pipeline.dry_run.as_ref();
-            rankings.push(PrintedRanking {
+            list.push(PrintedPipeline {
                 name,
                 counts: pipeline.counts,
                 reasons: &pipeline.reasons,
@@ -66,17 +70,17 @@ impl<'a> Printed<'a> {
                 dry_run,
             });
         }
-        Self { summary, rankings }
+        Self { summary, rankings, catalogs }
     }
 
     pub fn for_people(&self) -> String {
-        let rankings: String = self.rankings.iter().map(PrintedRanking::for_people).collect();
+        let pipelines: String = self.rankings.iter().chain(&self.catalogs).map(PrintedPipeline::for_people).collect();
         let counts = counts_in_words(self.summary.counts, self.summary.already_counted);
-        format!("{rankings}{} read: {counts}", self.summary.read)
+        format!("{pipelines}{} read: {counts}", self.summary.read)
     }
 }
 
-impl PrintedRanking<'_> {
+impl PrintedPipeline<'_> {
     fn for_people(&self) -> String {
         let mut text = format!("{}: {}\n", self.name, counts_in_words(self.counts, 0));
         for (reason, count) in self.reasons {

@@ -14,7 +14,7 @@ use crate::cli::output::table;
 use crate::cli::signals::stop_on_signal;
 use crate::config::UsageError;
 use crate::drivers::rebuild::{Rebuild, Report, Total};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{DeclaredKind, Pipeline};
 use crate::sources::kafka::RejectionLog;
 use crate::stores::kafka::Kafka;
 
@@ -37,11 +37,12 @@ impl PrintedRebuild<'_> {
 
 pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
     let pipelines = chosen_pipelines(options, app)?;
-    // If only declared rankings are rebuilt, the files can only be for those rankings.
-    let are_all_declared = pipelines.iter().all(|pipeline| pipeline.is_declared());
+    // If only declared rankings are rebuilt, the files can only be for those rankings. The same holds for catalogs.
+    let are_all = |kind: DeclaredKind| pipelines.iter().all(|pipeline| pipeline.name_as(kind).is_some());
+    let are_all_declared = are_all(DeclaredKind::Ranking) || are_all(DeclaredKind::Catalog);
     let has_files = !options.files.files.is_empty();
-    let default_rankings: &[Arc<Pipeline>] = if are_all_declared && has_files { &pipelines } else { &[] };
-    let mut files = options.files.open_rereadable(app, default_rankings)?;
+    let default_readers: &[Arc<Pipeline>] = if are_all_declared && has_files { &pipelines } else { &[] };
+    let mut files = options.files.open_rereadable(app, default_readers)?;
 
     let kafka = Kafka::new(&app.config)?;
     let stop = stop_on_signal()?;
@@ -75,22 +76,23 @@ fn command_line() -> Vec<String> {
     words
 }
 
-/// The pipelines that `--only` and `--ranking` name. Without either option, all stored pipelines that have topics.
+/// The pipelines that `--only`, `--ranking` and `--catalog` name. Without those, all stored pipelines that have topics.
 fn chosen_pipelines(options: &Options, app: &App) -> Result<Vec<Arc<Pipeline>>, UsageError> {
     for name in &options.only {
         check_only_name(name, app)?;
     }
-    let rankings = options.files.rankings(app)?;
+    let named = options.files.named_pipelines(app)?;
 
     let is_chosen = |pipeline: &&Arc<Pipeline>| {
-        if options.only.is_empty() && rankings.is_empty() {
+        if options.only.is_empty() && named.is_empty() {
             // A pipeline without topics may have been filled from files, so it is rebuilt only when it is named.
-            return pipeline.is_stored() && !pipeline.topics.is_empty();
+            return pipeline.is_stored() && !pipeline.topics.is_empty() && options.check_dates_fit(pipeline).is_ok();
         }
-        options.only.iter().any(|name| has_name(pipeline, name))
-            || rankings.iter().any(|ranking| Arc::ptr_eq(ranking, pipeline))
+        options.only.iter().any(|name| has_name(pipeline, name)) || named.iter().any(|own| Arc::ptr_eq(own, pipeline))
     };
-    Ok(app.pipelines.iter().filter(is_chosen).cloned().collect())
+    let chosen: Vec<Arc<Pipeline>> = app.pipelines.iter().filter(is_chosen).cloned().collect();
+    chosen.iter().try_for_each(|pipeline| options.check_dates_fit(pipeline))?;
+    Ok(chosen)
 }
 
 fn check_only_name(name: &str, app: &App) -> Result<(), UsageError> {

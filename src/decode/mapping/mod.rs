@@ -7,6 +7,7 @@ pub mod line_items;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::input::ITEM_ERASED;
 use super::schema::binding::{Binding, WrittenSource};
 use super::schema::{FieldSpec, Role, Schema};
 use super::sources::source::{DELETED_FLAG, Source};
@@ -208,6 +209,7 @@ impl Mapping {
             return Ok(*kind);
         }
         match self.kind_named(user_type) {
+            Err(_) if user_type == ITEM_ERASED => Ok(None),
             Ok(kind) => Ok(Some(kind)),
             Err(cause) if self.types.is_empty() => Err(format!("type: {cause}")),
             Err(cause) => Err(format!("type: {cause}, nor in the mapping's types")),

@@ -61,6 +61,19 @@ pub fn source_kind(text: &str) -> Result<SourceKind, String> {
     Ok(if reads_event { SourceKind::Event } else { SourceKind::Outer })
 }
 
+/// The top-level keys that a source reads. `None` if the source also reads anything else, such as a header.
+pub fn columns_of(text: &str) -> Option<Vec<String>> {
+    let mut columns = Vec::new();
+    for leaf in Source::parse(text).ok()?.leaves() {
+        match leaf {
+            Source::Body(steps) => columns.push(steps.first()?.clone()),
+            Source::Constant(_) => {}
+            _ => return None,
+        }
+    }
+    Some(columns)
+}
+
 impl Source {
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.is_empty() {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
+use unicode_normalization::UnicodeNormalization;
 
 use super::number::{
     Decimal, NOT_A_NUMBER, Scaled, has_only_digits, is_grouped, is_spreadsheet_rounded, lacks_whole_digits, scale,
@@ -199,6 +200,13 @@ impl<'a> Value<'a> {
         self.text.into()
     }
 
+    /// A number or a boolean as it was written, and any other scalar as a JSON string.
+    pub fn scalar_as_json(self, max_bytes: usize) -> Result<String, Cause> {
+        let text = self.category(max_bytes)?;
+        let is_literal = matches!(self.shape, Shape::Number | Shape::Boolean);
+        Ok(if is_literal { text.into() } else { serde_json::json!(text).to_string() })
+    }
+
     /// Accepts the spellings of JSON, spreadsheets and databases.
     pub fn boolean(self) -> Result<bool, Cause> {
         if self.is_any_of(&["true", "t", "1"]) {
@@ -257,6 +265,19 @@ impl<'a> Value<'a> {
         let double = text.parse::<f64>().ok().and_then(serde_json::Number::from_f64);
         double.ok_or(Cause::Borrowed("is too large"))
     }
+}
+
+/// The form in which texts are compared, without regard to letter case, outer spaces or Unicode form.
+pub fn folded(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() {
+        let text = text.trim();
+        let has_lowercase = text.bytes().any(|byte| byte.is_ascii_lowercase());
+        return if has_lowercase { text.to_ascii_uppercase().into() } else { text.into() };
+    }
+
+    // Lower case comes first and upper case last, so that ẞ, ß and SS become equal, as do both forms of sigma.
+    let normal: String = text.nfkc().collect();
+    normal.trim().to_lowercase().to_uppercase().nfkc().collect()
 }
 
 /// Gives `42` for both `42` and `42.0`, and `None` for a text that is not such an integer.

@@ -184,6 +184,7 @@ impl Rebuild<'_> {
     /// Adds each part to `parts` as it starts, so that the caller can clean up after an error too.
     fn build(&self, pipelines: &[Arc<Pipeline>], files: &mut Files, parts: &mut Vec<Part>) -> Result<Built> {
         self.read_dead_letters(pipelines)?;
+        self.read_erasures(pipelines)?;
 
         let inputs = files.inputs(self.app)?;
         for pipeline in pipelines {
@@ -228,6 +229,20 @@ impl Rebuild<'_> {
             return Ok(());
         }
         bail!("the dead letters tell which records came too early to count, and cannot be read: {error}")
+    }
+
+    /// A rebuild from files alone needs no Kafka, and then relies on the store's own copy of the erasures.
+    fn read_erasures(&self, pipelines: &[Arc<Pipeline>]) -> Result<()> {
+        let erasable: Vec<&Arc<Pipeline>> = pipelines.iter().filter(|pipeline| pipeline.erasures().is_some()).collect();
+        if erasable.is_empty() {
+            return Ok(());
+        }
+        match self.app.erasures.read_on(self.kafka) {
+            Err(error) if erasable.iter().any(|pipeline| !pipeline.topics.is_empty()) => {
+                bail!("the erasure topic tells which items must stay out, and cannot be read: {error}")
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Replays the files into staging.

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::decode::NamedSource;
-use crate::pipeline::{Conflicts, Counts, DryRunReport, Pipeline};
+use crate::pipeline::{Conflicts, Counts, Declared, DryRunReport, Pipeline};
 
 const MAX_REASONS: usize = 50;
 
@@ -38,7 +38,7 @@ pub struct Summary {
 #[derive(Default)]
 pub struct PipelineSummary {
     pub name: String,
-    pub declared_name: Option<String>,
+    pub declared: Option<Declared>,
     pub counts: Counts,
     /// Why records were ignored or rejected, and how many.
     pub reasons: IndexMap<String, u64>,
@@ -70,7 +70,7 @@ impl Summary {
 
 impl PipelineSummary {
     fn new(pipeline: &Pipeline) -> Self {
-        Self { name: pipeline.name.clone(), declared_name: pipeline.declared_name.clone(), ..Self::default() }
+        Self { name: pipeline.name.clone(), declared: pipeline.declared.clone(), ..Self::default() }
     }
 
     /// Counts one record that was ignored or rejected for this reason.

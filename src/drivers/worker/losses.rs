@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 
+use crate::app::App;
 use crate::calendar::Calendar;
 use crate::metrics::METRICS;
 use crate::pipeline::fed_files::Stamp;
 use crate::pipeline::{Pipeline, Projection};
-use crate::sources::kafka::Cursor;
+use crate::sources::kafka::{Cursor, ErasureLog};
 use crate::stores::checkpoint::{Beginning, Checkpoint, Checkpoints, Commit};
 use crate::stores::kafka::{Bounds, Kafka, Partition, TIMEOUT, offset_list, partitions_of};
 use crate::stores::{StoreError, StoreResult};
@@ -33,6 +34,7 @@ pub struct LossWatch {
     pipeline: Arc<Pipeline>,
     kafka: Kafka,
     calendar: Calendar,
+    erasures: ErasureLog,
     /// The store's beginning, as this process last saw it.
     known: tokio::sync::Mutex<Option<Beginning>>,
     last_look: Mutex<Option<Look>>,
@@ -52,11 +54,12 @@ impl Look {
 }
 
 impl LossWatch {
-    pub fn new(pipeline: &Arc<Pipeline>, kafka: &Kafka, calendar: &Calendar) -> Self {
+    pub fn new(pipeline: &Arc<Pipeline>, kafka: &Kafka, app: &App) -> Self {
         Self {
             pipeline: pipeline.clone(),
             kafka: kafka.clone(),
-            calendar: calendar.clone(),
+            calendar: app.calendar.clone(),
+            erasures: app.erasures.clone(),
             known: tokio::sync::Mutex::default(),
             last_look: Mutex::default(),
         }
@@ -64,6 +67,11 @@ impl LossWatch {
 
     /// Opens the projection, makes sure that its store has a beginning, and returns its checkpoints.
     pub async fn open(&self, projection: &mut dyn Projection) -> StoreResult<Checkpoints> {
+        // A store that was emptied has lost its copy of the erasures, and must have them again before any record.
+        if self.pipeline.erasures().is_some() && !self.pipeline.topics.is_empty() {
+            let erasures = self.erasures.clone();
+            self.kafka.ask(move |kafka| erasures.read_on(kafka)).await?;
+        }
         projection.open().await?;
         let mut known = self.known.lock().await;
         for _ in 0..MAX_OPEN_ATTEMPTS {

@@ -40,7 +40,7 @@ impl Progress {
     pub fn new(pipeline: &Arc<Pipeline>, app: &App, kafka: &Kafka) -> Arc<Self> {
         Arc::new(Self {
             pipeline: pipeline.clone(),
-            losses: LossWatch::new(pipeline, kafka, &app.calendar),
+            losses: LossWatch::new(pipeline, kafka, app),
             positions: Mutex::default(),
             outage: Outage::new(format!("the {} projection", pipeline.name)),
             eviction: Outage::new(format!("eviction after {}", pipeline.name)),

@@ -1,7 +1,7 @@
 //! What the accommodation routes answer.
 
 use chrono::{DateTime, FixedOffset, NaiveDate};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// `fallback`: Redis is unreachable, so there are no scores, and a list has the newest listed accommodations.
@@ -16,7 +16,7 @@ pub enum RankingSource {
 #[serde(rename_all = "lowercase")]
 pub enum RankingState {
     Ok,
-    /// The pipeline of the reservations is stopped or stalled.
+    /// The pipeline of the reservations is stopped or stalled, or the database is down and this is the last answer.
     Stale,
     /// Redis cannot be read, so this is the fallback.
     Unavailable,
@@ -35,7 +35,7 @@ pub struct RankingHeading {
     pub calculated_at: DateTime<FixedOffset>,
     /// False if the period starts before what is kept whole.
     pub complete: bool,
-    /// The answer needed more than the first 200,000 ranked accommodations.
+    /// Always false, since every ranked accommodation is looked at.
     pub truncated: bool,
 }
 
@@ -51,17 +51,17 @@ pub struct Ranking {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Item {
-    pub rank: usize,
+    pub rank: u64,
     pub accommodation_id: String,
     /// Distinct reservations that are not cancelled; null in a fallback answer.
     pub score: Option<u64>,
     #[serde(flatten)]
     pub details: Details,
     /// Null if it had none in the period before, or that period is not complete.
-    pub previous_rank: Option<usize>,
+    pub previous_rank: Option<u64>,
 }
 
-#[derive(Clone, Default, Serialize, ToSchema)]
+#[derive(Default, Deserialize, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Details {
     /// Null for an accommodation that the database lacks.
@@ -80,8 +80,8 @@ pub struct Standing {
     #[serde(flatten)]
     pub heading: RankingHeading,
     pub accommodation_id: String,
-    pub rank: Option<usize>,
+    pub rank: Option<u64>,
     pub score: Option<u64>,
-    pub previous_rank: Option<usize>,
-    pub total: Option<usize>,
+    pub previous_rank: Option<u64>,
+    pub total: Option<u64>,
 }

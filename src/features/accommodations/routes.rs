@@ -8,16 +8,21 @@ use axum::http::Uri;
 use utoipa_axum::routes;
 
 use super::answer::{Ranking, Standing};
-use super::reader::{Asks, Question, Reader};
+use super::listing::REGION_FIELD;
+use super::presenter::Accommodations;
 use super::table::MAX_REGION_BYTES;
 use crate::boards::{Explainer, Explanation, Interval, Span};
 use crate::calendar::{Calendar, Unit};
+use crate::reader::{Filter, Page, Question, Reader, Slice, Subject};
 use crate::web::{Answer, Code, Problem, Query, Routes, id_in_path};
 
 const DEFAULT_LIMIT: usize = 10;
 const MAX_LIMIT: usize = 100;
 
-pub fn routes(reader: Arc<Reader>, explainer: Arc<Explainer>) -> Routes {
+type SharedReader = Arc<Reader<Accommodations>>;
+
+pub fn routes(accommodations: Accommodations, explainer: Arc<Explainer>) -> Routes {
+    let reader = Reader::new(super::NAME, vec![accommodations]);
     Routes::default().add("ranking", &reader, routes!(popular)).add("ranking", &reader, routes!(standing)).add(
         "ranking",
         &explainer,
@@ -25,19 +30,26 @@ pub fn routes(reader: Arc<Reader>, explainer: Arc<Explainer>) -> Routes {
     )
 }
 
-fn read_question(reader: &Reader, query: &Query<'_>, asks: Asks) -> Result<Question, Problem> {
-    let span = read_span(reader, query)?;
-    let interval = read_interval(span, query, reader.calendar())?;
-    let region = query.word("region", MAX_REGION_BYTES)?.map(str::to_owned);
-    Ok(Question { interval, region, asks })
+async fn answer(reader: &SharedReader, query: &Query<'_>, slice: Slice) -> Result<Answer, Problem> {
+    let accommodations = &reader.rankings[0];
+    let span = read_span(&accommodations.spans, query)?;
+    let interval = read_interval(span, query, accommodations.calendar())?;
+    let region = query.word("region", MAX_REGION_BYTES)?;
+    if accommodations.source.is_none() && !accommodations.settings.list_unknown {
+        return Err(Code::NotFound.because("the ranking needs database.queries.accommodations"));
+    }
+
+    let filters = Vec::from_iter(region.map(|region| Filter { field: REGION_FIELD.into(), value: region.into() }));
+    let question = Question { ranking_index: 0, interval, segment: None, filters, subject: Subject::Rows(slice) };
+    reader.answer(question, || Ok(())).await
 }
 
-fn read_span(reader: &Reader, query: &Query<'_>) -> Result<Span, Problem> {
+fn read_span(spans: &[Span], query: &Query<'_>) -> Result<Span, Problem> {
     match query.text("period")? {
         None => Ok(Span::Calendar(Unit::Day)),
         Some(text) if text.eq_ignore_ascii_case("DAILY") => Ok(Span::Calendar(Unit::Day)),
         Some(text) if text.eq_ignore_ascii_case("WEEKLY") => Ok(Span::Calendar(Unit::Week)),
-        Some(text) => Span::among(&reader.spans, text)
+        Some(text) => Span::among(spans, text)
             .map_err(|names| Code::InvalidParameter.because(format!("period must be one of DAILY, WEEKLY, {names}"))),
     }
 }
@@ -74,11 +86,10 @@ fn read_id(path: Result<Path<String>, PathRejection>) -> Result<String, Problem>
         ("offset" = Option<u32>, Query, maximum = 1_000_000_000, description = "0 by default"),
     ),
     responses((status = 200, description = "The ranking", body = Ranking)))]
-async fn popular(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, Problem> {
+async fn popular(State(reader): State<SharedReader>, uri: Uri) -> Result<Answer, Problem> {
     let query = Query::parse(&uri);
-    let page = Asks::Page { offset: query.offset()?, limit: query.limit(DEFAULT_LIMIT, MAX_LIMIT)? };
-    let question = read_question(&reader, &query, page)?;
-    reader.answer(question).await
+    let page = Page { offset: query.offset()?, limit: query.limit(DEFAULT_LIMIT, MAX_LIMIT)? };
+    answer(&reader, &query, Slice::Page(page)).await
 }
 
 /// Where one accommodation stands among the listed ones
@@ -92,13 +103,11 @@ async fn popular(State(reader): State<Arc<Reader>>, uri: Uri) -> Result<Answer, 
     ),
     responses((status = 200, description = "The standing", body = Standing)))]
 async fn standing(
-    State(reader): State<Arc<Reader>>,
+    State(reader): State<SharedReader>,
     id: Result<Path<String>, PathRejection>,
     uri: Uri,
 ) -> Result<Answer, Problem> {
-    let id = read_id(id)?;
-    let question = read_question(&reader, &Query::parse(&uri), Asks::Standing(id))?;
-    reader.answer(question).await
+    answer(&reader, &Query::parse(&uri), Slice::Around { item: read_id(id)?, neighbours: 0 }).await
 }
 
 /// Whether a reservation is counted

@@ -6,7 +6,10 @@ use serde_json::json;
 use crate::calendar::Moment;
 use crate::decode::{EventType, Fields, Id, Inspected, Schema, Value, declare_fields, typed_json};
 use crate::pipeline::{Table, TableRows, TableSet, digest};
+use crate::sources::kafka::ErasureScope;
 use crate::stores::sql::{Param, SourceSpec};
+
+pub const PROJECTION: &str = "accommodations";
 
 const CHANGED: &str = "accommodation.changed";
 const DELETED: &str = "accommodation.deleted";
@@ -25,22 +28,21 @@ declare_fields! {
     CreatedAt "createdAt", ImageUrl "imageUrl", Price "price" (Number), Address "address", Region "region",
 }
 
-pub static TABLES: TableSet = TableSet {
-    name: "accommodations",
-    tables: &[Table {
-        name: "tallyd_accommodations",
-        key: &["id"],
-        version: &["occurred_at", "digest"],
-        newest: &["name", "status", "image_url", "price", "address", "region"],
-        earliest: &["created_at", "first_seen"],
-        time: "occurred_at",
-        total: Some(("accommodations", "1 = 1")),
-        outlasts_rebuild: false,
-    }],
-    rows,
-    salvage: None,
-    people: None,
-};
+static TABLES: [Table; 1] = [Table {
+    name: "tallyd_accommodations",
+    key: &["id"],
+    version: &["occurred_at", "digest"],
+    newest: &["name", "status", "image_url", "price", "address", "region"],
+    earliest: &["created_at", "first_seen"],
+    latest: &[],
+    time: "occurred_at",
+    total: Some(("accommodations", "1 = 1")),
+    outlasts_rebuild: false,
+}];
+
+pub fn table_set(erasures: ErasureScope) -> TableSet {
+    TableSet { erasures: Some(erasures), ..TableSet::new(PROJECTION, &TABLES, |event, _| rows(event)) }
+}
 
 pub static SOURCE: SourceSpec = SourceSpec {
     name: "accommodations",

@@ -46,7 +46,7 @@ fn read_application(row: &Cells<'_>) -> StoreResult<Option<Application>> {
 }
 
 fn read_managed_application(row: &dyn Row) -> StoreResult<Option<Application>> {
-    read_application(&Cells::managed(row, &APPLICATIONS))
+    read_application(&Cells::managed(row))
 }
 
 /// The start of a quarter of an hour, from the number that `count.sql` gives the quarter.

@@ -22,9 +22,10 @@ use self::settings::StatisticsSettings;
 use self::sources::{FORMS, Sources};
 use super::{Context, Feature};
 use crate::config::{Config, Settings, UsageError};
-use crate::pipeline::{Evictor, Pipeline, Store, TheirKeys};
+use crate::pipeline::{Evictor, Pipeline, Store, TableWriter, TheirKeys};
 use crate::stores::redis::Keyspace;
 use crate::stores::sql::Source;
+use crate::web::Opening;
 
 /// The name of this feature's section in the settings.
 const NAME: &str = "statistics";
@@ -38,10 +39,15 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     let config = &context.config;
     let sources = answer_sources(context)?;
 
-    let store = Store::in_database(&context.worker_database, &tables::TABLES, evictor(config, &settings)?);
+    let evictor = evictor(config, &settings)?;
+    let store = if context.database.is_managed() {
+        Store::Tables(TableWriter::new(&context.worker_database, tables::table_set().into()), Some(evictor))
+    } else {
+        Store::External(evictor)
+    };
     let schema = event::schema(context.database.is_managed());
     let shared_settings = ["topics", "also_evict"];
-    let pipeline = Pipeline::new(tables::TABLES.name, &settings.topics, schema, &[NAME], &shared_settings, store);
+    let pipeline = Pipeline::new(tables::NAME, &settings.topics, schema, &[NAME], &shared_settings, store);
 
     let reading = Keyspace::for_reading(config, HASH_TAG, FORMAT)?.in_any_zone();
     let release_store = if context.database.is_managed() {
@@ -56,6 +62,10 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
     Ok(Feature {
         pipelines: vec![Pipeline { alias: Some(NAME), ..pipeline }],
         routes: routes::routes(reader),
+        openings: vec![
+            Opening::Exactly("forms".into()),
+            Opening::Prefixed { prefix: "forms:".into(), placeholder: "ID" },
+        ],
         sources: match sources {
             Some(Sources { forms, applications }) => vec![forms, applications],
             None => Vec::new(),

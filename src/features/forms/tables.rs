@@ -8,7 +8,7 @@ use crate::decode::{Fields, Id, typed_json};
 use crate::pipeline::{People, Table, TableRows, TableSet, digest};
 use crate::stores::sql::{Dialect, Param};
 
-// Indexes into the tables of `TABLES`.
+// Indexes into `TABLES`.
 const FORMS: usize = 0;
 const APPLICATIONS: usize = 1;
 const VISIBILITY: usize = 2;
@@ -18,46 +18,49 @@ const LATEST_ADMISSION_YEAR: i64 = 9999;
 const NULL_INT: Param = Param::Int(None);
 const NULL_TEXT: Param = Param::Text(None);
 
-pub static TABLES: TableSet = TableSet {
-    name: "applications",
-    tables: &[
-        Table {
-            name: "tallyd_forms",
-            key: &["id"],
-            version: &["occurred_at", "digest"],
-            newest: &["title", "opens_at", "closes_at", "questions"],
-            earliest: &[],
-            time: "occurred_at",
-            total: Some(("forms", "1 = 1")),
-            outlasts_rebuild: false,
-        },
-        // No digest: a submission sent again with the same time is a correction, so the later event wins.
-        Table {
-            name: "tallyd_applications",
-            key: &["form_id", "id"],
-            version: &["submitted_at"],
-            newest: &["gender", "faculty", "admission_year", "answers"],
-            earliest: &["withdrawn_at"],
-            time: "coalesce(submitted_at, withdrawn_at)",
-            total: Some(("applicants", "withdrawn_at is null")),
-            outlasts_rebuild: false,
-        },
-        // A table of its own, since an event that does not name the visibility leaves it unchanged. At a tie,
-        // private wins.
-        Table {
-            name: "tallyd_visibility",
-            key: &["id"],
-            version: &["occurred_at", "is_private"],
-            newest: &[],
-            earliest: &[],
-            time: "occurred_at",
-            total: None,
-            outlasts_rebuild: true,
-        },
-    ],
-    rows,
-    salvage: Some(salvaged_rows),
-    people: Some(People {
+/// The name of the projection.
+pub const NAME: &str = "applications";
+
+static TABLES: [Table; 3] = [
+    Table {
+        name: "tallyd_forms",
+        key: &["id"],
+        version: &["occurred_at", "digest"],
+        newest: &["title", "opens_at", "closes_at", "questions"],
+        earliest: &[],
+        latest: &[],
+        time: "occurred_at",
+        total: Some(("forms", "1 = 1")),
+        outlasts_rebuild: false,
+    },
+    // No digest: a submission sent again with the same time is a correction, so the later event wins.
+    Table {
+        name: "tallyd_applications",
+        key: &["form_id", "id"],
+        version: &["submitted_at"],
+        newest: &["gender", "faculty", "admission_year", "answers"],
+        earliest: &["withdrawn_at"],
+        latest: &[],
+        time: "coalesce(submitted_at, withdrawn_at)",
+        total: Some(("applicants", "withdrawn_at is null")),
+        outlasts_rebuild: false,
+    },
+    // A table of its own, since an event that does not name the visibility leaves it unchanged. At a tie,
+    // private wins.
+    Table {
+        name: "tallyd_visibility",
+        key: &["id"],
+        version: &["occurred_at", "is_private"],
+        newest: &[],
+        earliest: &[],
+        latest: &[],
+        time: "occurred_at",
+        total: None,
+        outlasts_rebuild: true,
+    },
+];
+
+static PEOPLE: People = People {
         table: APPLICATIONS,
         sums: "tallyd_counts",
         add_up,
@@ -73,8 +76,12 @@ pub static TABLES: TableSet = TableSet {
         before_swap: "delete from tallyd_releases where form_id in (
               select form_id from ({live} and form_id in (select form_id from tallyd_releases) except {staged}) gone
               union select form_id from ({staged} and form_id in (select form_id from tallyd_releases) except {live}) come)",
-    }),
-};
+    };
+
+pub fn table_set() -> TableSet {
+    let set = TableSet::new(NAME, &TABLES, |event, _| rows(event));
+    TableSet { salvage: Some(salvaged_rows), people: Some(&PEOPLE), ..set }
+}
 
 /// Fills in `count.sql`. `rows` is the condition that selects the applications.
 fn add_up(dialect: Dialect, rows: &str, sign: i8) -> String {

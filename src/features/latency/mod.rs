@@ -35,6 +35,7 @@ use crate::config::{Settings, UsageError};
 use crate::pipeline::periods::{PeriodStore, Retention};
 use crate::pipeline::{Pipeline, Store};
 use crate::stores::redis::Keyspace;
+use crate::web::Opening;
 
 /// The name of this feature's settings, of its projection and of its keys' hash tag.
 const NAME: &str = "latency";
@@ -75,6 +76,7 @@ pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, Us
         // A second lane doubles the speed of decoding, which is most of the work.
         pipelines: vec![Pipeline { lanes: 2, ..pipeline }],
         routes: routes::routes(&reader),
+        openings: vec![Opening::Exactly("latency".into())],
         mappings: settings.otlp_topics.iter().map(|topic| (topic.clone(), event::span_mapping())).collect(),
         ..Feature::default()
     })

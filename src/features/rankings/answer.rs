@@ -2,21 +2,32 @@
 
 use chrono::{DateTime, FixedOffset};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::settings::{Declaration, Order, ScoreName};
-use crate::boards::Row;
+use crate::decode::Amount;
+use crate::reader::BoardState;
 
-#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum BoardState {
-    Ok,
-    /// Its pipeline is stopped or stalled, or its declaration has changed its meaning. This is what it had.
-    Stale,
-    /// A rolling window is being put together. The rest is what this process last had, if anything.
-    Building,
-    /// Redis cannot be read. The rest is what this process last had, if anything.
-    Unavailable,
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RankingRow<'a> {
+    /// Equal scores share one, unless the ranking has `ties = "first"`.
+    pub rank: u64,
+    pub item: &'a str,
+    pub label: Option<&'a str>,
+    #[schema(value_type = f64)]
+    pub score: Amount,
+    /// The item's lines in the period. Only with `average` or `min_count`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub count: Option<u64>,
+    /// In the period or window before; null if it had none, or that one is not complete.
+    pub previous_rank: Option<u64>,
+    /// Only with a catalog: the catalog's fields, or null for an item that the catalog lacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub details: Option<Option<&'a RawValue>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -39,9 +50,9 @@ pub struct Board<'a> {
     #[serde(flatten)]
     pub heading: BoardHeading<'a>,
     pub segment: Option<&'a str>,
-    /// The items that have a score; null if that is not known.
+    /// The listed items that have a score and pass the filters; null if that is not known.
     pub total: Option<u64>,
-    pub items: &'a [Row],
+    pub items: &'a [RankingRow<'a>],
 }
 
 #[derive(Serialize, ToSchema)]
@@ -49,13 +60,13 @@ pub struct BoardStanding<'a> {
     #[serde(flatten)]
     pub board: Board<'a>,
     /// Null if the item has no score.
-    pub standing: Option<&'a Row>,
+    pub standing: Option<&'a RankingRow<'a>>,
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct SegmentSize {
-    pub segment: String,
-    /// The items that have a score in it.
+pub struct SegmentSize<'a> {
+    pub segment: &'a str,
+    /// The listed items that have a score in it.
     pub total: u64,
 }
 
@@ -65,7 +76,32 @@ pub struct SegmentList<'a> {
     pub heading: BoardHeading<'a>,
     /// The period has reached `max_segments`, and left further ones out.
     pub truncated: bool,
-    pub segments: &'a [SegmentSize],
+    pub segments: Vec<SegmentSize<'a>>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct History<'a> {
+    pub ranking: &'a str,
+    pub item: &'a str,
+    pub period: String,
+    pub segment: Option<&'a str>,
+    pub state: BoardState,
+    pub calculated_at: DateTime<FixedOffset>,
+    /// One for each period, oldest first.
+    pub points: Vec<HistoryPoint>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct HistoryPoint {
+    /// When the period starts.
+    pub from: DateTime<FixedOffset>,
+    /// Null if the item has no score in the period, or is not listed. So is `rank`.
+    #[schema(value_type = Option<f64>)]
+    pub score: Option<Amount>,
+    pub rank: Option<u64>,
+    /// False if the period is not kept whole.
+    pub complete: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -98,6 +134,10 @@ pub struct RankingSummary<'a> {
     pub periods: Vec<String>,
     /// The names of its segments' fields.
     pub segments: Vec<&'a str>,
+    /// The fields of its catalog, which `filter` takes. Only with a catalog.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub fields: Option<&'a [String]>,
     #[schema(inline)]
     pub score: ScoreSummary,
     #[schema(inline)]

@@ -10,7 +10,7 @@ use crate::config::{Config, MappingSettings, OneOrMore};
 use crate::pipeline::periods::Definition;
 
 /// A source in one spelling, whether or not its key was written as a JSON pointer.
-fn canonical(source: &str) -> String {
+pub(super) fn canonical(source: &str) -> String {
     match source.strip_prefix("line:") {
         Some(inner) if !inner.is_empty() => format!("line:{}", canonical(inner)),
         _ if source.contains([':', '/', '~']) => source.into(),
@@ -18,7 +18,7 @@ fn canonical(source: &str) -> String {
     }
 }
 
-fn canonical_list(sources: &OneOrMore) -> Vec<String> {
+pub(super) fn canonical_list(sources: &OneOrMore) -> Vec<String> {
     sources.as_slice().iter().map(|source| canonical(source)).collect()
 }
 
@@ -69,7 +69,7 @@ impl Declaration {
 }
 
 /// A stored digest of the keys of a topic's mapping that decide which records a ranking sees, and at what times.
-fn mapping_digest(mapping: Option<&MappingSettings>) -> String {
+pub(super) fn mapping_digest(mapping: Option<&MappingSettings>) -> String {
     let MappingSettings { envelope, each, pattern, time_zone, epoch_is_local, .. } =
         mapping.cloned().unwrap_or_default();
     let keys = json!([envelope, each.as_deref().map(canonical), pattern, time_zone, epoch_is_local]);

@@ -38,8 +38,8 @@ pub struct SegmentField {
 
 /// Collects the schema's fields. Adding a field returns its index.
 #[derive(Default)]
-struct SpecList {
-    specs: Vec<FieldSpec>,
+pub(super) struct SpecList {
+    pub specs: Vec<FieldSpec>,
 }
 
 impl SpecList {
@@ -54,17 +54,17 @@ impl SpecList {
     }
 
     /// Adds the field of one of the declaration's keys. Errors name the field by its key and its sources.
-    fn add(&mut self, key: &str, sources: &[String], role: Role) -> usize {
+    pub fn add(&mut self, key: &str, sources: &[String], role: Role) -> usize {
         let name = format!("{key} ({})", sources.join(", "));
         self.push(FieldSpec { name, sources: Some(sources.into()), role, is_implied: false })
     }
 
-    fn add_if_set(&mut self, key: &str, sources: &Option<OneOrMore>, role: Role) -> Option<usize> {
+    pub fn add_if_set(&mut self, key: &str, sources: &Option<OneOrMore>, role: Role) -> Option<usize> {
         let sources = sources.as_ref()?;
         Some(self.add(key, sources.as_slice(), role))
     }
 
-    fn add_conditions(&mut self, key: &str, declared: &Conditions) -> Vec<Condition> {
+    pub fn add_conditions(&mut self, key: &str, declared: &Conditions) -> Vec<Condition> {
         let mut conditions = Vec::new();
         for (source, values) in declared {
             let field = self.add(key, std::slice::from_ref(source), Role::Plain);

@@ -12,7 +12,7 @@ const MAX_UNITS: u128 = 10u128.pow(15);
 const TOO_LARGE: &str = "is too large: a line must stay below 10^15 units of the last decimal";
 const HAS_FRACTION: &str = "has a fraction; set `decimals` to the number of decimals to keep, such as 2 for cents";
 
-const MAX_LABEL_BYTES: usize = 2048;
+pub(super) const MAX_LABEL_BYTES: usize = 2048;
 const MAX_SEGMENT_VALUE_BYTES: usize = 256;
 const MAX_SEGMENT_VALUES: usize = 100;
 const MAX_SEGMENT_BYTES_PER_LINE: usize = 32 << 10;

@@ -1,14 +1,15 @@
-//! Rankings that users declare, as `[rankings.NAME]`.
+//! Rankings that users declare, as `[rankings.NAME]`, and their catalogs.
 
 mod answer;
 mod calendar;
+mod catalogs;
 mod conditions;
 mod definition;
 mod fields;
 mod keyed;
 mod line;
 mod parameters;
-mod reader;
+mod presenter;
 mod routes;
 mod rules;
 mod scoring;
@@ -18,7 +19,8 @@ mod value_tests;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use self::reader::{Declared, Reader};
+use self::catalogs::Catalogs;
+use self::presenter::Declared;
 use self::rules::DeclaredRules;
 use self::settings::Declaration;
 use super::{Context, Feature};
@@ -26,9 +28,11 @@ use crate::boards::{self, Engine, Explainer, FORMAT, Rules, retention_for};
 use crate::calendar::Calendar;
 use crate::config::{Settings, UsageError};
 use crate::decode::without_zero_fraction;
-use crate::pipeline::periods::{CatalogEntry, PeriodStore};
-use crate::pipeline::{Pipeline, Store};
+use crate::pipeline::periods::{DeclaredKeyspace, PeriodStore, StoreErasures};
+use crate::pipeline::{self, DeclaredKind, Pipeline, Store};
+use crate::reader::{Catalog, Ranking};
 use crate::stores::redis::Keyspace;
+use crate::web::Opening;
 
 /// The name of this feature's settings. It also starts the names of each ranking's projection, group and hash tag.
 const NAME: &str = "rankings";
@@ -41,26 +45,40 @@ struct Built {
 
 pub fn feature(settings: &mut Settings, context: &Context) -> Result<Feature, UsageError> {
     let declarations = settings.take_named::<Declaration>(NAME)?;
+    let mut catalogs = Catalogs::take(settings, &declarations, context)?;
 
     let mut pipelines = Vec::new();
+    let mut openings = Vec::new();
     let mut rankings = Vec::new();
     for (name, declaration) in &declarations {
         let topics = BTreeSet::from_iter(&declaration.topics);
         let rankings_of_topics =
             declarations.values().filter(|other| BTreeSet::from_iter(&other.topics) == topics).count();
-        let Built { pipeline, ranking } = build(name, declaration, rankings_of_topics, context)?;
+        let catalog = catalogs.of_ranking(name, declaration)?;
+        let Built { pipeline, ranking } = build(name, declaration, catalog, rankings_of_topics, context)?;
+        openings.extend(openings_of(name, declaration));
         pipelines.push(pipeline);
         rankings.push(ranking);
     }
 
-    let reader = Reader::new(rankings, context.tokens.clone());
-    Ok(Feature { pipelines, routes: routes::routes(&reader), ..Feature::default() })
+    pipelines.append(&mut catalogs.pipelines);
+    let routes = routes::routes(rankings, &context.tokens);
+    Ok(Feature { pipelines, routes, openings, sources: catalogs.sources, ..Feature::default() })
+}
+
+fn openings_of(name: &str, declaration: &Declaration) -> Vec<Opening> {
+    let mut openings = vec![Opening::Exactly(NAME.into()), Opening::Exactly(format!("{NAME}:{name}"))];
+    for field in declaration.segments.keys() {
+        openings.push(Opening::Prefixed { prefix: format!("{NAME}:{name}/{field}:"), placeholder: "VALUE" });
+    }
+    openings
 }
 
 /// `rankings_of_topics` is the number of rankings that read the same topics, this ranking included.
 fn build(
     name: &str,
     declaration: &Declaration,
+    catalog: Option<Arc<Catalog>>,
     rankings_of_topics: usize,
     context: &Context,
 ) -> Result<Built, UsageError> {
@@ -88,8 +106,9 @@ fn build(
     let reading_keyspace = Keyspace::for_reading(config, &tag, FORMAT)?.in_zone(calendar.zone);
     let store = PeriodStore {
         definition: Some(definition.clone()),
+        erasures: Some(StoreErasures::new(context.erasures.scope(vec![name.into()]), &writing_keyspace)),
         is_public: declaration.public,
-        catalog: Some(CatalogEntry { catalog: context.catalog.clone(), tag }),
+        declared: Some(DeclaredKeyspace { list: context.declared_keyspaces.clone(), tag }),
         ..PeriodStore::new(&full_name, writing_keyspace, calendar, retention.clone(), Arc::new(engine.clone()))
     };
     let explainer = explainer_for(name, declaration, &reading_keyspace, calendar);
@@ -103,22 +122,17 @@ fn build(
         &Declaration::SHARED_SETTINGS,
         Store::Periods(store),
     );
-    pipeline.declared_name = Some(name.into());
+    pipeline.declared = Some(pipeline::Declared { kind: DeclaredKind::Ranking, name: name.into() });
     // Rankings with the same topics share a consumer group, in whatever order they list the topics.
     pipeline.topics.sort();
     pipeline.group = format!("{NAME}.{}", pipeline.topics.join("+"));
     pipeline.lanes = 2;
     pipeline.explainer = explainer.clone().map(|explainer| explainer as _);
 
-    let ranking = Declared {
-        name: name.into(),
-        spans,
-        declaration: declaration.clone(),
-        definition,
-        boards: boards::Reader::new(engine, reading_keyspace, calendar.clone(), retention),
-        liveness: context.liveness(&pipeline),
-        explainer,
-    };
+    let boards = boards::Reader::new(engine, reading_keyspace, calendar.clone(), retention);
+    let mut ranking = Ranking::new(boards, context.liveness(&pipeline), catalog);
+    ranking.definition = Some(definition);
+    let ranking = Declared { name: name.into(), spans, declaration: declaration.clone(), ranking, explainer };
     Ok(Built { pipeline, ranking })
 }
 

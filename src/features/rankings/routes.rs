@@ -4,100 +4,122 @@ use std::sync::Arc;
 
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request, State};
+use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
 use utoipa_axum::routes;
 
 use super::NAME;
-use super::answer::{Board, BoardStanding, RankingList, RankingSummary, ScoreSummary, SegmentList};
-use super::parameters::{IntervalParameters, OffsetParameter, SegmentParameter, read_interval, read_segment};
-use super::reader::{Declared, Question, Reader, Subject};
-use crate::boards::{Explanation, Slice, Span};
-use crate::decode::without_zero_fraction;
-use crate::web::{Answer, Code, Problem, Query, Routes, id_in_path};
+use super::answer::{Board, BoardStanding, History, RankingList, RankingSummary, ScoreSummary, SegmentList};
+use super::parameters::{
+    FilterParameter, IntervalParameters, MAX_LIMIT, OffsetParameter, SegmentParameter, read_filters,
+    read_history_range, read_interval, read_item, read_segment, read_slice, written_segment,
+};
+use super::presenter::Declared;
+use crate::boards::{Explanation, Interval, Span};
+use crate::reader::{Page, Question, Reader, Slice, Subject};
+use crate::web::{Answer, Code, Problem, Query, Routes, Tokens, id_in_path};
 
-const DEFAULT_ROWS: usize = 10;
 const DEFAULT_SEGMENTS: usize = 100;
-const MAX_LIMIT: usize = 1000;
 const MAX_NEIGHBOURS: usize = 50;
 
-type SharedReader = State<Arc<Reader>>;
+struct Api {
+    reader: Arc<Reader<Declared>>,
+    tokens: Tokens,
+}
+
+type SharedApi = State<Arc<Api>>;
 /// axum rejects a path that is not UTF-8. The handlers take the rejection, and answer with a [`Problem`].
 type NamePath = Result<Path<String>, PathRejection>;
 type NameAndIdPath = Result<Path<(String, String)>, PathRejection>;
 
-/// A ranking's name, and an item or an id within the ranking.
-struct NameAndId {
-    name: Option<String>,
-    id: String,
-}
-
-pub fn routes(reader: &Arc<Reader>) -> Routes {
+pub fn routes(rankings: Vec<Declared>, tokens: &Tokens) -> Routes {
+    let api = &Arc::new(Api { reader: Reader::new(NAME, rankings), tokens: tokens.clone() });
     Routes::default()
-        .add(NAME, reader, routes!(list_rankings))
-        .add(NAME, reader, routes!(board))
-        .add(NAME, reader, routes!(item_standing))
-        .add(NAME, reader, routes!(segments))
-        .add(NAME, reader, routes!(explain))
+        .add(NAME, api, routes!(list_rankings))
+        .add(NAME, api, routes!(board))
+        .add(NAME, api, routes!(item_standing))
+        .add(NAME, api, routes!(item_history))
+        .add(NAME, api, routes!(segments))
+        .add(NAME, api, routes!(explain))
 }
 
 fn read_name(path: NamePath) -> Option<String> {
     path.ok().map(|Path(name)| name)
 }
 
-/// `parameter` is what an error calls the id.
-fn read_name_and_id(path: NameAndIdPath, parameter: &str) -> Result<NameAndId, Problem> {
-    let (name, id) = path.ok().map(|Path(name_and_id)| name_and_id).unzip();
-    Ok(NameAndId { name, id: id_in_path(parameter, id)? })
+/// A ranking's name, and an item or an id within the ranking.
+fn read_name_and_id(path: NameAndIdPath) -> (Option<String>, Option<String>) {
+    path.ok().map(|Path(name_and_id)| name_and_id).unzip()
 }
 
-/// The ranking's index in [`Reader::rankings`], if the caller may see the ranking.
-fn find_ranking(reader: &Reader, name: Option<&str>, request: &Request) -> Result<usize, Problem> {
-    let Some(index) = reader.rankings.iter().position(|ranking| Some(ranking.name.as_str()) == name) else {
-        return Err(Code::RankingNotFound.because("no ranking of this name is declared"));
-    };
-    if !reader.rankings[index].declaration.public {
-        reader.tokens.grant(request.headers())?.require(NAME, name)?;
+impl Api {
+    /// The ranking's index in [`Reader::rankings`].
+    fn find_ranking(&self, name: Option<&str>) -> Result<usize, Problem> {
+        let index = self.reader.rankings.iter().position(|ranking| Some(ranking.name.as_str()) == name);
+        index.ok_or_else(|| Code::RankingNotFound.because("no ranking of this name is declared"))
     }
-    Ok(index)
-}
 
-/// Answers a question about one period of a ranking. `read_subject` reads the route's own parameters.
-async fn answer_question(
-    reader: Arc<Reader>,
-    name: Option<String>,
-    request: Request,
-    read_subject: impl FnOnce(&Declared, &Query<'_>) -> Result<Subject, Problem>,
-) -> Result<Answer, Problem> {
-    let question = {
-        let ranking_index = find_ranking(&reader, name.as_deref(), &request)?;
-        let ranking = &reader.rankings[ranking_index];
-        let query = Query::parse(request.uri());
-        let interval = read_interval(ranking, &query)?;
-        let subject = read_subject(ranking, &query)?;
-        Question { ranking_index, interval, subject }
-    };
+    /// Lets in a token for the whole ranking, and a token for the segment that the request names. The gate has refused
+    /// `segment` on the routes whose answers do not keep to one segment.
+    fn admit(&self, ranking: &Declared, head: &Parts) -> Result<(), Problem> {
+        let grant = self.tokens.grant(&head.headers)?;
+        if grant.allows(NAME, Some(&ranking.name)) {
+            return Ok(());
+        }
+        let query = Query::parse(&head.uri);
+        let segment = written_segment(&query).unwrap_or_default();
+        grant.require(NAME, segment.map(|segment| format!("{}/{segment}", ranking.name)).as_deref())
+    }
 
-    // A request's body is not `Sync`, so only its head is borrowed across the await.
-    let (head, _) = request.into_parts();
-    reader.answer(question, &head.headers).await
+    /// `read_subject` reads the route's own parameters.
+    async fn answer(
+        &self,
+        name: Option<String>,
+        head: Parts,
+        read_subject: impl FnOnce(&Declared, &Query<'_>) -> Result<(Interval, Subject), Problem>,
+    ) -> Result<Answer, Problem> {
+        let ranking_index = self.find_ranking(name.as_deref())?;
+        let ranking = &self.reader.rankings[ranking_index];
+        if !ranking.declaration.public {
+            self.admit(ranking, &head)?;
+        }
+
+        let query = Query::parse(&head.uri);
+        let (interval, subject) = read_subject(ranking, &query)?;
+        let segment = read_segment(ranking, &query)?;
+        let filters = read_filters(ranking, &query)?;
+        let question = Question { ranking_index, interval, segment, filters, subject };
+        self.reader.answer(question, || self.admit(ranking, &head)).await
+    }
 }
 
 /// The declared rankings that the caller may see
 #[utoipa::path(get, path = "/api/v1/rankings", tag = "rankings", security((), ("adminToken" = [])),
     responses((status = 200, description = "The rankings, by name", body = RankingList)))]
-async fn list_rankings(State(reader): SharedReader, request: Request) -> Result<Answer, Problem> {
+async fn list_rankings(State(api): SharedApi, headers: HeaderMap) -> Result<Answer, Problem> {
     // A wrong token is refused. Otherwise the caller would take the public rankings for the whole list.
-    let has_token = request.headers().contains_key(AUTHORIZATION);
-    let grant = if has_token { Some(reader.tokens.grant(request.headers())?) } else { None };
-    let is_granted = |name: &str| grant.as_ref().is_some_and(|grant| grant.allows(NAME, Some(name)));
+    let grant = if headers.contains_key(AUTHORIZATION) { Some(api.tokens.grant(&headers)?) } else { None };
 
     let mut rankings = Vec::new();
-    for Declared { name, spans, declaration, .. } in &reader.rankings {
-        if declaration.public || is_granted(name) {
+    for ranking in &api.reader.rankings {
+        let Declared { name, spans, declaration, .. } = ranking;
+        let is_open = declaration.public || grant.as_ref().is_some_and(|grant| grant.allows(NAME, Some(name)));
+        let has_granted_segment =
+            |field: &str| grant.as_ref().is_some_and(|grant| grant.allows_some(NAME, &format!("{name}/{field}:")));
+        let segments: Vec<&str> = declaration
+            .segments
+            .keys()
+            .map(String::as_str)
+            .filter(|field| is_open || has_granted_segment(field))
+            .collect();
+
+        if is_open || !segments.is_empty() {
             rankings.push(RankingSummary {
                 name,
                 periods: spans.iter().map(Span::to_string).collect(),
-                segments: declaration.segments.keys().map(String::as_str).collect(),
+                segments,
+                fields: ranking.catalog_fields(),
                 score: ScoreSummary::of(declaration),
                 order: declaration.order(),
                 decimals: declaration.decimals().unwrap_or(0),
@@ -108,20 +130,22 @@ async fn list_rankings(State(reader): SharedReader, request: Request) -> Result<
     Ok(Answer::private(&RankingList { rankings }))
 }
 
-/// A page of a declared ranking
+/// A page of a declared ranking, some named items, or the items that a search finds
 #[utoipa::path(get, path = "/api/v1/rankings/{name}", tag = "rankings", security((), ("adminToken" = [])),
     params(
         ("name" = String, Path),
         IntervalParameters,
         SegmentParameter,
-        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "10 by default"),
+        FilterParameter,
+        ("item" = Option<Vec<String>>, Query, description = "Only the rows of these items; up to 200"),
+        ("q" = Option<String>, Query, description = "Only the rows whose label or id holds this text, in any letter case"),
+        ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000, description = "10 by default, and 200 with `item`"),
         OffsetParameter,
     ),
     responses((status = 200, description = "The page", body = Board)))]
-async fn board(State(reader): SharedReader, path: NamePath, request: Request) -> Result<Answer, Problem> {
-    answer_question(reader, read_name(path), request, |ranking, query| {
-        let slice = Slice::Page { offset: query.offset()?, limit: query.limit(DEFAULT_ROWS, MAX_LIMIT)? };
-        Ok(Subject::Rows { segment: read_segment(ranking, query)?, slice })
+async fn board(State(api): SharedApi, path: NamePath, request: Request) -> Result<Answer, Problem> {
+    api.answer(read_name(path), request.into_parts().0, |ranking, query| {
+        Ok((read_interval(ranking, query)?, Subject::Rows(read_slice(query)?)))
     })
     .await
 }
@@ -133,16 +157,39 @@ async fn board(State(reader): SharedReader, path: NamePath, request: Request) ->
         ("item" = String, Path),
         IntervalParameters,
         SegmentParameter,
+        FilterParameter,
         ("around" = Option<u32>, Query, maximum = 50, description = "Neighbours on each side; 0 by default"),
     ),
     responses((status = 200, description = "The standing", body = BoardStanding)))]
-async fn item_standing(State(reader): SharedReader, path: NameAndIdPath, request: Request) -> Result<Answer, Problem> {
-    let NameAndId { name, id } = read_name_and_id(path, "item")?;
-    let item = without_zero_fraction(&id).unwrap_or(&id).to_owned();
+async fn item_standing(State(api): SharedApi, path: NameAndIdPath, request: Request) -> Result<Answer, Problem> {
+    let (name, item) = read_name_and_id(path);
+    let item = read_item(item)?;
+    api.answer(name, request.into_parts().0, move |ranking, query| {
+        let neighbours = query.number("around", 0, 0..=MAX_NEIGHBOURS)?;
+        Ok((read_interval(ranking, query)?, Subject::Rows(Slice::Around { item, neighbours })))
+    })
+    .await
+}
 
-    answer_question(reader, name, request, move |ranking, query| {
-        let slice = Slice::Around(item, query.number("around", 0, 0..=MAX_NEIGHBOURS)?);
-        Ok(Subject::Rows { segment: read_segment(ranking, query)?, slice })
+/// One item's score and rank, period by period
+#[utoipa::path(get, path = "/api/v1/rankings/{name}/items/{item}/history", tag = "rankings",
+    security((), ("adminToken" = [])),
+    params(
+        ("name" = String, Path),
+        ("item" = String, Path),
+        ("period" = Option<String>, Query, description = "A declared hour, day, week, month or year; the first by default"),
+        ("from" = Option<String>, Query, description = "A date or a time in the first period; 30 periods by default"),
+        ("to" = Option<String>, Query, description = "A date or a time in the last period; now by default"),
+        SegmentParameter,
+        FilterParameter,
+    ),
+    responses((status = 200, description = "Up to 400 periods", body = History)))]
+async fn item_history(State(api): SharedApi, path: NameAndIdPath, request: Request) -> Result<Answer, Problem> {
+    let (name, item) = read_name_and_id(path);
+    let item = read_item(item)?;
+    api.answer(name, request.into_parts().0, move |ranking, query| {
+        let (first, last) = read_history_range(ranking, query)?;
+        Ok((last, Subject::History { item, first }))
     })
     .await
 }
@@ -156,9 +203,10 @@ async fn item_standing(State(reader): SharedReader, path: NameAndIdPath, request
         OffsetParameter,
     ),
     responses((status = 200, description = "A page of segments, in bytewise order", body = SegmentList)))]
-async fn segments(State(reader): SharedReader, path: NamePath, request: Request) -> Result<Answer, Problem> {
-    answer_question(reader, read_name(path), request, |_, query| {
-        Ok(Subject::Segments { offset: query.offset()?, limit: query.limit(DEFAULT_SEGMENTS, MAX_LIMIT)? })
+async fn segments(State(api): SharedApi, path: NamePath, request: Request) -> Result<Answer, Problem> {
+    api.answer(read_name(path), request.into_parts().0, |ranking, query| {
+        let page = Page { offset: query.offset()?, limit: query.limit(DEFAULT_SEGMENTS, MAX_LIMIT)? };
+        Ok((read_interval(ranking, query)?, Subject::Segments(page)))
     })
     .await
 }
@@ -167,10 +215,10 @@ async fn segments(State(reader): SharedReader, path: NamePath, request: Request)
 #[utoipa::path(get, path = "/api/v1/admin/rankings/{name}/ids/{id}", tag = "rankings",
     params(("name" = String, Path), ("id" = String, Path)),
     responses((status = 200, description = "Its state", body = Explanation)))]
-async fn explain(State(reader): SharedReader, path: NameAndIdPath, request: Request) -> Result<Answer, Problem> {
-    let NameAndId { name, id } = read_name_and_id(path, "id")?;
-    let ranking_index = find_ranking(&reader, name.as_deref(), &request)?;
-    let Some(explainer) = &reader.rankings[ranking_index].explainer else {
+async fn explain(State(api): SharedApi, path: NameAndIdPath) -> Result<Answer, Problem> {
+    let (name, id) = read_name_and_id(path);
+    let id = id_in_path("id", id)?;
+    let Some(explainer) = &api.reader.rankings[api.find_ranking(name.as_deref())?].explainer else {
         return Err(Code::InvalidParameter.because("this ranking has no id"));
     };
 

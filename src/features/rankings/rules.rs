@@ -18,7 +18,7 @@ const TRUNCATED: &str = "the table was truncated, and its rows are still counted
 
 /// A version is counted in millionths, so that a time and its epoch seconds are the same version.
 const VERSION_DECIMALS: u8 = 6;
-const MAX_VERSION_UNITS: u128 = 1 << 86;
+pub(super) const MAX_VERSION_UNITS: u128 = 1 << 86;
 
 pub struct DeclaredRules {
     pub(super) fields: DeclaredFields,
@@ -332,7 +332,7 @@ fn preview_line(line: &Contribution<'_>, decimals: u8) -> serde_json::Value {
 }
 
 /// A version is a number or a time.
-fn read_version(value: Value<'_>, record: Fields<'_>) -> Result<i128, Cause> {
+pub(super) fn read_version(value: Value<'_>, record: Fields<'_>) -> Result<i128, Cause> {
     if let Ok(number) = value.decimal() {
         return match number.units(VERSION_DECIMALS) {
             Some(units) if units.unsigned_abs() < MAX_VERSION_UNITS => Ok(units),

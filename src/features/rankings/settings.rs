@@ -19,7 +19,7 @@ use super::value_tests::Tests;
 const MAX_SEGMENT_FIELDS: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
 /// As a `version`: the record's place in the log.
-const LOG: &str = "log:";
+pub(super) const LOG: &str = "log:";
 /// These keys apply to the whole record, so they cannot have a `line:` source.
 const KEYS_OF_RECORD: [&str; 4] = [".id", ".version", ".retract", ".lines"];
 
@@ -85,9 +85,10 @@ section!(Declaration {
     day_starts: Option<String> = None,
     retention_days: u32 = 35,
     public: bool = false,
+    catalog: Option<String> = None,
 });
 
-fn is_name(name: &str, is_letter: fn(&u8) -> bool) -> bool {
+pub(super) fn is_name(name: &str, is_letter: fn(&u8) -> bool) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len())
         && name.bytes().all(|byte| is_letter(&byte) || byte.is_ascii_digit() || byte == b'-' || byte == b'_')
 }

@@ -1,14 +1,12 @@
 //! What one condition tests a value for.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use serde_json::json;
 use toml::Value as Setting;
-use unicode_normalization::UnicodeNormalization;
 
-use crate::decode::{Cause, Decimal, Value};
+use crate::decode::{Cause, Decimal, Value, folded};
 
 const IS_OBJECT: &str = "is an object, which cannot be compared. If it is a union in Avro's JSON encoding, such as \
     {\"string\": \"PAID\"}, add the wrapper's key to the source";
@@ -16,19 +14,6 @@ const IS_UNSEEN: &str = "is left out, as Debezium does with a large column that 
     cannot be compared; set REPLICA IDENTITY FULL on its table";
 const NO_TEXTS: &str = "must have a string, an integer or a boolean, or a list of those; none empty";
 const KNOWN_TESTS: &str = "not, exists, gt, gte, lt and lte";
-
-/// The form in which texts are compared, without regard to letter case, outer spaces or Unicode form.
-fn folded(text: &str) -> Cow<'_, str> {
-    if text.is_ascii() {
-        let text = text.trim();
-        let has_lowercase = text.bytes().any(|byte| byte.is_ascii_lowercase());
-        return if has_lowercase { text.to_ascii_uppercase().into() } else { text.into() };
-    }
-
-    // Lower case comes first and upper case last, so that ẞ, ß and SS become equal, as do both forms of sigma.
-    let normal: String = text.nfkc().collect();
-    normal.trim().to_lowercase().to_uppercase().nfkc().collect()
-}
 
 struct Texts {
     written: BTreeSet<String>,

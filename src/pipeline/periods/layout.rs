@@ -24,6 +24,12 @@ pub struct Layout {
     /// Earlier days had expired when the retention was raised.
     pub expired_before: Option<NaiveDate>,
     pub definition: Option<Definition>,
+    /// How many erased items the writers must keep out.
+    #[serde(default)]
+    pub erased: u64,
+    /// What `erased` was when the last traces of those items were removed.
+    #[serde(default)]
+    pub purged: u64,
     pub(super) stage: Stage,
     /// Makes each layout differ from all earlier layouts.
     pub revision: String,
@@ -53,6 +59,8 @@ impl Layout {
             generation: 0,
             expired_before: None,
             definition,
+            erased: 0,
+            purged: 0,
             stage: Stage::Ready,
             revision: unique_token(),
             text: String::new(),

@@ -1,11 +1,12 @@
 //! Figures by period in Redis: their retention, their completeness, and how they are migrated, pruned and rebuilt.
 //! A feature supplies only its keys and its writer, as [`PeriodData`].
 
-mod catalog;
 mod complete_since;
 mod completeness;
+mod declared_keyspaces;
 mod definition;
 mod each_line_once;
+mod erasure;
 mod file_order;
 mod fingerprint;
 mod index;
@@ -22,11 +23,12 @@ mod store;
 mod swap;
 
 use async_trait::async_trait;
-pub use catalog::{Catalog, CatalogEntry};
 use chrono::NaiveDate;
 pub use complete_since::{Coverage, Overlaps};
+pub use declared_keyspaces::{DeclaredKeyspace, DeclaredKeyspaces};
 pub use definition::{Definition, ScoreKind, Scoring};
 pub use each_line_once::{CountedLines, FileMemory};
+pub use erasure::StoreErasures;
 pub use file_order::{FILE_ORDER, file_names};
 pub use fingerprint::CHUNK_RECORDS;
 pub use layout::Layout;
@@ -39,6 +41,7 @@ pub use store::PeriodStore;
 use super::{Conflicts, Projection};
 use crate::calendar::{DateRange, Period};
 use crate::decode::Amount;
+use crate::sources::kafka::ErasedItems;
 use crate::stores::StoreResult;
 use crate::stores::redis::Keyspace;
 
@@ -105,6 +108,17 @@ pub trait PeriodData: Send + Sync {
 
     /// Does a step of background work. This is called once a second.
     async fn tidy(&self, _store: &PeriodStore, _layout: &Layout) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// Takes erased items out of the periods and the shared keys. No writer brings these items any more. Returns `false`
+    /// if the layout has changed meanwhile.
+    async fn purge(&self, _store: &PeriodStore, _layout: &Layout, _erased: &ErasedItems) -> StoreResult<bool> {
+        Ok(true)
+    }
+
+    /// Deletes the keys that readers have derived from the periods under an earlier revision of the layout.
+    async fn remove_derived_keys(&self, _store: &PeriodStore) -> StoreResult<()> {
         Ok(())
     }
 

@@ -61,6 +61,7 @@ impl PeriodStore {
             Stage::Ready if raised_retention != layout.retention && !self.has_other_definition(layout) => {
                 self.change_retention(layout, raised_retention, ExpiryChange::Extend).await?;
             }
+            Stage::Ready if self.may_lack_erasures(layout) => self.adopt_erasures(layout).await?,
             Stage::Ready => {
                 let updates = self.pending_meta_updates(&meta, layout);
                 if !updates.is_empty() {
@@ -107,8 +108,8 @@ impl PeriodStore {
     }
 
     pub(super) async fn create(&self, layout: &Layout) -> StoreResult<()> {
-        if let Some(entry) = &self.catalog {
-            entry.catalog.add(&self.name, &entry.tag).await?;
+        if let Some(entry) = &self.declared {
+            entry.list.add(&self.name, &entry.tag).await?;
         }
 
         // The format is compared too, and is never expected to be 1. So the updates conflict if a worker of format 1

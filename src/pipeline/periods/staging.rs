@@ -36,6 +36,8 @@ pub struct RedisStaging {
     token: String,
     range: DateRange,
     needs_everything: bool,
+    /// How many erased items the staged keys are known to be free of.
+    staged_purged: u64,
     lease_renewal: AbortOnDropHandle<()>,
 }
 
@@ -98,7 +100,7 @@ impl RedisStaging {
         let lease_renewal = keep_renewing_lease(live.clone(), token.clone());
 
         let staged_store =
-            PeriodStore { keyspace: store.keyspace.staging(&token), retention, catalog: None, ..store.clone() };
+            PeriodStore { keyspace: store.keyspace.staging(&token), retention, declared: None, ..store.clone() };
         let staged_layout = layout.changed(|new| {
             new.retention = staged_store.retention.clone();
             // The days outside a range stay, and so does the definition that they were stored under.
@@ -108,7 +110,19 @@ impl RedisStaging {
             new.revision.clone_from(&token);
         });
         let staged = StagedKeys::create(staged_store, staged_layout).await?;
-        Ok(Self { live, staged, initial_layout: layout, token, range, needs_everything, lease_renewal })
+        let staged_purged = layout.erased;
+        Ok(Self { live, staged, initial_layout: layout, token, range, needs_everything, staged_purged, lease_renewal })
+    }
+
+    /// Takes out of the staged keys the items that were erased while the rebuild ran.
+    async fn purge_staged(&mut self) -> StoreResult<()> {
+        let Some(layout) = self.live.peek().await? else { return Ok(()) };
+        if layout.erased > self.initial_layout.erased {
+            let erased = self.live.erased_items(&layout).await?;
+            self.live.data.purge(&self.staged.store, &self.staged.layout, &erased).await?;
+            self.staged_purged = layout.erased;
+        }
+        Ok(())
     }
 
     /// Settles the live side, and returns the plan's entries for the keys that periods share.
@@ -194,7 +208,12 @@ impl RedisStaging {
         let mut complete_since = meta.complete_since();
         complete_since.replace(&staged_meta.complete_since(), self.range, &staged.retention, &live.calendar);
 
-        let swapping = self.staged.layout.changed(|swapping| swapping.stage = Stage::Swapping(self.token.clone()));
+        let swapping = self.staged.layout.changed(|swapping| {
+            swapping.stage = Stage::Swapping(self.token.clone());
+            swapping.erased = layout.erased;
+            // If an item was erased since the staged keys were purged, the keyspace is purged again after the swap.
+            swapping.purged = layout.purged.min(self.staged_purged);
+        });
         let meta_updates = [
             layout.update_to(&swapping),
             meta.update_complete_since(&complete_since),
@@ -254,6 +273,7 @@ impl Staging for RedisStaging {
 
     async fn prepare(&mut self) -> StoreResult<()> {
         self.live.data.settle(&self.staged.store, &self.staged.layout).await?;
+        self.purge_staged().await?;
 
         let mut plan = self.plan_shared_keys().await?;
         for name in Shelf::NAMES {

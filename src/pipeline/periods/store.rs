@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::{CatalogEntry, Definition, Layout, PeriodData, Retention};
+use super::erasure::StoreErasures;
+use super::{DeclaredKeyspace, Definition, Layout, PeriodData, Retention};
 use crate::calendar::Calendar;
 use crate::pipeline::{Hold, Projection};
 use crate::stores::checkpoint::{Checkpoints, CompareAndSet, DataKey};
@@ -39,7 +40,9 @@ pub struct PeriodStore {
     /// The settings let anybody read the figures.
     pub is_public: bool,
     /// Set for a store that the user declared, so that `prune` finds the store once the declaration is gone.
-    pub catalog: Option<CatalogEntry>,
+    pub declared: Option<DeclaredKeyspace>,
+    /// Set if the store holds items of rankings.
+    pub erasures: Option<StoreErasures>,
     pub data: Arc<dyn PeriodData>,
 }
 
@@ -87,7 +90,8 @@ impl PeriodStore {
             retention: Retention { boundaries: calendar.boundaries, ..retention },
             definition: None,
             is_public: false,
-            catalog: None,
+            declared: None,
+            erasures: None,
             data,
         }
     }

@@ -18,7 +18,7 @@ impl TableWriter {
         let sql = format!(
             "select name, value from tallyd_shelves{suffix} where projection = $1 and shelf = $2 and {condition}"
         );
-        let params = [self.set.name, shelf.name(), name].map(Param::text);
+        let params = [self.set.name.as_str(), shelf.name(), name].map(Param::text);
 
         // Only the rebuild's own connection sees the staged shelves.
         if self.side == Side::Staged {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::erased_items;
 use super::people::{self, GROUP, PeopleTable};
 use super::statements::table_suffix;
 use super::transaction::{NOTE_HEAD, NOTE_TAIL, Transaction, advance_and_commit, begin, last_seq, note_changes};
@@ -48,7 +49,7 @@ impl Hold for SqlHold {
         );
         let now = Moment::now().0;
         let held_until = now + millis * MICROS_PER_MILLI;
-        let projection = self.tables.set.name;
+        let projection = self.tables.set.name.as_str();
         let params = [Param::text(&self.token), Param::int(held_until), Param::text(projection), Param::int(now)];
 
         let mut connection = self.tables.take_connection().await?;
@@ -108,11 +109,19 @@ async fn keep_earlier_values(connection: &mut Connection, table: &Table, range_s
 }
 
 impl SqlStaging {
-    pub async fn start(live: &TableWriter, range: DateRange, calendar: &Calendar) -> StoreResult<Self> {
+    pub async fn start(
+        live: &TableWriter,
+        range: DateRange,
+        is_dry_run: bool,
+        calendar: &Calendar,
+    ) -> StoreResult<Self> {
         let mut tables = live.on_new_connection();
         let mut connection = tables.take_connection().await?;
+        if !is_dry_run {
+            tables.prepare(&mut connection).await?;
+        }
         create_staged_tables(&mut connection, tables.set.tables).await?;
-        let initial_seq = last_seq(&mut connection, tables.set.name).await?;
+        let initial_seq = last_seq(&mut connection, &tables.set.name).await?;
         tables.side = Side::Staged;
         tables.put_back(connection);
 
@@ -128,7 +137,7 @@ impl SqlStaging {
 
     /// The condition that selects the table's rows within the range.
     fn in_range(&self, table: &Table) -> String {
-        let mut conditions = vec!["1 = 1".to_owned()];
+        let mut conditions = vec![self.tables.set.own_rows()];
         if let Some(start) = self.range_start {
             conditions.push(format!("{} >= {}", table.time, start.0));
         }
@@ -146,12 +155,16 @@ impl SqlStaging {
 
     /// All that the swap writes within its transaction, except the updates.
     async fn replace_live_data(&self, connection: &mut Connection, seq: i64) -> StoreResult<()> {
-        let projection = self.tables.set.name;
+        let projection = self.tables.set.name.as_str();
         if let Some(PeopleTable { people, table }) = self.tables.people_table() {
             let live_rows = self.select_in_range(table, Side::Live);
             let staged_rows = self.select_in_range(table, Side::Staged);
             let sql = people.before_swap.replace("{live}", &live_rows).replace("{staged}", &staged_rows);
             connection.script(&sql).await?;
+        }
+
+        if let Some(declared) = &self.tables.set.declared {
+            connection.script(&declared.before_swap).await?;
         }
 
         for table in self.tables.set.tables {
@@ -177,7 +190,7 @@ impl SqlStaging {
 
     /// Replaces the table's live rows within the range, and notes their ids as changed.
     async fn replace_rows(&self, connection: &mut Connection, table: &Table, seq: i64) -> StoreResult<()> {
-        let projection = self.tables.set.name;
+        let projection = self.tables.set.name.as_str();
         let name = table.name;
         let columns = table.columns();
         let id = table.key[0];
@@ -235,6 +248,7 @@ impl Staging for SqlStaging {
         if let Some(PeopleTable { table, .. }) = self.tables.people_table() {
             people::purge_staged(&mut connection, table, self.initial_seq).await?;
         }
+        erased_items::purge_staged(&mut connection, &self.tables.set).await?;
         for table in self.tables.set.tables {
             fill_rows_without_time(&mut connection, table).await?;
             if let Some(range_start) = self.range_start {
@@ -254,7 +268,9 @@ impl Staging for SqlStaging {
             let in_range = self.in_range(table);
             let sql = format!("select count(*) from {}{suffix} where {condition} and {in_range}", table.name);
             let count = connection.number(&sql, &[]).await?;
-            totals.push((label.to_owned(), Amount::whole(count)));
+            let set = &self.tables.set;
+            let label = if set.declared.is_some() { format!("{label} of {}", set.name) } else { label.to_owned() };
+            totals.push((label, Amount::whole(count)));
         }
         self.tables.put_back(connection);
         Ok(totals)
@@ -262,7 +278,7 @@ impl Staging for SqlStaging {
 
     async fn swap(&mut self, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         let mut connection = self.tables.take_connection().await?;
-        let projection = self.tables.set.name;
+        let projection = self.tables.set.name.as_str();
         let commit = match begin(&mut connection, projection, updates, Some(&self.hold.token)).await? {
             Transaction::Refused(refusal) => refusal,
             Transaction::Open(seq) => {

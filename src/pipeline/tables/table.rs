@@ -3,7 +3,7 @@
 
 use crate::stores::sql::Param;
 
-/// A row is its `key`, `version`, `newest` and `earliest` columns, in that order.
+/// A row is its `key`, `version`, `newest`, `earliest` and `latest` columns, in that order.
 pub struct Table {
     pub name: &'static str,
     pub key: &'static [&'static str],
@@ -13,6 +13,8 @@ pub struct Table {
     pub newest: &'static [&'static str],
     /// These columns keep their least value that is not null.
     pub earliest: &'static [&'static str],
+    /// These columns keep their greatest value that is not null.
+    pub latest: &'static [&'static str],
     /// The time by which a rebuild selects rows.
     pub time: &'static str,
     /// For a rebuild's total: the name of what is counted, and the condition that selects the rows.
@@ -34,25 +36,28 @@ impl Table {
     }
 
     pub(super) fn columns(&self) -> String {
-        [self.key, self.version, self.newest, self.earliest].concat().join(", ")
+        [self.key, self.version, self.newest, self.earliest, self.latest].concat().join(", ")
     }
 
     /// How many columns follow the key.
     pub(super) fn value_count(&self) -> usize {
-        self.version.len() + self.newest.len() + self.earliest.len()
+        self.version.len() + self.newest.len() + self.earliest.len() + self.latest.len()
     }
 
     /// Merges the `new` row into the `current` row. Both rows are without their key.
     pub(super) fn merge(&self, current: &mut [Param], new: Vec<Param>) {
         let version_count = self.version.len();
         let first_earliest = version_count + self.newest.len();
+        let first_latest = first_earliest + self.earliest.len();
         let has_winning_version = new[..version_count] >= current[..version_count];
 
         for (index, (current_value, new_value)) in current.iter_mut().zip(new).enumerate() {
             let is_replaced = if index < first_earliest {
                 has_winning_version
-            } else {
+            } else if index < first_latest {
                 !new_value.is_null() && (current_value.is_null() || new_value < *current_value)
+            } else {
+                new_value > *current_value
             };
             if is_replaced {
                 *current_value = new_value;
@@ -72,6 +77,10 @@ impl Table {
         for column in self.earliest {
             let is_earlier = format!("t.{column} is null or excluded.{column} < t.{column}");
             assignments.push(replace_when(column, &is_earlier));
+        }
+        for column in self.latest {
+            let is_later = format!("t.{column} is null or excluded.{column} > t.{column}");
+            assignments.push(replace_when(column, &is_later));
         }
         format!("on conflict ({}) do update set {}", self.key.join(", "), assignments.join(", "))
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
+use super::erased_items::{self, StoredErasures};
 use super::people::{self, GROUP, Key, Keys, PERSON, PeopleTable};
 use super::statements::{insert, table_suffix};
 use super::transaction::{Transaction, advance_and_commit, begin, note_changes, stored_checkpoints};
@@ -26,7 +27,7 @@ const PAUSE_AFTER_FAILED_SCRUB: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct TableWriter {
     pub database: Database,
-    pub set: &'static TableSet,
+    pub set: Arc<TableSet>,
     /// Clones share the connection. It is taken out while in use, so that an error or a cancellation closes it.
     connection: Arc<Mutex<Option<Connection>>>,
     /// Whether writes go to the live tables or to a rebuild's temporary tables.
@@ -39,6 +40,7 @@ pub struct TableWriter {
     erasures: Keys,
     /// The people whom a rebuild will erase when it swaps. Clones share this set.
     pub(super) staged_erasures: Arc<Mutex<Keys>>,
+    erased_items: StoredErasures,
     is_open: bool,
     next_scrub_at: Instant,
     scrub_outage: Arc<Outage>,
@@ -51,6 +53,12 @@ struct RowId {
     key: Vec<Param>,
 }
 
+impl RowId {
+    fn id(&self) -> &str {
+        self.key[0].as_text().unwrap_or_default()
+    }
+}
+
 struct PeopleInBatch {
     /// The people whom the batch writes or erases.
     changed: Keys,
@@ -59,7 +67,7 @@ struct PeopleInBatch {
 }
 
 impl TableWriter {
-    pub fn new(database: &Database, set: &'static TableSet) -> Self {
+    pub fn new(database: &Database, set: Arc<TableSet>) -> Self {
         Self {
             database: database.clone(),
             set,
@@ -69,14 +77,15 @@ impl TableWriter {
             text_bytes: 0,
             erasures: Keys::new(),
             staged_erasures: Arc::default(),
+            erased_items: StoredErasures::default(),
             is_open: false,
             next_scrub_at: Instant::now(),
-            scrub_outage: Arc::new(Outage::new("scrubbing erased people from SQLite's files")),
+            scrub_outage: Arc::new(Outage::new("scrubbing erased rows from SQLite's files")),
         }
     }
 
     pub fn on_new_connection(&self) -> Self {
-        Self::new(&self.database, self.set)
+        Self::new(&self.database, self.set.clone())
     }
 
     pub(super) async fn take_connection(&self) -> StoreResult<Connection> {
@@ -92,13 +101,33 @@ impl TableWriter {
         *lock(&self.connection) = Some(connection);
     }
 
+    /// Gives a declared projection the row that its commits lock, and stores the erasures that this process knows of.
+    pub(super) async fn prepare(&self, connection: &mut Connection) -> StoreResult<()> {
+        if self.set.declared.is_some() {
+            let sql = "insert into tallyd_writers (name) values ($1) on conflict do nothing";
+            connection.execute(sql, &[Param::text(&self.set.name)]).await?;
+        }
+        erased_items::adopt(connection, &self.set).await
+    }
+
+    /// Deletes the rows of all erased items, and scrubs SQLite's files.
+    pub async fn purge_erased_items(&self) -> StoreResult<()> {
+        let mut writer = self.on_new_connection();
+        writer.open().await?;
+
+        let mut connection = writer.take_connection().await?;
+        erased_items::purge_live(&mut connection, &self.set).await?;
+        writer.put_back(connection);
+        writer.finish().await
+    }
+
     pub(super) fn people_table(&self) -> Option<PeopleTable> {
-        let people = self.set.people.as_ref()?;
+        let people = self.set.people?;
         Some(PeopleTable { people, table: &self.set.tables[people.table] })
     }
 
     fn holds_people(&self, table_index: usize) -> bool {
-        self.set.people.as_ref().is_some_and(|people| people.table == table_index)
+        self.set.people.is_some_and(|people| people.table == table_index)
     }
 
     async fn people_in_batch(&self, connection: &mut Connection) -> StoreResult<PeopleInBatch> {
@@ -119,20 +148,30 @@ impl TableWriter {
 
     /// The ids whose cache entries the batch makes stale.
     fn changed_ids(&self) -> BTreeSet<&str> {
-        let written = self.batch.keys().filter_map(|row| row.key[0].as_text());
+        let written = self.batch.keys().map(RowId::id);
         let erased = self.erasures.iter().map(|key| key[GROUP].as_str());
         written.chain(erased).collect()
     }
 
-    async fn write(&self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+    async fn drop_erased_items(&mut self, connection: &mut Connection) -> StoreResult<()> {
+        if self.set.erasures.is_none() || self.batch.is_empty() {
+            return Ok(());
+        }
+        self.erased_items.refresh(connection, &self.set.name).await?;
+        self.batch.retain(|row, _| !self.erased_items.items.contains(row.id()));
+        Ok(())
+    }
+
+    async fn write(&mut self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
         match self.side {
             Side::Live => self.write_live(connection, updates).await,
             Side::Staged => self.write_staged(connection, updates).await,
         }
     }
 
-    async fn write_staged(&self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
-        shelf_rows::write(connection, self.set.name, Side::Staged, updates).await?;
+    async fn write_staged(&mut self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+        shelf_rows::write(connection, &self.set.name, Side::Staged, updates).await?;
+        self.drop_erased_items(connection).await?;
 
         let erased = self.people_in_batch(connection).await?.erased;
         self.upsert(connection, &erased).await?;
@@ -143,12 +182,14 @@ impl TableWriter {
         Ok(Commit::Done)
     }
 
-    async fn write_live(&self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
-        let projection = self.set.name;
-        let seq = match begin(connection, projection, updates, None).await? {
+    async fn write_live(&mut self, connection: &mut Connection, updates: &[CompareAndSet]) -> StoreResult<Commit> {
+        let seq = match begin(connection, &self.set.name, updates, None).await? {
             Transaction::Open(seq) => seq,
             Transaction::Refused(refusal) => return Ok(refusal),
         };
+        self.drop_erased_items(connection).await?;
+
+        let projection = self.set.name.as_str();
         note_changes(connection, projection, self.changed_ids(), seq).await?;
 
         let PeopleInBatch { changed, erased } = self.people_in_batch(connection).await?;
@@ -224,14 +265,20 @@ impl Projection for TableWriter {
     async fn open(&mut self) -> StoreResult<()> {
         self.clear();
         // Unlike a read, connecting waits for a migration.
-        let connection = self.take_connection().await?;
+        let mut connection = self.take_connection().await?;
+        if self.side == Side::Live {
+            self.prepare(&mut connection).await?;
+        }
         self.put_back(connection);
         self.is_open = true;
         Ok(())
     }
 
-    fn fold(&mut self, event: Fields<'_>, _: Place) -> Result<Outcome, String> {
-        let rows = (self.set.rows)(event)?;
+    fn fold(&mut self, event: Fields<'_>, place: Place) -> Result<Outcome, String> {
+        let rows = (self.set.rows)(event, place)?;
+        if rows.is_empty() {
+            return Ok(Outcome::Ignored);
+        }
         self.add(rows);
         Ok(Outcome::Applied(None))
     }
@@ -254,7 +301,7 @@ impl Projection for TableWriter {
 
     async fn checkpoints(&mut self) -> StoreResult<Checkpoints> {
         self.database.verify().await?;
-        let projection = self.set.name;
+        let projection = self.set.name.as_str();
         self.database
             .read(async |mut connection| {
                 let checkpoints = stored_checkpoints(&mut connection, projection).await?;
@@ -291,8 +338,8 @@ impl Projection for TableWriter {
     }
 
     async fn finish(&mut self) -> StoreResult<()> {
-        let needs_scrubbing =
-            self.set.people.is_some() && self.side == Side::Live && self.database.dialect() == Dialect::Sqlite;
+        let has_erasures = self.set.people.is_some() || self.set.erasures.is_some();
+        let needs_scrubbing = has_erasures && self.side == Side::Live && self.database.dialect() == Dialect::Sqlite;
         if !needs_scrubbing || !self.is_open {
             return Ok(());
         }

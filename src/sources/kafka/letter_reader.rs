@@ -1,26 +1,20 @@
 //! Reads the dead-letter topic.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use chrono::{DateTime, FixedOffset};
-use rdkafka::consumer::Consumer;
-use rdkafka::error::KafkaError;
+use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset};
 use serde::Serialize;
 use utoipa::ToSchema;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::dead_letters::{ERROR, LOG_TIME, NAMESPACE, OFFSET, PARTITION, TIMESTAMP, TOPIC, TRUNCATED};
+use super::own_topic::read_to_end;
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Metadata;
-use crate::stores::kafka::{Bounds, Kafka, Partition, failure, offset_list, partitions_of};
-use crate::stores::{StoreError, StoreResult};
-
-const POLL_TIMEOUT: Duration = Duration::from_millis(200);
-/// Reading fails if Kafka sends nothing for this long.
-const MAX_SILENCE: Duration = Duration::from_secs(15);
+use crate::stores::StoreError;
+use crate::stores::kafka::Kafka;
 
 /// Anybody may write to the topic, so any header may be missing.
 pub struct StoredLetter<'a> {
@@ -96,10 +90,10 @@ impl<'a> StoredLetter<'a> {
         LetterIds::new(self.record_id(), self.error.as_deref().unwrap_or_default())
     }
 
-    /// A declared ranking starts its errors with its name. The readers of typed events share the empty name.
+    /// A declared ranking or catalog starts its errors with its name. The readers of typed events share the empty name.
     pub fn rejecter_in(error: &str) -> &str {
         match error.split_once(": ") {
-            Some((name, _)) if name.starts_with("rankings.") => name,
+            Some((name, _)) if name.starts_with("rankings.") || name.starts_with("catalogs.") => name,
             _ => "",
         }
     }
@@ -135,70 +129,16 @@ impl<'a> StoredLetter<'a> {
     }
 }
 
-/// The dead-letter topic's partitions.
-pub fn letter_bounds(kafka: &Kafka) -> StoreResult<Vec<(Partition, Bounds)>> {
-    let partitions = partitions_of(&kafka.topics(&[kafka.dead_letter_topic().into()])?);
-    let bounds = kafka.bounds(&partitions)?;
-    Ok(partitions.into_iter().zip(bounds).collect())
-}
-
-/// Visits this namespace's letters, and the letters that name no namespace, up to where the topic ends now.
-/// `positions` says where to start in each partition. A position moves once its partition is read to the end.
+/// Visits this namespace's letters, and the letters that name no namespace, as [`read_to_end`] does.
 pub fn read_letters<E: From<StoreError>>(
     kafka: &Kafka,
     positions: &mut HashMap<i32, i64>,
     mut visit: impl FnMut(StoredLetter<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let name = kafka.dead_letter_topic();
-    let bounds = letter_bounds(kafka)?;
-
-    let mut starts = Vec::new();
-    // The ends of the partitions that are still being read.
-    let mut ends = HashMap::new();
-    for &(ref partition, Bounds { first, end }) in &bounds {
-        let start = match positions.get(&partition.number) {
-            Some(&position) if (first..=end).contains(&position) => position,
-            _ => first,
-        };
-        if start < end {
-            let offset = if start == first { Offset::Beginning } else { Offset::Offset(start) };
-            starts.push((partition, offset));
-            ends.insert(partition.number, end);
+    read_to_end(kafka, kafka.dead_letter_topic(), positions, |record| {
+        if text_header(record, NAMESPACE).is_none_or(|namespace| namespace == kafka.namespace()) {
+            visit(StoredLetter::new(record))?;
         }
-    }
-    if ends.is_empty() {
-        return Ok(());
-    }
-
-    let consumer = kafka.reader("dead-letters").map_err(StoreError::from)?;
-    consumer.assign(&offset_list(starts)?).map_err(StoreError::from)?;
-
-    let mut last_progress = Instant::now();
-    while !ends.is_empty() {
-        let ended_partition = match consumer.poll(POLL_TIMEOUT) {
-            Some(Ok(record)) if ends.get(&record.partition()).is_some_and(|end| record.offset() < *end) => {
-                if text_header(&record, NAMESPACE).is_none_or(|namespace| namespace == kafka.namespace()) {
-                    visit(StoredLetter::new(&record))?;
-                }
-                None
-            }
-            Some(Ok(record)) => Some(record.partition()),
-            Some(Err(KafkaError::PartitionEOF(partition))) => Some(partition),
-            Some(Err(error)) => {
-                return Err(failure(error.rdkafka_error_code(), format!("cannot read {name}: {error}")).into());
-            }
-            None if last_progress.elapsed() > MAX_SILENCE => {
-                return Err(StoreError::Transient(format!("cannot read {name}: Kafka sends nothing")).into());
-            }
-            None => continue,
-        };
-
-        if let Some(partition) = ended_partition
-            && let Some(end) = ends.remove(&partition)
-        {
-            positions.insert(partition, end);
-        }
-        last_progress = Instant::now();
-    }
-    Ok(())
+        Ok(())
+    })
 }

@@ -196,6 +196,10 @@ impl Kafka {
         &self.settings.dead_letter_topic
     }
 
+    pub fn erasure_topic(&self) -> &str {
+        &self.settings.erasure_topic
+    }
+
     pub fn namespace(&self) -> &str {
         &self.namespace
     }
@@ -377,17 +381,27 @@ impl Kafka {
 
     /// Creates the dead-letter topic, with the broker's defaults, if it is missing.
     pub fn ensure_dead_letter_topic(&self, runtime: &tokio::runtime::Handle) -> StoreResult<()> {
-        let name = &self.settings.dead_letter_topic;
-        if !self.topics(std::slice::from_ref(name))?.is_empty() {
+        let topic = NewTopic::new(self.dead_letter_topic(), BROKER_DEFAULT, TopicReplication::Fixed(BROKER_DEFAULT));
+        self.ensure_topic("dead-letter", &topic, runtime)
+    }
+
+    /// Creates the erasure topic if it is missing. Compaction keeps each record for ever.
+    pub fn ensure_erasure_topic(&self, runtime: &tokio::runtime::Handle) -> StoreResult<()> {
+        let topic = NewTopic::new(self.erasure_topic(), 1, TopicReplication::Fixed(BROKER_DEFAULT));
+        self.ensure_topic("erasure", &topic.set("cleanup.policy", "compact"), runtime)
+    }
+
+    fn ensure_topic(&self, kind: &str, topic: &NewTopic<'_>, runtime: &tokio::runtime::Handle) -> StoreResult<()> {
+        let name = topic.name;
+        if !self.topics(&[name.into()])?.is_empty() {
             return Ok(());
         }
 
         let admin = self.admin().map_err(|error| StoreError::Fatal(error.0))?;
-        let topic = NewTopic::new(name, BROKER_DEFAULT, TopicReplication::Fixed(BROKER_DEFAULT));
-        let created = runtime.block_on(admin.create_topics([&topic], &admin_options()));
+        let created = runtime.block_on(admin.create_topics([topic], &admin_options()));
         match created?.pop() {
             Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
-                Err(StoreError::Transient(format!("the dead-letter topic {name} cannot be created: {code}")))
+                Err(StoreError::Transient(format!("the {kind} topic {name} cannot be created: {code}")))
             }
             _ => Ok(()),
         }

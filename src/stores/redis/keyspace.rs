@@ -65,9 +65,14 @@ impl Keyspace {
         Self { zone: "", ..self }
     }
 
-    /// The keys of one rebuild: a keyspace nested in this keyspace.
+    /// A keyspace within this keyspace.
+    pub fn nested(&self, name: &str) -> Self {
+        Self { prefix: self.key(format_args!("{name}:")), ..self.clone() }
+    }
+
+    /// The keys of one rebuild.
     pub fn staging(&self, token: &str) -> Self {
-        Self { prefix: self.key(format_args!("rebuild:{token}:")), ..self.clone() }
+        self.nested(&format!("rebuild:{token}"))
     }
 
     pub fn key(&self, name: impl std::fmt::Display) -> String {
@@ -145,6 +150,22 @@ impl Keyspace {
         }
     }
 
+    /// A whole set, read in pieces. A member may come twice.
+    pub async fn members(&self, name: &str) -> StoreResult<Vec<String>> {
+        let mut members = Vec::new();
+        let mut cursor = 0u64;
+        loop {
+            let mut command = redis::cmd("SSCAN");
+            command.arg(self.key(name)).arg(cursor).arg("COUNT").arg(ITEMS_PER_COMMAND);
+            let (next, page): (u64, Vec<String>) = self.redis.run(&command).await?;
+            members.extend(page);
+            cursor = next;
+            if cursor == 0 {
+                return Ok(members);
+            }
+        }
+    }
+
     /// The names of the keys that begin with `start`, without the keyspace's prefix. This walks every key in Redis,
     /// so it is only for rare work.
     pub async fn names(&self, start: &str) -> StoreResult<Vec<String>> {
@@ -164,7 +185,10 @@ impl Keyspace {
     pub async fn remove_all_but(&self, kept: &str) -> StoreResult<()> {
         let mut names = self.names("").await?;
         names.retain(|name| name != kept);
+        self.remove(&names).await
+    }
 
+    pub async fn remove(&self, names: &[String]) -> StoreResult<()> {
         for chunk in names.chunks(ITEMS_PER_COMMAND) {
             let keys: Vec<String> = chunk.iter().map(|name| self.key(name)).collect();
             self.redis.run::<()>(redis::cmd("UNLINK").arg(keys)).await?;

@@ -6,18 +6,21 @@
 use std::sync::Arc;
 
 use chrono_tz::Tz;
+use serde::de::IgnoredAny;
 use tokio::sync::OnceCell;
 
 use super::key_type::KeyType;
 use super::{Connection, Database, Dialect, Param, Row};
 use crate::calendar::Moment;
-use crate::config::Config;
+use crate::config::{Config, texts};
 use crate::decode::{TimeRules, Value};
 use crate::metrics::METRICS;
 use crate::stores::{Outage, StoreError, StoreResult};
 
 /// Stands for the SQL type of an optional column that the user's query lacks.
 const LACKING: &str = "(lacking)";
+/// Parts of the names of the SQL types whose values are written as in JSON.
+const JSON_TYPES: [&str; 9] = ["INT", "NUMERIC", "DECIMAL", "FLOAT", "DOUBLE", "REAL", "MONEY", "BOOL", "JSON"];
 const KEY_COLUMN: usize = 0;
 /// A search looks in this many leading columns: the key and the column after the key.
 const SEARCHED_COLUMNS: usize = 2;
@@ -59,8 +62,14 @@ impl Select<'_> {
 #[derive(Clone)]
 pub struct Source {
     database: Database,
-    spec: &'static SourceSpec,
+    /// The query's name in the metrics and the log.
+    name: String,
     query: String,
+    /// The setting that holds the query. `None` for a query over tallyd's own tables.
+    setting: Option<String>,
+    /// The first column is the key that rows are looked up by.
+    columns: Vec<String>,
+    optional: &'static [&'static str],
     zone: Tz,
     shape: Arc<OnceCell<Shape>>,
     outage: Arc<Outage>,
@@ -71,10 +80,8 @@ struct Shape {
     /// The statement up to its `where` clause.
     select: String,
     key: KeyType,
-    /// The optional columns that the query lacks.
-    lacking: Vec<&'static str>,
-    /// How each column's text is read as a time; `None` for tallyd's own tables, which hold integers.
-    times: Option<Vec<TimeRules>>,
+    /// The SQL type of each of the user's columns. Empty for tallyd's own tables, whose types are known.
+    types: Vec<String>,
 }
 
 /// The SQL that follows [`Shape::select`], and its parameters.
@@ -85,20 +92,42 @@ struct Tail {
 
 impl Source {
     /// `None` in external mode without the user's query.
-    pub fn new(config: &Config, database: &Database, spec: &'static SourceSpec) -> Option<Self> {
-        let users_query = config.database.queries.get(spec.name);
-        let query = if database.is_managed() { spec.managed } else { users_query?.trim().trim_end_matches(';') };
-        let zone = config.database.time_zone.unwrap_or(config.time_zone);
+    pub fn new(config: &Config, database: &Database, spec: &SourceSpec) -> Option<Self> {
+        let columns = texts(spec.columns);
+        if database.is_managed() {
+            return Some(Self::of_query(config, database, spec.name, spec.managed, columns));
+        }
 
-        // The counter is shown from the start, at zero.
-        METRICS.queries.with_label_values(&[spec.name]);
-
-        let outage = Arc::new(Outage::new(format!("the {} query", spec.name)));
-        Some(Self { database: database.clone(), spec, query: query.into(), zone, shape: Arc::default(), outage })
+        let query = config.database.queries.get(spec.name)?;
+        let source = Self::of_query(config, database, spec.name, query, columns);
+        Some(Self { optional: spec.optional, ..source.in_setting(format!("database.queries.{}", spec.name)) })
     }
 
-    pub fn name(&self) -> &'static str {
-        self.spec.name
+    /// A query over tallyd's own tables, unless [`Self::in_setting`] follows.
+    pub fn of_query(config: &Config, database: &Database, name: &str, query: &str, columns: Vec<String>) -> Self {
+        // The counter is shown from the start, at zero.
+        METRICS.queries.with_label_values(&[name]);
+
+        Self {
+            database: database.clone(),
+            name: name.into(),
+            query: query.trim().trim_end_matches(';').into(),
+            setting: None,
+            columns,
+            optional: &[],
+            zone: config.database.time_zone.unwrap_or(config.time_zone),
+            shape: Arc::default(),
+            outage: Arc::new(Outage::new(format!("the {name} query"))),
+        }
+    }
+
+    /// Marks the query as the user's, so that its columns may have any type.
+    pub fn in_setting(self, setting: String) -> Self {
+        Self { setting: Some(setting), ..self }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -120,14 +149,15 @@ impl Source {
     /// Whether the user's query lacks the optional `column`.
     pub async fn lacks(&self, column: &str) -> StoreResult<bool> {
         let read = async |mut connection: Connection| {
-            let lacks = self.shape(&mut connection).await?.lacking.contains(&column);
+            let types = &self.shape(&mut connection).await?.types;
+            let lacks = self.columns.iter().zip(types).any(|(name, sql_type)| name == column && sql_type == LACKING);
             connection.release_with(lacks)
         };
         self.database.read(read).await
     }
 
     fn unfit(&self, cause: &str) -> StoreError {
-        StoreError::Fatal(format!("database.queries.{}: {cause}", self.spec.name))
+        StoreError::Fatal(format!("{}: {cause}", self.setting.as_ref().unwrap_or(&self.name)))
     }
 
     async fn shape(&self, connection: &mut Connection) -> StoreResult<&Shape> {
@@ -137,32 +167,22 @@ impl Source {
     async fn describe(&self, connection: &mut Connection) -> StoreResult<Shape> {
         // The line break ends a comment at the end of the user's query.
         let from = format!("from ({}\n) q", self.query);
-        if self.database.is_managed() {
-            let select = format!("select {} {from}", self.spec.columns.join(", "));
-            return Ok(Shape { select, key: KeyType::Text("text"), lacking: Vec::new(), times: None });
+        if self.is_managed() {
+            let select = format!("select {} {from}", self.columns.join(", "));
+            return Ok(Shape { select, key: KeyType::Text("text"), types: Vec::new() });
         }
 
         let types = self.column_types(connection, &from).await?;
         let mut expressions = Vec::new();
-        let mut lacking = Vec::new();
-        let mut times = Vec::new();
-        for (index, (&name, sql_type)) in self.spec.columns.iter().zip(&types).enumerate() {
+        for (index, (name, sql_type)) in self.columns.iter().zip(&types).enumerate() {
             expressions.push(format!("{} as c{index}", self.column_as_text(name, sql_type)));
-            if sql_type == LACKING {
-                lacking.push(name);
-            }
-            times.push(self.time_rules(sql_type));
         }
 
-        Ok(Shape {
-            select: format!("select {} {from}", expressions.join(", ")),
-            key: KeyType::new(&types[KEY_COLUMN], self.dialect()),
-            lacking,
-            times: Some(times),
-        })
+        let select = format!("select {} {from}", expressions.join(", "));
+        Ok(Shape { select, key: KeyType::new(&types[KEY_COLUMN], self.dialect()), types })
     }
 
-    /// The SQL type, in upper case, that the user's query gives to each of the spec's columns.
+    /// The SQL type, in upper case, that the user's query gives to each of the columns.
     async fn column_types(&self, connection: &mut Connection, from: &str) -> StoreResult<Vec<String>> {
         let found = match connection.columns(&format!("select * {from}")).await {
             Err(StoreError::Fatal(objection)) => return Err(self.unfit(&objection)),
@@ -170,10 +190,10 @@ impl Source {
         };
 
         let mut types = Vec::new();
-        for name in self.spec.columns {
+        for name in &self.columns {
             let sql_type = match found.iter().find(|column| column.name.eq_ignore_ascii_case(name)) {
                 Some(column) => column.sql_type.to_uppercase(),
-                None if self.spec.optional.contains(name) => LACKING.to_owned(),
+                None if self.optional.contains(&name.as_str()) => LACKING.to_owned(),
                 None => {
                     return Err(self.unfit(&format!("has no column {name}; if there is none, select `null as {name}`")));
                 }
@@ -212,7 +232,7 @@ impl Source {
         let pattern = format!("%{escaped}%");
 
         let mut conditions = Vec::new();
-        for column in &self.spec.columns[..SEARCHED_COLUMNS] {
+        for column in &self.columns[..SEARCHED_COLUMNS] {
             params.push(Param::text(&pattern));
             let text = self.dialect().as_text(&format!("q.{column}"));
             let mark = self.dialect().mark(params.len());
@@ -226,14 +246,15 @@ impl Source {
         &self,
         work: impl FnOnce(Connection) -> F,
     ) -> StoreResult<T> {
-        METRICS.queries.with_label_values(&[self.spec.name]).inc();
+        METRICS.queries.with_label_values(&[&self.name]).inc();
         let result = self.database.read(work).await;
         self.outage.note(&result);
         result
     }
 
+    /// Whether the query reads tallyd's own tables.
     pub fn is_managed(&self) -> bool {
-        self.database.is_managed()
+        self.setting.is_none()
     }
 
     pub async fn each(
@@ -273,16 +294,17 @@ impl Source {
         let read = async |mut connection: Connection| {
             let shape = self.shape(&mut connection).await?;
             let Some(tail) = self.tail(select, &shape.key) else { return connection.release_with(()) };
-            METRICS.queries.with_label_values(&[self.spec.name]).inc();
+            METRICS.queries.with_label_values(&[&self.name]).inc();
 
-            let is_external = shape.times.is_some();
+            let is_external = !self.is_managed();
+            let users_columns = is_external.then_some(UsersColumns { source: self, types: &shape.types });
             let visit = |row: &dyn Row| match select {
                 // A collation or a conversion may match other spellings of a key. No event would evict the cache
                 // entries of those spellings, so their rows are left out.
                 Select::Keys(ids) if is_external && !row.text(KEY_COLUMN)?.is_some_and(|id| ids.contains(&id)) => {
                     Ok(())
                 }
-                _ => visit(&Cells { row, spec: self.spec, times: shape.times.as_deref() }),
+                _ => visit(&Cells { row, users_columns }),
             };
             connection.each(&format!("{} {}", shape.select, tail.sql), &tail.params, visit).await?;
             connection.release_with(())
@@ -292,7 +314,7 @@ impl Source {
 
     /// `None` if no row can match, since no given key can be of the key's type.
     fn tail(&self, select: Select<'_>, key_type: &KeyType) -> Option<Tail> {
-        let key = self.spec.columns[KEY_COLUMN];
+        let key = &self.columns[KEY_COLUMN];
         let mut params = Vec::new();
 
         let sql = match select {
@@ -328,17 +350,28 @@ impl Source {
     }
 }
 
-/// A row, with columns in the order of its [`SourceSpec`].
+/// What is known of the columns of a user's query.
+#[derive(Clone, Copy)]
+struct UsersColumns<'a> {
+    source: &'a Source,
+    types: &'a [String],
+}
+
+/// A row, with columns in the order of its [`Source`].
 pub struct Cells<'a> {
     row: &'a dyn Row,
-    spec: &'static SourceSpec,
-    times: Option<&'a [TimeRules]>,
+    /// `None` for tallyd's own tables, which hold times as integers.
+    users_columns: Option<UsersColumns<'a>>,
 }
 
 impl<'a> Cells<'a> {
     /// A row of one of tallyd's own tables.
-    pub fn managed(row: &'a dyn Row, spec: &'static SourceSpec) -> Self {
-        Self { row, spec, times: None }
+    pub fn managed(row: &'a dyn Row) -> Self {
+        Self { row, users_columns: None }
+    }
+
+    pub fn key(&self) -> StoreResult<&str> {
+        Ok(self.text(KEY_COLUMN)?.unwrap_or_default())
     }
 
     pub fn text(&self, column: usize) -> StoreResult<Option<&str>> {
@@ -347,7 +380,7 @@ impl<'a> Cells<'a> {
 
     /// `None` for null, and for text that is not a whole number.
     pub fn int(&self, column: usize) -> StoreResult<Option<i64>> {
-        if self.times.is_none() {
+        if self.users_columns.is_none() {
             return self.row.int(column);
         }
         let value = self.text(column)?.and_then(Value::cell);
@@ -355,7 +388,7 @@ impl<'a> Cells<'a> {
     }
 
     pub fn time(&self, column: usize) -> StoreResult<Option<Moment>> {
-        let Some(times) = self.times else {
+        let Some(UsersColumns { source, types }) = self.users_columns else {
             return Ok(self.row.int(column)?.map(Moment));
         };
 
@@ -366,10 +399,22 @@ impl<'a> Cells<'a> {
         }
         let Some(value) = Value::cell(text) else { return Ok(None) };
 
-        times[column].read(&value).map(Some).map_err(|cause| {
-            let query = self.spec.name;
-            let column = self.spec.columns[column];
-            StoreError::Transient(format!("database.queries.{query}: a row's {column} {cause}"))
+        source.time_rules(&types[column]).read(&value).map(Some).map_err(|cause| {
+            StoreError::Transient(source.unfit(&format!("a row's {} {cause}", source.columns[column])).to_string())
+        })
+    }
+
+    /// The cell as JSON text: a number, a boolean or JSON if the column has such a type, and otherwise a string.
+    pub fn json(&self, column: usize) -> StoreResult<String> {
+        let Some(text) = self.text(column)? else { return Ok("null".into()) };
+        let sql_type = self.users_columns.map_or("", |columns| columns.types[column].as_str());
+
+        let has_json_type = JSON_TYPES.iter().any(|part| sql_type.contains(part));
+        Ok(match text {
+            "1" if sql_type.starts_with("BOOL") => "true".into(),
+            "0" if sql_type.starts_with("BOOL") => "false".into(),
+            _ if has_json_type && serde_json::from_str::<IgnoredAny>(text).is_ok() => text.into(),
+            _ => serde_json::json!(text).to_string(),
         })
     }
 }

@@ -36,8 +36,8 @@ impl Target {
     /// The options by which a file of the request is read into this target alone.
     fn reading_options(&self, request: &Request) -> Vec<String> {
         let mut options = request.options.clone();
-        if let Some(name) = &self.pipeline.declared_name {
-            options.extend(["--ranking".into(), name.into()]);
+        if let Some(declared) = &self.pipeline.declared {
+            options.extend([format!("--{}", declared.kind.word()), declared.name.clone()]);
         }
         options
     }

@@ -245,8 +245,9 @@ impl Target {
             let layout = runtime.block_on(store.open())?;
             if let Some(earlier) = &self.layout {
                 ensure!(earlier.salt == layout.salt, "Redis was emptied meanwhile; run this again");
-                // A raised retention begins a generation, and removes nothing.
-                let is_intact = earlier.revision == layout.revision || earlier.generation != layout.generation;
+                // A raised retention begins a generation, and removes nothing. A purge removes only erased items.
+                let is_harmless_revision = earlier.generation != layout.generation || earlier.purged != layout.erased;
+                let is_intact = earlier.revision == layout.revision || is_harmless_revision;
                 ensure!(is_intact, "{} was rebuilt or pruned meanwhile; run this again", self.pipeline.name);
             }
             self.layout = Some(layout);

@@ -1,4 +1,4 @@
--- Which accommodations have changed since a stamp, from the log that `evict.lua` keeps.
+-- Which ids have changed since a stamp, from the log that `evict.lua` keeps.
 -- KEYS: the log
 -- ARGV: the stamp that the caller knows
 -- Returns Redis's incarnation, the current stamp, and the log's entries since the known stamp. In place of the entries

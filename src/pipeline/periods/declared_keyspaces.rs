@@ -9,15 +9,15 @@ const KEY: &str = "declared";
 
 /// A hash in the wrapped keyspace maps the name of each declared keyspace to its hash tag.
 #[derive(Clone)]
-pub struct Catalog(pub Keyspace);
+pub struct DeclaredKeyspaces(pub Keyspace);
 
 #[derive(Clone)]
-pub struct CatalogEntry {
-    pub catalog: Catalog,
+pub struct DeclaredKeyspace {
+    pub list: DeclaredKeyspaces,
     pub tag: String,
 }
 
-impl Catalog {
+impl DeclaredKeyspaces {
     pub(super) async fn add(&self, name: &str, tag: &str) -> StoreResult<()> {
         self.0.redis.run(redis::cmd("HSET").arg(self.0.key(KEY)).arg(name).arg(tag)).await
     }
