@@ -9,6 +9,7 @@
     peers        the JVMs of benches/peers as contenders
     backlog      generated events and their true counts
     orders       generated orders, which have versions, and their true revenue
+    products     a generated shop with a catalog, and its true answers
     servers      Kafka, Redis, a Redis Cluster and PostgreSQL
     clients      small Redis and HTTP clients
     processes    children that never outlive the driver

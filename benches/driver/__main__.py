@@ -16,6 +16,7 @@ from pathlib import Path
 from .bench import CONTENDERS, Bench
 from .report import say
 from .scenarios import (
+    catalogs,
     crashes,
     days,
     delays,
@@ -62,6 +63,7 @@ SCENARIOS = {
     "window": (rankings.window, "Another client's PING while a 30d window is built, read and written"),
     "reads": (reads.warm, "Warm reads"),
     "boards": (reads.declared, "Warm reads of a declared ranking"),
+    "catalogs": (catalogs.joined, "Reading a board and a catalog of a million items"),
     "segments": (limits.segments, "What listing 10,000 segments costs Redis"),
     "cold": (forms.cold, "Cold statistics"),
     "freshness": (delays.freshness, "From produced to stored, at 10,000 events/s"),
@@ -88,6 +90,7 @@ EXTRA = {
     "hundred",
     "rebuild",
     "window",
+    "catalogs",
     "segments",
     "cold",
     "memory",

@@ -84,6 +84,29 @@ def owner(shards: Sequence[Redis], key: str) -> Redis:
     return next(shard for number, shard in enumerate(shards) if slot in slots_of(number, len(shards)))
 
 
+class Connection:
+    """Stays open, so that the time of a request holds no handshake."""
+
+    def __init__(self, address: str) -> None:
+        self._connection = http.client.HTTPConnection(address, timeout=30)
+        self._connection.connect()
+
+    def get(self, path: str) -> bytes:
+        self._connection.request("GET", path)
+        return read_answer(self._connection, f"GET {path}")
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def read_answer(connection: http.client.HTTPConnection, request: str) -> bytes:
+    response = connection.getresponse()
+    body = response.read()
+    if response.status != 200:
+        raise Failure(f"{request} answered {response.status}: {body[:300]!r}")
+    return body
+
+
 def get(address: str, path: str, token: str | None = None, meanwhile: Callable[[], object] | None = None) -> bytes:
     """Calls `meanwhile` every 5 ms until the answer begins, and at least once."""
     deadline = time.monotonic() + 30
@@ -94,20 +117,12 @@ def get(address: str, path: str, token: str | None = None, meanwhile: Callable[[
             meanwhile()
             if select.select([connection.sock], [], [], 0.005)[0]:
                 break
-        response = connection.getresponse()
-        body = response.read()
+        return read_answer(connection, f"GET {path}")
     finally:
         connection.close()
-    if response.status != 200:
-        raise Failure(f"GET {path} answered {response.status}: {body[:300]!r}")
-    return body
 
 
 def post(address: str, path: str, headers: dict[str, str], body: bytes) -> bytes:
     with closing(http.client.HTTPConnection(address, timeout=30)) as connection:
         connection.request("POST", path, body, headers)
-        response = connection.getresponse()
-        answer = response.read()
-    if response.status != 200:
-        raise Failure(f"POST {path} answered {response.status}: {answer[:300]!r}")
-    return answer
+        return read_answer(connection, f"POST {path}")

@@ -42,7 +42,8 @@ class Tallyd(Contender):
 
     def reset(self, *backlogs: Backlog) -> None:
         super().reset(*backlogs)
-        self.bench.postgres.psql("postgres", f"create database {self.namespace}")
+        if self._database is None:
+            self.bench.postgres.psql("postgres", f"create database {self.namespace}")
 
     def start(self) -> None:
         command = self._command(
@@ -107,6 +108,13 @@ class Tallyd(Contender):
         if summary["expired"] or summary["rejected"]:
             raise Failure(f"replay did not apply every event: {summary}")
         return summary
+
+    def replaying(self, file: Path, *options: str) -> Child:
+        command = [*self._command("replay"), file, *options]
+        return Child(command, self.bench.folder / f"tallyd-replay-{self.namespace}.log")
+
+    def erase(self, item: str) -> None:
+        run([*self._command("erase"), "--item", item])
 
     def rebuilding(self, feature: str) -> Child:
         command = [*self._command("replay", *self._subscriptions()), "--rebuild", "--only", feature]
@@ -173,9 +181,16 @@ class Ranking:
 class Declared(Tallyd):
     """Public rankings that each read every backlog, and no built-in feature."""
 
-    def __init__(self, bench: Bench, *rankings: Ranking, name: str = "tallyd") -> None:
+    def __init__(
+        self,
+        bench: Bench,
+        *rankings: Ranking,
+        name: str = "tallyd",
+        settings: Sequence[str] = (),
+        database: str | None = None,
+    ) -> None:
         lines = (f"rankings.{each.name}.{line}" for each in rankings for line in (*each.settings, "public = true"))
-        super().__init__(bench, name, settings=["features = []", *lines])
+        super().__init__(bench, name, settings=["features = []", *lines, *settings], database=database)
         self._rankings = rankings
         # A poll reads every ranking's checkpoints, so frequent polls of many rankings would slow the drain.
         self.poll_seconds = POLL_SECONDS * max(1, len(rankings) / 10)

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import partial
+from pathlib import Path
 
 from ..backlog import SEOUL, Backlog, Board, Workload, board, require_items
 from ..bench import CONTENDERS, Bench
@@ -33,6 +34,7 @@ class Endpoint:
     path: str
     body: bytes
     spring_key: str = ""
+    share_of_bare: float = 0.9  # the target
 
 
 def warm(bench: Bench) -> None:
@@ -95,7 +97,7 @@ def race(bench: Bench, endpoint: Endpoint, addresses: dict[str, str], spring: Sp
             what = f"{endpoint.name} ({len(endpoint.body):,} bytes), {connections} connections"
             for name, runs in rates.items():
                 bench.report.figure(f"{what}: {CONTENDERS[name]}", runs, "requests/s")
-            for name, target in (("baseline", None), ("bare", 0.9), ("spring-plain", None)):
+            for name, target in (("baseline", None), ("bare", endpoint.share_of_bare), ("spring-plain", None)):
                 ratio = rates.get("tallyd", []), rates.get(name, [])
                 bench.report.compare(f"{what}: tallyd over {CONTENDERS[name]}", *ratio, at_least=target)
 
@@ -139,13 +141,18 @@ def require_applicants(body: bytes, applicants: int) -> None:
         raise Failure(f"the statistics do not add up to {applicants:,} applicants: {body[:500]!r}")
 
 
-def load(tallyd: Tallyd, events: Iterable[Event]) -> float:
-    """Returns the seconds that `replay` took."""
-    file = tallyd.bench.folder / f"{tallyd.bench.fresh_name('rows')}.jsonl"
+def write_events(bench: Bench, events: Iterable[Event]) -> Path:
+    file = bench.folder / f"{bench.fresh_name('rows')}.jsonl"
     with file.open("w") as lines:
         lines.writelines(f"{json.dumps(event)}\n" for event in events)
+    return file
+
+
+def load(tallyd: Tallyd, events: Iterable[Event], *options: str) -> float:
+    """Returns the seconds that `replay` took."""
+    file = write_events(tallyd.bench, events)
     start = time.perf_counter()
-    tallyd.replay(file)
+    tallyd.replay(file, *options)
     file.unlink()
     return time.perf_counter() - start
 
