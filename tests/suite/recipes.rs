@@ -1,4 +1,4 @@
-//! Runs the blocks of docs/recipes.md, docs/rankings.md, docs/scores.md and docs/orders.md as they are printed.
+//! Runs the blocks of docs/recipes.md, and of the other pages that have examples, as they are printed.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -230,6 +230,7 @@ const PAGES: &str = concat!(
     include_str!("../../docs/rankings.md"),
     include_str!("../../docs/scores.md"),
     include_str!("../../docs/orders.md"),
+    include_str!("../../docs/catalogs.md"),
     include_str!("../../docs/recipes.md"),
 );
 
@@ -239,10 +240,10 @@ fn blocks_from<'a>(pages: &'a str, holding: &str) -> Vec<&'a str> {
     blocks.skip_while(|block| !block.contains(holding)).collect()
 }
 
-/// Sends to the first partition of `orders`. A record is a value or `key | value`, and goes on over indented lines.
+/// Sends to the topic's first partition. A record is a value or `key | value`, and goes on over indented lines.
 /// The value `null` is a tombstone.
-fn send_printed(stack: &Stack, printed: &str) {
-    let topic = stack.topic("orders");
+fn send_printed(stack: &Stack, topic: &str, printed: &str) {
+    let topic = stack.topic(topic);
     let unwrapped = printed.replace("\n ", " ");
     let records = unwrapped.lines().map(|line| {
         let (key, value) = line.split_once(" | ").map_or((None, line), |(key, value)| (Some(key), value));
@@ -254,28 +255,124 @@ fn send_printed(stack: &Stack, printed: &str) {
     Stack::deliver(&stack.broker.producer(&[]), records);
 }
 
-/// An example of a ranking is four blocks: settings, records, a request and its answer. It runs in 2037,
-/// which has the weekdays of 2026, since Redis expires keys by its own clock.
-fn ranking_example_gives_its_answer(name: &str) {
+/// The first block that holds `holding`, and all blocks after it. The examples are moved to 2037, which has the
+/// weekdays of 2026, since Redis expires keys by its own clock.
+fn example_from(holding: &str) -> Vec<String> {
     let pages = PAGES.replace("2026-", "2037-");
-    let blocks = blocks_from(&pages, &format!("[rankings.{name}]"));
-    let (settings, records, request, printed) = (blocks[0], blocks[1], blocks[2], blocks[3]);
+    blocks_from(&pages, holding).into_iter().map(String::from).collect()
+}
 
+/// With the printed settings. The ranking `name` reads `orders`, and the catalog `products` reads `products`.
+fn stack_for_example(name: &str, settings: &str) -> Stack {
     let mut stack = Stack::ranking_orders(json!({}));
     let topic = toml::from_str::<Value>(settings).unwrap()["rankings"][name]["topics"][0].to_string();
     let own_topic = json!(stack.topic("orders")).to_string();
     stack.configure(toml::from_str(&settings.replace(&topic, &own_topic)).unwrap());
-    send_printed(&stack, records);
-    let now = chrono::DateTime::parse_from_rfc3339("2037-08-26T12:30:00+09:00").unwrap().timestamp();
-    let _running = tallyd::testing::run_with_clock(&stack.toml(), Arc::new(AtomicI64::new(now))).unwrap();
-    assert_eq!(stack.catches_up()["projections"][0]["rejected"], 0);
 
+    if settings.contains("[catalogs.products]") {
+        stack.broker.create_topics(&[stack.topic("products")], &[]);
+        stack.configure(json!({ "catalogs": { "products": { "topics": [stack.topic("products")] } } }));
+    }
+    stack
+}
+
+/// Runs tallyd at the time of the printed answers, and returns once tallyd has accepted every record.
+#[must_use]
+fn run_example(stack: &Stack) -> impl Sized + use<> {
+    let now = chrono::DateTime::parse_from_rfc3339("2037-08-26T12:30:00+09:00").unwrap().timestamp();
+    let running = tallyd::testing::run_with_clock(&stack.toml(), Arc::new(AtomicI64::new(now))).unwrap();
+    for projection in stack.catches_up()["projections"].as_array().unwrap() {
+        assert_eq!(projection["rejected"], 0, "{projection}");
+    }
+    running
+}
+
+#[track_caller]
+fn gives_printed_answer(stack: &Stack, request: &str, printed: &str) {
     let path = request.split_once("127.0.0.1:8080").unwrap().1.split('\'').next().unwrap();
     let printed: Value = serde_json::from_str(printed).unwrap();
     eventually(|| {
         let answer = stack.api.request("GET", path, &[], "")?.json();
         if has_printed(&answer, &printed) { Ok(()) } else { Err(format!("got {answer}, the page has {printed}")) }
     });
+}
+
+/// An example of a ranking is four blocks: settings, records, a request and its answer.
+fn ranking_example_gives_its_answer(name: &str) {
+    let blocks = example_from(&format!("[rankings.{name}]"));
+    let [settings, records, request, printed] = blocks.first_chunk().unwrap();
+
+    let stack = stack_for_example(name, settings);
+    send_printed(&stack, "orders", records);
+    let _running = run_example(&stack);
+    gives_printed_answer(&stack, request, printed);
+}
+
+#[test]
+fn a_catalog_adds_details_hides_an_item_and_filters() {
+    let blocks = example_from("[rankings.top-products]");
+    let [settings, entries, records, request, printed, filter_request, filtered] = blocks.first_chunk().unwrap();
+
+    let stack = stack_for_example("top-products", settings);
+    send_printed(&stack, "products", entries);
+    send_printed(&stack, "orders", records);
+    let _running = run_example(&stack);
+    gives_printed_answer(&stack, request, printed);
+    gives_printed_answer(&stack, filter_request, filtered);
+}
+
+#[test]
+fn a_category_s_best_sellers_lack_a_product_while_it_is_sold_out() {
+    let blocks = example_from("[rankings.top-sellers]");
+    let [settings, entries, records, request, printed] = blocks.first_chunk().unwrap();
+
+    let stack = stack_for_example("top-sellers", settings);
+    send_printed(&stack, "products", entries);
+    send_printed(&stack, "orders", records);
+    let _running = run_example(&stack);
+    gives_printed_answer(&stack, request, printed);
+
+    let restocked = entries.lines().next().unwrap().replace("2037-08-24", "2037-08-26");
+    send_printed(&stack, "products", &restocked);
+    let rows = json!([
+        { "rank": 1, "item": "boot", "score": 6 },
+        { "rank": 2, "item": "sandal", "score": 3 },
+        { "rank": 3, "item": "loafer", "score": 2 },
+    ]);
+    gives_printed_answer(&stack, request, &json!({ "total": 3, "items": rows }).to_string());
+}
+
+#[test]
+fn friends_keep_their_ranks_among_all_players() {
+    ranking_example_gives_its_answer("weekly-points");
+}
+
+#[test]
+fn an_erased_cheater_stays_off_the_board() {
+    let blocks = example_from("[rankings.high-score]");
+    let [settings, records, command, later_records, request, printed] = blocks.first_chunk().unwrap();
+
+    let stack = stack_for_example("high-score", settings);
+    send_printed(&stack, "orders", records);
+    let _running = run_example(&stack);
+    stack.api.until("rankings/high-score", "/items/0/item", "p7");
+
+    stack.shell(command).exits(0);
+    send_printed(&stack, "orders", later_records);
+    gives_printed_answer(&stack, request, printed);
+}
+
+#[test]
+fn an_item_s_history_has_a_point_for_each_day() {
+    let ranking_blocks = example_from("[rankings.most-ordered]");
+    let [settings, records] = ranking_blocks.first_chunk().unwrap();
+    let history_blocks = example_from("/items/mug/history");
+    let [request, printed] = history_blocks.first_chunk().unwrap();
+
+    let stack = stack_for_example("most-ordered", settings);
+    send_printed(&stack, "orders", records);
+    let _running = run_example(&stack);
+    gives_printed_answer(&stack, request, printed);
 }
 
 #[test]
