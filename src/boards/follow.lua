@@ -1,11 +1,11 @@
--- Reads on in the log that change_log.lua describes, and begins the log if there is none.
+-- Reads on in the log that change_log.lua describes.
 --
 -- KEYS: the log
--- ARGV: the origin and the number that the caller's last call gave, and an epoch for a new log
+-- ARGV: the origin and the number that the caller's last call gave
 -- Returns the keyspace's format and layout, the log's origin, the number of the next note to read, 1 if further notes
--- follow, and the notes. In place of the notes it returns nil if the log lacks any that the caller has not read.
+-- follow, and the notes. In place of the notes it returns nil if the log lacks any that the caller has not read. Without
+-- a log, the origin is empty.
 
-local LOG_SECONDS = 60
 local MAX_REPLY_BYTES = 200000
 local MAX_REPLY_NOTES = 500
 
@@ -13,18 +13,16 @@ local call = redis.call
 local LOG = key()
 local known_origin = arg()
 local number = tonumber(arg())
-local new_epoch = arg()
 
 check_format()
-if not expect(LOG, 'hash') then
-  call('HSET', LOG, 'epoch', new_epoch, 'first', 0, 'next', 0, 'bytes', 0)
-end
-if call('TTL', LOG) < LOG_SECONDS / 2 then
-  call('EXPIRE', LOG, LOG_SECONDS)
-end
+expect(LOG, 'hash')
 
 local format, layout = unpack(call('HMGET', META, 'format', 'layout'))
 local epoch, first, next_number = unpack(call('HMGET', LOG, 'epoch', 'first', 'next'))
+if not epoch then
+  return { format, layout, '', 0, 0, known_origin == '' and {} }
+end
+
 next_number = tonumber(next_number)
 -- After a restart or a failover the log may have gone back in time.
 local origin = incarnation() .. epoch

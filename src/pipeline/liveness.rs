@@ -13,6 +13,7 @@ pub struct Liveness {
     keyspace: Keyspace,
     pipeline: String,
     topics: Vec<String>,
+    is_stale_while_behind: bool,
     latest_check: tokio::sync::Mutex<Option<Check>>,
 }
 
@@ -28,8 +29,13 @@ impl Liveness {
             keyspace: keyspace.clone(),
             pipeline: pipeline.into(),
             topics: topics.into(),
+            is_stale_while_behind: false,
             latest_check: Default::default(),
         }
+    }
+
+    pub fn stale_while_behind(self) -> Self {
+        Self { is_stale_while_behind: true, ..self }
     }
 
     /// Whether a partition is stopped or stalled, or may be. A pipeline without topics is never stale.
@@ -55,7 +61,11 @@ impl Liveness {
         partitions.retain(|partition| self.topics.contains(&partition.topic));
 
         let beats = heartbeat::read(&self.keyspace, &self.pipeline, &partitions).await;
-        let is_read = |beat: &heartbeat::Beat| matches!(beat.state, PartitionState::Reading | PartitionState::Behind);
+        let is_read = |beat: &heartbeat::Beat| match beat.state {
+            PartitionState::Reading => true,
+            PartitionState::Behind => !self.is_stale_while_behind,
+            _ => false,
+        };
         !beats.is_empty() && beats.iter().all(is_read)
     }
 }

@@ -28,7 +28,8 @@ pub use projection::{Counts, DryRunReport, Outcome, Projection, Verdict, When};
 pub use shelves::{ShelfPage, Shelves};
 pub use staging::{Side, Staging};
 pub use tables::{
-    DeclaredTables, NotedChange, People, Table, TableRows, TableSet, TableWriter, digest, last_seq, stored_catalogs,
+    DeclaredTables, Defect, NotedChange, People, Table, TableRows, TableSet, TableWriter, digest, last_seq,
+    stored_catalogs,
 };
 
 use self::fed_files::FedFiles;

@@ -36,13 +36,14 @@ pub struct Catalog {
     /// The members of the details that a filter may name.
     pub fields: Vec<String>,
     pub list_unknown: bool,
-    /// Set if answers are stale while the catalog's own pipeline stands still.
+    /// Set if answers are stale while the catalog's own pipeline stands still or is behind.
     pub liveness: Option<Liveness>,
 }
 
 impl Catalog {
-    /// An entry for each item, in their order.
-    pub(super) async fn look_up(&self, items: &[String]) -> Result<Vec<Entry>, Failure> {
+    /// An entry for each item, in their order. An unknown item may have been unlisted before the catalog lost its
+    /// entries, and so is not listed after a loss.
+    pub(super) async fn look_up(&self, items: &[String], has_lost_entries: bool) -> Result<Vec<Entry>, Failure> {
         let mut found: HashMap<String, Entry> = HashMap::with_capacity(items.len());
         if let Some(source) = &self.source {
             for some_items in items.chunks(ITEMS_PER_QUERY) {
@@ -55,7 +56,8 @@ impl Catalog {
             }
         }
 
-        let entry_of = |item: &String| found.remove(item).unwrap_or(Entry::without_details(self.list_unknown));
+        let lists_unknown = self.list_unknown && !has_lost_entries;
+        let entry_of = |item: &String| found.remove(item).unwrap_or(Entry::without_details(lists_unknown));
         Ok(items.iter().map(entry_of).collect())
     }
 }

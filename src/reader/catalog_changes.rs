@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::content::Failure;
-use crate::pipeline::{Evictor, NotedChange, TableSet, last_seq};
+use crate::pipeline::{Defect, Evictor, NotedChange, TableSet, last_seq};
 use crate::stores::redis::{Call, Keyspace, Script};
 use crate::stores::sql::{Connection, Database};
 use crate::stores::{Outage, StoreResult};
@@ -31,8 +31,7 @@ pub struct Position {
     noted: Option<NotedChange>,
     /// The last commit of which all changes were read.
     last_seq: i64,
-    /// Some entry was stored under other settings.
-    pub has_outdated_entries: bool,
+    pub defect: Option<Defect>,
     incarnation: String,
     stamp: String,
 }
@@ -83,15 +82,21 @@ impl Changes {
 }
 
 impl Position {
+    pub fn has_lost_entries(&self) -> bool {
+        self.defect == Some(Defect::Lost)
+    }
+
     async fn read_noted(&mut self, connection: &mut Connection, set: &TableSet) -> StoreResult<ChangePage> {
         let seq = last_seq(connection, &set.name).await?;
         if self.noted.is_some() && seq == self.last_seq {
             return Ok(ChangePage::EMPTY);
         }
-        self.has_outdated_entries = set.has_outdated_rows(connection).await?;
+        let had_lost_entries = self.has_lost_entries();
+        self.defect = set.defect(connection).await?;
 
         // A lower number means that the database was restored from a copy.
-        let Some(noted) = self.noted.as_ref().filter(|_| seq > self.last_seq) else {
+        let is_continued = seq > self.last_seq && self.has_lost_entries() == had_lost_entries;
+        let Some(noted) = self.noted.as_ref().filter(|_| is_continued) else {
             self.noted = Some(NotedChange { seq: seq + 1, id: String::new() });
             self.last_seq = seq;
             return Ok(ChangePage::Lost);

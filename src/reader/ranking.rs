@@ -28,7 +28,7 @@ pub struct Ranking {
     pub numbers_rows: bool,
     liveness: Liveness,
     mirror: Arc<Mirror>,
-    /// The number of erased items that the latest read has seen.
+    /// The greatest number of erased items that a read has seen.
     erased: AtomicU64,
 }
 
@@ -62,7 +62,7 @@ impl Ranking {
         let mut boards = self.boards.clone();
         let mut interval = question.interval;
         let mut description = boards.describe(interval).await?;
-        self.erased.store(description.coverage.layout.as_ref().map_or(0, |layout| layout.erased), Relaxed);
+        self.erased.fetch_max(description.coverage.layout.as_ref().map_or(0, |layout| layout.erased), Relaxed);
 
         // After a change of `week_starts` or `day_starts`, the stale figures are those of the stored periods.
         if let Some(stored) = boards.for_stored_boundaries(&description) {

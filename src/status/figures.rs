@@ -6,29 +6,34 @@ use super::StatusProblem;
 use crate::calendar::{DateRange, TimeSpan};
 use crate::pipeline::fed_files::FedFiles;
 use crate::pipeline::periods::{Coverage, Layout, Overlaps, PeriodStore};
-use crate::pipeline::{Pipeline, Store};
+use crate::pipeline::{DeclaredKind, Defect, Pipeline, Store};
 use crate::stores::StoreResult;
 use crate::stores::sql::Connection;
 
 const MAX_NAMED_SCORES: usize = 10;
 
-/// The problem of a catalog whose entries were read under other settings.
+/// Why a catalog's rankings say stale. A loss, and a topic that no worker reads, are reported as for any projection.
 pub async fn problem_of_entries(pipeline: &Pipeline) -> StoreResult<Option<StatusProblem>> {
     let Store::Tables(tables, _) = &pipeline.store else { return Ok(None) };
+    let Some(name) = pipeline.name_as(DeclaredKind::Catalog) else { return Ok(None) };
     let read = async |mut connection: Connection| {
-        let has_outdated_rows = tables.set.has_outdated_rows(&mut connection).await?;
-        connection.release_with(has_outdated_rows)
+        let defect = tables.set.defect(&mut connection).await?;
+        connection.release_with(defect)
     };
-    if !pipeline.is_declared() || !tables.database.read(read).await? {
-        return Ok(None);
-    }
 
-    Ok(Some(StatusProblem {
-        state: "outdated",
-        subject: pipeline.name.clone(),
-        cause: "some entries were read under other settings, so its rankings say stale".into(),
-        mend: format!("send every entry again, or run `{}`", pipeline.rebuild_command(&[]).await),
-    }))
+    let (state, cause, mend) = match tables.database.read(read).await? {
+        Some(Defect::Outdated) => {
+            let rebuild = pipeline.rebuild_command(&[]).await;
+            let mend = format!("run `{rebuild}`, or send every entry again if `id` and `version` are unchanged");
+            ("outdated", "some entries were read under other settings", mend)
+        }
+        Some(Defect::Unfed) if pipeline.topics.is_empty() => {
+            ("missing", "the database has no entries of it", format!("run `tallyd replay FILE --catalog {name}`"))
+        }
+        _ => return Ok(None),
+    };
+    let cause = format!("{cause}, so its rankings say stale");
+    Ok(Some(StatusProblem { state, subject: pipeline.name.clone(), cause, mend }))
 }
 
 pub async fn problems_of_figures(store: &PeriodStore, layout: &Layout) -> StoreResult<Vec<StatusProblem>> {

@@ -41,6 +41,9 @@ pub fn of_json(json: &[u8]) -> Option<Vec<u8>> {
     add_rows(&[answer], None, &[], &mut rows)?;
 
     let mut columns: IndexSet<&str> = rows.iter().flatten().map(|cell| cell.column.as_str()).collect();
+    // Where an object is null in some rows, the columns of its members are enough.
+    let objects: IndexSet<&str> = columns.iter().filter_map(|column| Some(column.rsplit_once('.')?.0)).collect();
+    columns.retain(|column| !objects.contains(column) || rows.iter().any(|row| !text_in(row, column).is_empty()));
     // The top-level members come last.
     columns.sort_by_key(|column| column.starts_with(TOP_LEVEL_PREFIX));
 
@@ -165,6 +168,7 @@ mod tests {
         );
         assert_eq!(table(r#"{"state":"unavailable","items":[]}"#), "state|unavailable|");
         assert_eq!(table(r#"{"all":[{"a":"x;=1\n-2","b":[]},{"a":"y","b":[1]}]}"#), "a,b|\"x;'=1\n'-2\",|y,[1]|");
+        assert_eq!(table(r#"{"items":[{"n":1,"details":null},{"n":2,"details":{"a":3}}]}"#), "n,details.a|1,|2,3|");
         let form =
             r#"{"results":[{"name":"A","buckets":[{"key":" @x"}]}],"questions":[{"key":"q","buckets":[{"key":"y"}]}]}"#;
         assert_eq!(table(form), "results.name,key,questions.key|A,' @x,|,y,q|");

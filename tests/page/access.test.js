@@ -8,7 +8,13 @@ setUp(`
   [rankings.first]
   item = "/sku"
   [rankings.second]
-  item = "/sku"`, () => stack.feed("replay", [accommodation(1, "Inn"), reservation("r", 1), timing("shop", "/today", 5, time("09:00")), timing("shop", "/yesterday", 5, time("09:00", 1))]));
+  item = "/sku"
+  segments = { seller = "/seller" }
+  catalog = "products"
+  [catalogs.products]
+  id = "/sku"
+  label = "/title"
+  fields = { category = "/category", price = "/price" }`, () => stack.feed("replay", [accommodation(1, "Inn"), reservation("r", 1), timing("shop", "/today", 5, time("09:00")), timing("shop", "/yesterday", 5, time("09:00", 1))]));
 
 pageTest("the page comes with a policy that allows nothing from elsewhere", async (page) => {
   const response = await open(page, "", "");
@@ -74,6 +80,18 @@ pageTest("a scoped token shows just its own views, and is refused nothing", asyn
   await open(page, "", await stack.token("status"));
   await lists(page, "#views a", ["Pipeline"]);
   await hasState(page, "pipelines", "ok");
+  assert.deepEqual(refused, []);
+});
+
+pageTest("a seller's token starts at the seller's own board, with the catalog's names", async (page) => {
+  const sale = (sku, seller) => ({ sku, seller, occurredAt: time("09:00") });
+  await stack.feed("replay", [sale("boot", "a"), sale("cap", "b")], "--ranking", "second");
+  await stack.feed("replay", [{ sku: "boot", title: "Boot", category: "<b>Shoes" }], "--catalog", "products");
+  const refused = [];
+  page.on("response", (response) => [401, 403].includes(response.status()) && refused.push(response.url()));
+  await open(page, "", await stack.token("rankings:second/seller:a"));
+  await lists(page, "#board tbody a", ["Boot"]);
+  await lists(page, "#board tbody small", ["id boot · category <b>Shoes"]);
   assert.deepEqual(refused, []);
 });
 

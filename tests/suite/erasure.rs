@@ -18,32 +18,6 @@ fn erasure(of: &Value) -> Value {
     json!({ "type": "application.erased", "formId": of["formId"], "applicationId": of["applicationId"] })
 }
 
-/// Searches SQLite's files or PostgreSQL's tables and statistics, and Redis. Returns what leads up to the text.
-fn find(stack: &Stack, text: &str) -> Option<String> {
-    let url = stack.settings["database"]["url"].as_str().unwrap();
-    let mut all: Vec<Vec<u8>> = match url.strip_prefix("sqlite://") {
-        Some(path) => ["", "-wal", "-shm"].map(|end| std::fs::read(format!("{path}{end}")).unwrap_or_default()).into(),
-        None => {
-            let tables =
-                sql(url, "select tablename from pg_tables where schemaname = 'public' union select 'pg_stats'");
-            tables
-                .iter()
-                .map(|table| sql(url, &format!("select t::text from {} t", table[0])).concat().concat().into())
-                .collect()
-        }
-    };
-    stack.redis.run(&["CONFIG", "SET", "rdbcompression", "no"]);
-    all.extend(
-        stack.redis.keys("*").iter().flat_map(|key| {
-            [key.clone().into(), stack.redis.get::<Option<Vec<u8>>>(&["DUMP", key]).unwrap_or_default()]
-        }),
-    );
-    all.iter().find_map(|bytes| {
-        let at = memchr::memmem::find(bytes, text.as_bytes())?;
-        Some(bytes[at.saturating_sub(200)..at].escape_ascii().to_string())
-    })
-}
-
 fn nothing_is_left_and_nothing_brings_them_back(settings: Value) {
     let mut stack = Stack::new(settings);
     stack.configure(json!({ "statistics": { "also_evict": ["theirs:{formId}"] } }));
@@ -57,7 +31,7 @@ fn nothing_is_left_and_nothing_brings_them_back(settings: Value) {
     let _tallyd = stack.start("run");
     stack.api.until("admin/forms/7/statistics", "/totalApplicants", 3999);
     sql(stack.settings["database"]["url"].as_str().unwrap(), "analyze");
-    assert!(find(&stack, "gone-").is_some());
+    assert!(stack.find_stored("gone-").is_some());
 
     stack.redis.run(&["SET", "theirs:7", "gone-1"]);
     let id = people[1]["applicationId"].as_str().unwrap();
@@ -70,8 +44,8 @@ fn nothing_is_left_and_nothing_brings_them_back(settings: Value) {
     let are_gone = || {
         stack.catches_up();
         stack.settles(&people[erased..]);
-        eventually(|| same(find(&stack, "gone-"), None));
-        assert!(find(&stack, "kept-").is_some());
+        eventually(|| same(stack.find_stored("gone-"), None));
+        assert!(stack.find_stored("kept-").is_some());
         assert_eq!(each(&stack.api.get("admin/forms")["forms"], "formId"), json!(["7"]));
     };
     are_gone();
@@ -105,7 +79,7 @@ fn a_rebuild_erases_only_when_it_swaps_and_then_beyond_its_range() {
     stack.settles(&people);
     stack.cli(&rebuild).exits(0);
     stack.settles(&people[1..]);
-    assert_eq!(find(&stack, "gone-"), None);
+    assert_eq!(stack.find_stored("gone-"), None);
 }
 
 #[test]

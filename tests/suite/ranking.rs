@@ -70,13 +70,11 @@ fn a_few_listed_among_many_are_found_and_no_crowd_of_readers_causes_a_fallback()
 
 #[test]
 #[ignore = "needs scripts/test --full"]
-fn answers_reach_two_hundred_thousand_accommodations_and_say_so_beyond() {
+fn a_standing_reaches_the_last_of_two_hundred_thousand_accommodations() {
     let stack = Stack::offline(json!({ "ranking": { "list_unknown": true } }));
     stack.replay(&one_each(200_010));
     let _api = stack.start("serve");
-    stack.api.until(&standing("000010", ""), "/rank", 200_000);
-    let beyond = stack.api.get(&standing("000009", ""));
-    assert_eq!(json!([beyond["rank"], beyond["truncated"], beyond["source"]]), json!([null, true, "ranking"]));
+    assert_eq!(stack.api.until(&standing("000000", ""), "/rank", 200_010)["truncated"], false);
 }
 
 #[test]
@@ -216,7 +214,7 @@ fn an_answer_is_kept_until_an_event_makes_it_old() {
     let queries = stack.api.metric(&["queries_total", "accommodations"]);
     stack.replay(&[reservation("of another week", 1, *NOW - 15 * DAY)]);
     pause(1100);
-    assert_eq!(stack.api.get(&popular("")), first);
+    assert_eq!(stack.api.get(&popular(""))["items"], first["items"]);
     assert_eq!(stack.api.metric(&["queries_total", "accommodations"]), queries);
 
     stack.replay(&[reservation("b", 1, *NOW)]);

@@ -55,11 +55,13 @@ fn with_the_database_down_cached_answers_serve_and_the_rest_are_503() {
     let others = [private, accommodation(1, "ACTIVE"), reservation(1, 1, *NOW)];
     stack.replay(&[&applicants("7", 5)[..], &applicants("8", 5), &others].concat());
     let _api = stack.start("serve");
-    let cached = [popular(""), "forms/7/statistics".into(), "admin/forms/9/statistics".into()];
+    let ranked = stack.api.get(&popular(""))["items"].take();
+    let cached = ["forms/7/statistics", "admin/forms/9/statistics"];
     let before = cached.each_ref().map(|path| stack.api.get(path));
     postgres.stop();
     pause(600);
     assert_eq!(cached.each_ref().map(|path| stack.api.get(path)), before);
+    assert_eq!(stack.api.until(&popular(""), "/state", "stale")["items"], ranked);
     // The private form is cached, but must look like the unknown one.
     for path in [&popular("&limit=3"), "forms/8/statistics", "forms/9/statistics", "forms/10/statistics", "admin/forms"]
     {

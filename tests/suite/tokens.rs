@@ -10,7 +10,8 @@ use crate::harness::*;
 const SECRET: &str = "a-secret-of-thirty-two-bytes-0123";
 
 fn stack() -> Stack {
-    let rankings = json!({ "ours": { "item": "/sku", "id": "/id" }, "ours2": { "item": "/sku" } });
+    let ours = json!({ "item": "/sku", "id": "/id", "segments": { "seller": "/seller", "shop": "/shop" } });
+    let rankings = json!({ "our": { "item": "/sku" }, "ours": ours, "ours2": { "item": "/sku" } });
     Stack::offline(json!({ "http": { "jwt_secret": SECRET, "ingest_token": "ingest-token" }, "rankings": rankings }))
 }
 
@@ -27,6 +28,7 @@ fn every_guarded_route_opens_to_its_own_scopes_and_no_other() {
         "rankings",
         "rankings:ours",
         "rankings:our",
+        "rankings:ours/seller:1",
         "rankings:reservations",
         "latency",
         "forms",
@@ -80,6 +82,46 @@ fn every_guarded_route_opens_to_its_own_scopes_and_no_other() {
         )),
         [404, 403, 403]
     );
+}
+
+#[test]
+fn a_segment_s_token_opens_that_segment_and_nothing_else() {
+    let stack = stack();
+    let sold = |sku, seller: &str| sale(sku, json!({ "id": sku, "seller": seller, "shop": "a b" }));
+    stack.replay_into("ours", &[sold("own", "a b"), sold("other", "a bc")]).exits(0);
+    let _api = stack.start("serve");
+    let token = stack.cli("token --scope rankings:ours/seller:a%20b --expires 1h").exits(0).out;
+    let headers = [("Authorization", &*format!("Bearer {}", token.trim()))];
+    let ask = |path: &str| stack.api.request("GET", &format!("/api/v1/{path}"), &headers, "").unwrap();
+
+    for route in ["?limit=5", "?q=o", "?item=own&item=other", "/items/own?around=5", "/items/other/history?period=day"]
+    {
+        let own = ask(&format!("rankings/ours{route}&segment=seller:a%20b"));
+        assert_eq!(own.status, 200, "{route}");
+        assert!(!own.json()["items"].to_string().contains("other"), "{}", own.text);
+        assert!(each(&own.json()["points"], "score").as_array().unwrap().iter().all(Value::is_null));
+
+        let twice = "&segment=seller:a%20b&segment=seller:a%20bc";
+        assert_eq!(ask(&format!("rankings/ours{route}{twice}")).status, 403, "{route}");
+        for segment in ["", "&segment=", "&segment=seller:a%20bc", "&segment=seller:a", "&segment=shop:a%20b"] {
+            assert_eq!(ask(&format!("rankings/ours{route}{segment}")).status, 403, "{route}{segment}");
+        }
+    }
+    for path in ["rankings/ours/segments", "admin/rankings/ours/ids/own"] {
+        assert_eq!([path, &format!("{path}?segment=seller:a%20b")].map(|path| ask(path).status == 200), [false; 2]);
+    }
+    assert_eq!(ask("rankings/ours2?segment=seller:a%20b").status, 403);
+    assert_eq!(each(&ask("rankings").json()["rankings"], "segments"), json!([["seller"]]));
+}
+
+#[test]
+fn a_scope_that_opens_nothing_is_refused() {
+    let stack = stack();
+    for scope in
+        ["rankings:theirs", "rankings:ours/buyer:1", "rankings:ours/seller:", "rankings:ours/seller", "status:x"]
+    {
+        stack.cli(&format!("token --scope {scope} --expires 1h")).exits(2).says("rankings:ours/seller:VALUE");
+    }
 }
 
 #[test]

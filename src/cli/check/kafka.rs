@@ -48,7 +48,7 @@ pub async fn check(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()> 
     check_dead_letter_retention(report, app, dead_letter_topic, &settings_by_topic);
 
     if app.pipelines.iter().any(|pipeline| pipeline.erasures().is_some()) {
-        check_erasure_topic(report, kafka).await?;
+        check_erasure_topic(report, app, kafka).await?;
     }
 
     let no_settings = TopicSettings::new();
@@ -70,11 +70,16 @@ pub async fn check(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()> 
 }
 
 /// `tallyd erase --item` creates the topic, so a missing topic is no fault.
-async fn check_erasure_topic(report: &mut Report, kafka: &Kafka) -> Result<()> {
+async fn check_erasure_topic(report: &mut Report, app: &App, kafka: &Kafka) -> Result<()> {
     let names = vec![kafka.erasure_topic().to_owned()];
     let subject = format!("topic {}", names[0]);
     let asked_names = names.clone();
-    match kafka.ask(move |kafka| kafka.topics(&asked_names)).await {
+    let erasures = app.erasures.clone();
+    let describe_and_read = move |kafka: &Kafka| {
+        let topics = kafka.topics(&asked_names)?;
+        erasures.read_on(kafka).map(|()| topics)
+    };
+    match kafka.ask(describe_and_read).await {
         Err(error) => {
             let message = format!("it cannot be read, so a refilled store would have erased items again: {error}");
             report.add_warning(&subject, message, "grant Read and Describe on it");

@@ -68,7 +68,10 @@ impl LossWatch {
     /// Opens the projection, makes sure that its store has a beginning, and returns its checkpoints.
     pub async fn open(&self, projection: &mut dyn Projection) -> StoreResult<Checkpoints> {
         // A store that was emptied has lost its copy of the erasures, and must have them again before any record.
-        if self.pipeline.erasures().is_some() && !self.pipeline.topics.is_empty() {
+        if self.pipeline.erasures().is_some()
+            && !self.pipeline.topics.is_empty()
+            && Beginning::of(&projection.checkpoints().await?).is_none()
+        {
             let erasures = self.erasures.clone();
             self.kafka.ask(move |kafka| erasures.read_on(kafka)).await?;
         }

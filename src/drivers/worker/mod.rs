@@ -46,12 +46,10 @@ pub fn start(
         if let Some(change_follower) = progress.pipeline.change_follower() {
             tasks.spawn(upkeep::follow_changes(change_follower, progress.clone(), stop.clone()));
         }
-        if let Some(scope) = progress.pipeline.erasures() {
-            tasks.spawn(erasures::keep_purged(progress.pipeline.clone(), scope.clone(), stop.clone()));
-        }
     }
     if app.pipelines.iter().any(|pipeline| pipeline.erasures().is_some()) {
         tasks.spawn(erasures::follow_topic(app.erasures.clone(), kafka.clone(), stop.clone()));
+        tasks.spawn(erasures::keep_purged(app.clone(), stop.clone()));
     }
 
     for group in Group::from_pipelines(&pipelines) {

@@ -13,6 +13,7 @@ use super::group::{Group, Wait};
 use super::progress::Progress;
 use crate::app::App;
 use crate::metrics::METRICS;
+use crate::pipeline::DeclaredKind;
 use crate::pipeline::heartbeat::{self, Beat, OPEN_TRANSACTION, PartitionState};
 use crate::status::is_pressing;
 use crate::stores::kafka::{Kafka, Partition, partitions_of};
@@ -28,6 +29,8 @@ pub struct Reporter {
     delays: HashMap<Series, Delay>,
     /// The partitions' end offsets, as Kafka last told them.
     ends: HashMap<Partition, i64>,
+    /// For a catalog: the end offsets that this worker first saw.
+    first_ends: HashMap<Partition, i64>,
     /// All partitions of the group's topics. Another worker may have some of them, and lack one of the pipelines.
     all_partitions: BTreeSet<Partition>,
 }
@@ -53,6 +56,7 @@ impl Reporter {
             group: group.clone(),
             delays: HashMap::new(),
             ends: HashMap::new(),
+            first_ends: HashMap::new(),
             all_partitions: BTreeSet::new(),
         }
     }
@@ -104,7 +108,7 @@ impl Reporter {
 
     /// The partition's worst state. Its gauges are set in any state.
     fn beat(&mut self, progress: &Progress, partition: &Partition, lane: usize) -> Beat {
-        let why_behind = self.measure(progress, partition);
+        let why_behind = self.measure(progress, partition).or_else(|| self.why_filling(progress, partition));
         if let Some(cause) = why_stopped(progress, partition, lane) {
             return Beat { state: PartitionState::Stopped, cause };
         }
@@ -145,6 +149,18 @@ impl Reporter {
         } else {
             Some(format!("a record has waited {} s, and {} offsets are left", delay.as_secs(), end - position))
         }
+    }
+
+    /// A catalog is behind from the start, since its rankings take the items that it has not reached for unknown.
+    fn why_filling(&mut self, progress: &Progress, partition: &Partition) -> Option<String> {
+        progress.pipeline.name_as(DeclaredKind::Catalog)?;
+        if let Some(&end) = self.ends.get(partition) {
+            let first_end = *self.first_ends.entry(partition.clone()).or_insert(end);
+            if progress.position(partition) >= Some(first_end.min(end)) {
+                return None;
+            }
+        }
+        Some("the entries from before this worker's start are still being read".into())
     }
 
     fn set_problem_gauges(&self, progress: &Progress, beats: &[Beat], are_beats_sent: bool) {

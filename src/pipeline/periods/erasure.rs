@@ -3,15 +3,16 @@
 //! The layout counts the set's digests. So a writer that has missed an erasure commits nothing, and a purge that begins
 //! afterwards is final.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
 use super::store::{RedisHold, retry_while_busy};
+use super::store_erasures::{Adoption, StoreErasures};
 use super::{Layout, PeriodStore};
 use crate::pipeline::{Hold, keep_holding};
-use crate::sources::kafka::{ErasedItems, ErasureScope};
+use crate::sources::kafka::ErasedItems;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::Commit;
-use crate::stores::redis::{Keyspace, Script};
+use crate::stores::redis::Script;
 use crate::util::{lock, unique_token};
 
 static ADD: LazyLock<Script> = LazyLock::new(|| {
@@ -26,34 +27,6 @@ static ADD: LazyLock<Script> = LazyLock::new(|| {
 const ERASED: &str = "erased";
 const DIGESTS_AT_ONCE: usize = 1000;
 const WAIT_FOR_OTHER_PURGE: std::time::Duration = std::time::Duration::from_millis(100);
-
-#[derive(Clone)]
-pub struct StoreErasures {
-    pub scope: ErasureScope,
-    /// Has the set. A rebuild's keyspace has no set of its own.
-    live: Keyspace,
-    last_adoption: Arc<Mutex<Option<Adoption>>>,
-}
-
-/// A keyspace in this state has all the erasures that the process knew of at `scope_version`.
-#[derive(PartialEq)]
-struct Adoption {
-    salt: String,
-    erased: u64,
-    scope_version: usize,
-}
-
-impl Adoption {
-    fn new(layout: &Layout, scope_version: usize) -> Option<Self> {
-        Some(Self { salt: layout.salt.clone(), erased: layout.erased, scope_version })
-    }
-}
-
-impl StoreErasures {
-    pub fn new(scope: ErasureScope, live: &Keyspace) -> Self {
-        Self { scope, live: live.clone(), last_adoption: Arc::default() }
-    }
-}
 
 impl PeriodStore {
     /// At least the items that `layout` counts.

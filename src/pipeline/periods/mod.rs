@@ -20,6 +20,7 @@ mod shelves;
 mod staged_keys;
 mod staging;
 mod store;
+mod store_erasures;
 mod swap;
 
 use async_trait::async_trait;
@@ -28,7 +29,6 @@ pub use complete_since::{Coverage, Overlaps};
 pub use declared_keyspaces::{DeclaredKeyspace, DeclaredKeyspaces};
 pub use definition::{Definition, ScoreKind, Scoring};
 pub use each_line_once::{CountedLines, FileMemory};
-pub use erasure::StoreErasures;
 pub use file_order::{FILE_ORDER, file_names};
 pub use fingerprint::CHUNK_RECORDS;
 pub use layout::Layout;
@@ -37,6 +37,7 @@ pub use retention::Retention;
 pub use staged_keys::StagedKeys;
 pub use staging::RedisStaging;
 pub use store::PeriodStore;
+pub use store_erasures::StoreErasures;
 
 use super::{Conflicts, Projection};
 use crate::calendar::{DateRange, Period};

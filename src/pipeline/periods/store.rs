@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::erasure::StoreErasures;
+use super::store_erasures::StoreErasures;
 use super::{DeclaredKeyspace, Definition, Layout, PeriodData, Retention};
 use crate::calendar::Calendar;
 use crate::pipeline::{Hold, Projection};

@@ -1,6 +1,5 @@
 //! Tells what a projection's commits have changed.
 
-use super::TableSet;
 use crate::stores::StoreResult;
 use crate::stores::sql::{Connection, Param, Row};
 
@@ -33,26 +32,5 @@ impl NotedChange {
             Ok(Self { seq, id })
         };
         connection.all(&sql, &params, read_change).await
-    }
-}
-
-impl TableSet {
-    /// Whether a declared projection has a row that was made under other settings.
-    pub async fn has_outdated_rows(&self, connection: &mut Connection) -> StoreResult<bool> {
-        let Some(declared) = &self.declared else { return Ok(false) };
-        let own_rows = self.own_rows();
-        for table in self.tables {
-            // An index finds the least and the greatest value at once.
-            let name = table.name;
-            let sql = format!(
-                "select min(definition) from {name} where {own_rows} \
-                union all select max(definition) from {name} where {own_rows}"
-            );
-            let definitions = connection.all(&sql, &[], |row| row.int(0)).await?;
-            if definitions.into_iter().flatten().any(|definition| definition != declared.definition) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }

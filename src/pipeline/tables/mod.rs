@@ -2,6 +2,7 @@
 //! A feature supplies only a [`TableSet`].
 
 mod changes;
+mod defects;
 mod erased_items;
 mod people;
 mod shelf_rows;
@@ -15,6 +16,7 @@ mod transaction;
 mod writer;
 
 pub use changes::NotedChange;
+pub use defects::Defect;
 pub use erased_items::is_purged;
 pub use people::People;
 pub use staging::SqlStaging;

@@ -231,6 +231,10 @@ impl Staging for SqlStaging {
         Arc::new(self.tables.clone())
     }
 
+    fn needs_everything(&self) -> bool {
+        self.tables.set.declared.is_some()
+    }
+
     fn range(&self) -> DateRange {
         self.range
     }

@@ -32,6 +32,7 @@ pub struct TableSet {
 pub struct DeclaredTables {
     /// The digest of the present settings.
     pub definition: i64,
+    pub has_topics: bool,
     /// Statements that add to a rebuild's rows the live rows that must outlast the rebuild.
     pub before_swap: String,
 }

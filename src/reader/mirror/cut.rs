@@ -53,7 +53,7 @@ impl Mirror {
     ) -> Result<Cut, Failure> {
         let request = Request::new(self, [board].into_iter().chain(previous).collect(), selection);
         let found = match slice {
-            Slice::Search { text, page } => request.search(text, page.offset + page.limit).await?,
+            Slice::Search { text, page } => request.search(text, *page).await?,
             _ => Vec::new(),
         };
 
@@ -161,10 +161,7 @@ fn try_cut(
             }
         }
         Slice::Named { items, page } => page.of(in_order(items, &ranks, directory)),
-        Slice::Search { page, .. } => {
-            let slots = page.of(found.iter().filter_map(|item| directory.slot_of(item)));
-            slots.into_iter().filter(|slot| ranks.ranked(*slot, numbers_rows).is_some()).collect()
-        }
+        Slice::Search { .. } => in_order(found, &ranks, directory),
     };
 
     let mut lacking = Vec::new();
@@ -176,8 +173,6 @@ fn try_cut(
         let ranked = ranks.ranked(slot, numbers_rows)?;
         cut.rows.push(CutRow { item: directory.item(slot).id(), ranked, previous_rank: previous_rank(slot), entry });
     }
-    // A search's rows may have moved since they were found.
-    cut.rows.sort_by_key(|row| row.ranked.rank);
     Some(if lacking.is_empty() { Cutting::Done(cut) } else { Cutting::Lacks(lacking) })
 }
 

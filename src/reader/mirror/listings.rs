@@ -71,7 +71,7 @@ impl Listings {
     pub fn is_stale(&self, asked_at: Instant) -> bool {
         let is_too_old =
             |refreshed_at: Instant| self.max_age().is_some_and(|max_age| refreshed_at + max_age < asked_at);
-        self.position.has_outdated_entries || self.refreshed_at.is_none_or(is_too_old)
+        self.position.defect.is_some() || self.refreshed_at.is_none_or(is_too_old)
     }
 
     /// Reads a page of the catalog's changes, and looks up those items that the directory has.
@@ -131,7 +131,7 @@ impl Listings {
     pub async fn look_up(&mut self, ids: &[String], copies: &mut Copies) -> Result<Vec<Entry>, Failure> {
         let looked_up_at = Instant::now();
         let (entries, fields) = match &self.catalog {
-            Some(catalog) => (catalog.look_up(ids).await?, catalog.fields.as_slice()),
+            Some(catalog) => (catalog.look_up(ids, self.position.has_lost_entries()).await?, catalog.fields.as_slice()),
             None => (vec![Entry::without_details(true); ids.len()], [].as_slice()),
         };
 

@@ -24,16 +24,19 @@ mod state;
 mod tests;
 
 use std::sync::{Arc, Mutex, RwLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use self::copies::BoardName;
+use self::directory::Directory;
 pub use self::directory::Selection;
-use self::directory::{Directory, Item};
 pub use self::ranked_board::Ranked;
 use self::state::State;
 use super::catalog::Catalog;
 use crate::boards;
 use crate::util::{lock, read, write};
+
+/// How long a read that has already failed waits for the state.
+const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Mirror {
     boards: Arc<boards::Reader>,
@@ -79,11 +82,10 @@ impl Mirror {
         may_ask_database: bool,
     ) -> Vec<bool> {
         self.note_question();
-        if let Some(catalog) = self.catalog.as_ref().filter(|_| may_ask_database)
-            && let Ok(entries) = catalog.look_up(items).await
-        {
-            let is_selected = |(id, entry)| selection.admits(&Item::new(String::as_str(id), entry, &catalog.fields));
-            return items.iter().zip(&entries).map(is_selected).collect();
+        if may_ask_database && let Ok(mut state) = tokio::time::timeout(WAIT_AFTER_FAILURE, self.state.lock()).await {
+            let state = &mut *state;
+            // The catalog's source logs a failure.
+            state.listings.look_up(items, &mut state.copies).await.ok();
         }
 
         let directory = read(&self.directory);

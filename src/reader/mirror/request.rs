@@ -1,6 +1,6 @@
 //! Readies a mirror for one answer: brings the answer's copies up to date, and builds their views.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use memchr::memmem::Finder;
@@ -12,9 +12,10 @@ use super::directory::{Item, Selection, Slot};
 use super::state::State;
 use crate::decode::folded;
 use crate::reader::content::Failure;
+use crate::reader::question::Page;
 use crate::util::read;
 
-/// After this long a reader takes copies that are behind, and its answer is stale.
+/// A reader waits this long for whole copies that are behind. Then it takes them, and its answer is stale.
 const WAIT_FOR_CHANGES: Duration = Duration::from_secs(2);
 /// After this long a reader gives up, and the keeper finishes the copies.
 const WAIT_FOR_COPIES: Duration = Duration::from_secs(5);
@@ -30,6 +31,8 @@ pub struct Request<'a> {
     pub boards: Vec<BoardName>,
     pub selection: Selection,
     pub asked_at: Instant,
+    /// When this request first found whole copies of its boards.
+    found_copies_at: OnceLock<Instant>,
 }
 
 /// The state, with a view of the request's selection for each of its boards.
@@ -41,7 +44,7 @@ pub struct Ready<'a> {
 impl<'a> Request<'a> {
     pub fn new(mirror: &'a Arc<Mirror>, boards: Vec<BoardName>, selection: Selection) -> Self {
         mirror.note_question();
-        Self { mirror, boards, selection, asked_at: Instant::now() }
+        Self { mirror, boards, selection, asked_at: Instant::now(), found_copies_at: OnceLock::new() }
     }
 
     fn deadline(&self) -> tokio::time::Instant {
@@ -63,7 +66,8 @@ impl<'a> Request<'a> {
         loop {
             let mut state = self.lock().await?;
             let is_current = state.advance(&self.boards, self.asked_at).await?;
-            let takes_older_copies = self.asked_at.elapsed() >= WAIT_FOR_CHANGES && state.has_copies_of(&self.boards);
+            let takes_older_copies = state.has_copies_of(&self.boards)
+                && self.found_copies_at.get_or_init(Instant::now).elapsed() >= WAIT_FOR_CHANGES;
             if !is_current && !takes_older_copies {
                 continue;
             }
@@ -120,13 +124,13 @@ impl<'a> Request<'a> {
         if is_short { Ok(pass()) } else { tokio::task::spawn_blocking(pass).await.or(Err(Failure::Building)) }
     }
 
-    /// A view's slots in the board's order; none if the view is gone.
-    fn slots_of(&self, state: &State, board: &BoardName, selection: &Selection) -> Vec<Slot> {
+    /// A view's slots in the board's order; `None` if the view is gone.
+    fn slots_of(&self, state: &State, board: &BoardName, selection: &Selection) -> Option<Vec<Slot>> {
         let directory = read(&state.directory);
-        let ranks = state.copies.get(board).and_then(|copy| copy.ranked.ranks(selection, &directory));
-        let mut slots = Vec::with_capacity(ranks.as_ref().map_or(0, |ranks| ranks.total()));
-        slots.extend(ranks.iter().flat_map(|ranks| ranks.slots_from(0)));
-        slots
+        let ranks = state.copies.get(board)?.ranked.ranks(selection, &directory)?;
+        let mut slots = Vec::with_capacity(ranks.total());
+        slots.extend(ranks.slots_from(0));
+        Some(slots)
     }
 
     async fn build_view(&self, board: &BoardName, size: usize) -> Result<(), Failure> {
@@ -134,7 +138,7 @@ impl<'a> Request<'a> {
         let mut state = self.lock().await?;
         let whole_copy = state.copies.get_mut(board).filter(|copy| copy.as_of.is_some());
         let Some(number) = whole_copy.and_then(|copy| copy.ranked.begin_view(&self.selection)) else { return Ok(()) };
-        let listed = self.slots_of(&state, board, &Selection::LISTED);
+        let listed = self.slots_of(&state, board, &Selection::LISTED).unwrap_or_default();
         drop(state);
 
         let selection = self.selection.clone();
@@ -155,23 +159,26 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// The first `limit` items of the first board whose id or label holds the text.
-    pub async fn search(&self, text: &str, limit: usize) -> Result<Vec<String>, Failure> {
+    /// A page of the first board's items whose id or label holds the text.
+    pub async fn search(&self, text: &str, page: Page) -> Result<Vec<String>, Failure> {
         let board = &self.boards[0];
-        let size = self.ready().await?.state.copies.get(board).map_or(0, |copy| copy.ranked.len());
-        let _turn = self.turn_for_pass(size).await?;
+        loop {
+            // Readying may need a turn of its own.
+            let size = self.ready().await?.state.copies.get(board).map_or(0, |copy| copy.ranked.len());
+            let _turn = self.turn_for_pass(size).await?;
 
-        let mut next_slot = self.mirror.boards.has_labels().then_some(0);
-        while let Some(first) = next_slot {
-            next_slot = self.lock().await?.read_labels(first).await?;
+            let mut next_slot = self.mirror.boards.has_labels().then_some(0);
+            while let Some(first) = next_slot {
+                next_slot = self.lock().await?.read_labels(first).await?;
+            }
+
+            let Some(slots) = self.slots_of(&*self.lock().await?, board, &self.selection) else { continue };
+            let finder = Finder::new(folded(text).as_bytes()).into_owned();
+            let holds_text = move |item: &Item| finder.find(item.searched_text()).is_some();
+            let found = self.pass(slots, page.offset + page.limit, holds_text).await?;
+
+            let directory = read(&self.mirror.directory);
+            return Ok(page.of(found).into_iter().map(|slot| directory.item(slot).id()).collect());
         }
-
-        let slots = self.slots_of(&self.ready().await?.state, board, &self.selection);
-        let finder = Finder::new(folded(text).as_bytes()).into_owned();
-        let holds_text = move |item: &Item| finder.find(item.searched_text()).is_some();
-        let found = self.pass(slots, limit, holds_text).await?;
-
-        let directory = read(&self.mirror.directory);
-        Ok(found.into_iter().map(|slot| directory.item(slot).id()).collect())
     }
 }

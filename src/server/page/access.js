@@ -59,6 +59,10 @@ function scopesOf(token) {
 export const namesIn = (scope) =>
   (scopesOf(access.token) ?? []).filter((each) => each.startsWith(`${scope}:`)).map((each) => decode(each.slice(scope.length + 1)));
 
+/** @type {(ranking: string) => string[]} The segments of a ranking that the token names. */
+export const segmentsOpenIn = (ranking) =>
+  namesIn("rankings").filter((each) => each.startsWith(`${ranking}/`)).map((each) => each.slice(ranking.length + 1));
+
 /** @type {(scope: string, name?: string) => boolean} Whether the token opens all of a scope, or this name in it. */
 export const allows = (scope, name) =>
   Boolean(access.token) && ((scopesOf(access.token)?.includes(scope) ?? true) || namesIn(scope).some((each) => each === name));

@@ -19,7 +19,10 @@ const SCORE_REMARKS = {
 };
 
 /** @template T @typedef {import("./readings.js").Reading<T>} Reading */
-/** @typedef {{name: string, periods: string[], segments: string[], decimals: number, score: string, order: string}} Ranking */
+/**
+ * @typedef {{name: string, periods: string[], segments: string[], decimals: number, score: string, order: string,
+ *   public?: boolean}} Ranking
+ */
 /** @typedef {{ranking: Ranking, period: string, at?: string, segment?: string}} Choice */
 /**
  * @typedef {{rank: number, item: string, label: string | null, score: number | null,
@@ -32,7 +35,7 @@ const SCORE_REMARKS = {
  *   name: string | null, price: number | null, address: string | null, region: string | null}} Accommodation
  * @typedef {{from: string | null, to: string | null, calculatedAt: string, complete: boolean}} Heading
  * @typedef {Heading & Pick<Board, "state"> & {source: string, truncated: boolean, skipped?: number, items?: Accommodation[]}} Popular
- * @typedef {Heading & Pick<Board, "state" | "total" | "items">} Declared
+ * @typedef {Heading & Pick<Board, "state" | "total"> & {items: (Omit<Row, "details"> & {details?: object | null})[]}} Declared
  */
 
 /** @type {<A, B>(reading: Reading<A>, convert: (answer: A) => B) => Reading<B>} */
@@ -88,6 +91,10 @@ export function readAround(choice, item) {
   });
 }
 
+/** @type {(details?: object | null) => string} A catalog's fields that have a value, each after its name. */
+const detailsText = (details) =>
+  Object.entries(details ?? {}).filter(([, value]) => value !== null).map(([field, value]) => `${field} ${value}`).join(" · ");
+
 /** @type {(choice: Choice, answer: Declared) => Board} */
 function fromDeclared({ ranking }, answer) {
   const offset = foreignOffset(answer.calculatedAt);
@@ -97,7 +104,8 @@ function fromDeclared({ ranking }, answer) {
     offset && `Times are in this ranking's zone, now UTC${offset}.`,
   ];
   const covers = answer.from && answer.to ? span(answer.from, answer.to) : "All time";
-  return { ...answer, covers, remark: remarks.filter(Boolean).join(" ") };
+  const items = answer.items.map((row) => ({ ...row, details: detailsText(row.details) }));
+  return { ...answer, items, covers, remark: remarks.filter(Boolean).join(" ") };
 }
 
 /** @type {(board?: Board) => string} Today in the calendar of a board of days, which may have its own zone and hour of reset. */

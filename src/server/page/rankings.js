@@ -1,6 +1,6 @@
 // The Rankings view: a board, one item among its neighbours, and whether an id is counted.
 
-import { allows, namesIn } from "./access.js";
+import { allows, namesIn, segmentsOpenIn } from "./access.js";
 import { countIn, encode, rewrite } from "./address.js";
 import { route } from "./api.js";
 import { RESERVATIONS, boardRoute, mostRows, readAround, readBoard, readRankings, todayOn } from "./boards.js";
@@ -30,13 +30,17 @@ const takesDate = (period) => !/^(\d|all$)/.test(period);
 /** @type {(board: Board) => string} */
 const outOf = ({ total }) => (total ? ` of ${number(total)}` : "");
 
+/** @type {(ranking: Choice["ranking"]) => string[]} The segments to which the token confines a ranking, if it does. */
+const onlySegmentsOf = (ranking) => (ranking.public || allows("rankings", ranking.name) ? [] : segmentsOpenIn(ranking.name));
+
 /** @type {(address: Address) => Child[]} */
 export function rankingsView(address) {
   const list = readRankings();
   const rankings = list.data ?? [];
   // A link with further state but no ranking means the first, whoever opens it.
   const isStart = Object.keys(address).every((key) => key === "view");
-  const own = isStart ? rankings.find((each) => namesIn("rankings").includes(each.name)) : undefined;
+  const namedInToken = namesIn("rankings").map((name) => name.split("/")[0]);
+  const own = isStart ? rankings.find((each) => namedInToken.includes(each.name)) : undefined;
   if (own) rewrite({ ranking: own.name });
   const ranking = address.ranking ? rankings.find((each) => each.name === address.ranking) : (own ?? rankings[0]);
   const chooser = rankings.length > 0 && html("nav", { class: "chips wide", "aria-label": "Rankings" },
@@ -51,7 +55,8 @@ export function rankingsView(address) {
     return [chooser, html("div", { class: "column wide" }, panel({ id: "board", title: "Rankings" }, content(list, () => missing)))];
   }
   const period = address.period ?? ranking.periods[0];
-  const choice = { ranking, period, at: takesDate(period) ? address.date : undefined, segment: address.segment };
+  const segment = address.segment ?? onlySegmentsOf(ranking).at(0);
+  const choice = { ranking, period, at: takesDate(period) ? address.date : undefined, segment };
   return [
     chooser,
     html("div", { class: "column" }, boardPanel(choice, countIn(address.offset), address.item)),
@@ -114,6 +119,8 @@ function segmentField({ ranking, period, at, segment }) {
   const options = { clears: ["offset"] };
   if (ranking.name === RESERVATIONS) return form(options, field("Region", "segment", segment, { placeholder: "All regions" }));
   if (!ranking.segments.length) return null;
+  const ownSegments = onlySegmentsOf(ranking);
+  if (ownSegments.length) return form(options, menu("Segment", "segment", segment, ownSegments.map((each) => [each, each])));
   /** @type {{segment: string, total: number}[]} */
   const segments = read(route(["rankings", ranking.name, "segments"], { period, at, limit: MOST_SEGMENTS }), 10_000).data?.segments ?? [];
   return form(options, segments.length === MOST_SEGMENTS
@@ -123,7 +130,7 @@ function segmentField({ ranking, period, at, segment }) {
 
 /** @type {(reading: import("./readings.js").Reading<Board>, board: Board, body: Child[]) => Content} Says how far a board can be trusted. */
 function qualified(reading, { state, complete, items }, body) {
-  if (state === "building") return { state: "partial", body: empty("Being put together", "This window appears in a moment.").body };
+  if (state === "building") return { state: "partial", body: empty("Being put together", "This board appears in a moment.").body };
   if (state === "stale") return { state: "stale", body: [staleNotice(), ...body] };
   if (state === "ok") return partialUnless(complete, { state: items.length ? "ok" : "empty", body });
   if (!items.length) return unavailable(reading, "Redis cannot be reached.");

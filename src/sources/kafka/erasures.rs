@@ -1,14 +1,14 @@
 //! The erasure topic, which outlives Redis and the database. A record names its item only by a digest.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use rdkafka::Message;
 use serde::{Deserialize, Serialize};
 
-use super::own_topic::read_to_end;
+use super::own_topic::{read_to_end, topic_bounds};
 use super::publisher::{Publication, Publisher};
 use crate::decode::ITEM_ERASED;
 use crate::stores::kafka::Kafka;
@@ -79,10 +79,20 @@ impl ErasureLog {
         lock(&self.digests).entry(erasure.ranking).or_default().insert(erasure.digest);
     }
 
-    /// Reads the erasures that have come since the last call. Blocks. Without the right to read the topic there are no
-    /// erasures, as in a cluster whose rules have never heard of the topic.
+    /// Reads the erasures that have come since the last call. Blocks. Without the right to describe the topic there are
+    /// no erasures, as in a cluster whose rules have never heard of the topic.
     pub fn read_on(&self, kafka: &Kafka) -> StoreResult<()> {
-        let read = read_to_end(kafka, kafka.erasure_topic(), &mut lock(&self.positions), |record| {
+        static WARNING: Once = Once::new();
+        let topic = kafka.erasure_topic();
+        let bounds = match topic_bounds(kafka, topic) {
+            Err(StoreError::Forbidden(_)) => {
+                WARNING.call_once(|| tracing::warn!("erased items may come back: grant Read and Describe on {topic}"));
+                return Ok(());
+            }
+            bounds => bounds?,
+        };
+
+        read_to_end(kafka, topic, &bounds, &mut lock(&self.positions), |record| {
             if let Ok(erasure) = serde_json::from_slice::<Erasure>(record.payload().unwrap_or_default())
                 && erasure.r#type == ITEM_ERASED
                 && erasure.namespace == kafka.namespace()
@@ -90,11 +100,7 @@ impl ErasureLog {
                 self.add(erasure);
             }
             Ok(())
-        });
-        match read {
-            Err(StoreError::Forbidden(_)) => Ok(()),
-            read => read,
-        }
+        })
     }
 
     /// Returns once the broker has the erasure.
@@ -123,6 +129,11 @@ impl ErasureLog {
         Ok(())
     }
 
+    /// Rises with each new erasure, and is 0 while no erasure is known.
+    pub fn version(&self) -> usize {
+        lock(&self.digests).values().map(BTreeSet::len).sum()
+    }
+
     /// The erasures for a store that these rankings use.
     pub fn scope(&self, rankings: Vec<String>) -> ErasureScope {
         ErasureScope { log: self.clone(), rankings }
@@ -142,9 +153,9 @@ impl ErasureScope {
         &self.rankings
     }
 
-    /// Rises whenever [`Self::digests`] may have changed, and is 0 while no erasure is known.
+    /// Rises whenever [`Self::digests`] may have changed.
     pub fn version(&self) -> usize {
-        lock(&self.log.digests).values().map(BTreeSet::len).sum()
+        self.log.version()
     }
 
     pub fn digests(&self) -> Vec<String> {
@@ -171,7 +182,7 @@ mod tests {
 
     #[test]
     fn a_digest_keeps_its_stored_form_and_finds_only_its_item() {
-        assert_eq!(digest_of(b"player-7"), "DIGEST");
+        assert_eq!(digest_of(b"player-7"), "26944322TZn+WeVJoTnSZ0XFso3/SQ9d5cwIhK/deag03Z3L10M");
         let erased = ErasedItems::new([digest_of(b"player-7"), "damaged".into()]);
         assert!(erased.contains("player-7"));
         assert!(!erased.contains("player-70") && !erased.contains("Player-7") && !erased.contains(""));

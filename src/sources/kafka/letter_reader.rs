@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::dead_letters::{ERROR, LOG_TIME, NAMESPACE, OFFSET, PARTITION, TIMESTAMP, TOPIC, TRUNCATED};
-use super::own_topic::read_to_end;
+use super::own_topic::{read_to_end, topic_bounds};
 use crate::calendar::{Calendar, Moment};
 use crate::decode::Metadata;
 use crate::stores::StoreError;
@@ -135,7 +135,8 @@ pub fn read_letters<E: From<StoreError>>(
     positions: &mut HashMap<i32, i64>,
     mut visit: impl FnMut(StoredLetter<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    read_to_end(kafka, kafka.dead_letter_topic(), positions, |record| {
+    let topic = kafka.dead_letter_topic();
+    read_to_end(kafka, topic, &topic_bounds(kafka, topic)?, positions, |record| {
         if text_header(record, NAMESPACE).is_none_or(|namespace| namespace == kafka.namespace()) {
             visit(StoredLetter::new(record))?;
         }

@@ -26,15 +26,14 @@ pub fn topic_bounds(kafka: &Kafka, name: &str) -> StoreResult<Vec<(Partition, Bo
 pub fn read_to_end<E: From<StoreError>>(
     kafka: &Kafka,
     name: &str,
+    bounds: &[(Partition, Bounds)],
     positions: &mut HashMap<i32, i64>,
     mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let bounds = topic_bounds(kafka, name)?;
-
     let mut starts = Vec::new();
     // The ends of the partitions that are still being read.
     let mut ends = HashMap::new();
-    for &(ref partition, Bounds { first, end }) in &bounds {
+    for &(ref partition, Bounds { first, end }) in bounds {
         let start = match positions.get(&partition.number) {
             Some(&position) if (first..=end).contains(&position) => position,
             _ => first,

@@ -24,6 +24,7 @@ use crate::decode::Metadata;
 use crate::util::lock;
 
 pub const TIMEOUT: Duration = Duration::from_secs(3);
+const A_MOMENT: Duration = Duration::from_millis(50);
 /// For this long, a failed connection is named as the likely reason for a failed request.
 const RECENT_FAILURE: Duration = Duration::from_secs(40);
 /// As a topic's number of partitions or of replicas, this leaves the choice to the broker.
@@ -285,7 +286,7 @@ impl Kafka {
     /// Adds to `error` the reason of a recent connection failure, if there was such a failure.
     fn explain(&self, code: Option<RDKafkaErrorCode>, error: impl std::fmt::Display) -> StoreError {
         // A poll that met only log lines looks like a poll that met nothing, so each poll is given some time.
-        while self.inspector.poll(Duration::from_millis(50)).is_some() {}
+        while self.inspector.poll(A_MOMENT).is_some() {}
 
         let last_failure = lock(&self.inspector.context().last_failure).clone();
         let cause = match last_failure {
@@ -319,6 +320,15 @@ impl Kafka {
                 Err(self.explain(Some(error.code), error.cause))
             }
         }
+    }
+
+    /// Tells within a moment if no broker takes a connection, where any request would wait for its whole timeout.
+    pub fn refuses_connections(&self) -> bool {
+        if ffi::brokers(self.inspector.client(), A_MOMENT).is_some() {
+            return false;
+        }
+        let mut errors = std::iter::from_fn(|| self.inspector.poll(A_MOMENT)?.err());
+        errors.any(|error| error.rdkafka_error_code() == Some(RDKafkaErrorCode::AllBrokersDown))
     }
 
     /// The id of a broker that is up. The request names no topic, so it needs no right to any topic.

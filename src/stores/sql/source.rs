@@ -410,7 +410,10 @@ impl<'a> Cells<'a> {
         let sql_type = self.users_columns.map_or("", |columns| columns.types[column].as_str());
 
         let has_json_type = JSON_TYPES.iter().any(|part| sql_type.contains(part));
+        // SQLite gives no type to a `decimal` column or to an expression.
+        let is_untyped_number = sql_type == "NULL" && serde_json::from_str::<f64>(text).is_ok();
         Ok(match text {
+            _ if is_untyped_number => text.into(),
             "1" if sql_type.starts_with("BOOL") => "true".into(),
             "0" if sql_type.starts_with("BOOL") => "false".into(),
             _ if has_json_type && serde_json::from_str::<IgnoredAny>(text).is_ok() => text.into(),

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use super::events::{lines, with};
 use super::{
     Api, Broker, Model, Process, RankingModel, RedisServer, Value, block_on, eventually, free_port, json, listing,
-    same, unique,
+    same, sql, unique,
 };
 
 pub const TOKEN: &str = "test-admin-token";
@@ -81,7 +81,7 @@ impl Stack {
     pub fn on(broker: Broker, settings: Value) -> Self {
         let stack = Self::without_topics(broker, settings);
         stack.broker.create_topics(
-            &[&TOPICS[..], &["dead"]].concat().iter().map(|name| stack.topic(name)).collect::<Vec<_>>(),
+            &[&TOPICS[..], &["dead", "erasures"]].concat().iter().map(|name| stack.topic(name)).collect::<Vec<_>>(),
             &[],
         );
         stack
@@ -95,6 +95,7 @@ impl Stack {
             "kafka": {
                 "brokers": stack.broker.address,
                 "dead_letter_topic": stack.topic("dead"),
+                "erasure_topic": stack.topic("erasures"),
                 "properties": { "session.timeout.ms": 4000, "heartbeat.interval.ms": 500 },
             },
             "redis": { "url": stack.redis.url() },
@@ -285,7 +286,7 @@ impl Stack {
     /// With no feature, and rankings of the topic `orders`.
     pub fn ranking_orders(rankings: Value) -> Self {
         let mut stack = Self::without_topics(Broker::usual(), json!({ "features": [] }));
-        stack.broker.create_topics(&[stack.topic("orders"), stack.topic("dead")], &[]);
+        stack.broker.create_topics(&["orders", "dead", "erasures"].map(|name| stack.topic(name)), &[]);
         stack.declare(rankings);
         stack
     }
@@ -296,6 +297,18 @@ impl Stack {
             declaration["topics"] = json!([self.topic("orders")]);
         }
         self.configure(json!({ "rankings": rankings }));
+    }
+
+    /// Declares the catalog `products` of a new topic of that name.
+    pub fn declare_products(&mut self, catalog: Value) {
+        let topics = [self.topic("products")];
+        self.broker.create_topics(&topics, &[]);
+        self.configure(json!({ "catalogs": { "products": with(catalog, json!({ "topics": topics })) } }));
+    }
+
+    /// Replays the entries as a new file into the catalog `products`.
+    pub fn replay_products(&self, entries: &[Value]) -> Output {
+        self.cli(&format!("replay {} --json --catalog products", self.write_records(entries)))
     }
 
     /// Over the four partitions in turn.
@@ -377,6 +390,32 @@ impl Stack {
             .flat_map(keys_of)
             .filter(|key| !key.contains(":window:"))
             .collect()
+    }
+
+    /// Searches SQLite's files or PostgreSQL's tables and statistics, and Redis. Returns what leads up to the text.
+    pub fn find_stored(&self, text: &str) -> Option<String> {
+        let url = self.settings["database"]["url"].as_str().unwrap();
+        let mut all: Vec<Vec<u8>> = match url.strip_prefix("sqlite://") {
+            Some(path) => {
+                ["", "-wal", "-shm"].map(|end| std::fs::read(format!("{path}{end}")).unwrap_or_default()).into()
+            }
+            None => {
+                let tables =
+                    sql(url, "select tablename from pg_tables where schemaname = 'public' union select 'pg_stats'");
+                tables
+                    .iter()
+                    .map(|table| sql(url, &format!("select t::text from {} t", table[0])).concat().concat().into())
+                    .collect()
+            }
+        };
+        self.redis.run(&["CONFIG", "SET", "rdbcompression", "no"]);
+        all.extend(self.redis.keys("*").iter().flat_map(|key| {
+            [key.clone().into(), self.redis.get::<Option<Vec<u8>>>(&["DUMP", key]).unwrap_or_default()]
+        }));
+        all.iter().find_map(|bytes| {
+            let at = memchr::memmem::find(bytes, text.as_bytes())?;
+            Some(bytes[at.saturating_sub(200)..at].escape_ascii().to_string())
+        })
     }
 
     /// A projection's part of the status.

@@ -35,8 +35,13 @@ impl Catalogs {
         context: &Context,
     ) -> Result<Self, UsageError> {
         let mut catalogs = Self::default();
-        for (name, settings) in settings.take_named::<CatalogSettings>(NAME)? {
+        for (name, mut settings) in settings.take_named::<CatalogSettings>(NAME)? {
             settings.check(&name, context.database.is_managed())?;
+            // Change data has no versions, and so could never replace an entry that came from elsewhere with a version.
+            let mut mappings = settings.topics.iter().filter_map(|topic| context.config.mappings.get(topic));
+            if mappings.any(|mapping| mapping.envelope.is_change_data()) {
+                settings.version = None;
+            }
 
             let catalog = if let Some(query) = &settings.query {
                 query::catalog(&name, query, &settings, context)?

@@ -90,13 +90,17 @@ fn sortable_version(version: i128) -> String {
     format!("{:022x}", version + MAX_VERSION_UNITS as i128)
 }
 
-/// Compaction drops a tombstone in time, and the removed item would then be unknown, and so listed again. Therefore a
-/// rebuild keeps the removals of the items that the rebuild has not seen.
+/// Compaction drops a tombstone in time, and the removed item would then be listed again: as unknown, or by a file's
+/// entry. Therefore a rebuild keeps each removal, unless the rebuild has met something later.
 fn keep_removals(projection: &str) -> String {
+    let removal_place =
+        "case when excluded.removed_at > excluded.place then excluded.removed_at else excluded.place end";
     format!(
-        "insert into tallyd_catalog_entries_staged (id, projection, version, place, is_listed, removed_at) \
+        "insert into tallyd_catalog_entries_staged as staged (id, projection, version, place, is_listed, removed_at) \
         select id, projection, version, place, 0, removed_at from tallyd_catalog_entries \
-        where projection = '{projection}' and (definition is null or removed_at > place) on conflict do nothing"
+        where projection = '{projection}' and (definition is null or removed_at > place) \
+        on conflict (projection, id) do update set removed_at = {removal_place} \
+        where {removal_place} > staged.place and {removal_place} > coalesce(staged.removed_at, '')"
     )
 }
 
@@ -114,7 +118,11 @@ pub fn pipeline_and_catalog(
     let row_maker = RowMaker { projection: projection.clone(), rules, definition, started_at: Moment::now() };
     let set = Arc::new(TableSet {
         erasures: Some(erasures),
-        declared: Some(DeclaredTables { definition, before_swap: keep_removals(&projection) }),
+        declared: Some(DeclaredTables {
+            definition,
+            has_topics: !settings.topics.is_empty(),
+            before_swap: keep_removals(&projection),
+        }),
         ..TableSet::new(&projection, &TABLES, move |record, place| row_maker.rows(record, place))
     });
     let store = Store::Tables(TableWriter::new(&context.worker_database, set.clone()), None);
@@ -135,7 +143,7 @@ pub fn pipeline_and_catalog(
         changes: Changes::noted(&context.database, &set),
         fields,
         list_unknown: settings.list_unknown,
-        liveness: Some(context.liveness(&pipeline)),
+        liveness: Some(context.liveness(&pipeline).stale_while_behind()),
     };
     (pipeline, catalog)
 }

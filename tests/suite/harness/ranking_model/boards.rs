@@ -22,7 +22,15 @@ pub struct Score {
 
 impl Ranking {
     /// From the top.
-    pub fn board(&self, (from, to): (i64, i64), segment: Option<&str>) -> Vec<Row<'_>> {
+    pub fn board(&self, bounds: (i64, i64), segment: Option<&str>) -> Vec<Row<'_>> {
+        let mut rows = self.scored_items(bounds, segment);
+        rows.retain(|row| self.selects(row.item));
+        self.rank(&mut rows);
+        rows
+    }
+
+    /// Listed or not, and without ranks.
+    pub fn scored_items(&self, (from, to): (i64, i64), segment: Option<&str>) -> Vec<Row<'_>> {
         let mut lines_by_item: BTreeMap<&str, Vec<&Contribution>> = BTreeMap::new();
         for line in self.counted.iter().filter(|line| from <= line.time && line.time < to) {
             if segment.is_none_or(|segment| line.segments.contains(segment)) {
@@ -38,7 +46,6 @@ impl Ranking {
                 rows.push(Row { rank: 0, item, score });
             }
         }
-        self.rank(&mut rows);
         rows
     }
 

@@ -18,6 +18,8 @@ impl Ranking {
             labels: BTreeMap::new(),
             explanations: BTreeMap::new(),
             conflicts: 0,
+            catalog: None,
+            filters: Vec::new(),
         };
         let records =
             Vec::from_iter(records.iter().enumerate().map(|(position, record)| Line::whole(position, record)));

@@ -3,6 +3,7 @@
 //! of the records for that of the log, so records whose order matters must go to one partition.
 
 mod boards;
+mod catalog;
 mod counting;
 mod lines;
 mod periods;
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::Utc;
 
+use self::catalog::Catalog;
 use super::events::HOUR;
 use super::{Api, Check, Value, pause};
 
@@ -28,6 +30,9 @@ struct Ranking {
     explanations: BTreeMap<String, Value>,
     /// The number of ids whose records contradict each other.
     conflicts: usize,
+    catalog: Option<Catalog>,
+    /// The fields and the values that every question filters by.
+    filters: Vec<(String, String)>,
 }
 
 struct Label {
@@ -60,6 +65,20 @@ impl RankingModel {
     pub fn after_a_loss(mut self) -> Self {
         self.0.iter_mut().for_each(|ranking| ranking.may_be_incomplete = true);
         self
+    }
+
+    /// For the rankings that name a catalog. The records are in the order of the log.
+    pub fn with_catalog(mut self, declaration: &Value, records: &[Value], filters: &[(&str, &str)]) -> Self {
+        for ranking in self.0.iter_mut().filter(|ranking| ranking.declares("catalog")) {
+            ranking.catalog = Some(Catalog::of(declaration, records));
+            ranking.filters = filters.iter().map(|(field, value)| (field.to_string(), value.to_string())).collect();
+        }
+        self
+    }
+
+    /// Named items, a search and a history, by day. Every ranking must have that period.
+    pub fn verify_reads_of_items(&self, api: Api, now: i64) -> Check {
+        self.0.iter().try_for_each(|ranking| ranking.verify_reads_of_items(api, now))
     }
 
     /// `declarations` is the `rankings` table of the settings. Times are Unix seconds, and versions integers.

@@ -8,7 +8,7 @@ use super::Ranking;
 use super::counting::sums;
 use super::lines::text;
 use super::periods::{bounds, is_window, period_before};
-use crate::harness::events::{HOUR, local};
+use crate::harness::events::{DAY, HOUR, day, local};
 use crate::harness::{Api, Check, Value, json, same};
 
 impl Ranking {
@@ -18,10 +18,18 @@ impl Ranking {
         let ranks_before: BTreeMap<&str, usize> = before.iter().map(|row| (row.item, row.rank)).collect();
         let mut rows = Vec::new();
         for row in self.board(bounds(period, time), segment) {
-            let label = self.labels.get(row.item).and_then(|label| label.text.as_ref());
+            let label = self.label(row.item);
             let score = row.score.units as f64 / self.units_in_one() as f64;
             let count = self.shows_counts().then_some(row.score.count);
-            rows.push(json!([row.rank, row.item, label, score, ranks_before.get(row.item), count]));
+            rows.push(json!([
+                row.rank,
+                row.item,
+                label,
+                score,
+                ranks_before.get(row.item),
+                count,
+                self.details(row.item)
+            ]));
         }
         rows
     }
@@ -78,6 +86,9 @@ impl Ranking {
         if let Some(segment) = segment {
             path += &format!("&segment={}", form_urlencoded::byte_serialize(segment.as_bytes()).collect::<String>());
         }
+        for (field, value) in &self.filters {
+            path += &format!("&filter={field}:{value}");
+        }
         path
     }
 
@@ -128,12 +139,49 @@ impl Ranking {
         for segment in segments {
             self.verify_page(api, period, time, Some(segment), (0, 1000))?;
             let total = self.board(bounds(period, time), Some(segment)).len();
-            if total > 0 {
+            if !self.scored_items(bounds(period, time), Some(segment)).is_empty() {
                 listed.push(json!({ "segment": segment, "total": total }));
             }
         }
+        if !self.filters.is_empty() {
+            return Ok(());
+        }
         let path = self.path("/segments", period, time, None);
         agree(&path, api.try_get(&path)?["segments"].take(), json!(listed))
+    }
+
+    pub fn verify_reads_of_items(&self, api: Api, now: i64) -> Check {
+        let yesterday = now - DAY;
+        let rows = self.rows("day", yesterday, None);
+        let verify_rows = |question: &str, is_wanted: &dyn Fn(&Value) -> bool| {
+            let path = format!("{}&limit=100&{question}", self.path("", "day", yesterday, None));
+            let got = api.try_get(&path)?;
+            let wanted = Vec::from_iter(rows.iter().filter(|row| is_wanted(row)));
+            agree(&path, json!([got["state"], got["total"], rows_of(&got)]), json!(["ok", rows.len(), wanted]))
+        };
+
+        let named = ["s7", "s0", "none", "s2", "s11", "s1"];
+        verify_rows(&format!("item={}", named.join("&item=")), &|row| named.iter().any(|item| row[1] == *item))?;
+        for searched in ["S1", "3", "OAK"] {
+            let holds = |cell: &Value| cell.as_str().is_some_and(|text| text.to_uppercase().contains(searched));
+            verify_rows(&format!("q={searched}"), &|row| holds(&row[1]) || holds(&row[2]))?;
+        }
+
+        let filters: String = self.filters.iter().map(|(field, value)| format!("&filter={field}:{value}")).collect();
+        let range = format!("period=day&from={}&to={}{filters}", day(now - 5 * DAY), day(now));
+        for item in ["s0", "s1", "s5"] {
+            let mut expected = Vec::new();
+            for time in (0..=5).rev().map(|days| now - days * DAY) {
+                let row = self.rows("day", time, None).into_iter().find(|row| row[1] == item).unwrap_or_default();
+                expected.push(json!([local(bounds("day", time).0).to_rfc3339(), row[3], row[0]]));
+            }
+
+            let path = format!("rankings/{}/items/{item}/history?{range}", self.name);
+            let got = api.try_get(&path)?;
+            let point = |point: &Value| json!([point["from"], point["score"].as_f64(), point["rank"]]);
+            agree(&path, got["points"].as_array().unwrap().iter().map(point).collect(), json!(expected))?;
+        }
+        Ok(())
     }
 }
 
@@ -142,7 +190,8 @@ fn agree(path: &str, got: Value, expected: Value) -> Check {
 }
 
 fn row(item: &Value) -> Value {
-    json!([item["rank"], item["item"], item["label"], item["score"].as_f64(), item["previousRank"], item["count"]])
+    let score = item["score"].as_f64();
+    json!([item["rank"], item["item"], item["label"], score, item["previousRank"], item["count"], item["details"]])
 }
 
 fn rows_of(answer: &Value) -> Value {
