@@ -12,7 +12,7 @@ use crate::stores::sql::Connection;
 
 const MAX_NAMED_SCORES: usize = 10;
 
-/// Why a catalog's rankings say stale. A loss, and a topic that no worker reads, are reported as for any projection.
+/// Why a catalog's rankings say stale. A topic that no worker reads is reported as for any projection.
 pub async fn problem_of_entries(pipeline: &Pipeline) -> StoreResult<Option<StatusProblem>> {
     let Store::Tables(tables, _) = &pipeline.store else { return Ok(None) };
     let Some(name) = pipeline.name_as(DeclaredKind::Catalog) else { return Ok(None) };
@@ -22,6 +22,10 @@ pub async fn problem_of_entries(pipeline: &Pipeline) -> StoreResult<Option<Statu
     };
 
     let (state, cause, mend) = match tables.database.read(read).await? {
+        Some(Defect::Lost) => {
+            let rebuild = pipeline.rebuild_command(&["--force"]).await;
+            ("gap", "the database has lost its entries", format!("run `{rebuild}`, with any files that it was fed"))
+        }
         Some(Defect::Outdated) => {
             let rebuild = pipeline.rebuild_command(&[]).await;
             let mend = format!("run `{rebuild}`, or send every entry again if `id` and `version` are unchanged");

@@ -532,15 +532,18 @@ fn later_records_act_on_the_stored_lines_and_values_of_other_scores() {
 #[test]
 fn stored_entries_and_erasures_decide_what_later_records_do() {
     for kind in ["sqlite", "postgres"] {
-        let stack = Fixture::load("format-4", kind).stack;
+        let Fixture { stack, database, .. } = Fixture::load("format-4", kind);
         let entry =
             |sku: &str, revision: u32| json!({ "sku": sku, "revision": revision, "title": "Later", "stock": 1 });
         stack.replay_products(&[entry("mug", 1), entry("찻잔", 1), entry("pen", 2)]).exits(0);
-        stack.replay_into("shelf", &[json!({ "order": 9, "at": AUGUST_26, "lines": [{ "sku": "pen" }] })]).exits(0);
+        stack
+            .replay_into("shelf", &[json!({ "order": 9, "revision": 1, "at": AUGUST_26, "lines": [{ "sku": "pen" }] })])
+            .exits(0);
 
         let _api = stack.start("serve");
         let items = stack.shows("rankings/shelf", "mug=2 찻잔=1")["items"].take();
         assert_eq!(each(&items, "label"), json!(["Stoneware mug", "Later"]));
+        assert_eq!(sql(&database, "select id from tallyd_catalog_entries order by id"), [["mug"], ["찻잔"]]);
     }
 }
 

@@ -2,7 +2,6 @@
 
 use super::TableSet;
 use super::transaction::stored_checkpoints;
-use crate::pipeline::fed_files::Stamp;
 use crate::stores::StoreResult;
 use crate::stores::checkpoint::Beginning;
 use crate::stores::sql::Connection;
@@ -11,7 +10,7 @@ use crate::stores::sql::Connection;
 pub enum Defect {
     /// A worker has noticed that the database lost the rows, and no rebuild has followed.
     Lost,
-    /// Neither a worker nor a file has fed the projection, or the database has lost all trace of that.
+    /// The projection has no rows, and no worker has begun to read topics into it.
     Unfed,
     /// A row was made under other settings.
     Outdated,
@@ -20,17 +19,13 @@ pub enum Defect {
 impl TableSet {
     pub async fn defect(&self, connection: &mut Connection) -> StoreResult<Option<Defect>> {
         let Some(declared) = &self.declared else { return Ok(None) };
-        let checkpoints = stored_checkpoints(connection, &self.name).await?;
-        let beginning = Beginning::of(&checkpoints);
+        let beginning = Beginning::of(&stored_checkpoints(connection, &self.name).await?);
         if beginning.is_some_and(|beginning| beginning.lost) {
             return Ok(Some(Defect::Lost));
         }
-        let is_fed_by_worker = declared.has_topics && beginning.is_some();
-        if !is_fed_by_worker && !Stamp::of(&checkpoints).has_files {
-            return Ok(Some(Defect::Unfed));
-        }
 
         let own_rows = self.own_rows();
+        let mut definitions: Vec<i64> = Vec::new();
         for table in self.tables {
             // An index finds the least and the greatest value at once.
             let name = table.name;
@@ -38,11 +33,13 @@ impl TableSet {
                 "select min(definition) from {name} where {own_rows} \
                 union all select max(definition) from {name} where {own_rows}"
             );
-            let definitions = connection.all(&sql, &[], |row| row.int(0)).await?;
-            if definitions.into_iter().flatten().any(|definition| definition != declared.definition) {
-                return Ok(Some(Defect::Outdated));
-            }
+            definitions.extend(connection.all(&sql, &[], |row| row.int(0)).await?.into_iter().flatten());
         }
-        Ok(None)
+
+        let is_fed_by_worker = declared.has_topics && beginning.is_some();
+        if definitions.is_empty() && !is_fed_by_worker {
+            return Ok(Some(Defect::Unfed));
+        }
+        Ok(definitions.iter().any(|definition| *definition != declared.definition).then_some(Defect::Outdated))
     }
 }
