@@ -11,7 +11,6 @@ use super::state::State;
 use crate::reader::catalog::Entry;
 use crate::reader::content::Failure;
 use crate::reader::question::{Page, Slice};
-use crate::util::read;
 
 pub struct CutRow {
     pub item: String,
@@ -92,7 +91,7 @@ impl Mirror {
         let mut ready = request.ready().await?;
         let state = &mut *ready.state;
 
-        let slot = read(&self.directory).slot_of(item);
+        let slot = self.directory.read().slot_of(item);
         if let Some(slot) = slot.filter(|slot| state.listings.shown(*slot, request.asked_at).is_none()) {
             state.listings.limit_shown();
             state.listings.look_up_shown(&[slot], &mut state.copies).await?;
@@ -115,7 +114,7 @@ fn figures<T>(
     ready: Ready<'_>,
     figure_of: impl Fn(&Ranks<'_>) -> T,
 ) -> Result<Figures<T>, Failure> {
-    let directory = read(&ready.state.directory);
+    let directory = ready.state.directory.read();
     let mut figures = Vec::new();
     for board in &request.boards {
         let ranks = ranks_of(&ready.state, board, &request.selection, &directory).ok_or(Failure::Building)?;
@@ -132,7 +131,7 @@ fn try_cut(
     found: &[String],
     numbers_rows: bool,
 ) -> Option<Cutting> {
-    let directory = &*read(&state.directory);
+    let directory = &*state.directory.read();
     let board = &request.boards[0];
     let ranks = ranks_of(state, board, &request.selection, directory)?;
     let previous_ranks = match request.boards.get(1) {

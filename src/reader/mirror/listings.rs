@@ -1,16 +1,16 @@
 //! Keeps the directory in step with the catalog.
 
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use parking_lot::RwLock;
 
 use super::copies::Copies;
 use super::directory::{Directory, Item, Slot};
 use crate::reader::catalog::{Catalog, Entry};
 use crate::reader::catalog_changes::{ChangePage, Position};
 use crate::reader::content::Failure;
-use crate::util::{read, write};
 
 const ITEMS_PER_REFRESH_STEP: usize = 500;
 const MAX_SHOWN_BYTES: usize = 16 << 20;
@@ -92,7 +92,7 @@ impl Listings {
                 ChangePage::Ids { mut ids, has_more } => {
                     ids.sort_unstable();
                     ids.dedup();
-                    ids.retain(|id| read(&self.directory).slot_of(id).is_some());
+                    ids.retain(|id| self.directory.read().slot_of(id).is_some());
                     self.look_up(&ids, copies).await?;
                     if has_more {
                         return Ok(());
@@ -112,7 +112,7 @@ impl Listings {
 
     pub async fn refresh_some(&mut self, copies: &mut Copies) -> Result<(), Failure> {
         let Refresh { began, next_slot } = *self.refresh.get_or_insert(Refresh { began: Instant::now(), next_slot: 0 });
-        let slots: Vec<Slot> = read(&self.directory).slots_from(next_slot).take(ITEMS_PER_REFRESH_STEP).collect();
+        let slots: Vec<Slot> = self.directory.read().slots_from(next_slot).take(ITEMS_PER_REFRESH_STEP).collect();
         self.look_up(&self.ids_of(&slots), copies).await?;
 
         self.refresh = slots.last().map(|last| Refresh { began, next_slot: last + 1 });
@@ -123,19 +123,22 @@ impl Listings {
     }
 
     fn ids_of(&self, slots: &[Slot]) -> Vec<String> {
-        let directory = read(&self.directory);
+        let directory = self.directory.read();
         slots.iter().map(|slot| directory.item(*slot).id()).collect()
     }
 
     /// Brings the items into the directory as the catalog has them now, and returns their entries. No id comes twice.
     pub async fn look_up(&mut self, ids: &[String], copies: &mut Copies) -> Result<Vec<Entry>, Failure> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
         let looked_up_at = Instant::now();
         let (entries, fields) = match &self.catalog {
             Some(catalog) => (catalog.look_up(ids, self.position.has_lost_entries()).await?, catalog.fields.as_slice()),
             None => (vec![Entry::without_details(true); ids.len()], [].as_slice()),
         };
 
-        let directory = &mut *write(&self.directory);
+        let directory = &mut *self.directory.write();
         for (id, entry) in ids.iter().zip(&entries) {
             let item = Item::new(id, entry, fields);
             let Some(slot) = directory.slot_of(id) else {

@@ -23,8 +23,10 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use parking_lot::RwLock;
 
 pub use self::copies::BoardName;
 use self::directory::Directory;
@@ -33,7 +35,7 @@ pub use self::ranked_board::Ranked;
 use self::state::State;
 use super::catalog::Catalog;
 use crate::boards;
-use crate::util::{lock, read, write};
+use crate::util::lock;
 
 /// How long a read that has already failed waits for the state.
 const WAIT_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -42,6 +44,7 @@ pub struct Mirror {
     boards: Arc<boards::Reader>,
     catalog: Option<Arc<Catalog>>,
     /// Only the holder of `state` changes the directory. Others can read it while that holder waits for a store.
+    /// The lock must be fair: a long pass takes it again and again, and would keep the holder out.
     directory: Arc<RwLock<Directory>>,
     state: tokio::sync::Mutex<State>,
     /// When the mirror was last asked for anything; `None` while it has no keeper.
@@ -69,7 +72,7 @@ impl Mirror {
             return false;
         }
         *state = State::new(&self.boards, self.catalog.clone(), &self.directory);
-        *write(&self.directory) = Directory::default();
+        *self.directory.write() = Directory::default();
         true
     }
 
@@ -88,7 +91,7 @@ impl Mirror {
             state.listings.look_up(items, &mut state.copies).await.ok();
         }
 
-        let directory = read(&self.directory);
+        let directory = self.directory.read();
         let is_selected =
             |id: &String| directory.slot_of(id).is_some_and(|slot| selection.admits(directory.item(slot)));
         items.iter().map(is_selected).collect()

@@ -13,12 +13,13 @@ use super::state::State;
 use crate::decode::folded;
 use crate::reader::content::Failure;
 use crate::reader::question::Page;
-use crate::util::read;
 
 /// A reader waits this long for whole copies that are behind. Then it takes them, and its answer is stale.
 const WAIT_FOR_CHANGES: Duration = Duration::from_secs(2);
 /// After this long a reader gives up, and the keeper finishes the copies.
 const WAIT_FOR_COPIES: Duration = Duration::from_secs(5);
+/// A step takes so long only if the database does not answer. Redis has a shorter timeout.
+const WAIT_FOR_STATE: Duration = Duration::from_secs(5);
 
 /// A pass over so many items takes about a millisecond.
 const ITEMS_PER_PASS_STEP: usize = 10_000;
@@ -57,8 +58,7 @@ impl<'a> Request<'a> {
 
     async fn lock(&self) -> Result<MutexGuard<'a, State>, Failure> {
         self.check_deadline()?;
-        let state = tokio::time::timeout_at(self.deadline(), self.mirror.state.lock()).await;
-        // A step waits so long only for a database that does not answer. Redis has a shorter timeout.
+        let state = tokio::time::timeout(WAIT_FOR_STATE, self.mirror.state.lock()).await;
         state.or(Err(if self.mirror.catalog.is_some() { Failure::Database } else { Failure::Building }))
     }
 
@@ -112,7 +112,7 @@ impl<'a> Request<'a> {
         let pass = move || {
             let mut found = Vec::new();
             for step in slots.chunks(ITEMS_PER_PASS_STEP) {
-                let directory = read(&directory);
+                let directory = directory.read();
                 found.extend(step.iter().filter(|slot| matches(directory.item(**slot))));
                 if found.len() >= limit {
                     break;
@@ -126,7 +126,7 @@ impl<'a> Request<'a> {
 
     /// A view's slots in the board's order; `None` if the view is gone.
     fn slots_of(&self, state: &State, board: &BoardName, selection: &Selection) -> Option<Vec<Slot>> {
-        let directory = read(&state.directory);
+        let directory = state.directory.read();
         let ranks = state.copies.get(board)?.ranked.ranks(selection, &directory)?;
         let mut slots = Vec::with_capacity(ranks.total());
         slots.extend(ranks.slots_from(0));
@@ -149,7 +149,7 @@ impl<'a> Request<'a> {
             rest = later;
             let mut state = self.mirror.state.lock().await;
             if let Some(copy) = state.copies.get_mut(board) {
-                copy.ranked.fill_view(number, step, rest.is_empty(), &read(&self.mirror.directory));
+                copy.ranked.fill_view(number, step, rest.is_empty(), &self.mirror.directory.read());
             }
             if rest.is_empty() {
                 return Ok(());
@@ -177,7 +177,7 @@ impl<'a> Request<'a> {
             let holds_text = move |item: &Item| finder.find(item.searched_text()).is_some();
             let found = self.pass(slots, page.offset + page.limit, holds_text).await?;
 
-            let directory = read(&self.mirror.directory);
+            let directory = self.mirror.directory.read();
             return Ok(page.of(found).into_iter().map(|slot| directory.item(slot).id()).collect());
         }
     }

@@ -1,7 +1,9 @@
 //! Brings copies of boards up to date, in steps of a few milliseconds. Whoever holds the state takes the next step.
 
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::RwLock;
 
 use super::copies::{BoardName, Copies};
 use super::directory::{Directory, Slot};
@@ -10,7 +12,6 @@ use super::ranked_board::Standing;
 use crate::boards::{self, LogFollower, LogPage};
 use crate::reader::catalog::Catalog;
 use crate::reader::content::Failure;
-use crate::util::{read, write};
 
 /// After this long a holder lets the next reader have the state.
 const TURN: Duration = Duration::from_millis(2);
@@ -92,7 +93,7 @@ impl State {
     }
 
     pub fn has_large_directory(&self) -> bool {
-        read(&self.directory).len() > SMALL_DIRECTORY_ITEMS
+        self.directory.read().len() > SMALL_DIRECTORY_ITEMS
     }
 
     /// Whether each board has a whole copy, however old.
@@ -105,9 +106,9 @@ impl State {
         let was_trustworthy = self.log.is_trustworthy;
         let page = self.boards.follow(&mut self.log).await?;
 
-        let directory = &mut *write(&self.directory);
         match page {
             LogPage::Lost => {
+                let directory = &mut *self.directory.write();
                 self.copies = Copies::default();
                 for slot in 0..directory.end() {
                     directory.forget_ranking_label(slot);
@@ -117,6 +118,7 @@ impl State {
                 for note in &notes {
                     self.copies.note_changes(note);
                     for item in &note.relabelled {
+                        let directory = &mut *self.directory.write();
                         if let Some(slot) = directory.slot_of(item) {
                             directory.forget_ranking_label(slot);
                         }
@@ -217,7 +219,7 @@ impl State {
 
         let mut unknown = Vec::new();
         for (item, score) in items.iter().zip(&scores) {
-            if score.is_some() && read(&self.directory).slot_of(item).is_none() {
+            if score.is_some() && self.directory.read().slot_of(item).is_none() {
                 unknown.push(item.clone());
             }
         }
@@ -227,7 +229,7 @@ impl State {
         self.listings.look_up(&unknown, &mut self.copies).await?;
 
         let Some(copy) = self.copies.get_mut(board) else { return Ok(()) };
-        let directory = read(&self.directory);
+        let directory = self.directory.read();
         let mut arrivals = arrivals.into_iter();
         for (item, score) in items.iter().zip(scores) {
             let arrival = arrivals.next();
@@ -239,7 +241,7 @@ impl State {
     }
 
     fn bytes(&self) -> usize {
-        read(&self.directory).bytes() + self.copies.all().map(|copy| copy.ranked.bytes()).sum::<usize>()
+        self.directory.read().bytes() + self.copies.all().map(|copy| copy.ranked.bytes()).sum::<usize>()
     }
 
     fn make_room(&mut self) -> Result<(), Failure> {
@@ -258,7 +260,7 @@ impl State {
 
     /// Takes up to `limit` items that are on no copy out of the directory. Returns whether there may be more.
     pub fn sweep(&mut self, limit: usize) -> bool {
-        let directory = &mut *write(&self.directory);
+        let directory = &mut *self.directory.write();
         let mut is_used = vec![false; directory.end() as usize];
         for slot in self.copies.all().flat_map(|copy| copy.ranked.slots()) {
             is_used[slot as usize] = true;
@@ -277,14 +279,14 @@ impl State {
     /// Reads the ranking's labels of some items from `first` on that lack a label. Returns the slot to go on from.
     pub async fn read_labels(&mut self, first: Slot) -> Result<Option<Slot>, Failure> {
         let (slots, items): (Vec<Slot>, Vec<String>) = {
-            let directory = read(&self.directory);
+            let directory = self.directory.read();
             let lacking = directory.slots_from(first).filter(|slot| directory.lacks_label(*slot));
             lacking.take(ITEMS_PER_STEP).map(|slot| (slot, directory.item(slot).id())).unzip()
         };
         let Some(last) = slots.last() else { return Ok(None) };
 
         let labels = self.boards.labels(&items).await?;
-        let directory = &mut *write(&self.directory);
+        let directory = &mut *self.directory.write();
         for (slot, label) in slots.iter().zip(labels) {
             directory.set_ranking_label(*slot, label.as_deref());
         }
