@@ -85,8 +85,7 @@ impl Purge<'_> {
         let mut found = BTreeSet::new();
         let mut cursor = 0;
         loop {
-            let (next, page): (u64, Vec<(Vec<u8>, Vec<u8>)>) =
-                self.store.keyspace.scan_page(scan_command, name, cursor).await?;
+            let (next, page) = self.store.keyspace.scan_page::<Vec<u8>, Vec<u8>>(scan_command, name, cursor).await?;
             found.extend(page.into_iter().map(|(item, _)| item).filter(|item| self.erased.contains(item)));
             cursor = next;
             if cursor == 0 {

@@ -35,6 +35,22 @@ fn as_record(entry: &Value) -> Record {
     record.raw_key(sku.as_bytes()).partition(sku[1..].parse::<i32>().unwrap() % 4)
 }
 
+/// In many commits, between which the reader brings its copies up to date.
+fn replay_amid_reads(stack: &Stack, records: &[Value]) {
+    let files = Vec::from_iter(records.chunks(30).map(|batch| stack.write_records(batch)));
+    let options = stack.ranking_names().replace(' ', " --ranking ");
+    let mut replay = stack.spawn(&format!("replay {} --add --ranking {options}", files.join(" ")));
+    let mut limit = 0;
+    while replay.is_running() {
+        // Another limit makes another question, which no cache answers.
+        limit = limit % 1000 + 1;
+        for name in stack.ranking_names().split(' ').filter(|name| *name != "alone") {
+            stack.api.get(&format!("rankings/{name}?period={}&limit={limit}", ["day", "all", "3d"][limit % 3]));
+        }
+    }
+    replay.succeeds_within(1).unwrap();
+}
+
 fn agrees_with_the_model(settings: Value, names: [&str; 2], list_unknown: bool, seed: u64) {
     let periods = ["day", "all", "3d"];
     let all_rankings = with(every_mode(&periods), every_score(&periods));
@@ -55,7 +71,7 @@ fn agrees_with_the_model(settings: Value, names: [&str; 2], list_unknown: bool, 
     for part in records.chunks(records.len().div_ceil(3)) {
         let new_entries = Vec::from_iter((0..20).map(|_| random_entry(&mut rng)));
         stack.produce("products", &Vec::from_iter(new_entries.iter().map(as_record)));
-        stack.replay_into_all(&format!("--add {}", stack.write_records(part))).rejects_nothing();
+        replay_amid_reads(&stack, part);
         entries.extend(new_entries);
         replayed += part.len();
 

@@ -16,6 +16,7 @@ fn the_demo_s_printed_lines_work_and_it_leaves_nothing_behind() {
         eventually(|| contains(&shell(printed("curl '")), "my-hotel"));
         if options == "demo" {
             stack.api.until("rankings/fastest-lap?period=all", "/total", 10);
+            stack.api.until("rankings/revenue?period=7d&filter=kind:Hanok", "/items/0/details/kind", "Hanok");
             eventually(|| contains(&shell(printed("curl -H 'Authorization: Bearer test-admin")), r#""state":"ok""#));
             stack.api.until("forms/1/statistics", "/masked", false);
             stack.api.until("forms/3/statistics", "/masked", true);
