@@ -73,4 +73,9 @@ fn a_cluster_stays_exact_when_a_primary_fails_under_traffic() {
     stack.settles(&events);
     stack.rankings_settle(&records);
     stack.cli("check").exits(0);
+
+    let search = "rankings/plain?period=24h&q=s0";
+    stack.api.until(search, "/items/0/item", "s0");
+    stack.cli("erase --item s0").exits(0);
+    stack.shows(search, "");
 }

@@ -138,3 +138,12 @@ fn the_topic_is_created_to_last_and_holds_no_id() {
     assert_eq!(records.len(), 1);
     assert!(!String::from_utf8_lossy(rdkafka::Message::payload(&records[0]).unwrap()).contains("gone-"));
 }
+
+#[test]
+#[ignore = "needs scripts/test --full"]
+fn check_fails_on_an_erasure_topic_that_forgets() {
+    let mut stack = Stack::on(Broker::apache(), json!({}));
+    stack.broker.create_topics(&[stack.topic("brief")], &[]);
+    stack.configure(json!({ "kafka": { "erasure_topic": stack.topic("brief") } }));
+    stack.cli("check").exits(1).says("it forgets erasures");
+}

@@ -81,9 +81,10 @@ impl Stack {
     pub fn on(broker: Broker, settings: Value) -> Self {
         let stack = Self::without_topics(broker, settings);
         stack.broker.create_topics(
-            &[&TOPICS[..], &["dead", "erasures"]].concat().iter().map(|name| stack.topic(name)).collect::<Vec<_>>(),
+            &[&TOPICS[..], &["dead"]].concat().iter().map(|name| stack.topic(name)).collect::<Vec<_>>(),
             &[],
         );
+        stack.create_erasure_topic();
         stack
     }
 
@@ -108,6 +109,11 @@ impl Stack {
         }));
         stack.configure(settings);
         stack
+    }
+
+    /// The built-in broker cannot create a topic when tallyd asks for it.
+    fn create_erasure_topic(&self) {
+        self.broker.create_topics(&[self.topic("erasures")], &[("cleanup.policy", "compact")]);
     }
 
     /// For the processes that start afterwards.
@@ -286,7 +292,8 @@ impl Stack {
     /// With no feature, and rankings of the topic `orders`.
     pub fn ranking_orders(rankings: Value) -> Self {
         let mut stack = Self::without_topics(Broker::usual(), json!({ "features": [] }));
-        stack.broker.create_topics(&["orders", "dead", "erasures"].map(|name| stack.topic(name)), &[]);
+        stack.broker.create_topics(&[stack.topic("orders"), stack.topic("dead")], &[]);
+        stack.create_erasure_topic();
         stack.declare(rankings);
         stack
     }
