@@ -13,7 +13,6 @@ use super::Exit;
 use crate::app::App;
 use crate::config::UsageError;
 use crate::drivers::replay::{Loader, Pass, Summary, Target};
-use crate::stores::StoreResult;
 use crate::stores::kafka::Kafka;
 use crate::terminal::printable_json;
 use crate::util::without_log;
@@ -30,8 +29,11 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
 
     let mut files = options.files.open_rereadable(app, &[])?;
     files.readers.iter().try_for_each(|pipeline| options.check_dates_fit(pipeline))?;
-    if !options.dry_run && files.readers.iter().any(|pipeline| pipeline.erasures().is_some()) {
-        read_erasures(app);
+    if !options.dry_run
+        && files.readers.iter().any(|pipeline| pipeline.erasures().is_some())
+        && let Ok(kafka) = Kafka::new(&app.config)
+    {
+        without_log(|| app.erasures.read_on_if_reachable(&kafka));
     }
 
     let targets = files.readers.iter().map(Target::live).collect();
@@ -51,18 +53,6 @@ pub fn run(options: &Options, app: &App, runtime: &Handle) -> Result<Exit> {
         format!("{preview}{}{ending}", printed.for_people())
     })?;
     Ok(Exit::for_rejected(summary.counts.rejected + summary.conflicts))
-}
-
-/// A store that was emptied has lost its copy of the erasures. Without Kafka, a replay relies on that copy all the
-/// same, and a worker removes whatever erased items the replay brings.
-fn read_erasures(app: &App) {
-    let read = || -> StoreResult<()> {
-        let kafka = Kafka::new(&app.config)?;
-        if kafka.refuses_connections() { Ok(()) } else { app.erasures.read_on(&kafka) }
-    };
-    if let Err(error) = without_log(read) {
-        tracing::debug!("the erasure topic is not read: {error}");
-    }
 }
 
 /// A line without an id can count twice, so the user has to replay its correction with care.

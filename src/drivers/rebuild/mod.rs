@@ -231,18 +231,16 @@ impl Rebuild<'_> {
         bail!("the dead letters tell which records came too early to count, and cannot be read: {error}")
     }
 
-    /// A rebuild from files alone needs no Kafka, and then relies on the store's own copy of the erasures.
     fn read_erasures(&self, pipelines: &[Arc<Pipeline>]) -> Result<()> {
         let erasable: Vec<&Arc<Pipeline>> = pipelines.iter().filter(|pipeline| pipeline.erasures().is_some()).collect();
-        if erasable.is_empty() {
-            return Ok(());
-        }
-        match self.app.erasures.read_on(self.kafka) {
-            Err(error) if erasable.iter().any(|pipeline| !pipeline.topics.is_empty()) => {
+        if erasable.iter().any(|pipeline| !pipeline.topics.is_empty()) {
+            if let Err(error) = self.app.erasures.read_on(self.kafka) {
                 bail!("the erasure topic tells which items must stay out, and cannot be read: {error}")
             }
-            _ => Ok(()),
+        } else if !erasable.is_empty() {
+            self.app.erasures.read_on_if_reachable(self.kafka);
         }
+        Ok(())
     }
 
     /// Replays the files into staging.

@@ -61,22 +61,23 @@ static TABLES: [Table; 3] = [
 ];
 
 static PEOPLE: People = People {
-        table: APPLICATIONS,
-        sums: "tallyd_counts",
-        add_up,
-        // A form that was known only through its applications is forgotten once they are all erased.
-        tidy: "delete from tallyd_counts where people = 0;
-            delete from tallyd_forms where occurred_at is null and id in ({changed})
-            and not exists (select 1 from tallyd_counts where form_id = tallyd_forms.id);
-            delete from tallyd_releases where form_id in ({changed}) and (
-              not exists (select 1 from tallyd_counts where form_id = tallyd_releases.form_id)
-              or is_exact = 1 and exists (
-                select 1 from tallyd_erased where form_id = tallyd_releases.form_id and seq = {seq}))",
-        // A release that was made of wrong rows, as under a wrong mapping, must not outlast those rows.
-        before_swap: "delete from tallyd_releases where form_id in (
-              select form_id from ({live} and form_id in (select form_id from tallyd_releases) except {staged}) gone
-              union select form_id from ({staged} and form_id in (select form_id from tallyd_releases) except {live}) come)",
-    };
+    table: APPLICATIONS,
+    sums: "tallyd_counts",
+    add_up,
+    // A form that was known only through its applications is forgotten once they are all erased.
+    tidy: "delete from tallyd_counts where people = 0;
+        delete from tallyd_forms where occurred_at is null and id in ({changed})
+        and not exists (select 1 from tallyd_counts where form_id = tallyd_forms.id);
+        delete from tallyd_releases where form_id in ({changed}) and (
+          not exists (select 1 from tallyd_counts where form_id = tallyd_releases.form_id)
+          or is_exact = 1 and exists (
+            select 1 from tallyd_erased where form_id = tallyd_releases.form_id and seq = {seq}))",
+    // A release that was made of wrong rows, as under a wrong mapping, must not outlast those rows.
+    before_swap:
+        "delete from tallyd_releases where form_id in (
+          select form_id from ({live} and form_id in (select form_id from tallyd_releases) except {staged}) gone
+          union select form_id from ({staged} and form_id in (select form_id from tallyd_releases) except {live}) come)",
+};
 
 pub fn table_set() -> TableSet {
     let set = TableSet::new(NAME, &TABLES, |event, _| rows(event));

@@ -161,9 +161,8 @@ impl State {
 
     /// Reads a page of the board, or else the scores of some items that have changed.
     pub async fn update_copy(&mut self, board: &BoardName) -> Result<(), Failure> {
-        let (Some(copy), Some(log_as_of)) = (self.copies.get_mut(board), self.log_as_of) else {
-            return Err(Failure::Building);
-        };
+        let copy = self.copies.get_mut(board).ok_or(Failure::Building)?;
+        let log_as_of = self.log_as_of.ok_or(Failure::Building)?;
         copy.take_on_changes(log_as_of);
         let scan_cursor = copy.scan_cursor;
         let kept_length = copy.refetching.len().saturating_sub(ITEMS_PER_STEP);

@@ -34,7 +34,7 @@ const SCORE_REMARKS = {
  * @typedef {{rank: number, accommodationId: string, score: number | null, previousRank: number | null,
  *   name: string | null, price: number | null, address: string | null, region: string | null}} Accommodation
  * @typedef {{from: string | null, to: string | null, calculatedAt: string, complete: boolean}} Heading
- * @typedef {Heading & Pick<Board, "state"> & {source: string, truncated: boolean, skipped?: number, items?: Accommodation[]}} Popular
+ * @typedef {Heading & Pick<Board, "state"> & {source: string, skipped?: number, items?: Accommodation[]}} Popular
  * @typedef {Heading & Pick<Board, "state" | "total"> & {items: (Omit<Row, "details"> & {details?: object | null})[]}} Declared
  */
 
@@ -126,9 +126,9 @@ function hoursOf({ period, at }, calculatedAt) {
 }
 
 /** @type {(choice: Choice, answer: Popular) => Board} */
-const fromPopular = (choice, { from, to, source, state, calculatedAt, complete, truncated, skipped = 0, items = [] }) => ({
+const fromPopular = (choice, { from, to, source, state, calculatedAt, complete, skipped = 0, items = [] }) => ({
   state: source === "fallback" ? "fallback" : state,
-  complete: complete && !truncated,
+  complete,
   covers: from && to ? (hoursOf(choice, calculatedAt) ?? days(from, to)) : "All time",
   calculatedAt,
   total: null,

@@ -103,6 +103,16 @@ impl ErasureLog {
         })
     }
 
+    /// For work that needs no Kafka, and then relies on a store's own copy of the erasures. If that store was emptied, a
+    /// worker removes whatever erased items the work brings.
+    pub fn read_on_if_reachable(&self, kafka: &Kafka) {
+        if !kafka.refuses_connections()
+            && let Err(error) = self.read_on(kafka)
+        {
+            tracing::debug!("the erasure topic is not read: {error}");
+        }
+    }
+
     /// Returns once the broker has the erasure.
     pub fn publish(
         &self,
