@@ -94,6 +94,9 @@ pub struct Explanation {
     lines: Vec<ExplainedLine>,
     /// The latest of the records that decided; null if the id is unknown.
     decided_by: Option<DecidingRecord>,
+    /// Another record of this id contradicts the record that counts. Left out otherwise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    in_conflict: bool,
 }
 
 pub struct Explainer {
@@ -117,6 +120,7 @@ impl Explainer {
             weight: None,
             lines: Vec::new(),
             decided_by: None,
+            in_conflict: false,
         };
 
         let (format, layout): (Option<u32>, Option<String>) = self.keyspace.run(&READ_LAYOUT, &Call::default()).await?;
@@ -199,6 +203,7 @@ impl Explainer {
                 explanation.item = Some(first.item.clone());
                 explanation.date = Some(first.date);
                 explanation.weight = Some(first.weight);
+                explanation.in_conflict = state.is_in_conflict;
             }
             None if state.counts_nothing() => explanation.state = Verdict::Retracted,
             // All the id's lines have expired, or are erased.

@@ -8,6 +8,7 @@ use super::script::script;
 use super::{Interval, Span, keys};
 use crate::calendar::{Moment, Period};
 use crate::decode::Amount;
+use crate::pipeline::{Caveats, Reason};
 use crate::stores::StoreResult;
 use crate::stores::redis::Script;
 
@@ -24,7 +25,7 @@ pub struct Point {
     pub from: Moment,
     pub score: Option<Amount>,
     pub rank: Option<u64>,
-    pub is_complete: bool,
+    pub caveats: Caveats,
 }
 
 impl Reader {
@@ -36,15 +37,15 @@ impl Reader {
         segment: &str,
         item: &str,
     ) -> StoreResult<Option<Vec<Point>>> {
-        let empty_point = |period: Period| Point {
+        let empty_point = |period: Period, reason: Reason| Point {
             period,
             from: self.calendar.start(period),
             score: None,
             rank: None,
-            is_complete: false,
+            caveats: Caveats::of(reason),
         };
         let Some(layout) = &description.coverage.layout else {
-            return Ok(Some(periods.iter().copied().map(empty_point).collect()));
+            return Ok(Some(periods.iter().map(|period| empty_point(*period, Reason::NotStarted)).collect()));
         };
 
         let mut call = self.ranking_call(layout);
@@ -59,18 +60,24 @@ impl Reader {
         let mut points = Vec::new();
         for (period, ((score, rank, info, has_segment),)) in periods.iter().copied().zip(replies) {
             if !self.is_retained(Interval { span: Span::Calendar(period.unit), last: period }) {
-                points.push(empty_point(period));
+                points.push(empty_point(period, Reason::Expired));
                 continue;
             }
 
             let info = PeriodInfo::parse(&info);
-            let is_exact = info.capped_item.is_none() && (has_segment || !info.is_full);
+            let mut caveats = description.coverage.caveats(period, period, &self.calendar);
+            if info.capped_item.is_some() {
+                caveats.add(Reason::Capped);
+            }
+            if info.is_full && !has_segment {
+                caveats.add(Reason::SegmentLeftOut);
+            }
             points.push(Point {
                 period,
                 from: self.calendar.start(period),
                 score: score.map(|score| Amount { units: score as i128, decimals: layout.decimals() }),
                 rank,
-                is_complete: is_exact && description.coverage.is_complete(period, period, &self.calendar),
+                caveats,
             });
         }
         Ok(Some(points))

@@ -1,21 +1,19 @@
--- Reads rows of a board, with their ranks, their ranks in the previous board, their labels and their counts.
+-- Reads rows of a board, with their ranks, their ranks in the previous board, their labels and their cells.
 -- ranks.lua comes first.
 --
 -- KEYS: the labels, the board, the previous board
--- ARGV: '1' if rows have a count; then one of
+-- ARGV: '1' if rows have their cells; then one of
 --       'page', the first row's offset and the last row's offset
 --       'around', an item, and how many rows to read on each side of it
 --       'named', and items
---       'unranked', and items, which all get a row with only a label and a count
+--       'unranked', and items, which all get a row with only a label and a cell
 -- Returns the board's size, 1 if any of its scores is capped, and the rows, each as item, score, rank, previous
--- rank, label, and bytes that begin with the count. Returns nil if the layout has changed.
-
-local MAX_COUNT_BYTES = 10
+-- rank, label and cell. Returns nil if the layout has changed.
 
 local LABELS = key()
 local board = read_board()
 local previous_board = read_board()
-local shows_count = arg() == '1'
+local reads_cells = arg() == '1'
 local mode = arg()
 
 if layout_changed() then
@@ -73,14 +71,6 @@ local function previous_rank(item, previous_score)
   return previous_rank_by_score[previous_score]
 end
 
-local function count_bytes(cell)
-  if not cell then
-    return ''
-  end
-  local before_count = 1 + cell:byte(1)
-  return cell:sub(before_count + 1, before_count + MAX_COUNT_BYTES)
-end
-
 local total = call('ZCARD', board.scores)
 local rows = {}
 local has_capped = has_capped_score(board.scores) and 1 or 0
@@ -90,10 +80,10 @@ if #items == 0 then
 end
 
 local labels = call('HMGET', LABELS, unpack(items))
-local cells = shows_count and call('HMGET', board.tallies, unpack(items)) or {}
+local cells = reads_cells and call('HMGET', board.tallies, unpack(items)) or {}
 if mode == 'unranked' then
   for i, item in ipairs(items) do
-    rows[i] = { item, '0', 0, false, labels[i], count_bytes(cells[i]) }
+    rows[i] = { item, '0', 0, false, labels[i], cells[i] or '' }
   end
   return { total, has_capped, rows }
 end
@@ -107,6 +97,6 @@ for i, item in ipairs(items) do
   elseif breaks_ties or scores[i] ~= scores[i - 1] then
     rank = first + i
   end
-  rows[i] = { item, scores[i], rank, previous_rank(item, previous_scores[i]), labels[i], count_bytes(cells[i]) }
+  rows[i] = { item, scores[i], rank, previous_rank(item, previous_scores[i]), labels[i], cells[i] or '' }
 end
 return { total, has_capped, rows }

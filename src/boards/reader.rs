@@ -3,15 +3,16 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use super::entry::take;
 use super::period_info::PeriodInfo;
+use super::scores::{Cell, Scorer, time_of_arrival};
 use super::script::script;
 use super::segment_lists::{SegmentLists, SegmentPage, SegmentSizes};
 use super::window::Windows;
 use super::{Engine, Interval, Span, keys, label};
-use crate::calendar::Calendar;
+use crate::calendar::{Calendar, Moment};
 use crate::decode::Amount;
 use crate::pipeline::periods::{Coverage, Layout, Retention};
+use crate::pipeline::{Caveats, Reason};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
 use crate::util::unique_token;
@@ -24,7 +25,7 @@ static DESCRIBE: LazyLock<Script> = LazyLock::new(|| {
     Script::new("no-writes", body)
 });
 
-/// A row as `page.lua` returns it: item, score, rank, previous rank, label and count. The outer tuple keeps the Redis
+/// A row as `page.lua` returns it: item, score, rank, previous rank, label and cell. The outer tuple keeps the Redis
 /// client from reading a list of rows as one flat list of values.
 type RowReply = ((String, f64, u64, Option<u64>, Vec<u8>, Vec<u8>),);
 
@@ -36,6 +37,8 @@ pub struct Row {
     pub score: Amount,
     /// The item's lines in the period. Only with `average` or `min_count`.
     pub count: Option<u64>,
+    /// The time of the line that gave the score. Only with `latest` or `ties = "first"`, where that time is stored.
+    pub reached_at: Option<Moment>,
     pub previous_rank: Option<u64>,
 }
 
@@ -51,14 +54,14 @@ pub enum Rows<'a> {
     },
     /// Those of the items that are on the board, in the board's order.
     Named(&'a [String]),
-    /// A row for each item, with only its label and its count.
+    /// A row for each item, with only its label, its count and its time.
     Unranked(&'a [String]),
 }
 
 /// What is known of an interval without reading its boards.
 pub struct Description {
     pub coverage: Coverage,
-    pub complete: bool,
+    pub caveats: Caveats,
     /// One of the interval's periods has left a segment out.
     pub truncated: bool,
     /// Changes whenever the interval's boards may have changed.
@@ -116,11 +119,15 @@ impl Reader {
 
         let infos: Vec<PeriodInfo> = infos.iter().flatten().map(|info| PeriodInfo::parse(info)).collect();
         let truncated = infos.iter().any(|info| info.is_full);
-        let is_exact = infos.iter().all(|info| info.capped_item.is_none());
-        let complete = is_exact && coverage.is_complete(interval.first(&self.calendar), interval.last, &self.calendar);
+        let mut caveats = coverage.caveats(interval.first(&self.calendar), interval.last, &self.calendar);
+        if infos.iter().any(|info| info.capped_item.is_some()) {
+            caveats.add(Reason::Capped);
+        }
+
+        let complete = caveats.is_complete();
         Ok(Description {
             coverage,
-            complete,
+            caveats,
             truncated,
             version: format!("{incarnation}{revision}{stamps:x}{complete}"),
         })
@@ -183,7 +190,9 @@ impl Reader {
         self.add_board(&mut call, board);
         self.add_board(&mut call, previous_board.unwrap_or(keys::NO_BOARD));
 
-        call.arg(layout.scoring().shows_count());
+        let scorer = Scorer::new(layout);
+        let shows_count = scorer.scoring.shows_count();
+        call.arg(shows_count || scorer.scoring.orders_by_arrival());
         match rows {
             Rows::Page { offset, limit } => call.arg("page").arg(offset).arg(offset + limit - 1),
             Rows::Around { item, neighbours } => call.arg("around").arg(item).arg(neighbours),
@@ -196,10 +205,18 @@ impl Reader {
 
         let label_source = self.engine.rules.label_source();
         let mut rows = Vec::with_capacity(row_replies.len());
-        for ((item, score, rank, previous_rank, label, count_bytes),) in row_replies {
-            let score = Amount { units: score as i128, decimals: layout.decimals() };
-            let count = take::<i64>(&mut count_bytes.as_slice()).map(i64::unsigned_abs);
-            rows.push(Row { rank, item, label: label::text_under(&label, label_source), score, count, previous_rank });
+        for ((item, score, rank, previous_rank, label, cell_bytes),) in row_replies {
+            let tally = Cell::take(&mut cell_bytes.as_slice()).map(|cell| cell.tally).filter(|tally| !tally.is_empty());
+            let arrival = tally.as_ref().and_then(|tally| scorer.arrival(tally));
+            rows.push(Row {
+                rank,
+                item,
+                label: label::text_under(&label, label_source),
+                score: Amount { units: score as i128, decimals: layout.decimals() },
+                count: tally.filter(|_| shows_count).map(|tally| tally.count.unsigned_abs()),
+                reached_at: arrival.and_then(|arrival| time_of_arrival(&arrival, &self.calendar)),
+                previous_rank,
+            });
         }
         Ok(Some(Page { board_size, has_capped_score, rows }))
     }

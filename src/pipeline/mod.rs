@@ -1,6 +1,7 @@
 //! A pipeline takes one family of events from topics or files into a store. Features make pipelines. The worker,
 //! `replay`, `--rebuild`, `status`, `check` and `prune` drive every pipeline in the same way.
 
+mod caveats;
 mod conflicts;
 pub mod covered;
 mod eviction;
@@ -18,6 +19,7 @@ mod tables;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use caveats::{Caveats, Reason};
 pub use conflicts::{Conflict, Conflicts};
 pub use eviction::{ChangeFollower, Evictor, TheirKeys, TopicEvictions};
 pub use hold::{Hold, keep_holding};

@@ -28,12 +28,13 @@ pub trait Presenter: Send + Sync + 'static {
 
     fn render(&self, question: &Question, state: BoardState, content: &Content) -> Answer;
 
-    /// The answer after a failure. `last_read` is what this process last had, if anything.
+    /// The answer after a failure. `content` is what this process last had. If it had nothing, `content` is empty and has
+    /// no `read_at`.
     async fn render_failure(
         &self,
         question: &Question,
         failure: &Failure,
-        last_read: Option<&Content>,
+        content: &Content,
     ) -> Result<Answer, Problem>;
 }
 
@@ -102,7 +103,7 @@ impl<P: Presenter> Reader<P> {
     }
 
     async fn serve_and_remember(&self, question: Question, content: Content) -> Fetched {
-        let state = if content.is_stale { BoardState::Stale } else { BoardState::Ok };
+        let state = if content.caveats.is_stale() { BoardState::Stale } else { BoardState::Ok };
         let answer = self.rankings[question.ranking_index].render(&question, state, &content);
         let was_private = content.was_private;
         let question_bytes = question.bytes();
@@ -118,7 +119,7 @@ impl<P: Presenter> Reader<P> {
                 self.outage.begin(Problem::unless_overloaded(error.clone())?);
                 Origin::fallback()
             }
-            Failure::TooLarge => return Err(Code::Unavailable.because(TOO_LARGE)),
+            Failure::TooLarge => return Err(Code::BoardsTooLarge.because(TOO_LARGE)),
             Failure::Database | Failure::Building => Origin::computed(),
         };
 
@@ -127,8 +128,12 @@ impl<P: Presenter> Reader<P> {
             Some(read) => presenter.ranking().still_showable(question, &read.content, &failure).await,
             None => None,
         };
-        let answer = presenter.render_failure(question, &failure, last_read.as_ref()).await?;
-        let was_private = last_read.is_some_and(|content| content.was_private);
-        Ok(Fetched { answer, was_private, origin, question_bytes: question.bytes() })
+        let mut content = last_read.unwrap_or_default();
+        if let Some(reason) = failure.reason() {
+            content.caveats.add(reason);
+        }
+
+        let answer = presenter.render_failure(question, &failure, &content).await?;
+        Ok(Fetched { answer, was_private: content.was_private, origin, question_bytes: question.bytes() })
     }
 }

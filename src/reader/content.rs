@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use crate::boards::{Point, Row};
 use crate::calendar::Moment;
+use crate::pipeline::{Caveats, Reason};
 use crate::stores::StoreError;
 
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
@@ -37,10 +38,9 @@ pub struct Content {
     pub read_at: Option<DateTime<FixedOffset>>,
     /// The time that the figures cover.
     pub bounds: Option<Range<Moment>>,
-    pub is_stale: bool,
+    pub caveats: Caveats,
     /// The figures may belong to another declaration, which was not public.
     pub was_private: bool,
-    pub is_complete: bool,
     /// The period has left segments out.
     pub is_truncated: bool,
     /// How many erased items were off the boards.
@@ -56,6 +56,17 @@ pub struct Content {
     pub points: Vec<Point>,
 }
 
+impl Content {
+    /// The state of an answer that has this content in place of a read that failed.
+    pub fn state_after(&self, failure: &Failure) -> BoardState {
+        match failure {
+            Failure::Building => BoardState::Building,
+            Failure::Database if self.read_at.is_some() => BoardState::Stale,
+            _ => BoardState::Unavailable,
+        }
+    }
+}
+
 pub enum Failure {
     Redis(StoreError),
     /// The catalog's source has logged the cause.
@@ -64,6 +75,17 @@ pub enum Failure {
     Building,
     /// The boards are beyond what a process copies.
     TooLarge,
+}
+
+impl Failure {
+    /// `None` if no store is down.
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Redis(_) => Some(Reason::RedisDown),
+            Self::Database => Some(Reason::DatabaseDown),
+            Self::Building | Self::TooLarge => None,
+        }
+    }
 }
 
 impl From<StoreError> for Failure {

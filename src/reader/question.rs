@@ -3,6 +3,8 @@
 use crate::boards::Interval;
 use crate::calendar::Period;
 
+pub const MAX_SEARCH_BYTES: usize = 256;
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Question {
     /// An index into [`super::Reader::rankings`].

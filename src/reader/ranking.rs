@@ -12,8 +12,8 @@ use super::question::{Page, Question, Slice, Subject};
 use crate::boards::{self, Description, Interval, Rows};
 use crate::calendar::{Calendar, Moment, Period};
 use crate::decode::Amount;
-use crate::pipeline::Liveness;
 use crate::pipeline::periods::{Definition, Layout};
+use crate::pipeline::{Liveness, Reason};
 use crate::stores::StoreError;
 
 /// How often a read is tried while the ranking's layout keeps changing.
@@ -91,9 +91,16 @@ impl Ranking {
             stored_definition.zip(self.definition.as_ref()).is_some_and(|(stored, own)| !stored.agrees_with(own));
         let is_swapping = layout.is_some_and(Layout::is_swapping);
 
-        content.is_stale |= has_other_definition || self.liveness.is_stale().await;
-        if let Some(liveness) = self.catalog.as_ref().and_then(|catalog| catalog.liveness.as_ref()) {
-            content.is_stale |= liveness.is_stale().await;
+        // A changed declaration stops the counting too, and is the reason to name.
+        if has_other_definition {
+            content.caveats.add(Reason::Redefined);
+        } else if self.liveness.is_stale().await {
+            content.caveats.add(Reason::CountingStopped);
+        }
+        if let Some(liveness) = self.catalog.as_ref().and_then(|catalog| catalog.liveness.as_ref())
+            && liveness.is_stale().await
+        {
+            content.caveats.add(Reason::CatalogBehind);
         }
 
         let calendar = &attempt.boards.calendar;
@@ -186,10 +193,11 @@ impl Attempt<'_> {
         };
         let Some(mut content) = content else { return Ok(None) };
 
-        content.is_complete &= self.description.complete;
+        content.caveats.extend(&self.description.caveats);
         // A period that has reached `max_segments` may have left this segment out.
-        if self.description.truncated && !segment.is_empty() {
-            content.is_complete &= self.boards.has_segment(self.interval, segment).await?;
+        let may_lack_segment = self.description.truncated && !segment.is_empty();
+        if may_lack_segment && !self.boards.has_segment(self.interval, segment).await? {
+            content.caveats.add(Reason::SegmentLeftOut);
         }
         Ok(Some(content))
     }
@@ -210,12 +218,11 @@ impl Attempt<'_> {
             Subject::Rows(Slice::Named { page, .. }) => page.of(all_rows),
             _ => all_rows.collect(),
         };
-        Ok(Some(Content {
-            total: Some(page.board_size),
-            is_complete: !page.has_capped_score,
-            rows,
-            ..Content::default()
-        }))
+        let mut content = Content { total: Some(page.board_size), rows, ..Content::default() };
+        if page.has_capped_score {
+            content.caveats.add(Reason::Capped);
+        }
+        Ok(Some(content))
     }
 
     async fn rows_from_mirror(
@@ -227,7 +234,7 @@ impl Attempt<'_> {
         let key = board.key.clone();
         let cut = self.ranking.mirror.cut(board, previous, self.selection(), slice, self.ranking.numbers_rows).await?;
 
-        // Redis has the ranking's labels and the counts.
+        // Redis has the ranking's labels, the counts and the times.
         let items: Vec<String> = cut.rows.iter().map(|row| row.item.clone()).collect();
         let Some(page) = self.boards.page(&self.description, &key, None, Rows::Unranked(&items)).await? else {
             return Ok(None);
@@ -236,20 +243,25 @@ impl Attempt<'_> {
         let mut rows = Vec::with_capacity(items.len());
         let mut stored_rows = page.rows.into_iter();
         for mirrored in cut.rows {
-            let (label, count) = stored_rows.next().map_or((None, None), |stored| (stored.label, stored.count));
+            let stored = stored_rows.next();
             let row = boards::Row {
                 rank: mirrored.ranked.rank,
                 item: mirrored.item,
-                label: mirrored.entry.label.or(label),
                 score: self.amount(mirrored.ranked.score),
-                count,
+                count: stored.as_ref().and_then(|stored| stored.count),
+                reached_at: stored.as_ref().and_then(|stored| stored.reached_at),
+                label: mirrored.entry.label.or(stored.and_then(|stored| stored.label)),
                 previous_rank: mirrored.previous_rank,
             };
             rows.push(JoinedRow { row, details: mirrored.entry.details });
         }
+
+        let mut caveats = cut.caveats;
+        if page.has_capped_score {
+            caveats.add(Reason::Capped);
+        }
         Ok(Some(Content {
-            is_stale: cut.is_stale,
-            is_complete: !page.has_capped_score,
+            caveats,
             total: Some(cut.total),
             rows,
             skipped: cut.skipped,
@@ -261,7 +273,7 @@ impl Attempt<'_> {
     async fn segments(&self, page: Page) -> Result<Option<Content>, Failure> {
         let segments = self.boards.segments(&self.description, self.interval, page.offset, page.limit).await?;
         let segments = segments.ok_or(Failure::Building)?;
-        let mut content = Content { is_complete: self.description.complete, segments, ..Content::default() };
+        let mut content = Content { caveats: self.description.caveats.clone(), segments, ..Content::default() };
 
         if self.ranking.catalog.is_some() {
             let mut boards = Vec::new();
@@ -269,7 +281,7 @@ impl Attempt<'_> {
                 boards.push(self.board(self.interval, segment).await?);
             }
             let totals = self.ranking.mirror.totals(boards, self.selection()).await?;
-            content.is_stale = totals.is_stale;
+            content.caveats.extend(&totals.caveats);
             for ((_, total), listed_total) in content.segments.iter_mut().zip(totals.figures) {
                 *total = listed_total;
             }
@@ -303,8 +315,8 @@ impl Attempt<'_> {
         for point in content.points.iter().filter(|point| point.score.is_some()) {
             boards.push(self.board(Interval { last: point.period, ..self.interval }, segment).await?);
         }
-        let ranks = self.ranking.mirror.ranks(boards, self.selection(), item).await?;
-        content.is_stale = ranks.is_stale;
+        let ranks = self.ranking.mirror.ranks(boards, self.selection(), item, self.ranking.numbers_rows).await?;
+        content.caveats = ranks.caveats;
         for (point, ranked) in content.points.iter_mut().filter(|point| point.score.is_some()).zip(ranks.figures) {
             point.score = ranked.map(|Ranked { score, .. }| self.amount(score));
             point.rank = ranked.map(|ranked| ranked.rank);

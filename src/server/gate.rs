@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use tower::ServiceExt;
 
 use crate::metrics::METRICS;
+use crate::web::csv::Flavour;
 use crate::web::{Answer, Code, Problem, Route, Tokens, csv};
 
 pub const ADMIN_PREFIX: &str = "/api/v1/admin/";
@@ -104,13 +105,14 @@ impl Gate {
         let started = Instant::now();
         let declared = self.declared.at(request.uri().path()).ok().map(|found| found.value);
         let route = declared.map(|declared| &declared.route);
-        let csv_route = route.filter(|route| route.offers_csv && asks_for_csv(&request));
+        let csv_route = route.filter(|route| route.offers_csv);
+        let flavour = csv_route.and_then(|_| asked_flavour(&request));
         let known_tags = request.headers().get(IF_NONE_MATCH).cloned();
 
         let admitted = self.admit(&request, route);
         let mut response = match admitted {
             Ok(router) => {
-                if csv_route.is_some() && request.method() == Method::HEAD {
+                if flavour.is_some() && request.method() == Method::HEAD {
                     // The table is made from the JSON body. hyper still sends no body.
                     *request.method_mut() = Method::GET;
                 }
@@ -119,9 +121,10 @@ impl Gate {
             Err(problem) => problem.into_response(),
         };
         if let Some(route) = csv_route
+            && let Some(flavour) = flavour
             && response.status() == StatusCode::OK
         {
-            response = Box::pin(as_csv(response, route)).await;
+            response = Box::pin(as_csv(response, route, flavour)).await;
         }
 
         if let Some(known_tags) = &known_tags
@@ -166,21 +169,22 @@ fn make_not_modified(response: &mut Response) {
     response.headers_mut().remove(CONTENT_TYPE);
 }
 
-fn asks_for_csv(request: &Request<Incoming>) -> bool {
-    let Some(query) = request.uri().query() else { return false };
-    form_urlencoded::parse(query.as_bytes()).any(|(name, value)| name == FORMAT && value.eq_ignore_ascii_case("csv"))
+/// `None` unless the request asks for a table.
+fn asked_flavour(request: &Request<Incoming>) -> Option<Flavour> {
+    let pairs = form_urlencoded::parse(request.uri().query()?.as_bytes());
+    pairs.filter(|(name, _)| name == FORMAT).find_map(|(_, value)| Flavour::named(&value))
 }
 
 /// A table can be many times the size of its JSON, so few tables are made at once.
 static CSV_PERMITS: Semaphore = Semaphore::const_new(2);
 
-async fn as_csv(json: Response, route: &Route) -> Response {
+async fn as_csv(json: Response, route: &Route, flavour: Flavour) -> Response {
     let json_tag = json.headers().get(ETAG).cloned();
     let body = axum::body::to_bytes(json.into_body(), usize::MAX).await.unwrap_or_default();
 
     let permit = CSV_PERMITS.acquire().await;
     // The task owns the permit, since the conversion goes on even if the client hangs up.
-    let convert = move || (csv::of_json(&body), permit);
+    let convert = move || (csv::of_json(&body, flavour), permit);
     let Ok((Some(table), _)) = tokio::task::spawn_blocking(convert).await else {
         return Code::InvalidParameter.because("this answer is no table").into_response();
     };
@@ -192,7 +196,7 @@ async fn as_csv(json: Response, route: &Route) -> Response {
         (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}.csv\"")),
     ];
     let answer = match json_tag {
-        Some(tag) => Answer::text(table).tagged_by(&[tag.as_bytes(), b"csv"]),
+        Some(tag) => Answer::text(table).tagged_by(&[tag.as_bytes(), &[flavour as u8]]),
         None => Answer::text(table),
     };
     (headers, answer).into_response()
@@ -217,7 +221,7 @@ fn check_parameters(route: &Route, query: &str) -> Result<(), Problem> {
 }
 
 fn is_known_format(value: &str) -> bool {
-    ["", "csv", "json"].iter().any(|format| value.eq_ignore_ascii_case(format))
+    value.is_empty() || value.eq_ignore_ascii_case("json") || Flavour::named(value).is_some()
 }
 
 /// `If-None-Match` disregards whether a tag is weak.

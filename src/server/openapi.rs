@@ -44,7 +44,7 @@ fn add_csv_format(operation: &mut Value) {
         "name": "format",
         "in": "query",
         "required": false,
-        "schema": { "type": "string", "enum": ["json", "csv"] },
+        "schema": { "type": "string", "enum": ["json", "csv", "spreadsheet"] },
     }));
     operation["parameters"] = Value::Array(parameters);
     operation["responses"]["200"]["content"]["text/csv"] = json!({ "schema": { "type": "string" } });

@@ -26,6 +26,7 @@ pub enum Code {
     UnsupportedMediaType,
     TooManyRequests,
     Unavailable,
+    BoardsTooLarge,
 }
 
 impl Code {
@@ -39,7 +40,7 @@ impl Code {
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::TooManyRequests => StatusCode::TOO_MANY_REQUESTS,
-            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unavailable | Self::BoardsTooLarge => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 

@@ -192,7 +192,7 @@ fn entries_of_other_settings_are_stale_until_a_rebuild_which_keeps_removals() {
     stack.configure(json!({ "catalogs": { "products": { "listed": { "/stock": { "gt": 1 } } } } }));
     let _tallyd = stack.start("run");
     contains(&stack.catches_up_despite(&["outdated"])["problems"].to_string(), "--rebuild").unwrap();
-    assert_eq!(stack.api.get(&sold(""))["state"], "stale");
+    assert_eq!(stack.api.until(&sold(""), "/reasons", json!(["catalog-outdated"]))["state"], "stale");
     stack.cli("replay --rebuild --only catalogs.products --yes").exits(0);
     stack.shows(&sold(""), "b=2");
     let older_export = stack.write_records(&[product("c", json!({ "stock": 5 })), product("d", json!({ "stock": 5 }))]);
@@ -215,6 +215,7 @@ fn with_a_store_down_or_restored_no_unlisted_item_is_shown() {
     assert_eq!(json!([listing(&last["items"]), last["complete"]]), json!(["b=2 c=1", false]));
     let never_asked = stack.api.get(&sold("&limit=3"));
     assert_eq!(json!([never_asked["state"], never_asked["items"]]), json!(["unavailable", []]));
+    assert_eq!([&last["reasons"][0], &never_asked["reasons"][0]], ["database-down"; 2]);
 
     // The worker fills the restored database again.
     postgres.restart_copying("data", "copy");
@@ -228,7 +229,10 @@ fn with_a_store_down_or_restored_no_unlisted_item_is_shown() {
     stack.produce("products", &[keyed(product("b", json!({ "stock": 0 })))]);
     eventually(|| {
         let answer = stack.api.try_get(&sold(""))?;
-        same(json!([answer["state"], listing(&answer["items"])]), json!(["unavailable", "a=3 c=1"]))
+        same(
+            json!([answer["state"], answer["reasons"][0], listing(&answer["items"])]),
+            json!(["unavailable", "redis-down", "a=3 c=1"]),
+        )
     });
 }
 
@@ -246,7 +250,10 @@ fn a_lost_database_makes_answers_stale_and_lists_no_unknown_item_until_a_rebuild
     stack.api.until("admin/status", "/problems/0/subject", "catalogs.products");
     eventually(|| {
         let answer = stack.api.try_get(&sold(""))?;
-        same(json!([answer["state"], listing(&answer["items"])]), json!(["stale", "b=2"]))
+        same(
+            json!([answer["state"], answer["reasons"], listing(&answer["items"])]),
+            json!(["stale", ["catalog-lost"], "b=2"]),
+        )
     });
 
     let file = stack.write_records(&[product("a", json!({ "stock": 0 }))]);
@@ -260,7 +267,7 @@ fn a_catalog_that_no_file_has_filled_is_stale_and_a_problem() {
     stack.configure(json!({ "catalogs": { "products": { "topics": [] } } }));
     let _tallyd = stack.start("run");
     contains(&stack.catches_up_despite(&["missing"])["problems"].to_string(), "--catalog products").unwrap();
-    assert_eq!(stack.api.get(&sold(""))["state"], "stale");
+    assert_eq!(stack.api.until(&sold(""), "/reasons", json!(["catalog-empty"]))["state"], "stale");
 }
 
 #[test]

@@ -49,6 +49,7 @@ fn a_score_stays_at_2_to_the_53_and_its_period_is_incomplete_until_a_rebuild() {
     let report = stack.replay_into("once plain", &heavy_lines("whale", 10, 1, *NOW)).json();
     assert_eq!(report["rejected"], 0);
     all_show(&format!("whale={GREATEST_SCORE}"), false);
+    stack.api.until(&board("once", ""), "/reasons", json!(["capped"]));
     stack.send_raw("orders", &[small(3, "whale", -5).to_string(), small(4, "shrimp", 1).to_string()]);
     all_show(&format!("whale={GREATEST_SCORE} shrimp=1"), false);
 

@@ -26,11 +26,11 @@ fn a_ranking_is_private_unless_it_says_otherwise() {
 
     let open = json!({
         "name": "open", "periods": ["week", "24h"], "segments": ["shop"], "decimals": 2, "public": true,
-        "score": "sum", "order": "descending",
+        "score": "sum", "order": "descending", "ties": "shared", "minCount": 1, "hasIds": true,
     });
     let secret = json!({
         "name": "secret", "periods": ["day", "week"], "segments": [], "decimals": 0, "public": false,
-        "score": "sum", "order": "descending",
+        "score": "sum", "order": "descending", "ties": "shared", "minCount": 1, "hasIds": false,
     });
     assert_eq!(anonymous(&stack, "rankings").1, json!({ "rankings": [open] }));
     assert_eq!(stack.api.get("rankings"), json!({ "rankings": [open, secret] }));

@@ -36,10 +36,14 @@ fn answers_are_stale_and_uncached_while_no_worker_reads() {
     stack.shows(&rankings[0], "/=1");
     worker.stop(libc::SIGKILL);
     all_say("stale");
+    for path in rankings.iter().chain([&latency("")]) {
+        assert_eq!(stack.api.get(path)["reasons"], json!(["counting-stopped"]));
+    }
     assert_eq!(listing(&stack.api.get(&rankings[0])["items"]), "/=1");
     assert_eq!(rankings.clone().map(|path| caching(&stack, &path)), [uncached(), uncached()]);
     let _worker = stack.spawn("worker");
     all_say("ok");
+    assert_eq!(stack.api.get(&rankings[0]).get("reasons"), None);
 }
 
 #[test]
@@ -82,6 +86,9 @@ fn a_redis_that_goes_back_to_before_a_replay_has_lost_it() {
     stack.redis.restart();
     eventually(|| same(stack.projection_status("rankings.r")["lostAt"].is_null(), false));
     eventually(|| same(&stack.shows(&board("r", ""), "live=1")["complete"], &json!(false)));
+    let answer = stack.api.get(&board("r", ""));
+    assert_eq!(answer["reasons"][0], "events-missing");
+    assert!(answer["completeFrom"].as_str() > answer["from"].as_str());
 }
 
 #[test]

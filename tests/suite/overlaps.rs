@@ -99,7 +99,7 @@ fn kafka_records_within_a_file_s_time_make_those_periods_incomplete() {
     stack.api.until("admin/status", "/problems/0/state", "overlap");
     let is_complete = |days: i64| stack.api.get(&board_at("r", *NOW - days * DAY, "&period=day"))["complete"] == true;
     eventually(|| same([5, 4, 3, 0].map(is_complete), [true, false, true, true]));
-    stack.api.until(ALL, "/complete", false);
+    assert_eq!(stack.api.until(ALL, "/complete", false)["reasons"], json!(["overlap"]));
     stack.cli("replay --rebuild f --ranking r").exits(1).says("f and Kafka");
 }
 

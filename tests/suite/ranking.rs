@@ -134,6 +134,18 @@ fn regions_offsets_and_standings_count_the_listed_only() {
         assert_eq!(rows(nothing), json!([[], [], [], []]));
     }
 
+    assert_eq!(rows("&q=C&region=Jeju"), json!([["c"], [2], [1], ["Jeju"]]));
+    assert_eq!(api.get(&popular("&limit=1"))["total"], 4);
+
+    // Equal scores share no rank in a history either.
+    let history = |more: &str| {
+        let points = api.get(&format!("accommodations/c/history?from={}{more}", day(*NOW - DAY)))["points"].take();
+        json!([each(&points, "rank"), each(&points, "score")])
+    };
+    assert_eq!(history(""), json!([[1, 4], [2, 1]]));
+    assert_eq!(history("&region=Jeju"), json!([[1, 2], [2, 1]]));
+    assert_eq!(history("&region=Seoul"), json!([[null, null], [null, null]]));
+
     let figures = |id: &str, more: &str| {
         let answer = api.get(&standing(id, more));
         assert_eq!(

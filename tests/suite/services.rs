@@ -252,7 +252,7 @@ fn an_objective_that_came_late_says_so_and_is_among_the_gauges() {
     stack.send(&[request(300.0, 180), request(1.0, 180), request(300.001, 3), request(100.0, 4)]);
     let _running = run(&stack);
     let got = stack.api.until("admin/latency/objectives", "/objectives/0/total", 4)["objectives"][0].take();
-    let expected = json!({ "name": "pay", "total": 4, "good": 3, "ratio": 0.75, "target": 0.75, "budgetLeft": 0.0, "burnRate1h": 2.0, "since": "2033-03-10T09:00:00+09:00", "complete": false, "estimated": false });
+    let expected = json!({ "name": "pay", "service": null, "route": "/pay", "underMs": 300.0, "windowDays": 7, "total": 4, "good": 3, "ratio": 0.75, "target": 0.75, "budgetLeft": 0.0, "burnRate1h": 2.0, "since": "2033-03-10T09:00:00+09:00", "complete": false, "estimated": false });
     assert_eq!(got, expected);
     let gauges = stack.api.reply("admin/latency/metrics").unwrap();
     contains(gauges.header("content-type"), "text/plain").unwrap();

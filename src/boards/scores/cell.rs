@@ -4,7 +4,7 @@
 //! cell = length of the arrival (1) | arrival of the item's listing | tally | number of spilled marks
 //! ```
 //!
-//! `page.lua` reads the arrival, and the count with which the tally begins.
+//! The scripts read only the arrival.
 //!
 //! Where every line is kept, a cell holds only the best marks. The other marks are *spilled* to pages (see
 //! `pages.rs`). So a change costs about the same, however many lines the item has.

@@ -1,8 +1,9 @@
 //! A line as a score sees it, and the bytes by which lines sort.
 
 use super::tally::MarkKey;
-use crate::boards::entry::time_bytes;
-use crate::boards::state::CountedLine;
+use crate::boards::entry::{time_bytes, time_of_bytes};
+use crate::boards::state::{CountedLine, day_of_number};
+use crate::calendar::{Calendar, Moment};
 use crate::pipeline::Place;
 
 /// A weight stays below 10^15, and so fits in this many bytes with its sign.
@@ -48,6 +49,13 @@ pub fn put_arrival(key: &mut MarkKey, line: &CountedLine<'_>) {
         }
     }
     put_numbers(key, &[line.position.into()]);
+}
+
+/// The line's time, with which its arrival begins.
+pub fn time_of_arrival(arrival: &[u8], calendar: &Calendar) -> Option<Moment> {
+    let (day, rest) = arrival.split_first_chunk()?;
+    let day_start = calendar.start_of(day_of_number(u16::from_be_bytes(*day)), 0);
+    Some(Moment(day_start.0 + time_of_bytes(*rest.first_chunk()?)))
 }
 
 /// A small number is one byte. Any other number is a greater byte that gives its length, and then its digits.

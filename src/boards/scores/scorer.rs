@@ -8,7 +8,7 @@ use super::max::Max;
 use super::min::Min;
 use super::score::{Listing, Score};
 use super::sum::Sum;
-use super::tally::Tally;
+use super::tally::{MarkKey, Tally};
 use crate::boards::state::{CountedLine, IdHash};
 use crate::calendar::Period;
 use crate::pipeline::periods::{Layout, ScoreKind, Scoring};
@@ -88,6 +88,14 @@ impl Scorer {
         } else {
             window.add_numbers(&tally);
         }
+    }
+
+    /// The arrival of the line that gives this netted tally its score. `None` where lines do not keep their times.
+    pub fn arrival(&self, tally: &Tally) -> Option<MarkKey> {
+        if !self.scoring.orders_by_arrival() {
+            return None;
+        }
+        Some(self.score.listing(tally)?.arrival)
     }
 
     /// `None` if an item with this netted tally is not listed.

@@ -4,6 +4,8 @@ use chrono::{DateTime, FixedOffset, NaiveDate};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::pipeline::Caveats;
+
 /// `fallback`: Redis is unreachable, so there are no scores, and a list has the newest listed accommodations.
 #[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -35,6 +37,8 @@ pub struct RankingHeading {
     pub calculated_at: DateTime<FixedOffset>,
     /// False if the period starts before what is kept whole.
     pub complete: bool,
+    #[serde(flatten)]
+    pub caveats: Caveats,
     /// Always false, since every ranked accommodation is looked at.
     pub truncated: bool,
 }
@@ -45,6 +49,8 @@ pub struct Ranking {
     pub heading: RankingHeading,
     /// Unlisted or unknown accommodations above the last item; all, if the list is short.
     pub skipped: usize,
+    /// The listed accommodations that have a score; null in a fallback answer.
+    pub total: Option<u64>,
     pub items: Vec<Item>,
 }
 

@@ -25,8 +25,8 @@ pub fn catalog(source: Option<Source>, changes: Changes, settings: &RankingSetti
     let list_unknown = settings.list_unknown;
     let settings = settings.clone();
     let read_row = move |row: &Cells<'_>| -> StoreResult<Entry> {
-        let details = listed_details(row, &settings)?.and_then(|details| to_raw_value(&details).ok());
-        Ok(Entry { is_listed: details.is_some(), label: None, details })
+        let Some(details) = listed_details(row, &settings)? else { return Ok(Entry::without_details(false)) };
+        Ok(Entry { is_listed: true, details: to_raw_value(&details).ok(), label: details.name })
     };
     Catalog {
         source,

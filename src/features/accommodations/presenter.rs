@@ -2,12 +2,16 @@
 
 use async_trait::async_trait;
 
+use super::RANKING_NAME;
 use super::answer::{self, Details, Item, RankingHeading, RankingSource, RankingState, Standing};
 use super::listing::newest_listed;
 use super::settings::RankingSettings;
 use crate::boards::{Interval, Span};
 use crate::calendar::{Calendar, Unit};
-use crate::reader::{BoardState, Content, Failure, JoinedRow, Page, Presenter, Question, Ranking, Slice, Subject};
+use crate::pipeline::{Caveats, Reason};
+use crate::reader::{
+    BoardState, Content, Failure, History, JoinedRow, Page, Presenter, Question, Ranking, Slice, Subject,
+};
 use crate::stores::sql::Source;
 use crate::web::{Answer, Code, Problem};
 
@@ -30,6 +34,10 @@ fn item_of(joined: &JoinedRow) -> Item {
     }
 }
 
+fn without_redis() -> Content {
+    Content { caveats: Caveats::of(Reason::RedisDown), ..Content::default() }
+}
+
 impl Accommodations {
     pub fn calendar(&self) -> &Calendar {
         &self.ranking.boards.calendar
@@ -49,7 +57,8 @@ impl Accommodations {
             source: if state == RankingState::Unavailable { RankingSource::Fallback } else { RankingSource::Ranking },
             state,
             calculated_at: content.read_at.unwrap_or_else(|| self.calendar().stamp()),
-            complete: content.is_complete,
+            complete: content.caveats.is_complete() && state != RankingState::Unavailable,
+            caveats: content.caveats.clone(),
             truncated: false,
         }
     }
@@ -58,7 +67,12 @@ impl Accommodations {
         let heading = self.heading(question.interval, state, content);
         let Subject::Rows(Slice::Around { item, .. }) = &question.subject else {
             let items = content.rows.iter().map(item_of).collect();
-            return Answer::private(&answer::Ranking { heading, skipped: content.skipped, items });
+            return Answer::private(&answer::Ranking {
+                heading,
+                skipped: content.skipped,
+                total: content.total,
+                items,
+            });
         };
 
         let own_item = content.rows.first().map(item_of);
@@ -81,8 +95,8 @@ impl Accommodations {
         for (rank, (accommodation_id, details)) in (page.offset as u64 + 1..).zip(newest) {
             items.push(Item { rank, accommodation_id, score: None, details, previous_rank: None });
         }
-        let heading = self.heading(question.interval, RankingState::Unavailable, &Content::default());
-        Ok(Answer::private(&answer::Ranking { heading, skipped: 0, items }))
+        let heading = self.heading(question.interval, RankingState::Unavailable, &without_redis());
+        Ok(Answer::private(&answer::Ranking { heading, skipped: 0, total: None, items }))
     }
 }
 
@@ -97,27 +111,34 @@ impl Presenter for Accommodations {
     }
 
     fn render(&self, question: &Question, state: BoardState, content: &Content) -> Answer {
-        if state == BoardState::Ok {
-            self.answer(question, RankingState::Ok, content).made_public()
-        } else {
-            self.answer(question, RankingState::Stale, content)
-        }
+        let answer = match &question.subject {
+            Subject::History { item, .. } => {
+                Answer::private(&History::new(RANKING_NAME, item, question, state, content, self.calendar()))
+            }
+            _ if state == BoardState::Ok => self.answer(question, RankingState::Ok, content),
+            _ => self.answer(question, RankingState::Stale, content),
+        };
+        if state == BoardState::Ok { answer.made_public() } else { answer }
     }
 
     async fn render_failure(
         &self,
         question: &Question,
         failure: &Failure,
-        last_read: Option<&Content>,
+        content: &Content,
     ) -> Result<Answer, Problem> {
-        match (failure, last_read) {
-            (Failure::Redis(_), _) => match (&question.subject, &self.source) {
+        if matches!(question.subject, Subject::History { .. }) {
+            return Ok(self.render(question, content.state_after(failure), content));
+        }
+
+        match failure {
+            Failure::Redis(_) => match (&question.subject, &self.source) {
                 (Subject::Rows(Slice::Page(page)), Some(source)) => self.fallback_page(question, source, *page).await,
-                _ => Ok(self.answer(question, RankingState::Unavailable, &Content::default())),
+                _ => Ok(self.answer(question, RankingState::Unavailable, &without_redis())),
             },
-            (_, Some(content)) => Ok(self.answer(question, RankingState::Stale, content)),
-            (Failure::Database, None) => Err(Problem::database_down()),
-            (_, None) => Err(Code::Unavailable.because("this ranking is being put together; ask again in a moment")),
+            _ if content.read_at.is_some() => Ok(self.answer(question, RankingState::Stale, content)),
+            Failure::Database => Err(Problem::database_down()),
+            _ => Err(Code::Unavailable.because("this ranking is being put together; ask again in a moment")),
         }
     }
 }

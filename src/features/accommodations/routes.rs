@@ -1,4 +1,4 @@
-//! `GET /api/v1/accommodations/popular`, an accommodation's standing, and whether a reservation is counted.
+//! `GET /api/v1/accommodations/popular`, an accommodation's standing and history, and whether a reservation is counted.
 
 use std::sync::Arc;
 
@@ -13,7 +13,9 @@ use super::presenter::Accommodations;
 use super::table::MAX_REGION_BYTES;
 use crate::boards::{Explainer, Explanation, Interval, Span};
 use crate::calendar::{Calendar, Unit};
-use crate::reader::{Filter, Page, Question, Reader, Slice, Subject};
+use crate::reader::{
+    Filter, History, HistoryParameters, MAX_SEARCH_BYTES, Page, Question, Reader, Slice, Subject, read_history,
+};
 use crate::web::{Answer, Code, Problem, Query, Routes, id_in_path};
 
 const DEFAULT_LIMIT: usize = 10;
@@ -23,24 +25,34 @@ type SharedReader = Arc<Reader<Accommodations>>;
 
 pub fn routes(accommodations: Accommodations, explainer: Arc<Explainer>) -> Routes {
     let reader = Reader::new(super::NAME, vec![accommodations]);
-    Routes::default().add("ranking", &reader, routes!(popular)).add("ranking", &reader, routes!(standing)).add(
-        "ranking",
-        &explainer,
-        routes!(explain_reservation),
-    )
+    Routes::default()
+        .add("ranking", &reader, routes!(popular))
+        .add("ranking", &reader, routes!(standing))
+        .add("ranking", &reader, routes!(accommodation_history))
+        .add("ranking", &explainer, routes!(explain_reservation))
 }
 
-async fn answer(reader: &SharedReader, query: &Query<'_>, slice: Slice) -> Result<Answer, Problem> {
+async fn answer_rows(reader: &SharedReader, query: &Query<'_>, slice: Slice) -> Result<Answer, Problem> {
     let accommodations = &reader.rankings[0];
     let span = read_span(&accommodations.spans, query)?;
     let interval = read_interval(span, query, accommodations.calendar())?;
+    answer(reader, query, interval, Subject::Rows(slice)).await
+}
+
+async fn answer(
+    reader: &SharedReader,
+    query: &Query<'_>,
+    interval: Interval,
+    subject: Subject,
+) -> Result<Answer, Problem> {
+    let accommodations = &reader.rankings[0];
     let region = query.word("region", MAX_REGION_BYTES)?;
     if accommodations.source.is_none() && !accommodations.settings.list_unknown {
         return Err(Code::NotFound.because("the ranking needs database.queries.accommodations"));
     }
 
     let filters = Vec::from_iter(region.map(|region| Filter { field: REGION_FIELD.into(), value: region.into() }));
-    let question = Question { ranking_index: 0, interval, segment: None, filters, subject: Subject::Rows(slice) };
+    let question = Question { ranking_index: 0, interval, segment: None, filters, subject };
     reader.answer(question, || Ok(())).await
 }
 
@@ -82,6 +94,7 @@ fn read_id(path: Result<Path<String>, PathRejection>) -> Result<String, Problem>
         ("date" = Option<NaiveDate>, Query, description = "Any day of a calendar period; today by default"),
         ("at" = Option<String>, Query, description = "With the period `hour`: any time in it; now by default"),
         ("region" = Option<String>, Query, description = "Only accommodations of this region"),
+        ("q" = Option<String>, Query, description = "Only the accommodations whose name or id holds this text, in any letter case"),
         ("limit" = Option<u32>, Query, minimum = 1, maximum = 100, description = "10 by default"),
         ("offset" = Option<u32>, Query, maximum = 1_000_000_000, description = "0 by default"),
     ),
@@ -89,7 +102,11 @@ fn read_id(path: Result<Path<String>, PathRejection>) -> Result<String, Problem>
 async fn popular(State(reader): State<SharedReader>, uri: Uri) -> Result<Answer, Problem> {
     let query = Query::parse(&uri);
     let page = Page { offset: query.offset()?, limit: query.limit(DEFAULT_LIMIT, MAX_LIMIT)? };
-    answer(&reader, &query, Slice::Page(page)).await
+    let slice = match query.word("q", MAX_SEARCH_BYTES)? {
+        Some(text) => Slice::Search { text: text.into(), page },
+        None => Slice::Page(page),
+    };
+    answer_rows(&reader, &query, slice).await
 }
 
 /// Where one accommodation stands among the listed ones
@@ -107,7 +124,30 @@ async fn standing(
     id: Result<Path<String>, PathRejection>,
     uri: Uri,
 ) -> Result<Answer, Problem> {
-    answer(&reader, &Query::parse(&uri), Slice::Around { item: read_id(id)?, neighbours: 0 }).await
+    answer_rows(&reader, &Query::parse(&uri), Slice::Around { item: read_id(id)?, neighbours: 0 }).await
+}
+
+/// One accommodation's score and rank, period by period
+#[utoipa::path(get, path = "/api/v1/accommodations/{id}/history", tag = "ranking",
+    params(
+        ("id" = String, Path),
+        ("period" = Option<String>, Query, example = "WEEKLY", description = "DAILY (the default), WEEKLY, or a calendar period of `ranking.periods`"),
+        HistoryParameters,
+        ("region" = Option<String>, Query, description = "Among the accommodations of this region"),
+    ),
+    responses((status = 200, description = "Up to 400 periods", body = History)))]
+async fn accommodation_history(
+    State(reader): State<SharedReader>,
+    id: Result<Path<String>, PathRejection>,
+    uri: Uri,
+) -> Result<Answer, Problem> {
+    let query = Query::parse(&uri);
+    let accommodations = &reader.rankings[0];
+    let dated_spans: Vec<Span> = accommodations.spans.iter().copied().filter(|span| span.is_dated()).collect();
+    let span = read_span(&dated_spans, &query)?;
+
+    let (last, subject) = read_history(read_id(id)?, span, &query, accommodations.calendar())?;
+    answer(&reader, &query, last, subject).await
 }
 
 /// Whether a reservation is counted

@@ -103,8 +103,8 @@ async fn compare(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
     routes.truncate(limit);
     Ok(Answer::private(&LatencyChanges {
         state,
-        stale: after.is_stale,
-        complete: before.is_complete && after.is_complete,
+        stale: after.is_stale(),
+        complete: before.is_complete() && after.is_complete(),
         estimated: before.is_estimated() || after.is_estimated(),
         before: ListHeading::of(&before, calendar),
         after: ListHeading::of(&after, calendar),

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::histogram::{Histogram, nearest_rank};
 use super::totals::Totals;
 use crate::calendar::Calendar;
+use crate::pipeline::Caveats;
 
 /// `unavailable`: Redis is unreachable. Unless `ok`, counts are 0 and times null.
 #[derive(Serialize, ToSchema)]
@@ -30,6 +31,7 @@ impl Measured {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 #[schema(as = LatencyHeading)]
 pub struct Heading<'a> {
     /// That of `from`.
@@ -45,6 +47,13 @@ pub struct Heading<'a> {
     complete: bool,
     /// A limit was reached, so some routes or services count under `(other)`.
     truncated: bool,
+    #[serde(flatten)]
+    caveats: &'a Caveats,
+    /// Only if the range's first days are no longer kept in the detail that is asked for: the time of the first figures
+    /// that are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    kept_from: Option<DateTime<FixedOffset>>,
 }
 
 impl<'a> Heading<'a> {
@@ -56,9 +65,11 @@ impl<'a> Heading<'a> {
             to: calendar.local(selection.to),
             service: selection.service.as_deref(),
             state: Measured::new(totals.is_available, totals.is_empty()),
-            stale: totals.is_stale,
-            complete: totals.is_complete,
+            stale: totals.is_stale(),
+            complete: totals.is_complete(),
             truncated: totals.is_truncated,
+            caveats: &totals.caveats,
+            kept_from: totals.kept_from.map(|time| calendar.local(time)),
         }
     }
 }

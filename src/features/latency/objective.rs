@@ -35,9 +35,9 @@ impl Counts {
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Objective {
-    service: Option<String>,
-    route: Option<String>,
-    under_ms: f64,
+    pub service: Option<String>,
+    pub route: Option<String>,
+    pub under_ms: f64,
     pub target: f64,
     pub window_days: Option<u32>,
 }

@@ -166,6 +166,13 @@ pub async fn read_attainments(reader: &Reader) -> StoreResult<Vec<Attainment<'_>
 #[serde(rename_all = "camelCase")]
 struct ObjectiveFigures<'a> {
     name: &'a str,
+    /// Null if the objective covers all services.
+    service: Option<&'a str>,
+    /// Null if the objective covers all routes.
+    route: Option<&'a str>,
+    /// A good request takes at most this long, and is no error.
+    under_ms: f64,
+    window_days: u32,
     total: u64,
     good: u64,
     ratio: Option<f64>,
@@ -190,6 +197,10 @@ impl<'a> ObjectiveFigures<'a> {
         };
         Self {
             name: attainment.name,
+            service: attainment.objective.service.as_deref(),
+            route: attainment.objective.route.as_deref(),
+            under_ms: attainment.objective.under_ms,
+            window_days: (attainment.window.micros() / Moment::DAY) as u32,
             total: counts.total,
             good: counts.good(),
             ratio: attainment.ratio(),

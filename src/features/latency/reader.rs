@@ -15,8 +15,8 @@ use super::totals::{Grouping, Totals};
 use super::{NAME, days};
 use crate::calendar::{Calendar, Moment, Period};
 use crate::metrics::METRICS;
-use crate::pipeline::Liveness;
 use crate::pipeline::periods::{Coverage, Retention};
+use crate::pipeline::{Caveats, Liveness, Reason};
 use crate::stores::redis::Keyspace;
 use crate::stores::{Outage, StoreError, StoreResult};
 use crate::web::{Answer, Code, Problem, Recent};
@@ -45,24 +45,23 @@ pub struct Reader {
     outage: Outage,
 }
 
-/// How much of a day's part of the answer is stored.
-#[derive(Default, PartialEq)]
-enum Stored {
-    All,
-    Part,
-    #[default]
-    Nothing,
-}
-
-/// What is to be read of one day. By default nothing is.
+/// What is to be read of one day.
 #[derive(Default)]
 struct DayPlan {
     /// The lists to read for each selected service.
     lists: Vec<List>,
     /// All of the day's services, with their numbers of timings.
     services: BTreeMap<String, u64>,
-    stored: Stored,
+    /// Whether any of the day's part of the answer is stored.
+    is_kept: bool,
+    caveats: Caveats,
     is_truncated: bool,
+}
+
+impl DayPlan {
+    fn expired() -> Self {
+        Self { caveats: Caveats::of(Reason::Expired), ..Self::default() }
+    }
 }
 
 impl Reader {
@@ -142,7 +141,7 @@ impl Reader {
         let reads = if selection.micros() > MAX_SHORT_RANGE { &self.long_reads } else { &self.short_reads };
         let _permit = reads.acquire().await;
         let fetched = self.fetch(&selection, grouping).await;
-        let Some(totals) = self.unless_down(fetched)? else { return Ok(Totals::new(selection, grouping)) };
+        let Some(totals) = self.unless_down(fetched)? else { return Ok(Totals::unavailable(selection, grouping)) };
 
         totals.ok_or_else(|| {
             Code::OutOfRetention.because(format!(
@@ -158,12 +157,13 @@ impl Reader {
         for _ in 0..MAX_ATTEMPTS {
             let coverage = self.coverage().await?;
             let mut totals = Totals::new(selection.clone(), grouping);
-            let mut is_all_stored = true;
-            let mut is_any_stored = false;
+            let mut is_any_kept = false;
             for day in selection.days(&self.calendar) {
                 let plan = self.plan_day(selection, grouping, day, &coverage).await?;
-                is_all_stored &= plan.stored == Stored::All;
-                is_any_stored |= plan.stored != Stored::Nothing;
+                is_any_kept |= plan.is_kept;
+                if !is_any_kept {
+                    totals.kept_from = Some(self.calendar.start_of(day, 1));
+                }
                 totals = self.add_day(totals, day, &plan).await?;
             }
 
@@ -172,10 +172,10 @@ impl Reader {
                 continue;
             }
 
-            totals.is_available = true;
-            totals.is_complete = is_all_stored;
-            totals.is_stale = self.liveness.is_stale().await;
-            return Ok(if is_any_stored { Some(totals) } else { None });
+            if self.liveness.is_stale().await {
+                totals.caveats.add(Reason::CountingStopped);
+            }
+            return Ok(is_any_kept.then_some(totals));
         }
         Err(StoreError::Overloaded("the response times keep being replaced".into()))
     }
@@ -209,27 +209,24 @@ impl Reader {
         coverage: &Coverage,
     ) -> StoreResult<DayPlan> {
         let lists = self.lists(selection, grouping, day);
-        let Some(first_list) = lists.first().copied() else { return Ok(DayPlan::default()) };
+        let Some(first_list) = lists.first().copied() else { return Ok(DayPlan::expired()) };
         let first_period = first_list.period(day);
         if self.has_expired(first_period) {
-            return Ok(DayPlan::default());
+            return Ok(DayPlan::expired());
         }
 
         let stored_day = days::read_day(&self.keyspace, day).await?;
         let needs_detail = matches!(first_list, List::Detail(_));
-        let lacks_needed_detail = needs_detail && stored_day.lacks_detail;
-        let has_timings = !stored_day.services.is_empty();
-        let is_whole = coverage.is_complete(Period::day(day), Period::day(day), &self.calendar)
-            && coverage.is_complete(first_period, Period::day(day), &self.calendar);
+        let mut caveats = coverage.caveats(Period::day(day), Period::day(day), &self.calendar);
+        caveats.extend(&coverage.caveats(first_period, Period::day(day), &self.calendar));
+        if needs_detail && stored_day.lacks_detail {
+            caveats.add(Reason::Expired);
+        }
 
-        let stored = if is_whole && !lacks_needed_detail {
-            Stored::All
-        } else if needs_detail && has_timings && !self.has_detail(day).await? {
-            Stored::Nothing
-        } else {
-            Stored::Part
-        };
-        Ok(DayPlan { lists, services: stored_day.services, stored, is_truncated: stored_day.is_truncated })
+        let has_timings = !stored_day.services.is_empty();
+        let may_lack_detail = needs_detail && has_timings && !caveats.is_complete();
+        let is_kept = !may_lack_detail || self.has_detail(day).await?;
+        Ok(DayPlan { lists, services: stored_day.services, is_kept, caveats, is_truncated: stored_day.is_truncated })
     }
 
     /// Whether the index of periods has any hour of the day.
@@ -243,6 +240,7 @@ impl Reader {
 
     async fn add_day(&self, mut totals: Totals, day: NaiveDate, plan: &DayPlan) -> StoreResult<Totals> {
         totals.is_truncated |= plan.is_truncated;
+        totals.caveats.extend(&plan.caveats);
         let day_start = self.calendar.start_of(day, 0);
         for service in plan.services.keys() {
             if !totals.selection.has_service(service) {

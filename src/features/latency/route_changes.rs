@@ -44,7 +44,7 @@ pub struct RouteChange<'a> {
 pub fn route_changes<'a>(before: &'a Totals, after: &'a Totals, now: Moment) -> Vec<RouteChange<'a>> {
     // A window that has hardly begun, or whose timings are not being read, is empty whatever the deploy did.
     let elapsed = now.0 - after.selection.from.0;
-    if after.is_empty() && (after.is_stale || elapsed < SLOT) {
+    if after.is_empty() && (after.is_stale() || elapsed < SLOT) {
         return Vec::new();
     }
     let elapsed_share = (elapsed as f64 / after.selection.micros() as f64).min(1.0);

@@ -130,6 +130,8 @@ struct RouteFigures<'a> {
     route: &'a str,
     #[serde(flatten)]
     figures: Figures,
+    /// The services whose routes of this name are added up.
+    services: Vec<&'a str>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -165,7 +167,8 @@ async fn by_route(reader: Arc<Reader>, uri: Uri) -> Result<Answer, Problem> {
     for row in totals.rows() {
         let is_match = search.as_ref().is_none_or(|search| row.route.to_lowercase().contains(search));
         if is_match {
-            routes.push(RouteFigures { route: row.route, figures: row.histogram.into() });
+            let services = totals.services_of(row.route);
+            routes.push(RouteFigures { route: row.route, figures: row.histogram.into(), services });
         }
     }
     Sort::of(&query)?.greatest_first(&mut routes, |route| &route.figures);

@@ -1,5 +1,7 @@
 //! Adds up the cells that a selection covers.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use indexmap::IndexSet;
 
@@ -8,6 +10,7 @@ use super::histogram::Histogram;
 use super::keys::OTHER;
 use super::selection::Selection;
 use crate::calendar::Moment;
+use crate::pipeline::{Caveats, Reason};
 
 /// Once an answer has this many rows, further routes count under `(other)`.
 const MAX_ROWS: usize = 50_000;
@@ -45,34 +48,52 @@ pub struct Totals {
     pub selection: Selection,
     grouping: Grouping,
     pub is_available: bool,
-    pub is_complete: bool,
     pub is_truncated: bool,
-    pub is_stale: bool,
+    pub caveats: Caveats,
+    /// Set if the first days of the selection are not kept in the detail that it needs.
+    pub kept_from: Option<Moment>,
     /// The names of services and routes.
     names: IndexSet<String>,
     histograms: HashMap<RowKey, Histogram>,
+    /// Where rows are by route but not by service: each route with each of its services, as indexes into `names`.
+    route_services: BTreeSet<(usize, usize)>,
 }
 
 impl Totals {
-    /// Empty totals, which are also the answer while Redis is unavailable.
     pub fn new(selection: Selection, grouping: Grouping) -> Self {
         Self {
             selection,
             grouping,
-            is_available: false,
-            is_complete: false,
+            is_available: true,
             is_truncated: false,
-            is_stale: false,
+            caveats: Caveats::default(),
+            kept_from: None,
             names: IndexSet::from([String::new(), OTHER.into()]),
             histograms: HashMap::default(),
+            route_services: BTreeSet::new(),
         }
+    }
+
+    /// The answer while Redis is unavailable.
+    pub fn unavailable(selection: Selection, grouping: Grouping) -> Self {
+        Self { is_available: false, caveats: Caveats::of(Reason::RedisDown), ..Self::new(selection, grouping) }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_available && self.caveats.is_complete()
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.is_available && self.caveats.is_stale()
     }
 
     /// Adds the sum of one of the service's lists. If the list is not by five minutes, its whole day must lie
     /// within the selection.
     pub fn add(&mut self, service: &str, day_start: Moment, sum: Chunk) {
         self.is_truncated |= service == OTHER || sum.is_truncated();
-        let service = if self.grouping.by_service { self.names.insert_full(service.into()).0 } else { EMPTY_NAME };
+        let service_index = self.names.insert_full(service.into()).0;
+        let service = if self.grouping.by_service { service_index } else { EMPTY_NAME };
+        let notes_services = self.grouping.by_route && !self.grouping.by_service;
         let routes: Vec<Option<usize>> = sum.names.into_iter().map(|route| self.route_index(route)).collect();
 
         for cell in sum.cells {
@@ -85,6 +106,9 @@ impl Totals {
                 None => Moment(0),
             };
             self.histograms.entry(RowKey { service, route, start }).or_default().absorb(cell.histogram);
+            if notes_services {
+                self.route_services.insert((route, service_index));
+            }
         }
     }
 
@@ -112,6 +136,15 @@ impl Totals {
 
     pub fn is_estimated(&self) -> bool {
         self.histograms.values().any(|histogram| histogram.is_estimated)
+    }
+
+    /// The services that have a route of this name, sorted. Only where rows are by route but not by service.
+    pub fn services_of(&self, route: &str) -> Vec<&str> {
+        let Some(route) = self.names.get_index_of(route) else { return Vec::new() };
+        let pairs = self.route_services.range((route, 0)..(route + 1, 0));
+        let mut services: Vec<&str> = pairs.map(|(_, service)| self.names[*service].as_str()).collect();
+        services.sort_unstable();
+        services
     }
 
     /// Sorted by service, route and start.

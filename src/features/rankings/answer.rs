@@ -5,8 +5,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::settings::{Declaration, Order, ScoreName};
+use super::settings::{Declaration, Order, ScoreName, Ties};
 use crate::decode::Amount;
+use crate::pipeline::Caveats;
 use crate::reader::BoardState;
 
 #[derive(Serialize, ToSchema)]
@@ -22,6 +23,10 @@ pub struct RankingRow<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub count: Option<u64>,
+    /// The time of the line that gave the score. Only with `latest` or `ties = "first"`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub reached_at: Option<DateTime<FixedOffset>>,
     /// In the period or window before; null if it had none, or that one is not complete.
     pub previous_rank: Option<u64>,
     /// Only with a catalog: the catalog's fields, or null for an item that the catalog lacks.
@@ -38,6 +43,8 @@ pub struct BoardHeading<'a> {
     pub state: BoardState,
     /// False if the period starts before what is kept whole, or this segment was left out of it.
     pub complete: bool,
+    #[serde(flatten)]
+    pub caveats: &'a Caveats,
     /// Null for `all`, as is `to`.
     pub from: Option<DateTime<FixedOffset>>,
     /// The first instant after the period.
@@ -80,31 +87,6 @@ pub struct SegmentList<'a> {
 }
 
 #[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct History<'a> {
-    pub ranking: &'a str,
-    pub item: &'a str,
-    pub period: String,
-    pub segment: Option<&'a str>,
-    pub state: BoardState,
-    pub calculated_at: DateTime<FixedOffset>,
-    /// One for each period, oldest first.
-    pub points: Vec<HistoryPoint>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct HistoryPoint {
-    /// When the period starts.
-    pub from: DateTime<FixedOffset>,
-    /// Null if the item has no score in the period, or is not listed. So is `rank`.
-    #[schema(value_type = Option<f64>)]
-    pub score: Option<Amount>,
-    pub rank: Option<u64>,
-    /// False if the period is not kept whole.
-    pub complete: bool,
-}
-
-#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ScoreSummary {
     Sum,
@@ -129,6 +111,7 @@ impl ScoreSummary {
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct RankingSummary<'a> {
     pub name: &'a str,
     pub periods: Vec<String>,
@@ -142,6 +125,12 @@ pub struct RankingSummary<'a> {
     pub score: ScoreSummary,
     #[schema(inline)]
     pub order: Order,
+    #[schema(inline)]
+    pub ties: Ties,
+    /// The lines that an item needs to be listed.
+    pub min_count: u32,
+    /// Whether its records have ids, which can be explained.
+    pub has_ids: bool,
     pub decimals: u8,
     pub public: bool,
 }

@@ -4,22 +4,17 @@ use utoipa::IntoParams;
 
 use super::presenter::Declared;
 use crate::boards::{Interval, Span};
-use crate::calendar::Period;
 use crate::decode::without_zero_fraction;
-use crate::reader::{Filter, Page, Slice};
+use crate::reader::{Filter, MAX_SEARCH_BYTES, Page, Slice};
 use crate::web::{Code, Problem, Query, id_in_path};
 
 /// A field's name, a colon and a value.
 const MAX_SEGMENT_BYTES: usize = 64 + 1 + 256;
 const MAX_FILTER_VALUE_BYTES: usize = 2048;
-const MAX_SEARCH_BYTES: usize = 256;
 
 const DEFAULT_ROWS: usize = 10;
 pub const MAX_LIMIT: usize = 1000;
 const MAX_NAMED_ITEMS: usize = 200;
-
-const DEFAULT_POINTS: usize = 30;
-const MAX_POINTS: usize = 400;
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -75,29 +70,13 @@ pub fn read_interval(ranking: &Declared, query: &Query<'_>) -> Result<Interval, 
     Ok(Interval::at(span, moment.unwrap_or_else(|| calendar.now()), calendar))
 }
 
-/// The first and the last period of a history.
-pub fn read_history_range(ranking: &Declared, query: &Query<'_>) -> Result<(Period, Interval), Problem> {
+/// The kind of period that a history is made of.
+pub fn read_history_span(ranking: &Declared, query: &Query<'_>) -> Result<Span, Problem> {
     let dated_spans: Vec<Span> = ranking.spans.iter().copied().filter(|span| span.is_dated()).collect();
     if dated_spans.is_empty() {
         return Err(invalid("a history needs a period such as day or week, and this ranking declares none"));
     }
-    let span = read_span(&dated_spans, query)?;
-
-    let calendar = ranking.calendar();
-    let last = Interval::at(span, query.moment("to", calendar)?.unwrap_or_else(|| calendar.now()), calendar);
-    let backwards = std::iter::successors(Some(last.last), |period| Some(calendar.before(*period)));
-    let Some(from) = query.moment("from", calendar)? else {
-        return Ok((backwards.take(DEFAULT_POINTS).last().unwrap_or(last.last), last));
-    };
-
-    let first = calendar.period_at(span.unit(), from);
-    if first > last.last {
-        return Err(invalid("from lies after to, which is now by default"));
-    }
-    if !backwards.take(MAX_POINTS).any(|period| period <= first) {
-        return Err(invalid("from and to span more than 400 periods; narrow them, or choose a longer period"));
-    }
-    Ok((first, last))
+    read_span(&dated_spans, query)
 }
 
 /// The segment as it is written, which a token's scope is compared with.

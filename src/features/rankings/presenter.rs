@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::answer::{Board, BoardHeading, BoardStanding, History, HistoryPoint, RankingRow, SegmentList, SegmentSize};
+use super::answer::{Board, BoardHeading, BoardStanding, RankingRow, SegmentList, SegmentSize};
 use super::settings::Declaration;
 use crate::boards::{Explainer, Interval, Span};
 use crate::calendar::{Calendar, Unit};
-use crate::reader::{BoardState, Content, Failure, JoinedRow, Presenter, Question, Ranking, Slice, Subject, bounds_of};
+use crate::reader::{
+    BoardState, Content, Failure, History, JoinedRow, Presenter, Question, Ranking, Slice, Subject, bounds_of,
+};
 use crate::web::{Answer, Problem};
 
 /// A declared ranking, as the routes read it.
@@ -31,7 +33,7 @@ impl Declared {
         Some(&self.ranking.catalog.as_ref()?.fields)
     }
 
-    fn heading(&self, interval: Interval, state: BoardState, content: &Content) -> BoardHeading<'_> {
+    fn heading<'a>(&'a self, interval: Interval, state: BoardState, content: &'a Content) -> BoardHeading<'a> {
         let calendar = self.calendar();
         let has_bounds = interval.last.unit != Unit::All;
         let bounds = content.bounds.clone().unwrap_or_else(|| bounds_of(interval, calendar));
@@ -39,7 +41,8 @@ impl Declared {
             ranking: &self.name,
             period: interval.span.to_string(),
             state,
-            complete: content.is_complete && state == BoardState::Ok,
+            complete: content.caveats.is_complete() && state == BoardState::Ok,
+            caveats: &content.caveats,
             from: has_bounds.then(|| calendar.local(bounds.start)),
             to: has_bounds.then(|| calendar.local(bounds.end)),
             calculated_at: content.read_at.unwrap_or_else(|| calendar.stamp()),
@@ -54,6 +57,7 @@ impl Declared {
             label: row.label.as_deref(),
             score: row.score,
             count: row.count,
+            reached_at: row.reached_at.map(|time| self.calendar().local(time)),
             previous_rank: row.previous_rank,
             details: self.ranking.catalog.is_some().then_some(joined.details.as_deref()),
         }
@@ -76,28 +80,6 @@ impl Declared {
         let segments = content.segments.iter().map(|(segment, total)| SegmentSize { segment, total: *total }).collect();
         Answer::private(&SegmentList { heading, truncated: content.is_truncated, segments })
     }
-
-    fn render_history(&self, question: &Question, item: &str, state: BoardState, content: &Content) -> Answer {
-        let calendar = self.calendar();
-        let mut points = Vec::new();
-        for point in &content.points {
-            points.push(HistoryPoint {
-                from: calendar.local(point.from),
-                score: point.score,
-                rank: point.rank,
-                complete: point.is_complete && state == BoardState::Ok,
-            });
-        }
-        Answer::private(&History {
-            ranking: &self.name,
-            item,
-            period: question.interval.span.to_string(),
-            segment: question.segment.as_deref(),
-            state,
-            calculated_at: content.read_at.unwrap_or_else(|| calendar.stamp()),
-            points,
-        })
-    }
 }
 
 #[async_trait]
@@ -114,7 +96,9 @@ impl Presenter for Declared {
         let answer = match &question.subject {
             Subject::Rows(slice) => self.render_rows(question, slice, state, content),
             Subject::Segments(_) => self.render_segments(question, state, content),
-            Subject::History { item, .. } => self.render_history(question, item, state, content),
+            Subject::History { item, .. } => {
+                Answer::private(&History::new(&self.name, item, question, state, content, self.calendar()))
+            }
         };
         if self.declaration.public && state == BoardState::Ok { answer.made_public() } else { answer }
     }
@@ -123,13 +107,8 @@ impl Presenter for Declared {
         &self,
         question: &Question,
         failure: &Failure,
-        last_read: Option<&Content>,
+        content: &Content,
     ) -> Result<Answer, Problem> {
-        let state = match failure {
-            Failure::Building => BoardState::Building,
-            Failure::Database if last_read.is_some() => BoardState::Stale,
-            _ => BoardState::Unavailable,
-        };
-        Ok(self.render(question, state, last_read.unwrap_or(&Content::default())))
+        Ok(self.render(question, content.state_after(failure), content))
     }
 }

@@ -10,14 +10,14 @@ use axum::http::request::Parts;
 use utoipa_axum::routes;
 
 use super::NAME;
-use super::answer::{Board, BoardStanding, History, RankingList, RankingSummary, ScoreSummary, SegmentList};
+use super::answer::{Board, BoardStanding, RankingList, RankingSummary, ScoreSummary, SegmentList};
 use super::parameters::{
-    FilterParameter, IntervalParameters, MAX_LIMIT, OffsetParameter, SegmentParameter, read_filters,
-    read_history_range, read_interval, read_item, read_segment, read_slice, written_segment,
+    FilterParameter, IntervalParameters, MAX_LIMIT, OffsetParameter, SegmentParameter, read_filters, read_history_span,
+    read_interval, read_item, read_segment, read_slice, written_segment,
 };
 use super::presenter::Declared;
 use crate::boards::{Explanation, Interval, Span};
-use crate::reader::{Page, Question, Reader, Slice, Subject};
+use crate::reader::{History, HistoryParameters, Page, Question, Reader, Slice, Subject, read_history};
 use crate::web::{Answer, Code, Problem, Query, Routes, Tokens, id_in_path};
 
 const DEFAULT_SEGMENTS: usize = 100;
@@ -122,6 +122,9 @@ async fn list_rankings(State(api): SharedApi, headers: HeaderMap) -> Result<Answ
                 fields: ranking.catalog_fields(),
                 score: ScoreSummary::of(declaration),
                 order: declaration.order(),
+                ties: declaration.ties,
+                min_count: declaration.min_count,
+                has_ids: ranking.explainer.is_some(),
                 decimals: declaration.decimals().unwrap_or(0),
                 public: declaration.public,
             });
@@ -178,8 +181,7 @@ async fn item_standing(State(api): SharedApi, path: NameAndIdPath, request: Requ
         ("name" = String, Path),
         ("item" = String, Path),
         ("period" = Option<String>, Query, description = "A declared hour, day, week, month or year; the first by default"),
-        ("from" = Option<String>, Query, description = "A date or a time in the first period; 30 periods by default"),
-        ("to" = Option<String>, Query, description = "A date or a time in the last period; now by default"),
+        HistoryParameters,
         SegmentParameter,
         FilterParameter,
     ),
@@ -188,8 +190,7 @@ async fn item_history(State(api): SharedApi, path: NameAndIdPath, request: Reque
     let (name, item) = read_name_and_id(path);
     let item = read_item(item)?;
     api.answer(name, request.into_parts().0, move |ranking, query| {
-        let (first, last) = read_history_range(ranking, query)?;
-        Ok((last, Subject::History { item, first }))
+        read_history(item, read_history_span(ranking, query)?, query, ranking.calendar())
     })
     .await
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Layout, Retention};
 use crate::calendar::{Calendar, DateRange, Moment, Period, TimeSpan, Unit};
+use crate::pipeline::{Caveats, Reason};
 use crate::stores::StoreResult;
 use crate::stores::redis::{Call, Keyspace, Script};
 
@@ -201,14 +202,35 @@ impl Coverage {
 
     /// Whether all periods of the same kind as `first` are complete, from the start of `first` to the end of `last`.
     pub fn is_complete(&self, first: Period, last: Period, calendar: &Calendar) -> bool {
-        let Some(layout) = &self.layout else { return false };
-        let Some(since) = self.complete_since.units.get(&first.unit) else { return false };
-        if !layout.is_ready() || self.has_new_evictions {
-            return false;
+        self.caveats(first, last, calendar).is_complete()
+    }
+
+    /// Why those periods are not complete.
+    pub fn caveats(&self, first: Period, last: Period, calendar: &Calendar) -> Caveats {
+        let Some(layout) = &self.layout else { return Caveats::of(Reason::NotStarted) };
+        if !layout.is_ready() {
+            return Caveats::of(Reason::Replacing);
         }
+        let Some(since) = self.complete_since.units.get(&first.unit) else { return Caveats::of(Reason::NotStarted) };
 
         let span = TimeSpan { first: calendar.start(first), last: Moment(calendar.end(last).0 - 1) };
-        let complete_from = since.complete_from().max(oldest_start(&layout.retention, first.unit, calendar));
-        span.first >= complete_from && !self.complete_since.overlaps.values().any(|overlap| overlap.overlaps(span))
+        let kept_from = oldest_start(&layout.retention, first.unit, calendar);
+        let mut caveats = Caveats::default();
+        if span.first < kept_from {
+            caveats.add(Reason::Expired);
+        }
+
+        let lacks_events = span.first.max(kept_from) < since.complete_from();
+        let began_before_eviction = self.complete_since.evicted_at.is_some_and(|evicted_at| span.first <= evicted_at);
+        if self.has_new_evictions || (lacks_events && began_before_eviction) {
+            caveats.add(Reason::Evicted);
+        } else if lacks_events {
+            caveats.add_missing_events(calendar.local(since.complete_from()));
+        }
+
+        if self.complete_since.overlaps.values().any(|overlap| overlap.overlaps(span)) {
+            caveats.add(Reason::Overlap);
+        }
+        caveats
     }
 }

@@ -8,6 +8,7 @@ use super::directory::{Directory, Selection, Slot};
 use super::ranked_board::{Ranked, Ranks};
 use super::request::{Ready, Request};
 use super::state::State;
+use crate::pipeline::Caveats;
 use crate::reader::catalog::Entry;
 use crate::reader::content::Failure;
 use crate::reader::question::{Page, Slice};
@@ -22,7 +23,7 @@ pub struct CutRow {
 /// The fields are those of [`Content`](crate::reader::Content).
 #[derive(Default)]
 pub struct Cut {
-    pub is_stale: bool,
+    pub caveats: Caveats,
     pub total: u64,
     pub rows: Vec<CutRow>,
     pub skipped: usize,
@@ -32,7 +33,7 @@ pub struct Cut {
 /// A figure for each board.
 pub struct Figures<T> {
     pub figures: Vec<T>,
-    pub is_stale: bool,
+    pub caveats: Caveats,
 }
 
 enum Cutting {
@@ -56,12 +57,12 @@ impl Mirror {
             _ => Vec::new(),
         };
 
-        let Ready { mut state, is_stale } = request.ready().await?;
+        let Ready { mut state, caveats } = request.ready().await?;
         let state = &mut *state;
         state.listings.limit_shown();
         loop {
             match try_cut(state, &request, slice, &found, numbers_rows).ok_or(Failure::Building)? {
-                Cutting::Done(cut) => return Ok(Cut { is_stale, ..cut }),
+                Cutting::Done(cut) => return Ok(Cut { caveats, ..cut }),
                 Cutting::Lacks(slots) => {
                     request.check_deadline()?;
                     state.listings.look_up_shown(&slots, &mut state.copies).await?;
@@ -86,6 +87,7 @@ impl Mirror {
         boards: Vec<BoardName>,
         selection: Selection,
         item: &str,
+        numbers_rows: bool,
     ) -> Result<Figures<Option<Ranked>>, Failure> {
         let request = Request::new(self, boards, selection);
         let mut ready = request.ready().await?;
@@ -96,7 +98,7 @@ impl Mirror {
             state.listings.limit_shown();
             state.listings.look_up_shown(&[slot], &mut state.copies).await?;
         }
-        figures(&request, ready, |ranks| ranks.ranked(slot?, false))
+        figures(&request, ready, |ranks| ranks.ranked(slot?, numbers_rows))
     }
 }
 
@@ -120,7 +122,7 @@ fn figures<T>(
         let ranks = ranks_of(&ready.state, board, &request.selection, &directory).ok_or(Failure::Building)?;
         figures.push(figure_of(&ranks));
     }
-    Ok(Figures { figures, is_stale: ready.is_stale })
+    Ok(Figures { figures, caveats: ready.caveats })
 }
 
 /// `found` has the items that a search has found. Returns `None` if a view is missing.

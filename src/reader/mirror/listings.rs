@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 
 use super::copies::Copies;
 use super::directory::{Directory, Item, Slot};
+use crate::pipeline::{Defect, Reason};
 use crate::reader::catalog::{Catalog, Entry};
 use crate::reader::catalog_changes::{ChangePage, Position};
 use crate::reader::content::Failure;
@@ -68,10 +69,16 @@ impl Listings {
         self.refreshed_at.is_none_or(|refreshed_at| self.is_aging(refreshed_at, asked_at))
     }
 
-    pub fn is_stale(&self, asked_at: Instant) -> bool {
+    /// `None` if the listings are whole and current.
+    pub fn why_stale(&self, asked_at: Instant) -> Option<Reason> {
         let is_too_old =
             |refreshed_at: Instant| self.max_age().is_some_and(|max_age| refreshed_at + max_age < asked_at);
-        self.position.defect.is_some() || self.refreshed_at.is_none_or(is_too_old)
+        match self.position.defect {
+            Some(Defect::Lost) => Some(Reason::CatalogLost),
+            Some(Defect::Unfed) => Some(Reason::CatalogEmpty),
+            Some(Defect::Outdated) => Some(Reason::CatalogOutdated),
+            None => self.refreshed_at.is_none_or(is_too_old).then_some(Reason::CatalogBehind),
+        }
     }
 
     /// Reads a page of the catalog's changes, and looks up those items that the directory has.

@@ -11,6 +11,7 @@ use super::copies::BoardName;
 use super::directory::{Item, Selection, Slot};
 use super::state::State;
 use crate::decode::folded;
+use crate::pipeline::{Caveats, Reason};
 use crate::reader::content::Failure;
 use crate::reader::question::Page;
 
@@ -39,7 +40,7 @@ pub struct Request<'a> {
 /// The state, with a view of the request's selection for each of its boards.
 pub struct Ready<'a> {
     pub state: MutexGuard<'a, State>,
-    pub is_stale: bool,
+    pub caveats: Caveats,
 }
 
 impl<'a> Request<'a> {
@@ -81,8 +82,11 @@ impl<'a> Request<'a> {
                 }
             }
             if lacking_views.is_empty() {
-                let is_stale = !is_current || state.listings.is_stale(self.asked_at);
-                return Ok(Ready { state, is_stale });
+                let mut caveats = state.listings.why_stale(self.asked_at).map(Caveats::of).unwrap_or_default();
+                if !is_current {
+                    caveats.add(Reason::CopyBehind);
+                }
+                return Ok(Ready { state, caveats });
             }
 
             drop(state);

@@ -17,7 +17,7 @@ pub struct Score {
     /// The number of lines, or of distinct values.
     pub count: usize,
     /// The time and the place of the line that gave the score, if one line did.
-    reached: Option<(i64, Place)>,
+    pub reached: Option<(i64, Place)>,
 }
 
 impl Ranking {
@@ -51,6 +51,10 @@ impl Ranking {
 
     pub fn shows_counts(&self) -> bool {
         self.score_kind() == "average" || self.min_count() > 1
+    }
+
+    pub fn shows_times(&self) -> bool {
+        self.score_kind() == "latest" || self.declaration["ties"] == "first"
     }
 
     fn min_count(&self) -> usize {

@@ -21,6 +21,7 @@ impl Ranking {
             let label = self.label(row.item);
             let score = row.score.units as f64 / self.units_in_one() as f64;
             let count = self.shows_counts().then_some(row.score.count);
+            let reached = row.score.reached.filter(|_| self.shows_times());
             rows.push(json!([
                 row.rank,
                 row.item,
@@ -28,7 +29,8 @@ impl Ranking {
                 score,
                 ranks_before.get(row.item),
                 count,
-                self.details(row.item)
+                self.details(row.item),
+                reached.map(|(time, _)| local(time).to_rfc3339())
             ]));
         }
         rows
@@ -191,7 +193,16 @@ fn agree(path: &str, got: Value, expected: Value) -> Check {
 
 fn row(item: &Value) -> Value {
     let score = item["score"].as_f64();
-    json!([item["rank"], item["item"], item["label"], score, item["previousRank"], item["count"], item["details"]])
+    json!([
+        item["rank"],
+        item["item"],
+        item["label"],
+        score,
+        item["previousRank"],
+        item["count"],
+        item["details"],
+        item["reachedAt"]
+    ])
 }
 
 fn rows_of(answer: &Value) -> Value {
