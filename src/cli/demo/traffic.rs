@@ -1,4 +1,4 @@
-//! Invented events: a week of history, then a trickle.
+//! Invented events: two weeks of history, then a trickle.
 
 use chrono::{Datelike, Timelike};
 use fastrand::Rng;
@@ -191,16 +191,23 @@ impl<'a> Traffic<'a> {
             }
         }
 
-        // Today and the hours around the deploy are dense enough for a smooth chart. The rest is thin, so that the
-        // start is quick.
+        // Today and the hours around the deploy are dense enough for a smooth chart, and the same day of last week for a
+        // comparison. The rest is thin, so that the start is quick.
         let midnight = self.calendar.start_of(self.calendar.today(), 0);
         let dense_from = midnight.0.min(self.deploy.0 - Moment::HOUR);
-        for time in (days_before(now, 7).0..now.0).step_by(MINUTE as usize).map(Moment) {
+        let last_week = dense_from - 7 * Moment::DAY..midnight.0 - 6 * Moment::DAY;
+        for time in (days_before(now, 14).0..now.0).step_by(MINUTE as usize).map(Moment) {
             let load = self.load(time);
             if self.rng.f64() < 0.2 + 0.4 * load {
                 events.extend(self.reservation_and_payment(time));
             }
-            let timings = if time.0 >= dense_from { 16.0 + 16.0 * load } else { 1.0 + load };
+            let timings = if time.0 >= dense_from {
+                16.0 + 16.0 * load
+            } else if last_week.contains(&time.0) {
+                8.0 + 8.0 * load
+            } else {
+                1.0 + load
+            };
             for _ in 0..timings.round() as u32 {
                 events.push(self.timing(time, load));
             }
