@@ -29,6 +29,7 @@ need() {
       go) have go || { apt+=(golang-go); brew+=(go); } ;;
       chromium) have chromium || have chromium-browser || have google-chrome || [[ -d "/Applications/Google Chrome.app" ]] ||
         { apt+=(chromium); brew+=(google-chrome); } ;;
+      firefox) have firefox-esr || have firefox || [[ -d /Applications/Firefox.app ]] || { apt+=(firefox-esr); brew+=(firefox); } ;;
       node) have node npm || { apt+=(nodejs npm); brew+=(node); } ;;
       nginx) have nginx || { apt+=(nginx-light); brew+=(nginx); } ;;
       promtool) have promtool || { apt+=(prometheus); brew+=(prometheus); } ;;

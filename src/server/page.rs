@@ -27,9 +27,12 @@ pub fn router(app: &App) -> Router {
 
     let assets = assets!(
         "page.css" "icon.svg" "main.js" "access.js" "address.js" "api.js" "clock.js" "readings.js"
-        "dom.js" "format.js" "widgets.js" "controls.js" "panel.js" "chart.js"
-        "rankings.js" "boards.js" "latency.js" "timings.js" "changes.js" "objectives.js"
-        "forms.js" "statistics.js" "pipeline.js" "dead-letters.js"
+        "dom.js" "format.js" "widgets.js" "controls.js" "panel.js" "caveats.js" "chart.js" "commands.js"
+        "downloads.js" "tables.js"
+        "rankings.js" "boards.js" "board-controls.js" "rows.js" "details.js" "search.js" "absence.js" "item.js"
+        "history.js" "explain.js"
+        "latency.js" "timings.js" "curve.js" "changes.js" "objectives.js"
+        "forms.js" "statistics.js" "pipeline.js" "conflicts.js" "dead-letters.js"
     );
     for (path, text) in assets {
         router = serve_file(router, path, text);

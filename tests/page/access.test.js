@@ -91,7 +91,7 @@ pageTest("a seller's token starts at the seller's own board, with the catalog's 
   page.on("response", (response) => [401, 403].includes(response.status()) && refused.push(response.url()));
   await open(page, "", await stack.token("rankings:second/seller:a"));
   await lists(page, "#board tbody a", ["Boot"]);
-  await lists(page, "#board tbody small", ["id boot · category <b>Shoes"]);
+  await lists(page, "#board tbody small", ["id boot · category: <b>Shoes"]);
   assert.deepEqual(refused, []);
 });
 

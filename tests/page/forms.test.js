@@ -9,12 +9,16 @@ const QUESTIONS = [
   { key: "shirt", label: "T-shirt size", options: ["S", "M"] },
 ];
 
+const LONG_QUESTION = "Which of the evenings that the club offers would suit you best, if it met twice a month? ".repeat(2).trim();
+const LONG_OPTION = "Tuesday evening, in the small hall behind the library, unless it is a public holiday";
+
 setUp("", () => stack.feed("replay", [
   form("a", "Hiking club"),
   ...times(10, (n) => application("a", n)),
   { type: "application.withdrawn", formId: "a", applicationId: "a-1", withdrawnAt: time("09:11") },
   application("a", 12, { gender: "m" }),
-  form("b", "Reading circle"), ...times(2, (n) => application("b", n)),
+  form("b", "Reading circle", { questions: [{ key: "when", label: LONG_QUESTION, options: [LONG_OPTION] }] }),
+  ...times(2, (n) => application("b", n, { answers: { when: LONG_OPTION } })),
   form("c", "Scholarships", { statisticsVisibility: "private" }), application("c", 1),
   form(HOSTILE, `${HOSTILE} ${LONG}`, { questions: QUESTIONS }),
   ...times(20, (n) => application(HOSTILE, n, { faculty: LONG, answers: { likes: n > 8 ? HOSTILE : "constructor", shirt: "m" } })),
@@ -95,4 +99,21 @@ pageTest("a token for one form opens that form, and no other view", async (page)
   await enter(page, "form", "a");
   await shows(page, "#form-exact", "Outside your token’s scope");
   await hasState(page, "form-public", "ok");
+});
+
+pageTest("the link of another form's token opens that form in the same tab", async (page) => {
+  await open(page, "", await stack.token("forms:a"));
+  await shows(page, "#form-exact", "10 applicants");
+  await open(page, "", await stack.token("forms:b"));
+  await shows(page, "#form-exact", /Reading circle[^]*2 applicants/);
+  assert.match(page.url(), /form=b$/);
+});
+
+pageTest("long questions and options are shown whole, also on a phone", async (page) => {
+  await page.setViewportSize({ width: 360, height: 740 });
+  await open(page, "view=forms&form=b");
+  for (const text of [LONG_QUESTION, LONG_OPTION]) {
+    const hiddenPixels = await page.locator("#form-exact .name", { hasText: text }).evaluate((name) => name.scrollHeight - name.clientHeight);
+    assert.equal(hiddenPixels, 0);
+  }
 });

@@ -1,10 +1,10 @@
-// Gives the tests of a file one tallyd and one Chromium, and each test a fresh tab.
+// Gives the tests of a file one tallyd and one browser, and each test a fresh tab.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
 import { ADMIN_TOKEN, Stack, eventually, program } from "./stack.js";
 
@@ -14,17 +14,30 @@ import { ADMIN_TOKEN, Stack, eventually, program } from "./stack.js";
 export const HOSTILE = `<img src=x onerror="document.title='broken'">&#%?/+`;
 export const LONG = "long".repeat(45);
 
+export const IS_FIREFOX = process.env.TALLYD_TEST_BROWSER === "firefox";
+
 export const stack = new Stack();
 /** @type {import("playwright-core").Browser} */
 let browser;
 /** @type {import("playwright-core").BrowserContext} */
 let context;
 
+/** @type {() => Promise<import("playwright-core").Browser>} */
+function launch() {
+  if (!IS_FIREFOX) {
+    const executablePath = program("chromium", "chromium-browser", "google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome");
+    return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+  }
+  // This channel drives an ordinary Firefox. It cannot switch the theme, so Firefox is dark throughout. From 1.65 on,
+  // Playwright sends it a command that Firefox 153 lacks.
+  const executablePath = program("firefox-esr", "firefox", "/Applications/Firefox.app/Contents/MacOS/firefox");
+  return firefox.launch({ channel: "moz-firefox", executablePath, firefoxUserPrefs: { "layout.css.prefers-color-scheme.content-override": 0 } });
+}
+
 /** @type {(tables: string, seed: () => Promise<unknown>) => void} `tables` is further TOML for the settings. */
 export function setUp(tables, seed) {
   before(async () => {
-    const executablePath = program("chromium", "chromium-browser", "google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome");
-    browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+    browser = await launch();
     context = await browser.newContext({ timezoneId: "Pacific/Chatham", viewport: { width: 1280, height: 900 } });
     await stack.start(tables);
     await seed();
@@ -42,15 +55,15 @@ const serveFrom = (page, folder) =>
 /**
  * A test in a tab whose zone is not the server's. It also fails if a script throws, the content
  * security policy is broken, anything is loaded from elsewhere, or text has become an element.
- * @type {(name: string, steps: (page: Page) => Promise<void>) => void}
+ * @type {(name: string, steps: (page: Page) => Promise<void>, server?: () => string) => void}
  */
-export function pageTest(name, steps) {
+export function pageTest(name, steps, server = () => stack.url) {
   test(name, async () => {
     const page = await context.newPage();
     const faults = [];
     page.on("pageerror", (error) => faults.push(error.stack));
     page.on("console", (message) => message.type() === "error" && !message.text().startsWith("Failed to load resource") && faults.push(message.text()));
-    page.on("request", (request) => request.url().includes(stack.url) || faults.push(request.url()));
+    page.on("request", (request) => request.url().includes(server()) || faults.push(request.url()));
     if (process.env.TALLYD_TEST_PAGE) await serveFrom(page, process.env.TALLYD_TEST_PAGE);
     try {
       await steps(page);
@@ -101,11 +114,43 @@ export async function enter(page, name, text) {
   await page.press(`[name=${name}]`, "Enter");
 }
 
-/** @type {(page: Page, id: string) => Promise<string>} Downloads a panel's table. */
-export async function csvOf(page, id) {
+/** @type {(page: Page, text: string) => Promise<void>} Searches the board. */
+export async function find(page, text) {
+  const field = page.locator("section", { hasText: "Find an item" }).getByRole("searchbox");
+  await field.fill(text);
+  await field.press("Enter");
+}
+
+/** @type {(page: Page, id: string) => Promise<{name: string, text: string}>} Downloads a panel's table. */
+export async function fileOf(page, id) {
   const [download] = await Promise.all([page.waitForEvent("download"), page.click(`#${id} [data-csv]`)]);
   assert.match(download.suggestedFilename(), /\.csv$/);
-  return readFileSync(await download.path(), "utf8");
+  return { name: download.suggestedFilename(), text: readFileSync(await download.path(), "utf8") };
+}
+
+/** @type {(page: Page, id: string) => Promise<string>} */
+export const csvOf = async (page, id) => (await fileOf(page, id)).text;
+
+/** @type {(path: string) => Promise<any>} The API's own answer. */
+export async function answerTo(path) {
+  const response = await fetch(`${stack.url}api/v1/${path}`, { headers: { Authorization: `Bearer ${ADMIN_TOKEN}` } });
+  assert.equal(response.status, 200);
+  return response.json();
+}
+
+/** @type {(page: Page, selector: string) => Promise<string[][]>} The words of each cell of the table's rows. */
+export const cellsOf = (page, selector) =>
+  page.locator(`${selector} tbody tr`).evaluateAll((rows) => rows.map((row) => [...row.cells].map((cell) => cell.innerText.replace(/\s+/g, " ").trim())));
+
+/** @type {(page: Page, url: RegExp) => Promise<() => void>} Keeps answers back until the result is called. */
+export async function holdBack(page, url) {
+  let release;
+  const released = new Promise((resolve) => (release = resolve));
+  await page.route(url, async (route) => {
+    await released;
+    await route.continue();
+  });
+  return release;
 }
 
 /** @type {(page: Page) => Promise<void>} Checks a loaded view for overflow at a phone's width, and for both themes. */
@@ -113,9 +158,9 @@ export async function fitsPhoneInBothThemes(page) {
   await page.setViewportSize({ width: 360, height: 740 });
   await becomes(() => page.locator("[data-state=loading]").count(), 0);
   await becomes(() => page.evaluate(() => document.documentElement.scrollWidth), 360);
-  await becomes(() => page.locator(".name").evaluateAll((all) => all.filter((each) => each.clientHeight > 70).length), 0);
-  for (const [colorScheme, hasDarkText] of [["dark", false], ["light", true]]) {
-    await page.emulateMedia({ colorScheme });
-    await becomes(() => page.evaluate(() => Number(/\d+/.exec(getComputedStyle(document.body).color)) < 128), hasDarkText);
+  await becomes(() => page.locator(":is(td, li) a .name").evaluateAll((all) => all.filter((each) => each.clientHeight > 70).length), 0);
+  for (const colorScheme of IS_FIREFOX ? ["dark"] : ["dark", "light"]) {
+    if (!IS_FIREFOX) await page.emulateMedia({ colorScheme });
+    await becomes(() => page.evaluate(() => Number(/\d+/.exec(getComputedStyle(document.body).color)) < 128), colorScheme === "light");
   }
 }

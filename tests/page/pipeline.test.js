@@ -4,7 +4,7 @@ import { join } from "node:path";
 
 import { accommodation, reservation, timing } from "./events.js";
 import { HOSTILE, alter, becomes, csvOf, fitsPhoneInBothThemes, follow, hasState, lists, open, pageTest, setUp, shows, stack } from "./harness.js";
-import { BINARY, date, time } from "./stack.js";
+import { BINARY, shownDate, time } from "./stack.js";
 
 /** A field's name is part of the cause of a rejection, and so of the command that mends it. */
 const FIELD = "<img src=x> it's $(echo no) `echo no`";
@@ -27,6 +27,25 @@ pageTest("a rejected record shows its cause", async (page) => {
   await shows(page, "#letters", /sales:\d at offset \d/);
   assert.match(await csvOf(page, "dead-letters"), /is not a number/);
   await fitsPhoneInBothThemes(page);
+});
+
+pageTest("each command has a button that copies it", async (page) => {
+  await open(page, "view=pipeline", await stack.token("status"));
+  await shows(page, "#dead-letters", "1 open");
+  await shows(page, "#health", "/titel");
+  const commands = await page.locator(".command").allTextContents();
+  const buttons = page.getByRole("button", { name: /^Cop/ });
+  assert.ok(commands.length >= 3);
+  assert.equal(await buttons.count(), commands.length);
+
+  await page.evaluate(() => document.body.append(document.createElement("textarea")));
+  for (const [index, command] of commands.entries()) {
+    await buttons.nth(index).press("Enter");
+    await becomes(() => buttons.nth(index).textContent(), "Copied");
+    await page.fill("textarea", "");
+    await page.press("textarea", "ControlOrMeta+v");
+    assert.equal(await page.inputValue("textarea"), command);
+  }
 });
 
 pageTest("the commands that are shown get the record counted, and then nothing is amber", async (page) => {
@@ -78,7 +97,13 @@ pageTest("a conflict shows its item, what counts and what does not, and its mend
   const order = (units, clock) => ({ order: "o1", sku: HOSTILE, units, occurredAt: time(clock) });
   await stack.feed("send", [order(7, "10:00"), order(3, "09:00")], "--ranking", "orders");
   await shows(page, "#health", /rankings\.orders\s+Conflicts[^]*in 1 id\.[^]*declare a version/);
-  await lists(page, "#health tbody :is(th, td)", [HOSTILE, date(), "3", "7"]);
+  await lists(page, "#health tbody :is(th, td)", [HOSTILE, shownDate(), "3", "7"]);
+  await shows(page, "#health .command", "tallyd replay --rebuild --only rankings.orders");
+  await fitsPhoneInBothThemes(page);
+
+  await open(page, "ranking=orders&id=o1");
+  await shows(page, "#explain", /Counted[^]*Conflict\.[^]*declare a version/);
+  await lists(page, "#explain .conflicts td", [HOSTILE, shownDate(), "3", "7"]);
   await fitsPhoneInBothThemes(page);
 });
 
@@ -118,11 +143,12 @@ pageTest("a pipeline without a worker says how to start one", async (page) => {
   await stack.tallyd.stop();
   await stack.startTallyd({ role: "serve" });
   await open(page, "view=pipeline");
-  await shows(page, "#health", /Degraded[^]*no worker is reading it[^]*Mend: start tallyd worker/);
+  await shows(page, "#health", /Degraded[^]*no worker is reading it[^]*Mend: start\s+tallyd worker\s+Copy/);
   await page.getByRole("img", { name: "has problems" }).waitFor();
   await lists(page, "#live .bad", ["Pipeline stopped"]);
   for (const [address, id] of [["ranking=sales", "board"], ["ranking=reservations", "board"], ["view=latency", "overview"]]) {
     await open(page, address);
     await hasState(page, id, "stale");
+    await shows(page, `#${id}`, "Stale. Counting has stopped");
   }
 });

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
 
 import { accommodation, reservation, times } from "./events.js";
-import { HOSTILE, LONG, alter, becomes, csvOf, enter, fitsPhoneInBothThemes, follow, hasState, lists, open, pageTest, setUp, shows, stack } from "./harness.js";
-import { INGEST_TOKEN, OFFSET, ZONE, date, eventually, time } from "./stack.js";
+import { HOSTILE, LONG, alter, answerTo, becomes, cellsOf, csvOf, enter, find, fitsPhoneInBothThemes, follow, hasState, holdBack, lists, open, pageTest, setUp, shows, stack } from "./harness.js";
+import { INGEST_TOKEN, OFFSET, ZONE, date, eventually, shownDate, time } from "./stack.js";
 
 const NAMES = "#board tbody a";
 
@@ -94,31 +94,31 @@ pageTest("a private ranking has pages, segments, windows and a CSV of the whole 
 
 pageTest("an item is found among its neighbours, and an id is explained", async (page) => {
   await open(page, "ranking=sales");
-  await enter(page, "item", "sku-30");
+  await find(page, "sku-30");
   await lists(page, "#item tbody a", times(7, (n) => `Item ${26 + n}`));
   await shows(page, "#item", "Rank 30 of 46");
   await enter(page, "id", "sale-46");
-  await shows(page, "#explain", /Counted.*54\.50/);
+  await shows(page, "#explain", /Counted[^]*54\.50/);
   await page.click("#explain a");
   await lists(page, "#item [aria-current] a", [HOSTILE]);
   await fitsPhoneInBothThemes(page);
-  await enter(page, "item", "nothing");
+  await open(page, "ranking=sales&item=nothing");
   await shows(page, "#item", "Not on this board");
-  await enter(page, "item", "..");
+  await open(page, "ranking=sales&item=..");
   await shows(page, "#item", "cannot put this id in a URL");
   await open(page, "id=gone");
-  await shows(page, "#explain", "Retracted");
+  await shows(page, "#explain", "Not counted. It was cancelled");
   await enter(page, "id", "never");
-  await shows(page, "#explain", "Unknown");
+  await shows(page, "#explain", "Nothing is stored under this id");
 });
 
 pageTest("a board of least times has counts, no bars, and its own calendar", async (page) => {
   await open(page, "ranking=laps");
   await lists(page, NAMES, ["fast", "slow"]);
   await lists(page, "#board .score", ["80", "90"]);
-  await lists(page, "#board td:nth-child(4)", ["2", "3"]);
+  await lists(page, "#board .count", ["lowest of 2", "lowest of 3"]);
   assert.equal(await page.locator("#board .bar").count(), 0);
-  await shows(page, "#board", "Lowest first. Times are in this ranking's zone, now UTC+05:30.");
+  await shows(page, "#board", /lowest first\. An item needs 2 values[^]*Times are in this ranking's zone, now UTC\+05:30/);
   await shows(page, "footer", `${ZONE} (UTC${OFFSET})`);
   await fitsPhoneInBothThemes(page);
 
@@ -131,21 +131,21 @@ pageTest("a board of least times has counts, no bars, and its own calendar", asy
 
 pageTest("the README's reservation can be found, below the first page too", async (page) => {
   await open(page, "");
-  await enter(page, "item", "my-hotel");
-  await shows(page, "#item", "Not on this board");
+  await find(page, "my-hotel");
+  await shows(page, "#search", "Nothing on this board matches");
   const body = JSON.stringify({ type: "reservation.created", reservationId: "r-1", accommodationId: "my-hotel", reservedAt: Math.floor(Date.now() / 1000) });
   const receipt = await fetch(`${stack.url}api/v1/events`, { method: "POST", headers: { Authorization: `Bearer ${INGEST_TOKEN}` }, body });
   assert.equal((await receipt.json()).accepted, 1);
   await shows(page, "#item", "Rank 29 of 29");
   await shows(page, "#item [aria-current]", /my-hotel[^]*1/);
   await enter(page, "id", "r-1");
-  await shows(page, "#explain", "Counted for item my-hotel");
+  await shows(page, "#explain", /Counted[^]*my-hotel/);
 });
 
 pageTest("an item keeps its rank while the board around it is of another moment", async (page) => {
-  await alter(page, /standing/, (standing) => (standing.rank = 15));
+  await alter(page, /standing/, (standing) => (standing.rank = 25));
   await open(page, "item=1");
-  await shows(page, "#item", "Rank 15 of");
+  await shows(page, "#item", "Rank 25 of");
   await lists(page, "#item .score", ["4"]);
 });
 
@@ -156,6 +156,36 @@ pageTest("a row that moves up keeps the focus", async (page) => {
   await alter(page, /rankings\/sales\?/, ({ items }) => items.unshift(...items.splice(2, 1)));
   await lists(page, "#board tbody tr:first-child a", ["Item 3"]);
   await lists(page, ":focus", ["Item 3"]);
+});
+
+pageTest("while the server is slow, no figures stand under another ranking's title or another period", async (page) => {
+  await open(page, "ranking=sales&item=sku-2");
+  await shows(page, "#board", "99.50");
+  await shows(page, "#item", "Rank 2 of 46");
+  const release = await holdBack(page, /rankings\/(laps|sales.*period=all)/);
+  await follow(page, "All");
+  await hasState(page, "board", "loading");
+  assert.doesNotMatch(await page.textContent("main"), /99\.50|Rank 2/);
+  await follow(page, "Day");
+  await shows(page, "#board", "99.50");
+
+  await follow(page, "laps");
+  await shows(page, "#board h2", "laps");
+  assert.doesNotMatch(await page.textContent("main"), /99\.50|Item 1/);
+  release();
+  await lists(page, NAMES, ["fast", "slow"]);
+});
+
+pageTest("an accommodation is found by its name, with its history, and not in another region", async (page) => {
+  await open(page, "", "");
+  await find(page, "LONGlong");
+  await shows(page, "#item", "Rank 2 of");
+  await page.click("#history summary");
+  const { points } = await answerTo("accommodations/2/history");
+  assert.deepEqual(points.slice(-2).map(({ rank, score }) => [rank, score]), [[1, 2], [2, 3]]);
+  await becomes(async () => (await cellsOf(page, "#history")).slice(0, 2), [[`${shownDate()}, so far`, "2", "3"], [shownDate(1), "1", "2"]]);
+  await enter(page, "segment", "Seoul");
+  await shows(page, "#search", /Not in this region[^]*is not in Seoul\. Overall it has rank 2/);
 });
 
 pageTest("the time zone is named", async (page) => {

@@ -24,6 +24,9 @@ const NOON = Date.now() + HOURS_AHEAD * 3_600_000;
 /** @type {(daysAgo?: number) => string} A date in the server's zone. */
 export const date = (daysAgo = 0) => new Date(NOON - daysAgo * 86_400_000).toISOString().slice(0, 10);
 
+/** @type {(daysAgo?: number) => string} The same date, as the page writes it. */
+export const shownDate = (daysAgo = 0) => new Date(date(daysAgo)).toLocaleDateString("en-GB", { dateStyle: "medium", timeZone: "UTC" });
+
 /** @type {(clock: string, daysAgo?: number) => string} A time in the server's zone; `clock` is before noon. */
 export const time = (clock, daysAgo = 0) => `${date(daysAgo)}T${clock}:00${OFFSET}`;
 
@@ -77,7 +80,17 @@ export class Stack {
     await this.startTallyd();
   }
 
-  /** @type {(command: string, args: string[], isReady: () => unknown) => Promise<Running>} */
+  /** @type {() => Promise<{link: string, deployedAt: string}>} A demo with its sample traffic, as its greeting tells of it. */
+  async startDemo() {
+    writeFileSync(join(this.folder, "sample.toml"), `time_zone = "${ZONE}"\nhttp.listen = "127.0.0.1:0"`);
+    let demo;
+    await this.#spawn(BINARY, ["demo", "--config", "sample.toml"], (output) => {
+      demo = { link: /http:\S+#token=\S+/.exec(output)[0], deployedAt: /changes\?at=([^']+)'/.exec(output)[1] };
+    });
+    return demo;
+  }
+
+  /** @type {(command: string, args: string[], isReady: (output: string) => unknown) => Promise<Running>} */
   async #spawn(command, args, isReady) {
     const child = spawn(command, args, { cwd: this.folder, env: ENVIRONMENT });
     let log = "";
@@ -86,7 +99,7 @@ export class Stack {
     const ended = once(child, "exit");
     const running = { stop: async (signal = "SIGTERM") => void (child.kill(signal), await ended) };
     this.#running.push(running);
-    await eventually(() => child.exitCode !== null || isReady());
+    await eventually(() => child.exitCode !== null || isReady(log));
     if (child.exitCode !== null) throw new Error(`${command} ${args.join(" ")} ended:\n${log}`);
     return running;
   }

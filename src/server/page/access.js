@@ -1,7 +1,7 @@
 // The token and what it opens. A new token is only an offer until the server accepts it, so a bad
 // one never replaces a good one. Both last as long as the tab.
 
-import { decode } from "./address.js";
+import { decode, rewrite } from "./address.js";
 import { ApiError, request } from "./api.js";
 import { redraw } from "./dom.js";
 import { sentence } from "./format.js";
@@ -66,6 +66,15 @@ export const segmentsOpenIn = (ranking) =>
 /** @type {(scope: string, name?: string) => boolean} Whether the token opens all of a scope, or this name in it. */
 export const allows = (scope, name) =>
   Boolean(access.token) && ((scopesOf(access.token)?.includes(scope) ?? true) || namesIn(scope).some((each) => each === name));
+
+/**
+ * Writes into the address what the page has chosen for this token, so that a copied link shows the same to anyone. A
+ * token that is still being judged may lead elsewhere.
+ * @type {(choices: import("./address.js").Parameters) => void}
+ */
+export function pinInAddress(choices) {
+  if (!access.offered) rewrite(choices);
+}
 
 /** @type {() => void} */
 export const forget = () => change({ token: "", offered: "", complaint: null });

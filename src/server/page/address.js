@@ -2,7 +2,7 @@
 // so reload, Back and sharing need no further code.
 
 /** @typedef {Record<string, string | undefined>} Address */
-/** @typedef {Record<string, string | number | null | undefined>} Parameters An empty value is left out. */
+/** @typedef {Record<string, string | string[] | number | null | undefined>} Parameters An empty value is left out, and a list repeats its name. */
 
 /**
  * Not URLSearchParams, which would read the "+" of a token or of an offset as a space.
@@ -28,6 +28,7 @@ export function decode(text) {
 /** @type {(parameters: Parameters) => string} */
 export const encode = (parameters) =>
   Object.entries(parameters)
+    .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
     .filter(([, value]) => value != null && value !== "")
     .map(([name, value]) => `${name}=${encodeURIComponent(String(value)).replaceAll("%3A", ":")}`)
     .join("&");

@@ -46,3 +46,16 @@ export async function request(path, token, readBody) {
     throw new ApiError("", signal.aborted ? "The server took too long to answer." : "The server cannot be reached.");
   }
 }
+
+/**
+ * A score or a catalog's number can have more digits than a JavaScript number holds, and a filter must repeat a number as
+ * it is written. In a ranking's answers, such a number therefore stays text.
+ * @type {(path: string, json: string) => any}
+ */
+export function parse(path, json) {
+  if (!/^(admin\/)?rankings\//.test(path)) return JSON.parse(json);
+  /** @type {(key: string, value: unknown, context?: {source?: string}) => unknown} */
+  const keepDigits = (_key, value, context) =>
+    (typeof value === "number" && context?.source && context.source !== String(value) ? context.source : value);
+  return JSON.parse(json, keepDigits);
+}

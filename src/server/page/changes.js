@@ -1,9 +1,11 @@
 // "What changed at this time?": the routes before and after it, and the curve of the one that lost most.
 
 import { route } from "./api.js";
-import { chart } from "./chart.js";
-import { csvButton, form, link, menu, timeField } from "./controls.js";
+import { about, joined } from "./caveats.js";
+import { form, link, menu, timeField } from "./controls.js";
+import { curveChart } from "./curve.js";
 import { html } from "./dom.js";
+import { csvButton } from "./downloads.js";
 import { UNKNOWN, duration, number, span } from "./format.js";
 import { content, panel } from "./panel.js";
 import { MOST_ROUTES, measured, readCurve, readLatency } from "./timings.js";
@@ -12,12 +14,16 @@ import { caption, footnote, name, notice, table } from "./widgets.js";
 /** @typedef {import("./timings.js").Figures} Figures */
 /** @typedef {import("./timings.js").Heading} Heading */
 /** @typedef {{service: string, route: string, change: string, lostMs: number | null, before: Figures, after: Figures}} Change */
-/** @typedef {Omit<import("./timings.js").Measured, "state"> & {state: Heading["state"] | "no-baseline", before: Heading, after: Heading, routes: Change[]}} Changes */
+/** @typedef {Omit<import("./timings.js").Measured, "state"> & {state: Heading["state"] | "no-baseline", before: Heading, after: Heading, total: number, routes: Change[]}} Changes */
 
 const ROUTES_SHOWN = 50;
 
-/** @type {(before: string, after: string) => Element} */
-const fromTo = (before, after) => html("span", { class: "from-to" }, html("span", { class: "muted" }, before), " ", html("span", {}, `→ ${after}`));
+/** @type {(change: Change, text: (figures: Figures) => string) => Element} */
+const fromTo = ({ before, after }, text) =>
+  html("span", { class: "from-to" },
+    html("span", { class: "muted" }, about(before.estimated, text(before))),
+    " ",
+    html("span", {}, `→ ${about(after.estimated, text(after))}`));
 
 /** @type {(address: import("./address.js").Address) => Element} */
 export function changesPanel(address) {
@@ -33,11 +39,13 @@ export function changesPanel(address) {
   };
   if (!at) return panel(frame, { state: "empty", body: [footnote("Click a spike in the chart, or enter the time of a deploy.")] });
   const query = { at, window, baseline, service };
-  /** @type {import("./readings.js").Reading<Changes>} One route more than is shown tells whether some are left out. */
-  const reading = readLatency("changes", { ...query, limit: ROUTES_SHOWN + 1 });
+  /** @type {import("./readings.js").Reading<Changes>} */
+  const reading = readLatency("changes", { ...query, limit: ROUTES_SHOWN });
+  const allChanges = route(["admin", "latency", "changes"], { ...query, limit: MOST_ROUTES });
+  const fileName = ["changes", at.slice(0, 16), window, baseline && `against ${baseline} earlier`, service];
   const tools = [
     link({ at: null, window: null, baseline: null }, "Clear", { class: "button small" }),
-    csvButton(route(["admin", "latency", "changes"], { ...query, limit: MOST_ROUTES }), `changes ${at.slice(0, 16)}`, `up to ${number(MOST_ROUTES)} routes`),
+    csvButton(allChanges, fileName, { onlyFirst: (reading.data?.total ?? 0) > MOST_ROUTES && MOST_ROUTES }),
   ];
 
   return panel({ ...frame, tools }, content(reading, (answer) => {
@@ -45,18 +53,18 @@ export function changesPanel(address) {
     // If the chart above is a route's, it needs no second one.
     const curve = worst && !address.route ? readCurveAround(answer, worst, Boolean(baseline)) : null;
     const drawing = curve && content(curve.reading, (series) =>
-      measured(curve.reading, { state: series.state, complete: true }, () => [chart("changes", series, curve.step, at)]));
-    const complete = answer.complete && (curve?.reading.data?.complete ?? true);
+      measured(curve.reading, { state: series.state }, () => [curveChart("changes", series, curve.step, at)]));
+    const caveats = joined(answer.before, answer.after, curve?.reading.data ?? {});
     const state = answer.state === "no-baseline" ? "ok" : answer.state;
-    return measured(reading, { ...answer, state, complete }, () => [
-      answer.state === "no-baseline" && notice("warn", "Nothing to compare with.", "No request was timed in the earlier window."),
+    return measured(reading, { ...answer, ...caveats, state }, () => [
+      answer.state === "no-baseline" && notice("warn", "Nothing to compare with.", "The baseline is empty: no request was counted in the earlier window."),
       caption(`Before: ${span(answer.before.from, answer.before.to)}`, `After: ${span(answer.after.from, answer.after.to)}`),
       curve && html("h3", { class: "culprit" }, "Users lost most time on ", name(worst.route)),
       // If the routes are stale too, one notice of that is enough.
       ...(drawing?.body.slice(reading.error ? -1 : 0) ?? []),
-      changesTable(answer.routes.slice(0, ROUTES_SHOWN), address.route),
+      changesTable(answer.routes, address.route),
       footnote("Time lost is the rise of the average, times the requests after.",
-        answer.routes.length > ROUTES_SHOWN && ` Only the ${ROUTES_SHOWN} routes that changed most are shown; CSV saves up to ${number(MOST_ROUTES)}.`),
+        answer.total > ROUTES_SHOWN && ` Only the ${ROUTES_SHOWN} routes that changed most are shown, of ${number(answer.total)}.`),
     ]);
   }));
 }
@@ -69,23 +77,25 @@ function readCurveAround({ before, after }, { service, route }, hasBaseline) {
   return readCurve(range, range, { service, route });
 }
 
-/** @type {(change: string, lostMs: number | null) => Element | string} */
-function lostTime(change, lostMs) {
+/** @type {(change: Change) => Element | string} */
+function lostTime({ change, lostMs, before, after }) {
   if (change === "failing" || change === "silent") return html("span", { class: "bad" }, change);
   if (lostMs == null) return change === "new" ? change : UNKNOWN;
-  return html("span", { class: lostMs > 0 ? "bad" : "muted" }, duration(lostMs));
+  return html("span", { class: lostMs > 0 ? "bad" : "muted" }, about(before.estimated || after.estimated, duration(lostMs)));
 }
 
 /** @type {(changes: Change[], chosenRoute?: string) => Element} */
 const changesTable = (changes, chosenRoute) =>
-  table("Changes", "stacked routes", ["Route", "Time lost", "Average", "p95", "Errors"], changes.map(({ service, route, change, lostMs, before, after }) => ({
-    key: JSON.stringify([service, route]),
-    isChosen: route === chosenRoute,
+  table("Changes", "stacked routes", ["Route", "Time lost", "Average", "p95", "Errors"], changes.map((change) => ({
+    key: JSON.stringify([change.service, change.route]),
+    isChosen: change.route === chosenRoute,
     cells: [
-      html("div", {}, link({ service, route }, name(route), { class: "whole-row", "data-reveal": "overview" }), html("small", {}, name(service))),
-      lostTime(change, lostMs),
-      fromTo(duration(before.avgMs), duration(after.avgMs)),
-      fromTo(duration(before.p95Ms), duration(after.p95Ms)),
-      fromTo(number(before.errorCount), number(after.errorCount)),
+      html("div", {},
+        link({ service: change.service, route: change.route }, name(change.route), { class: "whole-row", "data-reveal": "overview" }),
+        html("small", {}, name(change.service))),
+      lostTime(change),
+      fromTo(change, ({ avgMs }) => duration(avgMs)),
+      fromTo(change, ({ p95Ms }) => duration(p95Ms)),
+      fromTo(change, ({ errorCount }) => number(errorCount)),
     ],
   })));

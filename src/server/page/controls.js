@@ -1,6 +1,5 @@
 // Links, fields and buttons. A field's name is the part of the address that it sets.
 
-import { requestWithToken } from "./access.js";
 import { go, href } from "./address.js";
 import { byId, html, within } from "./dom.js";
 
@@ -14,6 +13,15 @@ import { byId, html, within } from "./dom.js";
  * @returns {Element}
  */
 export const link = (changes, content, attributes = {}) => html("a", { href: href(changes), ...attributes }, content);
+
+/** @type {(key: string, offset: number, pageRows: number, rowsRead: number) => Child[]} One row more than a page has was asked for. */
+export function pagerLinks(key, offset, pageRows, rowsRead) {
+  const previous = rowsRead > 0 ? Math.max(0, offset - pageRows) : 0;
+  return [
+    offset > 0 && link({ [key]: previous || null }, rowsRead > 0 ? "Previous" : "To the top", { class: "button", "data-key": "previous" }),
+    rowsRead > pageRows && link({ [key]: offset + pageRows }, "Next", { class: "button", "data-key": "next" }),
+  ];
+}
 
 /** @type {(label: string, options: {text: string, changes: Parameters, isChosen: boolean}[]) => Element} */
 export const tabs = (label, options) =>
@@ -55,10 +63,6 @@ export function menu(label, name, value = "", options) {
       all.map(([each, text]) => html("option", { value: each, selected: each === value ? "" : null, "data-key": each }, text))));
 }
 
-/** @type {(path: string, fileName: string, what?: string) => Element} Saves a route's answer as CSV. */
-export const csvButton = (path, fileName, what = "this table") =>
-  html("button", { type: "button", class: "small", "data-csv": path, "data-file": fileName, title: `Download ${what} as CSV` }, "CSV");
-
 /** @type {(id: string) => void} Brings a panel into sight, once the new address has been drawn. */
 export function reveal(id) {
   addEventListener("hashchange", () => {
@@ -75,17 +79,8 @@ function apply(fields) {
   go(Object.fromEntries([...cleared, ...entered]));
 }
 
-/** @type {(button: HTMLElement) => Promise<void>} A plain link could not carry the token. */
-async function download({ dataset: { csv = "", file = "" } }) {
-  const blob = await requestWithToken(`${csv}${csv.includes("?") ? "&" : "?"}format=csv`, (response) => response.blob());
-  const url = URL.createObjectURL(blob);
-  const download = `${file.replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 100)}.csv`;
-  Object.assign(document.createElement("a"), { href: url, download }).click();
-  setTimeout(() => URL.revokeObjectURL(url), 60_000);
-}
-
-/** @type {(onFailure: (error: Error) => void) => void} `onFailure` hears of a download that failed. */
-export function startControls(onFailure) {
+/** @type {() => void} */
+export function startControls() {
   document.addEventListener("submit", (event) => {
     event.preventDefault();
     if (event.target instanceof HTMLFormElement && event.target.matches(".fields")) apply(event.target);
@@ -99,8 +94,6 @@ export function startControls(onFailure) {
     if (target instanceof HTMLInputElement && target.type === "search" && !target.value && target.form) apply(target.form);
   });
   document.addEventListener("click", (event) => {
-    const button = within(event, "[data-csv]");
-    if (button) download(button).catch(onFailure);
     const anchor = within(event, "a[data-reveal]");
     const opensElsewhere = event.ctrlKey || event.metaKey || event.shiftKey;
     if (anchor && !opensElsewhere && anchor.getAttribute("href") !== location.hash) reveal(anchor.dataset.reveal ?? "");

@@ -1,12 +1,14 @@
 // The rejected records that nobody has dealt with: why, and the commands that get them counted after all.
 
 import { route } from "./api.js";
-import { csvButton } from "./controls.js";
+import { today } from "./clock.js";
+import { command } from "./commands.js";
 import { html } from "./dom.js";
+import { csvButton } from "./downloads.js";
 import { counted, moment, number, shellOption } from "./format.js";
 import { content, empty, panel } from "./panel.js";
 import { read } from "./readings.js";
-import { badge, caption, command, footnote, name, notice, table } from "./widgets.js";
+import { badge, caption, footnote, name, notice, table } from "./widgets.js";
 
 /**
  * @typedef {{topic: string | null, error: string | null}} Cause
@@ -14,12 +16,17 @@ import { badge, caption, command, footnote, name, notice, table } from "./widget
  * @typedef {{open: number, complete: boolean, causes: (Cause & {count: number})[], letters: Letter[]}} Letters
  */
 
+/** The most that one answer can have. */
+const MOST_LETTERS = 1000;
+
 /** @type {() => import("./dom.js").Child[]} */
 export function deadLetterPanels() {
   /** @type {import("./readings.js").Reading<Letters>} */
   const reading = read(route(["admin", "dead-letters"], { limit: 20 }));
-  const isAnyOpen = Boolean(reading.data?.open);
-  const tools = [isAnyOpen && csvButton(route(["admin", "dead-letters"], { limit: 1000 }), "dead letters", "the causes and the latest 1,000")];
+  const open = reading.data?.open ?? 0;
+  const isAnyOpen = open > 0;
+  const allLetters = route(["admin", "dead-letters"], { limit: MOST_LETTERS });
+  const tools = [isAnyOpen && csvButton(allLetters, ["dead letters", today()], { onlyFirst: open > MOST_LETTERS && MOST_LETTERS })];
   return [
     panel({ id: "dead-letters", title: "Dead letters", tools }, content(reading, causes)),
     isAnyOpen && panel({ id: "letters", title: "Latest rejected records" }, content(reading, latest)),

@@ -87,15 +87,21 @@ function update(node, wanted) {
     return;
   }
   const hasNewValue = node.getAttribute("value") !== wanted.getAttribute("value");
+  const isLoading = wanted.ariaBusy === "true";
+  const hasSameSubject = wanted.hasAttribute("data-subject") && node.getAttribute("data-subject") === wanted.getAttribute("data-subject");
+  // What is being loaded keeps its height, so that the page does not jump.
+  if (isLoading && node instanceof HTMLElement) node.style.minHeight ||= `${node.offsetHeight}px`;
+
   for (const name of node.getAttributeNames()) {
     // Whether a <details> is open is the reader's choice.
-    if (name !== "open" && !wanted.hasAttribute(name)) node.removeAttribute(name);
+    const stays = name === "open" || (name === "style" && isLoading);
+    if (!stays && !wanted.hasAttribute(name)) node.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
-  // What is being loaded keeps its old content, so that the page does not jump and focus is not lost.
-  if (wanted.ariaBusy !== "true") patch(node, [...wanted.childNodes]);
+  // While more of the same subject is loaded, the old content stays, and with it the focus.
+  if (!(isLoading && hasSameSubject)) patch(node, [...wanted.childNodes]);
   // What the reader has typed or picked stays, until the page itself has a new value for the field.
   if (hasNewValue && (node instanceof HTMLInputElement || node instanceof HTMLSelectElement)) {
     const value = wanted.getAttribute("value") ?? "";

@@ -12,9 +12,13 @@ const calendar = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeZon
 /** @type {(value: number | null) => string} */
 export const number = (value) => (value == null ? UNKNOWN : whole.format(value));
 
-/** @type {(value: number | null, decimals: number) => string} */
-export const decimal = (value, decimals) =>
-  value?.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals }) ?? UNKNOWN;
+/** @typedef {number | `${number}`} Amount Text if a number would lose digits. */
+
+/** @type {(value: Amount | null, decimals: number) => string} */
+export function decimal(value, decimals) {
+  if (value == null) return UNKNOWN;
+  return new Intl.NumberFormat("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals }).format(value);
+}
 
 /** @type {(text: string) => string} */
 export const capitalised = (text) => text.replace(/^./, (first) => first.toUpperCase());
@@ -50,13 +54,25 @@ export const moment = (time) => (time ? `${day(time.slice(0, 10))}, ${time.slice
 /** @type {(time: string) => string} */
 export const minute = (time) => `${day(time.slice(0, 10))}, ${time.slice(11, 16)}`;
 
+/** @type {(from: string, to: string) => boolean} */
+const areWholeDays = (from, to) => from.slice(11, 16) === "00:00" && to.slice(11, 16) === "00:00";
+
+/** @type {(time: string) => string} */
+const dayBefore = (time) => new Date(Date.parse(time.slice(0, 10)) - 1).toISOString().slice(0, 10);
+
 /** @type {(from: string, to: string) => string} Two times, `to` excluded; whole days read as days. */
 export function span(from, to) {
-  const [first, end] = [from.slice(0, 10), to.slice(0, 10)];
-  if (from.slice(11, 16) !== "00:00" || to.slice(11, 16) !== "00:00") {
-    return `${minute(from)} – ${first === end ? to.slice(11, 16) : minute(to)}`;
-  }
-  return days(first, new Date(Date.parse(end) - 1).toISOString().slice(0, 10));
+  if (areWholeDays(from, to)) return days(from.slice(0, 10), dayBefore(to));
+  const isWithinDay = from.slice(0, 10) === to.slice(0, 10);
+  return `${minute(from)} – ${isWithinDay ? to.slice(11, 16) : minute(to)}`;
+}
+
+/** @type {(range: {from: string, to: string}) => string} A span in a form that sorts, for a file's name. */
+export function sortableSpan({ from, to }) {
+  if (!areWholeDays(from, to)) return `${from.slice(0, 16)} to ${to.slice(0, 16)}`;
+  const first = from.slice(0, 10);
+  const last = dayBefore(to);
+  return first === last ? first : `${first} to ${last}`;
 }
 
 /** @type {(first: string, last: string) => string} Two dates, both included. */

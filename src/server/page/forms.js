@@ -1,13 +1,14 @@
 // The Forms view: finding a form, and its public statistics beside the exact ones.
 
-import { allows, namesIn } from "./access.js";
-import { rewrite } from "./address.js";
+import { allows, namesIn, pinInAddress } from "./access.js";
 import { route } from "./api.js";
-import { csvButton, field, form, link } from "./controls.js";
+import { today } from "./clock.js";
+import { field, form, link } from "./controls.js";
 import { html } from "./dom.js";
+import { csvButton } from "./downloads.js";
 import { day } from "./format.js";
 import { content, empty, locked, panel } from "./panel.js";
-import { read } from "./readings.js";
+import { isLoading, read } from "./readings.js";
 import { statistics } from "./statistics.js";
 import { footnote, name, placeholder } from "./widgets.js";
 
@@ -22,16 +23,34 @@ const PAGE = 25;
 /** @type {(address: Address) => Child[]} */
 export function formsView(address) {
   /** @type {FormList | null} */
-  const list = allows("forms") ? read(route(["admin", "forms"], { q: address.q, after: address.after, limit: PAGE })) : null;
+  const list = allows("forms") ? readForms(address) : null;
   const id = address.form ?? (list ? list.data?.forms[0]?.formId : namesIn("forms").at(0));
   // Which form comes first depends on the reader and on the time, so a link has to name it.
-  if (id && !address.form) rewrite({ form: id });
+  if (id && !address.form) pinInAddress({ form: id });
   return [
     html("div", { class: "column" }, list ? searchPanel(address, list, id) : idPanel(id)),
     html("div", { class: "pair" }, id
       ? statisticsPanels(id)
       : panel({ id: "no-form", title: "Statistics" }, empty("No form chosen"))),
   ];
+}
+
+/** @type {(address: Address) => FormList} A page of the forms. The form whose id is the very text of a search comes first. */
+function readForms({ q, after }) {
+  /** @type {FormList} */
+  const list = read(route(["admin", "forms"], { q, after, limit: PAGE }));
+  if (!q) return list;
+
+  /** @type {import("./readings.js").Reading<Form>} */
+  const exact = read(route(["admin", "forms", q, "statistics"]));
+  if (!list.data) return list;
+  if (isLoading(exact)) return { ...list, data: undefined };
+  if (!exact.data) return list;
+
+  const listed = list.data.forms.find(({ formId }) => formId === q);
+  const others = list.data.forms.filter(({ formId }) => formId !== q);
+  const forms = after ? others : [listed ?? exact.data, ...others];
+  return { ...list, data: { ...list.data, forms } };
 }
 
 /** @type {(forms: Form[], chosen?: string) => Element} */
@@ -48,7 +67,8 @@ function searchPanel({ q, after }, list, chosen) {
   const frame = {
     id: "form-list",
     title: "Forms",
-    tools: [csvButton(route(["admin", "forms"], { q, after, limit: 500 }), "forms", "up to 500 forms")],
+    subject: [q],
+    tools: [csvButton(route(["admin", "forms"], { q }), ["forms", today(), q], { isFormList: true })],
     controls: [form({ button: "Search", clears: ["after"], finds: "form" }, field("Title or id", "q", q))],
   };
   return panel(frame, content(list, ({ forms, next }) => {
@@ -81,7 +101,7 @@ function statisticsPanels(id) {
   const frame = (kind, heading, reading) => ({
     id: `form-${kind}`,
     title: [heading, html("small", {}, name(label))],
-    tools: [reading?.data && csvButton(reading.path, `form ${id} ${kind}`, "these figures")],
+    tools: [reading?.data && csvButton(reading.path, ["form", id, kind, today()])],
   });
 
   let publicContent = content(shared, (answer) => statistics(answer, true));

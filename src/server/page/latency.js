@@ -3,15 +3,17 @@
 import { allows } from "./access.js";
 import { countIn } from "./address.js";
 import { route } from "./api.js";
+import { about, joined, qualified } from "./caveats.js";
 import { changesPanel } from "./changes.js";
-import { chart } from "./chart.js";
 import { today } from "./clock.js";
-import { csvButton, dateField, field, form, link, menu, tabs, timeField } from "./controls.js";
+import { dateField, field, form, link, menu, tabs, timeField } from "./controls.js";
+import { curveChart } from "./curve.js";
 import { html } from "./dom.js";
-import { counted, duration, number, span } from "./format.js";
+import { csvButton } from "./downloads.js";
+import { counted, day, duration, number, sortableSpan, span } from "./format.js";
 import { objectivesPanel } from "./objectives.js";
-import { content, empty, locked, panel, partialUnless, refused } from "./panel.js";
-import { MOST_ROUTES, measured, rangeOf, readCurve, readLatency } from "./timings.js";
+import { content, empty, locked, panel, refused } from "./panel.js";
+import { MOST_ROUTES, measured, rangeOf, rangeSubject, readCurve, readLatency } from "./timings.js";
 import { caption, figures, footnote, name, table } from "./widgets.js";
 
 /** @typedef {import("./address.js").Address} Address */
@@ -21,8 +23,10 @@ import { caption, figures, footnote, name, table } from "./widgets.js";
 /** @template T @typedef {import("./readings.js").Reading<T>} Reading */
 /** @typedef {Reading<Heading & Figures & {recent: {sampleCount: number, p95Ms: number | null} | null}>} Summary */
 /** @typedef {Reading<Heading & {services: (Figures & {service: string})[]}>} Services */
+/** @typedef {Figures & {route: string, services: string[]}} RouteFigures */
 
 const ROUTES_AT_A_TIME = 25;
+const SERVICES_NAMED = 3;
 const RANGE = ["last", "date", "from", "to", "step"];
 /** The value of `last`, and its name. */
 const PRESETS = [["1h", "Last hour"], ["", "Today"], ["24h", "24 hours"], ["7d", "7 days"]];
@@ -62,24 +66,31 @@ function overviewPanel(address, summary) {
   const curve = summary.data?.state === "ok" ? readCurve(address, summary.data, { service, route }) : null;
   const frame = {
     id: "overview",
-    title: [name(route ?? service ?? "All services"), route && service && html("small", {}, name(service))],
+    title: [name(route ?? service ?? "All services"), route && html("small", {}, name(service ?? "in all services"))],
+    subject: [service, route, ...rangeSubject(address)],
     tools: [
       route && link({ route: null }, "All routes", { class: "button small" }),
       tabs("Step", ["", "5m", "1h", "1d"].map((each) => ({ text: each || "Auto", changes: { step: each }, isChosen: each === (step ?? "") }))),
-      curve && csvButton(curve.reading.path, `response times ${route ?? service ?? ""}`, "the curve"),
+      curve && summary.data && csvButton(curve.reading.path, ["response times", sortableSpan(summary.data), curve.step, service, route]),
     ],
   };
-  const drawing = curve && content(curve.reading, (series) =>
-    ({ state: "ok", body: [series.points.length > 0 && chart("overview", series, curve.step, at)] }));
+  const drawing = curve && content(curve.reading, (series) => ({ state: "ok", body: [overviewChart(series, curve.step, at)] }));
   if (drawing?.state === "loading") return panel(frame, drawing);
+
   return panel(frame, content(summary, (answer) => {
-    const { from, to, count, errorCount, avgMs, maxMs, p50Ms, p95Ms, p99Ms, recent } = answer;
-    const complete = answer.complete && (curve?.reading.data?.complete ?? true);
-    return measured(summary, { ...answer, complete }, () => [
-      caption(span(from, to), `slowest ${duration(maxMs)}${recent ? ` · p95 of the last ${number(recent.sampleCount)}: ${duration(recent.p95Ms)}` : ""}`),
+    const { from, to, count, errorCount, avgMs, maxMs, p50Ms, p95Ms, p99Ms, recent, estimated } = answer;
+    const recentText = recent ? ` · p95 of the last ${number(recent.sampleCount)}: ${duration(recent.p95Ms)}` : "";
+    /** @type {(ms: number | null) => string} */
+    const time = (ms) => about(estimated, duration(ms));
+    return measured(summary, { ...answer, ...joined(answer, curve?.reading.data ?? {}) }, () => [
+      caption(span(from, to), `slowest ${time(maxMs)}${recentText}`),
       figures([
-        ["Requests", number(count)], ["Errors", number(errorCount), errorCount > 0 ? "bad" : ""], ["Average", duration(avgMs)],
-        ["p50", duration(p50Ms)], ["p95", duration(p95Ms)], ["p99", duration(p99Ms)],
+        ["Requests", about(estimated, number(count))],
+        ["Errors", about(estimated, number(errorCount)), errorCount > 0 ? "bad" : ""],
+        ["Average", time(avgMs)],
+        ["p50", time(p50Ms)],
+        ["p95", time(p95Ms)],
+        ["p99", time(p99Ms)],
       ]),
       // If the summary is stale too, one notice of that is enough.
       ...(drawing?.body.slice(summary.error ? -1 : 0) ?? []),
@@ -87,37 +98,65 @@ function overviewPanel(address, summary) {
   }));
 }
 
-/** @type {(count: number) => Element} */
-const errors = (count) => html("span", { class: count > 0 ? "bad" : "muted" }, number(count));
+/** @type {(series: import("./curve.js").Series, step: import("./curve.js").Step, marked?: string) => Element} */
+function overviewChart(series, step, marked) {
+  const hasCoarserSteps = Boolean(series.keptFrom) && step !== "1d";
+  const chart = series.points.length > 0
+    ? curveChart("overview", series, step, marked)
+    : series.keptFrom && footnote(`No request is left in this detail, which is kept from ${day(series.keptFrom.slice(0, 10))} on.`);
+  return html("div", { "data-key": "curve" }, chart, hasCoarserSteps && footnote(link({ step: "1d" }, "Show the curve day by day")));
+}
+
+/** @type {(figures: Figures) => Element} */
+const errors = ({ errorCount, estimated }) => html("span", { class: errorCount > 0 ? "bad" : "muted" }, about(estimated, number(errorCount)));
+
+/** @type {(services: string[]) => string} */
+function servicesText(services) {
+  const others = services.length - SERVICES_NAMED;
+  return `${services.slice(0, SERVICES_NAMED).join(", ")}${others > 0 ? ` and ${number(others)} more` : ""}`;
+}
+
+/** @type {(figures: RouteFigures) => Child[]} */
+function routeCells(figures) {
+  const { route, services, count, avgMs, p95Ms, p99Ms, maxMs, estimated } = figures;
+  return [
+    html("div", {},
+      link({ route }, name(route), { class: "whole-row", "data-reveal": "overview" }),
+      html("small", {}, name(servicesText(services)))),
+    about(estimated, number(count)),
+    errors(figures),
+    ...[avgMs, p95Ms, p99Ms, maxMs].map((ms) => about(estimated, duration(ms))),
+  ];
+}
 
 /** @type {(address: Address) => Element} The server sorts, since the slowest by one column need not be among those by another. */
 function routesPanel(address) {
   const { service, q, sort = "p95" } = address;
   const limit = Math.min(MOST_ROUTES, countIn(address.routes) || ROUTES_AT_A_TIME);
   const query = { ...rangeOf(address), service, q, sort };
-  /** @type {Reading<Heading & {total: number, routes: (Figures & {route: string})[]}>} */
+  /** @type {Reading<Heading & {total: number, routes: RouteFigures[]}>} */
   const reading = readLatency("routes", { ...query, limit });
+  const allRoutes = route(["admin", "latency", "routes"], { ...query, limit: MOST_ROUTES });
+  const onlyFirst = (reading.data?.total ?? 0) > MOST_ROUTES && MOST_ROUTES;
   const frame = {
     id: "routes",
     title: "Routes",
-    tools: [csvButton(route(["admin", "latency", "routes"], { ...query, limit: MOST_ROUTES }), "routes", `up to ${number(MOST_ROUTES)} routes`)],
+    subject: [service, q, ...rangeSubject(address)],
+    tools: [reading.data && csvButton(allRoutes, ["routes", sortableSpan(reading.data), service, q], { onlyFirst })],
     controls: [form({ button: "Search", clears: ["routes"] }, field("Part of a route’s name", "q", q))],
   };
   const headings = Object.entries({ count: "Requests", errors: "Errors", avg: "Average", p95: "p95", p99: "p99", max: "Slowest" })
     .map(([column, text]) => html("th", { scope: "col", "aria-sort": column === sort ? "descending" : null }, link({ sort: column }, text)));
+
   return panel(frame, content(reading, (answer) => {
-    const { routes, total, state, complete } = answer;
-    if (q && !routes.length && state !== "unavailable") return partialUnless(complete, empty("No route matches"));
+    const { routes, total, state, stale = false } = answer;
+    if (q && !routes.length && state !== "unavailable") return qualified(answer, stale, empty("No route matches"));
     const more = Math.min(total, MOST_ROUTES) > routes.length;
+    const rows = routes.map((each) => ({ key: each.route, isChosen: each.route === address.route, cells: routeCells(each) }));
     return measured(reading, answer, () => [
-      table("Routes", "stacked routes", ["Route", ...headings], routes.map((each) => ({
-        key: each.route,
-        isChosen: each.route === address.route,
-        cells: [link({ route: each.route }, name(each.route), { class: "whole-row", "data-reveal": "overview" }), number(each.count),
-          errors(each.errorCount), ...[each.avgMs, each.p95Ms, each.p99Ms, each.maxMs].map(duration)],
-      }))),
+      table("Routes", "stacked routes", ["Route", ...headings], rows),
       html("div", { class: "pager", "data-key": "pager" },
-        footnote(`${routes.length < total ? `${number(routes.length)} of ` : ""}${counted(total, "route")}. Percentiles are within 1%.`),
+        footnote(`${routes.length < total ? `${number(routes.length)} of ` : ""}${counted(total, "route")}.`, !answer.estimated && " Percentiles are within 1%."),
         routes.length > ROUTES_AT_A_TIME && link({ routes: null }, "Show fewer", { class: "button", "data-key": "fewer" }),
         more && link({ routes: Math.min(MOST_ROUTES, limit * 4) }, "Show more", { class: "button", "data-key": "more" })),
     ]);
@@ -125,13 +164,19 @@ function routesPanel(address) {
 }
 
 /** @type {(address: Address, reading: Services) => Element} */
-const servicesPanel = (address, reading) =>
-  panel({ id: "services", title: "Services", tools: [csvButton(reading.path, "services")] }, content(reading, (answer) =>
-    measured(reading, answer, () => [
-      table("Services", "", ["Service", "Requests", "Errors", "p95"], answer.services.map(({ service, count, errorCount, p95Ms }) => ({
-        key: service,
-        isChosen: service === address.service,
-        cells: [link({ service, route: null, routes: null }, name(service), { class: "whole-row", "data-reveal": "overview" }),
-          number(count), errors(errorCount), duration(p95Ms)],
-      }))),
-    ])));
+function servicesPanel(address, reading) {
+  const tools = [reading.data && csvButton(reading.path, ["services", sortableSpan(reading.data)])];
+  return panel({ id: "services", title: "Services", subject: rangeSubject(address), tools }, content(reading, (answer) => {
+    const rows = answer.services.map((each) => ({
+      key: each.service,
+      isChosen: each.service === address.service,
+      cells: [
+        link({ service: each.service, route: null, routes: null }, name(each.service), { class: "whole-row", "data-reveal": "overview" }),
+        about(each.estimated, number(each.count)),
+        errors(each),
+        about(each.estimated, duration(each.p95Ms)),
+      ],
+    }));
+    return measured(reading, answer, () => [table("Services", "", ["Service", "Requests", "Errors", "p95"], rows)]);
+  }));
+}

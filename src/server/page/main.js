@@ -1,13 +1,15 @@
 // Draws the page. A view is a function from the address to elements; it is called again whenever
 // the address, the token or an answer changes, and `patch` applies the difference.
 
-import { access, allows, dismissComplaint, forget, namesIn, offer } from "./access.js";
+import { access, allows, dismissComplaint, forget, namesIn, offer, pinInAddress } from "./access.js";
 import { address, rewrite } from "./address.js";
 import { startCharts } from "./chart.js";
 import { withOffset } from "./clock.js";
+import { startCommands } from "./commands.js";
 import { startControls } from "./controls.js";
-import { byId, html, patch, redraw, within } from "./dom.js";
-import { sentence } from "./format.js";
+import { startDetails } from "./details.js";
+import { byId, html, patch, within } from "./dom.js";
+import { downloadReport, setDownloadReport, startDownloads } from "./downloads.js";
 import { formsView } from "./forms.js";
 import { latencyView } from "./latency.js";
 import { unavailableSince } from "./panel.js";
@@ -26,7 +28,6 @@ const VIEWS = [
 const tokenField = /** @type {HTMLInputElement} */ (byId("token"));
 /** The token with which the figures on the page were read. */
 let drawnToken = access.token;
-let downloadFailure = "";
 let frame = 0;
 
 /** @type {() => void} */
@@ -40,14 +41,14 @@ function draw() {
   }
   drawAccess();
   // Until the token is judged, it is not known which views there are.
-  if (access.offered && !access.token && !access.complaint) {
+  if (access.offered && !access.complaint) {
     patch(byId("view"), [placeholder("", "Checking the token…")]);
     return;
   }
   const own = VIEWS.filter(({ scope }) => !access.token || allows(scope) || namesIn(scope).length > 0);
   const view = VIEWS.find(({ id }) => id === address().view) ?? own[0] ?? VIEWS[0];
   // Every link is the address with changes, and has to lead to this view for a reader with another token too.
-  if (address().view !== view.id && view !== VIEWS[0] && !access.offered) rewrite({ view: view.id });
+  if (address().view !== view.id && view !== VIEWS[0]) pinInAddress({ view: view.id });
   /** @type {import("./pipeline.js").Status | undefined} */
   const status = allows("status") ? read("admin/status", 5000).data : undefined;
 
@@ -82,9 +83,10 @@ function drawAccess() {
     if (hadFocus) (token ? byId("views").querySelector("a") : tokenField)?.focus({ preventScroll: true });
   }
   const dismiss = () => html("button", { type: "button", class: "small", "data-dismiss": "" }, "Dismiss");
+  const report = downloadReport();
   patch(byId("message"), [
     complaint && !complaint.isDismissed && notice("warn", complaint.heading, complaint.text, dismiss()),
-    downloadFailure && notice("bad", "The download failed.", downloadFailure, dismiss()),
+    report && notice(report.tone, report.heading, report.text, report.tone && dismiss()),
   ]);
 }
 
@@ -110,14 +112,14 @@ byId("forget").addEventListener("click", ({ detail: clicks }) => clicks > 1 || f
 document.addEventListener("click", (event) => {
   if (within(event, "[data-enter-token]")) tokenField.focus();
   if (within(event, "[data-dismiss]")) {
-    downloadFailure = "";
+    setDownloadReport(null);
     dismissComplaint();
   }
 });
-startControls(({ message }) => {
-  downloadFailure = sentence(message);
-  redraw();
-});
+startControls();
+startDownloads();
+startCommands();
+startDetails();
 startCharts();
 if (access.offered) offer(access.offered);
 followAddress();

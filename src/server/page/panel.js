@@ -11,7 +11,15 @@ import { notice, placeholder } from "./widgets.js";
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {"loading" | "ok" | "empty" | "partial" | "masked" | "stale" | "unavailable" | "locked" | "error"} State */
 /** @typedef {{state: State, body: Child[]}} Content */
-/** @typedef {{id: string, title: Child | Child[], tools?: Child[], controls?: Child[]}} Frame */
+/**
+ * @typedef {object} Frame
+ * @property {string} id
+ * @property {Child | Child[]} title
+ * @property {Child[]} [tools]
+ * @property {Child[]} [controls]
+ * @property {unknown[]} [subject] What the figures are of. While another page or order of the same subject is loaded, the
+ *   old figures stay. Otherwise they go at once, since the title and the controls are no longer theirs.
+ */
 
 /** @type {Record<string, string | undefined>} Refusals that are answers rather than failures, with their headings. */
 const NOTHING_THERE = {
@@ -21,11 +29,11 @@ const NOTHING_THERE = {
 };
 
 /** @type {(frame: Frame, content: Content) => Element} */
-export const panel = ({ id, title, tools = [], controls = [] }, { state, body }) =>
+export const panel = ({ id, title, tools = [], controls = [], subject }, { state, body }) =>
   html("section", { id, class: "card", tabindex: -1, "data-key": id, "data-state": state, "aria-labelledby": `${id}-title` },
     html("header", {}, html("h2", { id: `${id}-title` }, title), html("div", { class: "tools" }, tools)),
     controls.some(Boolean) && html("div", { class: "controls", "data-key": "controls" }, controls),
-    html("div", { class: "body", "data-key": "body", "aria-busy": String(state === "loading") }, body));
+    html("div", { class: "body", "data-key": "body", "data-subject": subject && JSON.stringify(subject), "aria-busy": String(state === "loading") }, body));
 
 /**
  * What a panel shows of a reading.
@@ -41,7 +49,7 @@ export function content(reading, show) {
     return { state: "stale", body: [stale, ...show(data).body] };
   }
   if (data) return show(data);
-  if (!error) return { state: "loading", body: [placeholder("", "Loading…")] };
+  if (!error) return loading();
   return hasFailed(reading) ? unavailable(reading, sentence(error.message)) : refused(error);
 }
 
@@ -53,12 +61,11 @@ export function refused({ code, message }) {
   return heading ? empty(heading, why) : { state: "error", body: [placeholder("warn", "Cannot be shown", why)] };
 }
 
-/** @type {(heading: string, text?: string) => Content} Known to be nothing, as against not known. */
-export const empty = (heading, text) => ({ state: "empty", body: [placeholder("", heading, text)] });
+/** @type {() => Content} */
+export const loading = () => ({ state: "loading", body: [placeholder("", "Loading…")] });
 
-/** @type {(isComplete: boolean, content: Content) => Content} */
-export const partialUnless = (isComplete, { state, body }) =>
-  isComplete ? { state, body } : { state: "partial", body: [notice("warn", "Partial.", "Some of this period’s events may be missing."), ...body] };
+/** @type {(heading: string, text?: Child | Child[], action?: Child) => Content} Known to be nothing, as against not known. */
+export const empty = (heading, text, action) => ({ state: "empty", body: [placeholder("", heading, text, action)] });
 
 /** @type {(reading: import("./readings.js").Reading<unknown>, why: string) => Content} */
 export const unavailable = ({ outage }, why) =>

@@ -1,13 +1,17 @@
 // The Pipeline view: what is wrong and how to mend it, then each pipeline and its partitions.
 
 import { allows } from "./access.js";
-import { csvButton, link } from "./controls.js";
+import { today } from "./clock.js";
+import { command, withCommands } from "./commands.js";
+import { conflictMend, conflictTable } from "./conflicts.js";
+import { link } from "./controls.js";
 import { deadLetterPanels } from "./dead-letters.js";
 import { html } from "./dom.js";
+import { csvButton } from "./downloads.js";
 import { UNKNOWN, capitalised, counted, moment, number, shellOption } from "./format.js";
 import { content, empty, locked, panel, unavailableSince } from "./panel.js";
 import { read } from "./readings.js";
-import { badge, caption, command, footnote, name, table } from "./widgets.js";
+import { badge, caption, footnote, name, table } from "./widgets.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {import("./panel.js").Content} Content */
@@ -18,7 +22,7 @@ import { badge, caption, command, footnote, name, table } from "./widgets.js";
  * @typedef {{lag: number | null, rejected: number | null}} Progress
  * @typedef {Progress & {topic: string, partition: number, state: string, cause: string | null,
  *   position: number | null, end: number | null, lastRecordAt: string | null, gaps: Gap[]}} Partition
- * @typedef {{count: number, latest: {item: string, date: string, counted: string, other: string}[]}} Conflicts
+ * @typedef {import("./conflicts.js").Conflicts} Conflicts
  * @typedef {Progress & {name: string, group: string | null, lostAt: string | null, notes: string[], conflicts: Conflicts | null,
  *   unusedSources: {topic: string, field: string, source: string}[], partitions: Partition[]}} Projection
  * @typedef {{state: string, subject: string, cause: string, mend: string}} Problem
@@ -62,7 +66,7 @@ export function pipelineView(address) {
   if (!allows("status")) return [html("div", { class: "column wide" }, panel({ id: "health", title: "Pipeline" }, locked()))];
   /** @type {import("./readings.js").Reading<Status>} */
   const reading = read("admin/status");
-  const tools = [csvButton(reading.path, "pipelines", "every partition")];
+  const tools = [csvButton(reading.path, ["pipelines", today()])];
   const chosen = reading.data?.projections.find((each) => each.name === address.pipeline);
   return [
     html("div", { class: "column" },
@@ -79,9 +83,6 @@ const finding = (subject, state, cause, ...mend) =>
     html("header", {}, html("h3", {}, subject), state),
     html("p", {}, cause),
     html("p", { class: "mend" }, html("strong", {}, "Mend: "), mend));
-
-/** @type {(text: string) => Child[]} The server puts commands between backticks. */
-const withCommands = (text) => text.split("`").map((part, i) => (i % 2 ? html("code", {}, part) : part));
 
 /** @type {(status: Status, outage?: import("./readings.js").Outage) => Content} */
 function health({ state, checkedAt, stores, problems, projections }, outage) {
@@ -119,11 +120,9 @@ function suspicions({ name, lostAt, unusedSources }) {
 /** @type {(projection: Projection) => Element[]} */
 function conflictFindings({ name: pipeline, conflicts }) {
   if (!conflicts?.count) return [];
-  const entry = finding(pipeline, badge("warn", "Conflicts"), `Records contradict each other in ${counted(conflicts.count, "id")}. The earliest record of each counts.`,
-    ...withCommands("if one record replaces the other, declare a `version`; if both count, declare an `id` that tells the records apart."));
-  const rows = conflicts.latest.map(({ item, date, counted: value, other }, index) =>
-    ({ key: String(index), cells: [name(item), date, name(value), name(other)] }));
-  entry.append(table(`Latest conflicts of ${pipeline}`, "stacked", ["Item", "Date", "Counted", "Not counted"], rows));
+  const cause = `Records contradict each other in ${counted(conflicts.count, "id")}. The earliest record of each counts.`;
+  const entry = finding(pipeline, badge("warn", "Conflicts"), cause, ...conflictMend(pipeline));
+  entry.append(conflictTable(pipeline, conflicts.latest));
   return [entry];
 }
 

@@ -2,7 +2,7 @@
 // what is known so far. A route is polled for as long as each drawing reads it.
 
 import { requestWithToken } from "./access.js";
-import { SETUP } from "./api.js";
+import { SETUP, parse } from "./api.js";
 import { learnOffset, now } from "./clock.js";
 import { redraw } from "./dom.js";
 
@@ -40,6 +40,9 @@ export function read(path, everyMs = REFRESH_MS) {
 /** @type {() => Reading<{timeZone: string, features: string[], rankingPeriods: string[]}>} */
 export const readSetup = () => read(SETUP, 30_000);
 
+/** @type {(reading: Reading<unknown>) => boolean} Whether no answer and no failure has come yet. */
+export const isLoading = ({ data, error }) => !data && !error;
+
 /** @type {() => void} Ends a drawing: stops polling what it did not read, and asks for what is new. */
 export function settle() {
   for (const [path, poll] of polls) {
@@ -64,7 +67,8 @@ export const hasFailed = ({ error }) => error?.code === "" || error?.code === "U
 function whatIsDown(poll) {
   const { data, error } = poll;
   if (hasFailed(poll)) return error?.code ? "a store" : "tallyd";
-  if (data?.state === "unavailable" || data?.source === "fallback") return "redis";
+  if (data?.reasons?.includes("database-down")) return "database";
+  if (data?.state === "unavailable") return "redis";
   return Object.keys(data?.stores ?? {}).filter((store) => data.stores[store].state === "unavailable").join();
 }
 
@@ -98,7 +102,7 @@ async function ask(poll) {
   Object.assign(poll, { isAsking: true, askedAt: performance.now() });
   const wasJustUp = Boolean(poll.data) && !poll.outage && now() - poll.loadedAt < 5 * REFRESH_MS;
   try {
-    const data = await requestWithToken(poll.path, (response) => response.json());
+    const data = await requestWithToken(poll.path, async (response) => parse(poll.path, await response.text()));
     learnOffset(data);
     Object.assign(poll, { data, error: undefined, loadedAt: now() });
   } catch (error) {

@@ -1,8 +1,9 @@
 // One answer about a form, as charts.
 
+import { staleNotice } from "./caveats.js";
 import { html, svg } from "./dom.js";
 import { counted, day, moment, number, percent } from "./format.js";
-import { bar, caption, name, notice, placeholder, staleNotice, table } from "./widgets.js";
+import { bar, caption, name, notice, placeholder, table } from "./widgets.js";
 
 /**
  * @typedef {{key: string, count: number, ratio?: number}} Bucket
@@ -27,7 +28,7 @@ export function statistics({ totalApplicants, masked, breakdownSize, roundedTo, 
   const days = resultOf("DAILY_APPLICATIONS").buckets;
   const top = [
     caption(html("strong", { class: "total" }, counted(totalApplicants, "applicant")), `as of ${moment(calculatedAt)}`),
-    stale && staleNotice(),
+    stale && staleNotice({ reasons: ["counting-stopped"] }),
     truncated && notice("warn", "Partial.", "Something is left out: the smallest faculties, the days without applicants, or questions that cannot be read."),
     totalApplicants > 0 && days.length > 0 && dailyChart(days),
   ];

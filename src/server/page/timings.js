@@ -1,19 +1,21 @@
 // What the panels of the Response times view share: the chosen range, its curve, and an answer's state.
 
 import { route } from "./api.js";
+import { estimateNotice, qualified } from "./caveats.js";
 import { DAY, HOUR, MINUTE, now, wallClock } from "./clock.js";
-import { empty, partialUnless, unavailable } from "./panel.js";
+import { empty, unavailable } from "./panel.js";
 import { read } from "./readings.js";
-import { notice, staleNotice } from "./widgets.js";
+import { notice } from "./widgets.js";
 
 /** @typedef {import("./address.js").Address} Address */
-/** @typedef {import("./chart.js").Step} Step */
+/** @typedef {import("./curve.js").Step} Step */
 /** @typedef {import("./panel.js").Content} Content */
 /** @template T @typedef {import("./readings.js").Reading<T>} Reading */
 /**
- * @typedef {{state: "ok" | "empty" | "unavailable", complete: boolean, truncated?: boolean, stale?: boolean, estimated?: boolean}} Measured
+ * @typedef {import("./caveats.js").Caveats &
+ *   {state: "ok" | "empty" | "unavailable", truncated?: boolean, stale?: boolean, estimated?: boolean}} Measured
  * @typedef {Measured & {from: string, to: string}} Heading
- * @typedef {Record<"count" | "errorCount", number> &
+ * @typedef {{count: number, errorCount: number, estimated: boolean} &
  *   Record<"avgMs" | "minMs" | "maxMs" | "p50Ms" | "p95Ms" | "p99Ms", number | null>} Figures
  */
 
@@ -39,7 +41,7 @@ export function rangeOf({ last, date, from, to }) {
  * @param {Address} address
  * @param {{from: string, to: string}} range
  * @param {{service?: string, route?: string}} subject
- * @returns {{reading: Reading<Heading & import("./chart.js").Series>, step: Step}}
+ * @returns {{reading: Reading<Heading & import("./curve.js").Series>, step: Step}}
  */
 export function readCurve(address, { from, to }, subject) {
   const days = (Date.parse(to) - Date.parse(from)) / DAY;
@@ -52,12 +54,14 @@ export function readCurve(address, { from, to }, subject) {
   return { reading, step };
 }
 
+/** @type {(address: Address) => unknown[]} The chosen range, as a part of a panel's subject. */
+export const rangeSubject = ({ last, date, from, to }) => [last, date, from, to];
+
 /** @type {(reading: Reading<unknown>, answer: Measured, body: () => import("./dom.js").Child[]) => Content} */
-export function measured(reading, { state, complete, truncated, stale, estimated }, body) {
+export function measured(reading, answer, body) {
+  const { state, truncated, stale = false, estimated } = answer;
   if (state === "unavailable") return unavailable(reading, "Redis cannot be reached, so response times cannot be read.");
-  if (stale) return { state: "stale", body: [staleNotice(), ...(state === "empty" ? [] : body())] };
-  if (state === "empty") return partialUnless(complete, empty("No requests", "No matching request was timed in this range."));
+  if (state === "empty") return qualified(answer, stale, empty("No requests", "No matching request has been counted for this range."));
   const tooMany = truncated && notice("warn", "Too many names.", "Routes or services past the limit count under (other).");
-  const sampled = estimated && notice("warn", "Estimated.", "Some requests were counted from sampled spans.");
-  return partialUnless(complete, { state, body: [tooMany, sampled, ...body()] });
+  return qualified(answer, stale, { state, body: [tooMany, estimated && estimateNotice(), ...body()] });
 }

@@ -5,7 +5,7 @@ import { html, svg } from "./dom.js";
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {"" | "good" | "warn" | "bad" | "locked"} Tone */
 
-/** @type {(tone: Tone, heading: string, text?: string, action?: Child) => Element} In place of figures. */
+/** @type {(tone: Tone, heading: string, text?: Child | Child[], action?: Child) => Element} In place of figures. */
 export const placeholder = (tone, heading, text, action) =>
   html("div", { class: `placeholder ${tone}`, "data-key": "placeholder" },
     html("strong", {}, heading), text && html("p", {}, text), action);
@@ -24,6 +24,9 @@ export const caption = (left, right) =>
 /** @type {(...text: Child[]) => Element} */
 export const footnote = (...text) => html("p", { class: "footnote", "data-key": "footnote" }, text);
 
+/** @type {(items: (Child | Child[])[]) => Element} */
+export const bullets = (items) => html("ul", { class: "bullets" }, items.filter(Boolean).map((item) => html("li", {}, item)));
+
 /** @type {(entries: [label: string, value: string, tone?: Tone][]) => Element} */
 export const figures = (entries) =>
   html("dl", { class: "figures" },
@@ -34,11 +37,8 @@ export const bar = (share) =>
   svg("svg", { class: "bar", "aria-hidden": "true" },
     svg("rect", { width: `${(Math.max(0, Math.min(1, share || 0)) * 100).toFixed(2)}%`, height: "100%", rx: 3 }));
 
-/** @type {(text: string) => Element} Text from an event. It cannot reorder its neighbours, and is cut to two lines. */
+/** @type {(text: string) => Element} Text from an event. It cannot reorder its neighbours. */
 export const name = (text) => html("bdi", { class: "name", title: text.length > 30 ? text : null }, text);
-
-/** @type {(text: string) => Element} A command line, which one click selects. */
-export const command = (text) => html("code", { class: "command" }, text);
 
 /** @typedef {{key: string, cells: Child[], isChosen?: boolean}} Row */
 
@@ -52,6 +52,3 @@ export const table = (label, kind, headings, rows) =>
       html("thead", {}, html("tr", {}, headings.map((each) => (each instanceof Element ? each : html("th", { scope: "col" }, each))))),
       html("tbody", {}, rows.map(({ key, cells, isChosen }) =>
         html("tr", { "data-key": key, "aria-current": isChosen ? "true" : null }, cells.map((cell) => html("td", {}, cell)))))));
-
-/** @type {() => Element} */
-export const staleNotice = () => notice("bad", "Stale.", "Counting has stopped, so the latest events are missing. The Pipeline view has the cause and the mend.");
