@@ -18,8 +18,7 @@ use tokio::sync::Semaphore;
 use tower::ServiceExt;
 
 use crate::metrics::METRICS;
-use crate::web::csv::Flavour;
-use crate::web::{Answer, Code, Problem, Route, Tokens, csv};
+use crate::web::{Answer, Code, Flavour, Problem, Route, Tokens, csv};
 
 pub const ADMIN_PREFIX: &str = "/api/v1/admin/";
 /// Every route takes this parameter, so that a client can get past a cache.

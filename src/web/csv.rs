@@ -2,65 +2,17 @@
 //! objects around it, so that a figure keeps its `state` and `complete`.
 
 use std::rc::Rc;
-use std::sync::LazyLock;
 
 use indexmap::{IndexMap, IndexSet};
-use regex::Regex;
 use serde_json::value::RawValue;
+
+use super::cells::Flavour;
 
 /// Without this mark, Excel reads a file in the system's code page.
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 /// Starts the column names of the answer's top-level members. The header shows the prefix only if another column has
 /// the same name.
 const TOP_LEVEL_PREFIX: &str = "answer.";
-/// A spreadsheet runs a cell that starts with one of these as a formula.
-const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
-
-/// Excel refuses a longer text within a formula.
-const MAX_FORMULA_TEXT_BYTES: usize = 255;
-
-/// Texts that a spreadsheet may turn into a number, a date, a time or a boolean, such as `00123`, `1E5`, `3-4` and
-/// `MAR1`. No such text has a quote, or a character at which a spreadsheet may start a new cell.
-static CONVERTIBLE: LazyLock<Regex> = LazyLock::new(|| {
-    let sign = "[ .,:/%$€£¥₩()+-]";
-    let word = "(?:e|t|am|pm|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6})";
-    let pattern = format!("(?i)^(?:(?:{sign}|{word})*[0-9](?:[0-9]|{sign}|{word})*|true|false)$");
-    Regex::new(&pattern).expect("the pattern is valid")
-});
-
-/// Texts that lose nothing in a spreadsheet: short whole numbers, ISO dates, and times with an offset.
-static UNHARMED: LazyLock<Regex> = LazyLock::new(|| {
-    let whole_number = "0|[1-9][0-9]{0,10}";
-    let date_or_time = "[0-9]{4}-[0-9]{2}-[0-9]{2}(?:T[0-9:.]+[+-][0-9:]{5})?";
-    Regex::new(&format!("^(?:{whole_number}|{date_or_time})$")).expect("the pattern is valid")
-});
-
-/// Who is to read a table.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Flavour {
-    Csv,
-    /// Also keeps a spreadsheet from converting texts. A program would have to undo that.
-    Spreadsheet,
-}
-
-impl Flavour {
-    /// By the value of the parameter `format`.
-    pub fn named(name: &str) -> Option<Self> {
-        if name.eq_ignore_ascii_case("csv") {
-            return Some(Self::Csv);
-        }
-        name.eq_ignore_ascii_case("spreadsheet").then_some(Self::Spreadsheet)
-    }
-
-    fn cell_of_text(self, text: &str) -> String {
-        let needs_protection = self == Self::Spreadsheet && CONVERTIBLE.is_match(text) && !UNHARMED.is_match(text);
-        if !needs_protection {
-            return escape_formulas(text);
-        }
-        // A formula that is only a text shows that text. A leading apostrophe would be shown too.
-        if text.len() <= MAX_FORMULA_TEXT_BYTES { format!("=\"{text}\"") } else { format!("'{text}") }
-    }
-}
 
 struct Cell {
     column: String,
@@ -170,32 +122,12 @@ impl<'a> Members<'a> {
                     self.cells.push(Cell { column: name, text: flavour.cell_of_text(&text) });
                 }
                 b"null" => self.cells.push(Cell { column: name, text: String::new() }),
-                [b'[', ..] => self.cells.push(Cell { column: name, text: escape_formulas(json) }),
-                _ => self.cells.push(Cell { column: name, text: json.into() }),
+                [b'[', ..] => self.cells.push(Cell { column: name, text: flavour.escape_formulas(json) }),
+                _ => self.cells.push(Cell { column: name, text: flavour.cell_of_number(json) }),
             }
         }
         Some(())
     }
-}
-
-/// Puts an apostrophe before whatever a spreadsheet would run as a formula.
-///
-/// A spreadsheet that separates cells by `;` or a tab does not see the quotes around a text. For such a spreadsheet a
-/// cell may also start within the text, so each piece is escaped.
-fn escape_formulas(text: &str) -> String {
-    let mut escaped = String::new();
-    if text.starts_with(['\t', '\r', '\n']) {
-        escaped.push('\'');
-    }
-
-    for piece in text.split_inclusive([';', '\t', '\r', '\n']) {
-        let content = piece.trim_start_matches(|character: char| character.is_whitespace() || character == '"');
-        if content.starts_with(FORMULA_STARTS) {
-            escaped.push('\'');
-        }
-        escaped.push_str(piece);
-    }
-    escaped
 }
 
 #[cfg(test)]
@@ -208,24 +140,6 @@ mod tests {
             .strip_prefix('\u{feff}')
             .unwrap()
             .replace("\r\n", "|")
-    }
-
-    #[test]
-    fn a_spreadsheet_gets_as_formulas_only_the_texts_that_it_would_convert() {
-        let converted =
-            ["00123", "12345678901234567890", "123456789012", "1E5", "12.50", "3-4", "MAR1", "-5", "+82 10", "True"];
-        for text in converted {
-            assert_eq!(Flavour::Spreadsheet.cell_of_text(text), format!("=\"{text}\""));
-        }
-        for text in ["0", "42", "85123A", "sku-7", "March", "2026-08-26", "2026-08-26T00:00:00+09:00", ""] {
-            assert_eq!(Flavour::Spreadsheet.cell_of_text(text), text);
-        }
-        for (text, cell) in [("=1+1", "'=1+1"), ("-1\"&A1&\"", "'-1\"&A1&\""), ("1;=2", "1;'=2"), ("01\n+2", "01\n'+2")]
-        {
-            assert_eq!(Flavour::Spreadsheet.cell_of_text(text), cell);
-        }
-        assert!(Flavour::Spreadsheet.cell_of_text(&"1".repeat(256)).starts_with("'1"));
-        assert_eq!(Flavour::Csv.cell_of_text("00123"), "00123");
     }
 
     #[test]

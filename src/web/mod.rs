@@ -3,6 +3,7 @@
 
 mod answer;
 mod cache;
+mod cells;
 pub mod csv;
 mod problem;
 mod query;
@@ -11,6 +12,7 @@ mod tokens;
 
 pub use answer::Answer;
 pub use cache::{CacheMeter, Origin, Recent};
+pub use cells::Flavour;
 pub use problem::{Code, Problem};
 pub use query::{Query, id_in_path};
 pub use routes::{Route, Routes};

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 
 import { accommodation, reservation, timing } from "./events.js";
-import { becomes, hasState, lists, open, pageTest, setUp, shows, stack } from "./harness.js";
+import { IS_FIREFOX, becomes, hasState, lists, open, pageTest, setUp, shows, stack } from "./harness.js";
 import { ADMIN_TOKEN, INGEST_TOKEN, date, time } from "./stack.js";
 
 setUp(`
@@ -27,8 +27,8 @@ pageTest("a double click on Unlock unlocks, and Forget takes the figures away", 
   await page.getByRole("button", { name: "Enter token" }).click();
   await page.keyboard.type(ADMIN_TOKEN);
   await page.hover("#unlock");
-  // The server answers between the two clicks, so the second lands on Forget.
-  for (const clickCount of [1, 2]) {
+  // The server answers between the two clicks, so the second lands on Forget. Firefox counts clicks by the clock alone.
+  for (const clickCount of IS_FIREFOX ? [1] : [1, 2]) {
     await page.mouse.down({ clickCount });
     await page.mouse.up({ clickCount });
     await shows(page, "#routes", "/today");

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 
 import { accommodation, form, reservation, times, timing } from "./events.js";
-import { HOSTILE, csvOf, enter, fileOf, hasState, lists, open, pageTest, setUp, shows, stack } from "./harness.js";
+import { HOSTILE, becomes, csvOf, enter, fileOf, hasState, holdBack, lists, open, pageTest, savedFiles, setUp, shows, stack } from "./harness.js";
 import { date, time } from "./stack.js";
 
 const ITEMS = 5000;
@@ -24,7 +24,7 @@ setUp(`
   label = "/title"
   fields = { barcode = "/barcode", note = "/note" }`, async () => {
   await stack.feed("replay", times(ITEMS, (n) => ({ sku: `sku-${n}`, amount: 10_000 - n, at: time("09:00") })), "--ranking", "large");
-  await stack.feed("replay", ["00123", "12345678901234567890", "42"].map((sku) => ({ sku, country: "Côte d’Ivoire", at: time("09:00", 1) })), "--ranking", "codes");
+  await stack.feed("replay", ["00123", "12345678901234567890", "42", "=1", "'=1"].map((sku) => ({ sku, country: "Côte d’Ivoire", at: time("09:00", 1) })), "--ranking", "codes");
   await stack.feed("replay", [
     { sku: "sku-4000", title: `two\r\nlines, "quoted"`, barcode: "0042" },
     { sku: "42", title: HOSTILE, barcode: "007", note: "=1+1" },
@@ -76,17 +76,29 @@ pageTest("a board that moves between its pages is read again, and the page says 
   await shows(page, "#message", "Saved, but not of one moment");
 });
 
+pageTest("a slow download says that it is saving, and holds no other back", async (page) => {
+  await open(page, "ranking=large");
+  const release = await holdBack(page, /rankings\/large.*format=/);
+  await page.click("#board [data-csv]");
+  await lists(page, "#board [data-csv]", ["Saving…"]);
+  await open(page, `ranking=codes&date=${date(1)}`);
+  await shows(page, "#board", "1–5 of 5");
+  assert.match((await fileOf(page, "board")).name, /^codes/);
+  release();
+  await becomes(() => savedFiles().length, 1);
+});
+
 pageTest("ids and a catalog's fields stay text in a spreadsheet", async (page) => {
   await open(page, `ranking=codes&date=${date(1)}`);
-  await shows(page, "#board", "1–3 of 3");
+  await shows(page, "#board", "1–5 of 5");
   const csv = await csvOf(page, "board");
-  assert.deepEqual(ranksAndItems(csv), ["1 42", '1 "=""12345678901234567890"""', '1 "=""00123"""']);
+  assert.deepEqual(ranksAndItems(csv), ["1 '=1", "1 42", '1 "=""12345678901234567890"""', '1 "=""00123"""', "1 ''=1"]);
   assert.match(csv, /,"=""007""",'=1\+1,/);
 });
 
 pageTest("a file's name has its period, segment, filter, service and range", async (page) => {
   await open(page, `ranking=codes&date=${date(1)}&segment=country:Côte d’Ivoire`);
-  await shows(page, "#board", "1–3 of 3");
+  await shows(page, "#board", "1–5 of 5");
   assert.equal((await fileOf(page, "board")).name, `codes_day_${date(1)}_country-Côte-d-Ivoire.csv`);
   await open(page, `ranking=codes&date=${date(1)}&filter.barcode=007`);
   await shows(page, "#board", "1–1 of 1");
@@ -112,8 +124,6 @@ pageTest("a search for 7 among 600 forms has form 7 first, and all the forms are
 });
 
 pageTest("while Redis is down there is a message, and no file", async (page) => {
-  const files = [];
-  page.on("download", (download) => files.push(download.suggestedFilename()));
   await stack.redis.stop();
   for (const [address, id] of [["ranking=large&period=week", "board"], ["ranking=reservations", "board"], ["view=latency", "routes"]]) {
     await open(page, address);
@@ -122,5 +132,5 @@ pageTest("while Redis is down there is a message, and no file", async (page) => 
     await shows(page, "#message", "The download failed. Redis cannot be reached");
     await page.click("[data-dismiss]");
   }
-  assert.deepEqual(files, []);
+  assert.deepEqual(savedFiles(), []);
 });

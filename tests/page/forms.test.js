@@ -114,6 +114,7 @@ pageTest("long questions and options are shown whole, also on a phone", async (p
   await open(page, "view=forms&form=b");
   for (const text of [LONG_QUESTION, LONG_OPTION]) {
     const hiddenPixels = await page.locator("#form-exact .name", { hasText: text }).evaluate((name) => name.scrollHeight - name.clientHeight);
-    assert.equal(hiddenPixels, 0);
+    // Firefox rounds the two heights differently.
+    assert.ok(hiddenPixels <= 1, `${hiddenPixels} pixels are hidden`);
   }
 });

@@ -1,7 +1,7 @@
 // Gives the tests of a file one tallyd and one browser, and each test a fresh tab.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { mkdirSync, readFileSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { chromium, firefox } from "playwright-core";
@@ -17,6 +17,7 @@ export const LONG = "long".repeat(45);
 export const IS_FIREFOX = process.env.TALLYD_TEST_BROWSER === "firefox";
 
 export const stack = new Stack();
+const downloadsPath = join(stack.folder, "downloads");
 /** @type {import("playwright-core").Browser} */
 let browser;
 /** @type {import("playwright-core").BrowserContext} */
@@ -24,14 +25,15 @@ let context;
 
 /** @type {() => Promise<import("playwright-core").Browser>} */
 function launch() {
+  mkdirSync(downloadsPath);
   if (!IS_FIREFOX) {
     const executablePath = program("chromium", "chromium-browser", "google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome");
-    return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+    return chromium.launch({ executablePath, downloadsPath, args: ["--disable-gpu", "--disable-quic"] });
   }
   // This channel drives an ordinary Firefox. It cannot switch the theme, so Firefox is dark throughout. From 1.65 on,
   // Playwright sends it a command that Firefox 153 lacks.
   const executablePath = program("firefox-esr", "firefox", "/Applications/Firefox.app/Contents/MacOS/firefox");
-  return firefox.launch({ channel: "moz-firefox", executablePath, firefoxUserPrefs: { "layout.css.prefers-color-scheme.content-override": 0 } });
+  return firefox.launch({ channel: "moz-firefox", executablePath, downloadsPath, firefoxUserPrefs: { "layout.css.prefers-color-scheme.content-override": 0 } });
 }
 
 /** @type {(tables: string, seed: () => Promise<unknown>) => void} `tables` is further TOML for the settings. */
@@ -42,7 +44,10 @@ export function setUp(tables, seed) {
     await stack.start(tables);
     await seed();
   });
-  after(() => Promise.all([browser?.close(), stack.stop()]));
+  after(async () => {
+    await browser?.close();
+    await stack.stop();
+  });
 }
 
 /** @type {(page: Page, folder: string) => Promise<unknown>} Serves the page's files from a folder, under the binary's policy. */
@@ -71,6 +76,7 @@ export function pageTest(name, steps, server = () => stack.url) {
     } finally {
       await page.unrouteAll({ behavior: "ignoreErrors" });
       await page.close();
+      for (const name of savedFiles()) rmSync(join(downloadsPath, name), { force: true });
       assert.deepEqual(faults, []);
     }
   });
@@ -121,11 +127,23 @@ export async function find(page, text) {
   await field.press("Enter");
 }
 
-/** @type {(page: Page, id: string) => Promise<{name: string, text: string}>} Downloads a panel's table. */
+/** @type {() => string[]} The files that were saved, and that no test has taken. */
+export const savedFiles = () => readdirSync(downloadsPath);
+
+/** @type {(page: Page, id: string) => Promise<{name: string, text: string}>} Downloads a panel's table, and takes the file. */
 export async function fileOf(page, id) {
-  const [download] = await Promise.all([page.waitForEvent("download"), page.click(`#${id} [data-csv]`)]);
-  assert.match(download.suggestedFilename(), /\.csv$/);
-  return { name: download.suggestedFilename(), text: readFileSync(await download.path(), "utf8") };
+  // Playwright hears of no download of a blob in Firefox, which however saves the file under its own name.
+  const [download] = await Promise.all([IS_FIREFOX ? null : page.waitForEvent("download"), page.click(`#${id} [data-csv]`)]);
+  await download?.path();
+  const file = await eventually(() => {
+    const [saved, ...others] = savedFiles();
+    const text = readFileSync(join(downloadsPath, saved), "utf8");
+    assert.ok(text && !others.length && !saved.endsWith(".part"));
+    rmSync(join(downloadsPath, saved));
+    return { name: download?.suggestedFilename() ?? saved, text };
+  });
+  assert.match(file.name, /\.csv$/);
+  return file;
 }
 
 /** @type {(page: Page, id: string) => Promise<string>} */
@@ -157,7 +175,7 @@ export async function holdBack(page, url) {
 export async function fitsPhoneInBothThemes(page) {
   await page.setViewportSize({ width: 360, height: 740 });
   await becomes(() => page.locator("[data-state=loading]").count(), 0);
-  await becomes(() => page.evaluate(() => document.documentElement.scrollWidth), 360);
+  await becomes(() => page.evaluate(() => document.documentElement.scrollWidth - document.documentElement.clientWidth), 0);
   await becomes(() => page.locator(":is(td, li) a .name").evaluateAll((all) => all.filter((each) => each.clientHeight > 70).length), 0);
   for (const colorScheme of IS_FIREFOX ? ["dark"] : ["dark", "light"]) {
     if (!IS_FIREFOX) await page.emulateMedia({ colorScheme });

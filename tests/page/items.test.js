@@ -51,6 +51,12 @@ setUp(`${CATALOG}
   weight = "/amount"
   decimals = 3
   periods = ["all"]
+  [rankings.hourly]
+  item = "/sku"
+  id = "/id"
+  time = "/at"
+  min_count = 2
+  periods = ["hour", "all"]
   [rankings.regional]
   item = "/sku"
   time = "/at"
@@ -58,7 +64,7 @@ setUp(`${CATALOG}
   max_segments = 1
   periods = ["day"]`, async () => {
   const products = [
-    { sku: "table", title: "Walnut table", category: "Furniture", price: "PRICE", tags: ["wood", "large"], image: `${stack.url}picture.png` },
+    { sku: "table", title: "Walnut table", category: "Furniture", price: "PRICE", tags: ["wood", "large"], image: `${stack.url}healthz?picture.png` },
     { sku: "bowl", title: "Walnut bowl", category: "Kitchen", price: 9 },
     { sku: "7", title: "Teaspoon", category: "Kitchen" },
     { sku: "gone", title: "Walnut shelf", hidden: true },
@@ -89,6 +95,7 @@ setUp(`${CATALOG}
   ], "--ranking", "laps");
   await stack.feed("replay", [...times(9, () => "999999999999.999"), "0.002"].map((amount) => ({ sku: "all", amount, at: time("09:00") })), "--ranking", "huge");
   await stack.feed("replay", times(3, (n) => ({ sku: "cup", shop: `shop-${n}`, at: time("09:00") })), "--ranking", "regional");
+  await stack.feed("replay", times(2, (id) => ({ id, sku: "cup", at: time("09:30") })), "--ranking", "hourly");
 });
 
 pageTest("a product is found by its name, far below the first page", async (page) => {
@@ -217,11 +224,33 @@ pageTest("an item's history is the API's, and a point leads to its board", async
   await becomes(async () => (await cellsOf(page, "#history")).slice(0, 4).map((cells) => cells[2]), ["120.50", "241.00", "no score", "no score"]);
 });
 
+pageTest("an earlier history without scores names its last period too", async (page) => {
+  await open(page, `ranking=laps&period=day&date=${date(32)}&item=ada`);
+  await shows(page, "#history", new RegExp(`not listed in any period from .* to ${shownDate(32)}`));
+});
+
+pageTest("a line leads to no hour that may not be its own, and a sum's count is no second total", async (page) => {
+  await open(page, "ranking=hourly&id=1");
+  await page.click("#explain a");
+  await shows(page, "#item", /Rank 1 of 1\s+All time/);
+  await lists(page, "#board .count", ["from 2 values"]);
+});
+
+pageTest("the keyboard stays in its panel when the link that it followed is gone", async (page) => {
+  await open(page, "ranking=orders&filter.category=Kitchen");
+  await page.getByRole("link", { name: "Clear filters" }).press("Enter");
+  await shows(page, "#board", "1–20 of 65");
+  assert.equal(await page.evaluate(() => document.activeElement.id), "board");
+});
+
 pageTest("boards that are too large for a long history give a short one, and no outage", async (page) => {
   await page.route(/history\?period=day$/, (route) => route.fulfill({ status: 503, json: { code: "BOARDS_TOO_LARGE", detail: "too large" } }));
   await open(page, "ranking=orders&item=table");
   await becomes(() => page.locator("#history tbody tr").count(), 5);
+  await shows(page, "#history", "too large for a longer history");
   await lists(page, "#live .bad", []);
+  await page.fill("[name=date]", date(3));
+  await shows(page, "#history .legend", `${shownDate(3)}\n60.00`);
 });
 
 pageTest("a catalog's database that is down is not called Redis", async (page) => {

@@ -103,12 +103,13 @@ pageTest("the table of routes names their services", async (page) => {
 pageTest("a route's curve shows where its detail ends, and offers the days before", async (page) => {
   await open(page, `view=latency&route=/checkout&from=${date(15)}`);
   await shows(page, "#overview", `are not kept before ${shownDate(9)}`);
-  await hasState(page, "overview", "partial");
+  // The figures above the curve are of the whole range.
+  await shows(page, "#overview .figures", /Requests\s+38\s/);
+  await hasState(page, "overview", "ok");
   // The range has 16 days, of which 6 are blank.
   assert.equal(await page.getAttribute("#overview .blank", "width"), "37.5%");
   await follow(page, "Show the curve day by day");
   await becomes(() => page.locator("#overview .p50 circle").count(), 3);
-  await hasState(page, "overview", "ok");
 });
 
 pageTest("while the server is slow, no figures stand under another route's title", async (page) => {

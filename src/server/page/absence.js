@@ -1,6 +1,6 @@
 // Says why a board lacks an item, by looking for the item on wider boards.
 
-import { TO_THE_TOP, onlySegmentsOf, withoutFilters } from "./board-controls.js";
+import { onlySegmentsOf, withoutFilters } from "./board-controls.js";
 import { RESERVATIONS } from "./boards.js";
 import { link } from "./controls.js";
 import { html } from "./dom.js";
@@ -16,6 +16,9 @@ import { isLoading } from "./readings.js";
 /** @type {(board?: import("./boards.js").Board) => Row | undefined} */
 const foundIn = (board) => (board?.isFallback ? undefined : (board?.standing ?? board?.items[0]));
 
+/** @type {(board?: import("./boards.js").Board) => string} A search can find several items. */
+const othersIn = (board) => (board && !board.standing && board.items.length > 1 ? " Further items match there too." : "");
+
 /** @type {(row: Row) => Element} */
 const nameOf = ({ item, label }) => html("bdi", {}, label ?? item);
 
@@ -27,23 +30,23 @@ export function absence(choice, look, heading, subject) {
     if (isLoading(unfiltered)) return loading();
     const row = foundIn(unfiltered.data);
     const clear = link(withoutFilters(choice), "Clear filters", { class: "button" });
-    if (row) return empty("Left out by the filters", [nameOf(row), ` has rank ${number(row.rank)} without them.`], clear);
+    if (row) return empty("Left out by the filters", [nameOf(row), ` has rank ${number(row.rank)} without them.`, othersIn(unfiltered.data)], clear);
   }
 
   if (segment && !onlySegmentsOf(ranking).length) {
     const overall = look({ ...choice, segment: undefined, filters: [] });
     if (isLoading(overall)) return loading();
     const row = foundIn(overall.data);
-    if (row) return onlyElsewhere(choice, row);
+    if (row) return onlyElsewhere(choice, row, othersIn(overall.data));
   }
   return empty(heading, otherCauses(choice, subject));
 }
 
-/** @type {(choice: Choice, overallRow: Row) => Content} */
-function onlyElsewhere(choice, overallRow) {
+/** @type {(choice: Choice, overallRow: Row, others: string) => Content} */
+function onlyElsewhere(choice, overallRow, others) {
   const { ranking, segment } = choice;
-  const overallRank = `Overall it has rank ${number(overallRow.rank)}.`;
-  const showOverall = link({ ...withoutFilters(choice), ...TO_THE_TOP, segment: null }, "Show the overall board", { class: "button" });
+  const overallRank = `Overall it has rank ${number(overallRow.rank)}.${others}`;
+  const showOverall = link({ ...withoutFilters(choice), segment: null }, "Show the overall board", { class: "button" });
   if (ranking.name === RESERVATIONS) {
     return empty("Not in this region", [nameOf(overallRow), " is not in ", html("bdi", {}, segment), `. ${overallRank}`], showOverall);
   }

@@ -39,9 +39,9 @@ const drawn = new Map();
 /** The point under the pointer or the keyboard's cursor. */
 let cursor = { id: "", time: NaN };
 
-/** @type {(least: number, most: number, text: (value: number) => string) => Tick[]} Round values that span both. */
-export function roundTicks(least, most, text) {
-  const rough = (most - least || Math.abs(most) || 1) / 5;
+/** @type {(least: number, most: number, text: (value: number) => string, finest?: number) => Tick[]} Round values that span both. */
+export function roundTicks(least, most, text, finest = 0) {
+  const rough = Math.max(finest, (most - least || Math.abs(most) || 1) / 5);
   const power = 10 ** Math.floor(Math.log10(rough));
   const interval = ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10) * power;
   const first = Math.floor(least / interval);

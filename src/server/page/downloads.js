@@ -3,7 +3,7 @@
 import { requestWithToken } from "./access.js";
 import { encode } from "./address.js";
 import { html, redraw, within } from "./dom.js";
-import { counted, number, sentence } from "./format.js";
+import { number, sentence } from "./format.js";
 import { answerCell, fileOf, rowsOf } from "./tables.js";
 
 /** @typedef {import("./address.js").Parameters} Parameters */
@@ -20,7 +20,8 @@ const PAUSE_BETWEEN_PASSES_MS = 600;
 
 /** @type {Report | null} */
 let report = null;
-let isDownloading = false;
+/** @type {Map<string, string>} What the button of each running download says, by its path. */
+const progress = new Map();
 
 /** @type {() => Report | null} What the reader should know of the last download. */
 export const downloadReport = () => report;
@@ -47,7 +48,7 @@ export function csvButton(path, nameParts, { boardPageRows, isFormList, onlyFirs
     "data-file": `${parts.filter(Boolean).join("_")}.csv`,
     "data-board-page-rows": boardPageRows,
     "data-form-list": isFormList ? "" : null,
-  }, onlyFirst ? `CSV of the first ${number(onlyFirst)}` : "CSV");
+  }, progress.get(path) ?? (onlyFirst ? `CSV of the first ${number(onlyFirst)}` : "CSV"));
 }
 
 /** @type {(text: string) => string} Only letters, digits and hyphens. */
@@ -91,7 +92,8 @@ async function readBoardOnce(path, pageRows, rowsByItem) {
     totals.add(total);
     const hasMore = offset + pageRows < total;
     if (!hasMore) return totals.size === 1 && rowsByItem.size === total;
-    setDownloadReport({ tone: "", heading: "Saving…", text: `${number(offset + pageRows)} of ${counted(total, "row")} are read.` });
+    progress.set(path, `Saving… ${Math.floor((100 * (offset + pageRows)) / total)}%`);
+    redraw();
   }
 }
 
@@ -110,7 +112,7 @@ async function readBoard(path, pageRows) {
 
   const rows = [...ofAllPasses.values()].sort((a, b) => Number(a.get("rank")) - Number(b.get("rank")));
   const warning = "The board kept changing while it was read. Each row is true at its own calculatedAt, so ranks may repeat, "
-    + "and an item that kept moving may be missing. A period that has ended saves exactly.";
+    + "and an item that kept moving may be missing. Save it again when it is quieter.";
   return { rows, warning };
 }
 
@@ -160,14 +162,17 @@ async function download(button) {
 export function startDownloads() {
   document.addEventListener("click", async (event) => {
     const button = within(event, "[data-csv]");
-    if (!button || isDownloading) return;
-    isDownloading = true;
+    const path = button?.dataset.csv ?? "";
+    if (!button || progress.has(path)) return;
+    progress.set(path, "Saving…");
+    setDownloadReport(null);
     try {
-      setDownloadReport(await download(button));
+      setDownloadReport((await download(button)) ?? report);
     } catch (error) {
       setDownloadReport({ tone: "bad", heading: "The download failed.", text: sentence(/** @type {Error} */ (error).message) });
     } finally {
-      isDownloading = false;
+      progress.delete(path);
     }
   });
+  addEventListener("hashchange", () => setDownloadReport(null));
 }

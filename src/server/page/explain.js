@@ -87,24 +87,27 @@ function decisionText({ rule, version, time, topic, partition, offset, file, rec
   return parts.filter(Boolean).join(", ");
 }
 
-/** @type {(choice: Choice, lines: Line[]) => Element} Each item leads to the board on which its line counts. */
+/** @type {(choice: Choice, lines: Line[]) => Element} Each item leads to a board on which its line counts, if one is known. */
 function lineTable(choice, lines) {
   const { ranking } = choice;
-  const period = ranking.periods.find((each) => takesDate(each) && each !== "hour");
+  // A line has no hour, and may lie before a window.
+  const period = ranking.periods.find((each) => takesDate(each) && each !== "hour") ?? ranking.periods.find((each) => each === "all");
+  /** @type {(line: Line) => string | undefined} */
+  const dateOf = ({ date }) => (period && takesDate(period) ? date : undefined);
+  const firstBoard = { ranking, period: period ?? ranking.periods[0], at: dateOf(lines[0]), filters: [] };
+  const labels = readLabels(firstBoard, lines.slice(0, MOST_LABELS).map(({ item }) => item));
   // A distinct value has no weight.
   const hasValues = ranking.score !== "distinct";
-  const board = { ranking, period: period ?? ranking.periods[0], at: period && lines[0].date, filters: [] };
-  const labels = readLabels(board, lines.slice(0, MOST_LABELS).map(({ item }) => item));
-  const rows = lines.map(({ item, date, weight, segments }, index) => ({
-    key: String(index),
-    cells: [
-      html("div", {},
-        link({ ...withoutFilters(choice), item, date, period, segment: null }, name(labels.get(item) ?? item), { "data-reveal": "item" }),
-        html("small", {}, name([labels.get(item) && `id ${item}`, ...segments].filter(Boolean).join(" · ")))),
-      day(date),
-      hasValues && decimal(weight, ranking.decimals),
-    ],
-  }));
+
+  const rows = lines.map((line, index) => {
+    const { item, date, weight, segments } = line;
+    const label = labels.get(item);
+    const toBoard = { ...withoutFilters(choice), item, date: dateOf(line), period, segment: null };
+    const itemCell = html("div", {},
+      period ? link(toBoard, name(label ?? item), { "data-reveal": "item" }) : name(label ?? item),
+      html("small", {}, name([label && `id ${item}`, ...segments].filter(Boolean).join(" · "))));
+    return { key: String(index), cells: [itemCell, day(date), hasValues && decimal(weight, ranking.decimals)] };
+  });
   return table("Lines", "", ["Item", "Date", hasValues ? "Value" : ""], rows);
 }
 

@@ -4,7 +4,7 @@ import { TO_THE_TOP } from "./board-controls.js";
 import { readHistory, takesDate } from "./boards.js";
 import { whyPartial } from "./caveats.js";
 import { figure, roundTicks } from "./chart.js";
-import { DAY, HOUR, now, today } from "./clock.js";
+import { DAY, HOUR, now, today, wallClock } from "./clock.js";
 import { html } from "./dom.js";
 import { csvButton } from "./downloads.js";
 import { UNKNOWN, day, decimal, minute, number } from "./format.js";
@@ -45,16 +45,20 @@ function tickText(period, from) {
 }
 
 /**
- * The history ends now, and so stays put while its points are chosen. It ends at the board's date only if that date lies
- * before all the points.
- * @type {(choice: Choice, item: string) => {reading: import("./readings.js").Reading<import("./boards.js").History>, to?: string}}
+ * The history ends now, and so stays put while its points are chosen. It ends at the board's date, as `to` then says, if
+ * it would not reach back to that date.
+ * @param {Choice} choice
+ * @param {string} item
+ * @returns {{reading: import("./readings.js").Reading<import("./boards.js").History>, to?: string, isShortened?: boolean}}
  */
 function readAroundDate(choice, item) {
   const { period, at } = choice;
   const latest = readHistory(choice, item);
   if (latest.error?.code === "BOARDS_TOO_LARGE") {
-    const thisHour = Math.floor(now() / HOUR) * HOUR;
-    return { reading: readHistory(choice, item, { from: new Date(thisHour - (FEW_PERIODS - 1) * PERIOD_LENGTHS[period]).toISOString() }) };
+    const end = at ?? `${wallClock(now()).slice(0, 13)}:00`;
+    const endAsUtc = Date.parse(end.includes("T") ? `${end.slice(0, 16)}Z` : `${end}T12:00Z`) || now();
+    const from = new Date(endAsUtc - (FEW_PERIODS - 1) * PERIOD_LENGTHS[period]).toISOString().slice(0, 16);
+    return { reading: readHistory(choice, item, { from, to: at }), to: at, isShortened: true };
   }
 
   const firstStart = latest.data?.points[0]?.from ?? "";
@@ -69,20 +73,23 @@ export function historyPanel(boardChoice, item) {
   const choice = { ...boardChoice, period };
   const { ranking, segment, filters } = choice;
 
-  const { reading, to } = readAroundDate(choice, item);
+  const { reading, to, isShortened } = readAroundDate(choice, item);
   const fileName = [ranking.name, `history of ${item}`, period, `to ${to ?? today()}`, segment, ...filters];
   const frame = { id: "history", title: "History", tools: [reading.data && csvButton(reading.path, fileName)] };
 
   return panel(frame, content(reading, (history) => {
     const points = history.points.filter(({ reasons, score }) => score != null || !reasons?.includes("expired"));
-    const expired = points.length < history.points.length && footnote("Earlier periods are no longer kept.");
+    const remark = (points.length < history.points.length && footnote("Earlier periods are no longer kept."))
+      || (isShortened && footnote("The boards are too large for a longer history."));
     const partial = partialNotice(points);
     if (!points.some(({ score }) => score != null)) {
-      const since = points.length ? `It is listed in no ${period} since ${day(points[0].from.slice(0, 10))}.` : "";
-      return trusted(reading, history, { state: "empty", body: [partial, ...empty("No scores", since).body, expired] });
+      const ends = [points.at(0), points.at(-1)].flatMap((point) => (point ? periodName(period, point.from) : []));
+      const text = ends.length > 0 && `It is not listed in any period from ${ends.join(" to ")}.`;
+      return trusted(reading, history, { state: "empty", body: [partial, ...empty("No scores", text).body, remark] });
     }
-    const openPoint = to ? undefined : points.at(-1);
-    const body = [partial, historyChart(choice, points, openPoint), expired, historyTable(choice, points, openPoint)];
+
+    const openPoint = points.findLast(({ from }) => !to || Date.parse(from) + PERIOD_LENGTHS[period] > now());
+    const body = [partial, historyChart(choice, points, openPoint), remark, historyTable(choice, points, openPoint)];
     return trusted(reading, history, { state: partial ? "partial" : "ok", body });
   }));
 }
@@ -108,7 +115,8 @@ function historyChart({ ranking, period, at }, points, openPoint) {
   // An amount is seen against 0. Results such as lap times differ by too little for that.
   const isAmount = ranking.score === "sum" || ranking.score === "distinct";
   const spanned = isAmount ? [0, ...scores] : scores;
-  const chosen = at ? points.findLast(({ from }) => from.slice(0, at.length) <= at) : undefined;
+  const isDateInChart = at && at.slice(0, 10) <= today();
+  const chosen = isDateInChart ? points.findLast(({ from }) => from.slice(0, at.length) <= at) : undefined;
 
   return figure({
     id: "history",
@@ -125,7 +133,7 @@ function historyChart({ ranking, period, at }, points, openPoint) {
     to: times[times.length - 1] + halfStep,
     maxGap: Infinity,
     timeTicks: points.flatMap(({ from }, i) => ((points.length - 1 - i) % tickEvery ? [] : { at: times[i], text: tickText(period, from) })),
-    valueTicks: roundTicks(Math.min(...spanned), Math.max(...spanned), (value) => compact.format(value)),
+    valueTicks: roundTicks(Math.min(...spanned), Math.max(...spanned), (value) => compact.format(value), 10 ** -ranking.decimals),
     marked: chosen && Date.parse(chosen.from),
     describe: (index) => {
       const point = points[index];

@@ -82,7 +82,10 @@ function overviewPanel(address, summary) {
     const recentText = recent ? ` · p95 of the last ${number(recent.sampleCount)}: ${duration(recent.p95Ms)}` : "";
     /** @type {(ms: number | null) => string} */
     const time = (ms) => about(estimated, duration(ms));
-    return measured(summary, { ...answer, ...joined(answer, curve?.reading.data ?? {}) }, () => [
+    // The figures are of whole days, and outlast the curve's detail. The chart itself shows where that detail ends.
+    const series = curve?.reading.data;
+    const curveCaveats = { completeFrom: series?.completeFrom, reasons: series?.reasons?.filter((reason) => !(series.keptFrom && reason === "expired")) };
+    return measured(summary, { ...answer, ...joined(answer, curveCaveats) }, () => [
       caption(span(from, to), `slowest ${time(maxMs)}${recentText}`),
       figures([
         ["Requests", about(estimated, number(count))],

@@ -56,7 +56,10 @@ function draw() {
   patch(byId("views"), own.map(({ id, title }) =>
     html("a", { href: `#view=${id}`, "aria-current": id === view.id ? "page" : null, "data-key": id }, title,
       id === "pipeline" && status?.state === "degraded" && html("span", { class: "dot warn", role: "img", "aria-label": "has problems" }))));
+  const focusedPanel = document.activeElement?.closest("section");
   patch(byId("view"), [html("div", { class: view.id, "data-key": view.id }, view.draw(address()))]);
+  // A link such as the last "Next" is gone once it has been followed, and the keyboard would start again at the top.
+  if (document.activeElement === document.body) focusedPanel?.focus({ preventScroll: true });
   const zone = readSetup().data?.timeZone;
   settle();
   patch(byId("live"), [liveness(status)]);
@@ -86,7 +89,7 @@ function drawAccess() {
   const report = downloadReport();
   patch(byId("message"), [
     complaint && !complaint.isDismissed && notice("warn", complaint.heading, complaint.text, dismiss()),
-    report && notice(report.tone, report.heading, report.text, report.tone && dismiss()),
+    report && notice(report.tone, report.heading, report.text, dismiss()),
   ]);
 }
 

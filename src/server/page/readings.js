@@ -7,6 +7,8 @@ import { learnOffset, now } from "./clock.js";
 import { redraw } from "./dom.js";
 
 const REFRESH_MS = 2000;
+/** A question that was refused for its size is hard on the server, and is refused again. */
+const TOO_LARGE_PAUSE_MS = 5 * 60_000;
 /** An outage that no answer has confirmed for this long may have ended unseen. */
 const OUTAGE_MEMORY_MS = 30_000;
 
@@ -91,10 +93,15 @@ function trackOutage(poll, wasJustUp) {
 function askWhatIsDue() {
   for (const poll of polls.values()) {
     if (poll.isAsking || (document.hidden && poll.askedAt > -Infinity)) continue;
-    // A question that is hard on the server is asked less often.
-    const pause = poll.outage ? REFRESH_MS : Math.max(poll.everyMs, 4 * poll.tookMs);
-    if (performance.now() - poll.askedAt >= pause) ask(poll);
+    if (performance.now() - poll.askedAt >= pauseOf(poll)) ask(poll);
   }
+}
+
+/** @type {(poll: Poll) => number} */
+function pauseOf({ error, outage, everyMs, tookMs }) {
+  if (error?.code === "BOARDS_TOO_LARGE") return TOO_LARGE_PAUSE_MS;
+  // A question that is hard on the server is asked less often.
+  return outage ? REFRESH_MS : Math.max(everyMs, 4 * tookMs);
 }
 
 /** @type {(poll: Poll) => Promise<void>} */

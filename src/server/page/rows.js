@@ -5,7 +5,7 @@ import { qualified, whyStale } from "./caveats.js";
 import { link } from "./controls.js";
 import { detailsLine } from "./details.js";
 import { html } from "./dom.js";
-import { decimal, moment, number } from "./format.js";
+import { counted, decimal, moment, number } from "./format.js";
 import { empty, unavailable, unavailableSince } from "./panel.js";
 import { bar, name, notice, table } from "./widgets.js";
 
@@ -83,10 +83,14 @@ function scoreCell(ranking, { score, count, reachedAt }, longestBar) {
   const hasCount = count != null && ranking.score !== "distinct";
   return html("div", {},
     html("strong", { class: "score" }, decimal(score, ranking.decimals)),
-    hasCount && html("small", { class: "count" }, `${termsOf(ranking).heading.toLowerCase()} of ${number(count)}`),
+    hasCount && html("small", { class: "count" }, countText(ranking, count)),
     reachedAt && html("small", { class: "reached" }, moment(reachedAt)),
     longestBar != null && score != null && bar(Number(score) / longestBar));
 }
+
+/** @type {(ranking: Ranking, count: number) => string} "Total of 3" would read as a second score. */
+const countText = (ranking, count) =>
+  (ranking.score === "sum" ? `from ${counted(count, "value")}` : `${termsOf(ranking).heading.toLowerCase()} of ${number(count)}`);
 
 /** @type {(row: Row) => Element} */
 function movement({ rank, previousRank }) {

@@ -48,7 +48,7 @@ export function searchPanel(choice, search, chosenItem) {
     const rows = exact && offset === 0 ? [exact, ...others] : others;
     if (!rows.length && offset === 0) {
       /** @type {import("./absence.js").Look} */
-      const look = (wider) => readBoard(wider, { q: text, limit: 1 });
+      const look = (wider) => readBoard(wider, { q: text, limit: 2 });
       return trusted(matches, board, absence(choice, look, "Nothing on this board matches", "If an item has this name or id, it"));
     }
 
