@@ -1,6 +1,4 @@
-import assert from "node:assert/strict";
-
-import { hasState, pageTest, setUp, shows, stack } from "./harness.js";
+import { becomes, hasState, lists, pageTest, setUp, shows, stack } from "./harness.js";
 
 let demo;
 
@@ -10,6 +8,6 @@ pageTest("in the demo, the deploy can be compared with the week before", async (
   await page.goto(`${demo.link}&view=latency&at=${demo.deployedAt}&baseline=7d`);
   await shows(page, "#changes .culprit", "POST /payments");
   await hasState(page, "changes", "ok");
-  assert.equal(await page.locator("#changes tbody tr").count(), 8);
-  assert.doesNotMatch(await page.innerText("#changes tbody"), /new|—/);
+  await becomes(() => page.locator("#changes tbody tr").count(), 8);
+  await lists(page, "#changes td:has-text('new'), #changes td:has-text('—')", []);
 }, () => new URL(demo.link).origin);

@@ -271,7 +271,7 @@ pageTest("an average has its count, and a ranking without ids or dates offers no
 pageTest("a best result has its time, and the lowest comes first", async (page) => {
   await open(page, "ranking=laps&item=ada");
   const { items } = await answerTo("rankings/laps");
-  assert.deepEqual(items.map(({ reachedAt }) => reachedAt), [time("08:30", 2), time("10:00")]);
+  assert.deepEqual(items.map(({ reachedAt }) => Date.parse(reachedAt)), [time("08:30", 2), time("10:00")].map(Date.parse));
   await becomes(async () => (await cellsOf(page, "#board")).map((cells) => cells[3]), [`81.5 ${shownDate(2)}, 08:30:00`, `81.5 ${shownDate()}, 10:00:00`]);
   await shows(page, "#board h2", "Each item’s lowest value, lowest first. Of equal scores, the earlier ranks higher.");
   await shows(page, "#history", "Lowest, by day");
@@ -320,6 +320,8 @@ pageTest("a board says that it is stale because of its catalog or its declaratio
   await shows(page, "#board", "Stale. The catalog’s entries were read under other settings");
   await open(page, "ranking=ratings");
   await shows(page, "#board", "Stale. The ranking’s declaration has changed");
+  await open(page, "view=pipeline");
+  await shows(page, "#health .command", /tallyd replay --rebuild --only rankings\.ratings .*--ranking ratings/);
   await stack.feed("replay", [{ lap: 5, player: "cy", seconds: 90, at: time("11:00") }], "--ranking", "laps");
   await open(page, "ranking=laps&period=month&item=cy");
   await shows(page, "#board", /Partial\. Events from before .* may be missing/);

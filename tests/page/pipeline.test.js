@@ -98,7 +98,6 @@ pageTest("a conflict shows its item, what counts and what does not, and its mend
   await stack.feed("send", [order(7, "10:00"), order(3, "09:00")], "--ranking", "orders");
   await shows(page, "#health", /rankings\.orders\s+Conflicts[^]*in 1 id\.[^]*declare a version/);
   await lists(page, "#health tbody :is(th, td)", [HOSTILE, shownDate(), "3", "7"]);
-  await shows(page, "#health .command", "tallyd replay --rebuild --only rankings.orders");
   await fitsPhoneInBothThemes(page);
 
   await open(page, "ranking=orders&id=o1");

@@ -16,7 +16,7 @@ const WHY_STALE = {
   "redefined": `The ranking’s declaration has changed, and these figures follow the old one. ${SEE_PIPELINE}`,
   "catalog-behind": "The catalog is not up to date, so names, details and which items are listed may be old.",
   "catalog-lost": `The catalog has lost its entries, so the items that it lacks are left out. ${SEE_PIPELINE}`,
-  "catalog-empty": "The catalog has not been filled yet, so it neither names nor hides any item.",
+  "catalog-empty": "The catalog has not been filled yet, so it knows no item.",
   "catalog-outdated": `The catalog’s entries were read under other settings. ${SEE_PIPELINE}`,
   "copy-behind": "The server is still catching up with the latest changes of this board.",
 };

@@ -1,7 +1,7 @@
 // Records that share an id and contradict each other.
 
-import { command, withCommands } from "./commands.js";
-import { day, shellOption } from "./format.js";
+import { withCommands } from "./commands.js";
+import { day } from "./format.js";
 import { name, table } from "./widgets.js";
 
 /** @typedef {{item: string, date: string, counted: string, other: string}} Conflict */
@@ -12,9 +12,8 @@ export const conflictTable = (pipeline, conflicts) =>
   table(`Latest conflicts of ${pipeline}`, "stacked conflicts", ["Item", "Date", "Counted", "Not counted"],
     conflicts.map(({ item, date, counted, other }, index) => ({ key: String(index), cells: [name(item), day(date), name(counted), name(other)] })));
 
-/** @type {(pipeline: string) => import("./dom.js").Child[]} */
-export const conflictMend = (pipeline) => [
+/** @type {() => import("./dom.js").Child[]} Only the status knows the files that a rebuild needs. */
+export const conflictMend = () => [
   ...withCommands("if one record replaces the other, declare a `version`; if both count, declare an `id` that tells the records apart. "),
-  "Then rebuild, with any files that you had replayed at the end of this command: ",
-  command(`tallyd replay --rebuild ${shellOption("--only", pipeline)}`),
+  "After a restart with that change, the Pipeline view gives the command that rebuilds the ranking.",
 ];

@@ -8,6 +8,8 @@ import { name } from "./widgets.js";
 
 /** Starts the key of a filter in the page's address. The field's name follows. */
 export const FILTER_PREFIX = "filter.";
+/** A longer value is a description, which other items do not share. */
+const LONGEST_FILTER_LINK = 100;
 
 /** @type {(value: string) => boolean} */
 export const isWebAddress = (value) => /^https?:\/\//i.test(value);
@@ -38,7 +40,7 @@ export function detailsList(details, filterFields) {
 function detail(field, value, canFilter) {
   // Browsers look up the host of a link, and even connect to it, before anyone clicks.
   if (isWebAddress(value)) return html("span", {}, name(value), html("button", { type: "button", class: "small", "data-open": value }, "Open"));
-  if (!canFilter || !value.trim()) return name(value);
+  if (!canFilter || !value.trim() || value.length > LONGEST_FILTER_LINK) return name(value);
   return link({ [FILTER_PREFIX + field]: value, offset: null, found: null }, name(value), { title: `Rank only the items with this ${field}`, "data-reveal": "board" });
 }
 

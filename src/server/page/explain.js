@@ -122,6 +122,6 @@ function conflict(ranking, lines) {
     notice("warn", "Conflict.", "Another record with this id says otherwise, and does not count."),
     related.length > 0 && footnote("The ranking’s latest conflicts over these items and dates:"),
     related.length > 0 && conflictTable(pipeline, related),
-    html("p", { class: "mend" }, html("strong", {}, "Mend: "), conflictMend(pipeline)),
+    html("p", { class: "mend" }, html("strong", {}, "Mend: "), conflictMend()),
   ];
 }

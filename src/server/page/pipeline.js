@@ -121,7 +121,7 @@ function suspicions({ name, lostAt, unusedSources }) {
 function conflictFindings({ name: pipeline, conflicts }) {
   if (!conflicts?.count) return [];
   const cause = `Records contradict each other in ${counted(conflicts.count, "id")}. The earliest record of each counts.`;
-  const entry = finding(pipeline, badge("warn", "Conflicts"), cause, ...conflictMend(pipeline));
+  const entry = finding(pipeline, badge("warn", "Conflicts"), cause, ...conflictMend());
   entry.append(conflictTable(pipeline, conflicts.latest));
   return [entry];
 }
