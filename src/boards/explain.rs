@@ -13,8 +13,8 @@ use super::entry::{self, IdHasher};
 use super::format_2;
 use super::keys::Ledger;
 use super::ledger::{Header, LedgerView, read_buckets};
-use super::state::{ERASED_ITEM, IdHash, IdState, Line, StoredVersion, day_number, day_of_number};
-use crate::calendar::{Calendar, Moment};
+use super::state::{ERASED_ITEM, IdHash, IdState, Line, StoredVersion, day_number, day_of_number, moment_in_day};
+use crate::calendar::Calendar;
 use crate::decode::Amount;
 use crate::pipeline::periods::{Layout, file_names};
 use crate::pipeline::{Explain, Place, topic_order};
@@ -265,9 +265,7 @@ impl Explainer {
     /// `None` if the line has not kept its time.
     fn local_time(&self, line: &Line<'_>) -> Option<DateTime<FixedOffset>> {
         let worth = line.worth?;
-        let since_midnight = worth.time?;
-        let midnight = self.calendar.start_of(day_of_number(worth.day), 0);
-        Some(self.calendar.local(Moment(midnight.0 + since_midnight)))
+        Some(self.calendar.local(moment_in_day(worth.day, worth.time?, &self.calendar)))
     }
 }
 

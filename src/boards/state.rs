@@ -4,7 +4,7 @@ use chrono::{Days, NaiveDate};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::calendar::FIRST_DAY;
+use crate::calendar::{Calendar, FIRST_DAY, Moment};
 use crate::pipeline::Place;
 use crate::sources::kafka::ErasedItems;
 
@@ -37,6 +37,11 @@ pub fn day_number(day: NaiveDate) -> u16 {
 
 pub fn day_of_number(number: u16) -> NaiveDate {
     FIRST_DAY + Days::new(number.into())
+}
+
+/// The moment of a line, whose time is stored as a day's number and the microseconds since that day's start.
+pub fn moment_in_day(day: u16, micros: i64, calendar: &Calendar) -> Moment {
+    Moment(calendar.start_of(day_of_number(day), 0).0 + micros)
 }
 
 /// How two states of equal precedence are settled.

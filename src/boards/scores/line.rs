@@ -2,7 +2,7 @@
 
 use super::tally::MarkKey;
 use crate::boards::entry::{time_bytes, time_of_bytes};
-use crate::boards::state::{CountedLine, day_of_number};
+use crate::boards::state::{CountedLine, moment_in_day};
 use crate::calendar::{Calendar, Moment};
 use crate::pipeline::Place;
 
@@ -54,8 +54,8 @@ pub fn put_arrival(key: &mut MarkKey, line: &CountedLine<'_>) {
 /// The line's time, with which its arrival begins.
 pub fn time_of_arrival(arrival: &[u8], calendar: &Calendar) -> Option<Moment> {
     let (day, rest) = arrival.split_first_chunk()?;
-    let day_start = calendar.start_of(day_of_number(u16::from_be_bytes(*day)), 0);
-    Some(Moment(day_start.0 + time_of_bytes(*rest.first_chunk()?)))
+    let micros = time_of_bytes(*rest.first_chunk()?);
+    Some(moment_in_day(u16::from_be_bytes(*day), micros, calendar))
 }
 
 /// A small number is one byte. Any other number is a greater byte that gives its length, and then its digits.

@@ -15,8 +15,7 @@ mod sum;
 mod tally;
 
 pub use cell::{Cell, SpillChanges};
-pub use line::time_of_arrival;
-pub use line::{HourOfDay, ScoredLine};
+pub use line::{HourOfDay, ScoredLine, time_of_arrival};
 pub use pages::{Page, PageChanges};
 pub use score::Listing;
 pub use scorer::Scorer;

@@ -96,6 +96,8 @@ impl Totals {
         let notes_services = self.grouping.by_route && !self.grouping.by_service;
         let routes: Vec<Option<usize>> = sum.names.into_iter().map(|route| self.route_index(route)).collect();
 
+        // A route has a cell for each of its slots, and they are adjacent.
+        let mut noted_route = None;
         for cell in sum.cells {
             if !self.selection.has_time(slot_start(day_start, cell.slot)) {
                 continue;
@@ -106,8 +108,9 @@ impl Totals {
                 None => Moment(0),
             };
             self.histograms.entry(RowKey { service, route, start }).or_default().absorb(cell.histogram);
-            if notes_services {
+            if notes_services && noted_route != Some(route) {
                 self.route_services.insert((route, service_index));
+                noted_route = Some(route);
             }
         }
     }

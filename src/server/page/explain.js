@@ -9,6 +9,7 @@ import { field, form, link } from "./controls.js";
 import { html } from "./dom.js";
 import { counted, day, decimal, moment, number } from "./format.js";
 import { content, locked, panel } from "./panel.js";
+import { readStatusIfAllowed } from "./pipeline.js";
 import { read } from "./readings.js";
 import { bullets, footnote, name, notice, table } from "./widgets.js";
 
@@ -114,8 +115,7 @@ function lineTable(choice, lines) {
 /** @type {(ranking: Ranking, lines: Line[]) => Child[]} The status has both values of the latest conflicts, though not their ids. */
 function conflict(ranking, lines) {
   const pipeline = `rankings.${ranking.name}`;
-  /** @type {import("./pipeline.js").Status | undefined} */
-  const status = allows("status") ? read("admin/status", 5000).data : undefined;
+  const status = readStatusIfAllowed();
   const latest = status?.projections.find((projection) => projection.name === pipeline)?.conflicts?.latest ?? [];
   const related = latest.filter(({ item, date }) => lines.some((line) => line.item === item && line.date === date));
   return [

@@ -13,9 +13,9 @@ import { downloadReport, setDownloadReport, startDownloads } from "./downloads.j
 import { formsView } from "./forms.js";
 import { latencyView } from "./latency.js";
 import { unavailableSince } from "./panel.js";
-import { pipelineView, progressBadge } from "./pipeline.js";
+import { pipelineView, progressBadge, readStatusIfAllowed } from "./pipeline.js";
 import { rankingsView } from "./rankings.js";
-import { allReadings, dropAll, read, readSetup, settle } from "./readings.js";
+import { allReadings, dropAll, readSetup, settle } from "./readings.js";
 import { badge, notice, placeholder } from "./widgets.js";
 
 const VIEWS = [
@@ -49,8 +49,7 @@ function draw() {
   const view = VIEWS.find(({ id }) => id === address().view) ?? own[0] ?? VIEWS[0];
   // Every link is the address with changes, and has to lead to this view for a reader with another token too.
   if (address().view !== view.id && view !== VIEWS[0]) pinInAddress({ view: view.id });
-  /** @type {import("./pipeline.js").Status | undefined} */
-  const status = allows("status") ? read("admin/status", 5000).data : undefined;
+  const status = readStatusIfAllowed();
 
   document.title = `${view.title} · tallyd`;
   patch(byId("views"), own.map(({ id, title }) =>

@@ -54,6 +54,9 @@ const stateBadge = (state) => badge(...(STATES[state] ?? ["warn", state]));
 /** @type {(problems: Problem[]) => string | undefined} */
 const worstOf = (problems) => Object.keys(STATES).find((each) => problems.some(({ state }) => state === each)) ?? problems.at(0)?.state;
 
+/** @type {() => Status | undefined} For what other views say of the pipelines, if the token allows it. */
+export const readStatusIfAllowed = () => (allows("status") ? read("admin/status", 5000).data : undefined);
+
 /** @type {(status?: Status) => Element} Whether new events reach the figures, which only the status tells. */
 export function progressBadge(status) {
   const state = status ? (worstOf(status.problems) ?? "reading") : "unknown";
